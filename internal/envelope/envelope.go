@@ -1,0 +1,145 @@
+// Package envelope reads and edits messages in Symfony Messenger's two
+// encodings, PhpSerializer's and the JSON Serializer's. It does no I/O.
+//
+// An envelope keeps its encoding, and bytes that no edit touches stay as they were.
+package envelope
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Limits on one message.
+const (
+	MaxSize        = 64 << 20  // body and headers as stored
+	MaxPayloadSize = 256 << 20 // with shared objects written out
+)
+
+// Encoding names a Symfony serializer.
+type Encoding string
+
+// The encodings that msgctl reads.
+const (
+	PHP  Encoding = "php"
+	JSON Encoding = "json"
+)
+
+const (
+	typeHeader       = "type"
+	idHeader         = "message_id"
+	signatureHeader  = "Body-Sign"
+	claimCheckHeader = "X-Symfony-Messenger-Claim-Check"
+)
+
+var errSigned = errors.New("the message is signed, and changing a stamp would break its signature")
+
+// Encoded is a message as stored. Headers is a JSON object, or "[]" when empty.
+type Encoded struct {
+	Body    string
+	Headers string
+}
+
+// Envelope is a decoded message with its stamps.
+type Envelope struct {
+	headers   *headers
+	codec     codec
+	encoding  Encoding
+	body      string
+	restamped bool
+}
+
+// codec is one encoding's view of a message. Stamp lists run oldest first.
+type codec interface {
+	messageType() string
+	payload() ([]byte, error)
+	stamps(class string) []stamp
+	// setStamps replaces a class's list; an empty list removes the class.
+	setStamps(class string, list []stamp)
+	newStamp(class string, fields []field) stamp
+	encodeBody() (string, error)
+}
+
+// CheckSize refuses a message of more than MaxSize bytes.
+func CheckSize(size int) error {
+	if size > MaxSize {
+		return fmt.Errorf("the message has %d bytes, past the limit of %d MiB", size, MaxSize>>20)
+	}
+	return nil
+}
+
+// Decode reads a message. A "type" header means JSON; otherwise it is PHP.
+// Errors never quote the body.
+func Decode(m Encoded) (*Envelope, error) {
+	if err := CheckSize(len(m.Body) + len(m.Headers)); err != nil {
+		return nil, err
+	}
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		return nil, err
+	}
+	e := &Envelope{headers: h, body: m.Body}
+	switch {
+	case h.has(rawHeadersNote):
+		return nil, errBadHeaders
+	case h.has(claimCheckHeader):
+		return nil, errors.New("the message is a claim check, and its content is in the application's cache")
+	case h.has(typeHeader):
+		e.encoding = JSON
+		e.codec, err = decodeJSON(m.Body, h)
+	default:
+		e.encoding = PHP
+		e.codec, err = decodePHP(m.Body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// Encode returns the message with the edits made so far.
+func (e *Envelope) Encode() (Encoded, error) {
+	if !e.restamped {
+		return Encoded{Body: e.body, Headers: e.headers.String()}, nil
+	}
+	if e.headers.has(signatureHeader) {
+		return Encoded{}, errSigned
+	}
+	body, err := e.codec.encodeBody()
+	return Encoded{Body: body, Headers: e.headers.String()}, err
+}
+
+// Encoding returns the encoding that the message arrived in.
+func (e *Envelope) Encoding() Encoding { return e.encoding }
+
+// Type returns the message's class, or its serialized type name.
+func (e *Envelope) Type() string { return e.codec.messageType() }
+
+// Payload returns the JSON body, or a PHP object's properties as JSON.
+func (e *Envelope) Payload() ([]byte, error) { return e.codec.payload() }
+
+// Headers returns the headers as a JSON object, also when there are none.
+func (e *Envelope) Headers() string {
+	if len(e.headers.list) == 0 {
+		return "{}"
+	}
+	return e.headers.String()
+}
+
+// MessageID returns the MessageIdStamp, else the message_id header, else "".
+func (e *Envelope) MessageID() string {
+	if id := e.last(messageIDStamp).text("id"); id != "" {
+		return id
+	}
+	return e.headers.get(idHeader)
+}
+
+// SetMessageID writes the message_id header. It is not a stamp because
+// Symfony before 8.2 would delete a message that has one.
+func (e *Envelope) SetMessageID(id string) { e.headers.set(idHeader, id) }
+
+// WrapsUndecodable reports whether this is the exception that Symfony 8.1 and
+// later store in place of a message that they could not decode.
+func (e *Envelope) WrapsUndecodable() bool {
+	return strings.EqualFold(e.Type(), messenger+`Exception\MessageDecodingFailedException`)
+}

@@ -1,0 +1,92 @@
+package envelope
+
+import "time"
+
+// Our own notes travel in headers, which Symfony ignores.
+const (
+	originNote     = "X-Msgctl-Origin"      // DSN of the queue that the message left
+	transportNote  = "X-Msgctl-Transport"   // set aside: that queue's transport
+	reasonNote     = "X-Msgctl-Error"       // set aside: why
+	timeNote       = "X-Msgctl-Failed-At"   // set aside: when
+	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object
+)
+
+var allNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote}
+
+// UndecodableClass is the error class of a message that was set aside.
+const UndecodableClass = `Msgctl\Undecodable`
+
+// Origin is where a message failed.
+type Origin struct {
+	Transport string
+	DSN       string // known only if msgctl moved the message
+}
+
+// Failure is what a message says about how it failed. Unknown parts are zero.
+type Failure struct {
+	Origin
+	Error
+	At time.Time
+}
+
+// Failure returns the failure of a message that was sent to a failure
+// transport or set aside.
+func (e *Envelope) Failure() (Failure, bool) {
+	if e.headers.has(reasonNote) {
+		return asideFailure(e.headers), true
+	}
+	return Failure{
+		Origin: Origin{Transport: e.last(sentToFailureStamp).text("originalReceiverName"), DSN: e.headers.get(originNote)},
+		Error:  e.lastError(),
+		At:     e.last(redeliveryStamp).time("redeliveredAt"),
+	}, e.has(sentToFailureStamp)
+}
+
+// SetAside notes on a message why it left its queue. The body is untouched,
+// and TakeBack undoes the rest.
+func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) Encoded {
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		h = &headers{}
+		h.set(rawHeadersNote, m.Headers)
+	}
+	if id != "" && !h.has(idHeader) {
+		h.set(idHeader, id)
+	}
+	h.set(originNote, from.DSN)
+	h.set(transportNote, from.Transport)
+	h.set(reasonNote, shorten(reason))
+	h.set(timeNote, now.UTC().Format(time.RFC3339))
+	return Encoded{Body: m.Body, Headers: h.String()}
+}
+
+// Notes returns what the headers alone say about a message that may not decode.
+func Notes(m Encoded) (id string, failure Failure) {
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		return "", Failure{}
+	}
+	return h.get(idHeader), asideFailure(h)
+}
+
+// TakeBack returns a message without our notes, and with no stamp changed.
+func TakeBack(m Encoded) Encoded {
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		return m
+	}
+	if h.has(rawHeadersNote) {
+		return Encoded{Body: m.Body, Headers: h.get(rawHeadersNote)}
+	}
+	h.remove(allNotes...)
+	return Encoded{Body: m.Body, Headers: h.String()}
+}
+
+func asideFailure(h *headers) Failure {
+	at, _ := time.Parse(time.RFC3339, h.get(timeNote))
+	return Failure{
+		Origin: Origin{Transport: h.get(transportNote), DSN: h.get(originNote)},
+		Error:  Error{Class: UndecodableClass, Message: h.get(reasonNote)},
+		At:     at,
+	}
+}

@@ -1,0 +1,123 @@
+package envelope
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"msgctl/internal/phpser"
+)
+
+const stampHeaderPrefix = "X-Message-Stamp-"
+
+// jsonCodec matches Symfony's Serializer, which keeps stamps in headers.
+type jsonCodec struct {
+	body    string
+	headers *headers
+	byClass map[string][]stamp
+}
+
+func decodeJSON(body string, h *headers) (*jsonCodec, error) {
+	switch {
+	case h.get(typeHeader) == "":
+		return nil, errors.New(`the "type" header is empty`)
+	case tooDeep(body):
+		return nil, phpser.ErrTooDeep
+	case !json.Valid([]byte(body)):
+		return nil, errors.New(`the body is not valid JSON, though there is a "type" header`)
+	}
+	c := &jsonCodec{body: body, headers: h, byClass: map[string][]stamp{}}
+	for _, header := range h.list {
+		class, isStamp := strings.CutPrefix(header.name, stampHeaderPrefix)
+		if !isStamp {
+			continue
+		}
+		var items []json.RawMessage
+		if json.Unmarshal([]byte(scalarText(header.value)), &items) != nil {
+			return nil, fmt.Errorf("the stamps of class %.200q are not a JSON list", class)
+		}
+		list := make([]stamp, len(items))
+		for i, item := range items {
+			list[i] = jsonStamp(item)
+		}
+		c.byClass[class] = list
+	}
+	return c, nil
+}
+
+// tooDeep reports whether JSON text nests past the limit.
+func tooDeep(text string) bool {
+	depth, inString := 0, false
+	for i := 0; i < len(text) && depth <= phpser.MaxDepth; i++ {
+		switch c := text[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case inString:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return depth > phpser.MaxDepth
+}
+
+func (c *jsonCodec) messageType() string         { return c.headers.get(typeHeader) }
+func (c *jsonCodec) payload() ([]byte, error)    { return []byte(c.body), nil }
+func (c *jsonCodec) encodeBody() (string, error) { return c.body, nil }
+func (c *jsonCodec) stamps(class string) []stamp { return slices.Clone(c.byClass[class]) }
+
+func (c *jsonCodec) setStamps(class string, list []stamp) {
+	if len(list) == 0 {
+		delete(c.byClass, class)
+		c.headers.remove(stampHeaderPrefix + class)
+		return
+	}
+	c.byClass[class] = list
+	items := make([]string, len(list))
+	for i, s := range list {
+		items[i] = string(s.(jsonStamp))
+	}
+	c.headers.set(stampHeaderPrefix+class, "["+strings.Join(items, ",")+"]")
+}
+
+func (c *jsonCodec) newStamp(_ string, fields []field) stamp {
+	out := []byte{'{'}
+	for _, f := range fields {
+		out = append(phpser.AppendJSONString(out, f.name), ':')
+		switch v := f.value.(type) {
+		case string:
+			out = phpser.AppendJSONString(out, v)
+		case int64:
+			out = strconv.AppendInt(out, v, 10)
+		case time.Time:
+			out = phpser.AppendJSONString(out, v.UTC().Format("2006-01-02T15:04:05-07:00"))
+		default:
+			out = append(out, "null"...)
+		}
+		out = append(out, ',')
+	}
+	out[len(out)-1] = '}'
+	return jsonStamp(out)
+}
+
+type jsonStamp []byte
+
+func (s jsonStamp) text(name string) string {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(s, &fields) != nil {
+		return ""
+	}
+	return scalarText(fields[name])
+}
+
+func (s jsonStamp) time(name string) time.Time {
+	t, _ := time.Parse(time.RFC3339, s.text(name))
+	return t
+}

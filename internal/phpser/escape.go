@@ -1,0 +1,81 @@
+package phpser
+
+import (
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// AddSlashes is PHP's addslashes.
+func AddSlashes(data []byte) string {
+	var out strings.Builder
+	out.Grow(len(data) + len(data)/4)
+	start := 0
+	for i, c := range data {
+		if c != 0 && c != '\'' && c != '"' && c != '\\' {
+			continue
+		}
+		if c == 0 {
+			c = '0'
+		}
+		out.Write(data[start:i])
+		out.WriteByte('\\')
+		out.WriteByte(c)
+		start = i + 1
+	}
+	out.Write(data[start:])
+	return out.String()
+}
+
+// StripSlashes is PHP's stripslashes.
+func StripSlashes(s string) string {
+	var out strings.Builder
+	out.Grow(len(s))
+	for {
+		before, after, _ := strings.Cut(s, `\`)
+		out.WriteString(before)
+		if after == "" {
+			return out.String()
+		}
+		if after[0] == '0' {
+			out.WriteByte(0)
+		} else {
+			out.WriteByte(after[0])
+		}
+		s = after[1:]
+	}
+}
+
+// AppendJSONString quotes s as PHP's json_encode does by default: slashes are
+// escaped and the result is ASCII. Bytes that are not UTF-8 become U+FFFD.
+func AppendJSONString(out []byte, s string) []byte { return appendJSONString(out, s, true) }
+
+func appendJSONString(out []byte, s string, likePHP bool) []byte {
+	const special, letters = "\"\\/\b\f\n\r\t", `"\/bfnrt`
+	out = append(out, '"')
+	start := 0
+	for i := 0; i < len(s); {
+		c := s[i]
+		if c >= ' ' && c != '"' && c != '\\' && (!likePHP || c != '/' && c < utf8.RuneSelf) {
+			i++
+			continue
+		}
+		out = append(out, s[start:i]...)
+		r, size := utf8.DecodeRuneInString(s[i:])
+		if n := strings.IndexByte(special, c); n >= 0 {
+			out = append(out, '\\', letters[n])
+		} else if high, low := utf16.EncodeRune(r); high != utf8.RuneError {
+			out = appendCodeUnit(appendCodeUnit(out, high), low)
+		} else {
+			out = appendCodeUnit(out, r)
+		}
+		i += size
+		start = i
+	}
+	return append(append(out, s[start:]...), '"')
+}
+
+func appendCodeUnit(out []byte, r rune) []byte {
+	const hex = "0123456789abcdef"
+	return append(out, '\\', 'u', hex[r>>12&15], hex[r>>8&15], hex[r>>4&15], hex[r&15])
+}

@@ -1,0 +1,239 @@
+package phpser
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+var (
+	floatLiteral = regexp.MustCompile(`^(NAN|-?INF|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)$`)
+	// wrappedReference finds a back-reference inside a serialized array or object.
+	wrappedReference = regexp.MustCompile(`(?s):\d+:\{.*;[rR]:\d+;`)
+)
+
+// Parse reads one document. Its errors give an offset and never quote the data.
+func Parse(data string) (*Value, error) {
+	p := parser{data: data, numbered: make([]*Value, 0, 32)}
+	v, err := p.value(0)
+	if err == nil && p.pos != len(data) {
+		return nil, p.expected("the end")
+	}
+	return v, err
+}
+
+type parser struct {
+	data     string
+	pos      int
+	numbered []*Value // what r:N and R:N point at, from 1
+}
+
+func (p *parser) expected(what string) error {
+	if p.pos >= len(p.data) {
+		return fmt.Errorf("serialized data is cut short at byte %d", p.pos)
+	}
+	return fmt.Errorf("expected %s at byte %d of the serialized data", what, p.pos)
+}
+
+func (p *parser) skip(token string) error {
+	if !strings.HasPrefix(p.data[p.pos:], token) {
+		return p.expected(strconv.Quote(token))
+	}
+	p.pos += len(token)
+	return nil
+}
+
+// literal reads ":text" and the byte that ends it.
+func (p *parser) literal(end byte) (string, error) {
+	if err := p.skip(":"); err != nil {
+		return "", err
+	}
+	n := strings.IndexByte(p.data[p.pos:], end)
+	if n < 0 {
+		p.pos = len(p.data)
+		return "", p.expected("more")
+	}
+	text := p.data[p.pos : p.pos+n]
+	p.pos += n + 1
+	return text, nil
+}
+
+// count reads ":N:", which can never exceed the bytes that are left.
+func (p *parser) count() (int, error) {
+	text, err := p.literal(':')
+	if err != nil {
+		return 0, err
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return 0, p.expected("a length")
+	}
+	if n > len(p.data)-p.pos {
+		p.pos = len(p.data)
+		return 0, p.expected("more")
+	}
+	return n, nil
+}
+
+// sized reads ":N:" and N bytes between two delimiters.
+func (p *parser) sized(open, closing string) (string, error) {
+	n, err := p.count()
+	if err != nil {
+		return "", err
+	}
+	if err := p.skip(open); err != nil {
+		return "", err
+	}
+	start := p.pos
+	p.pos = min(start+n, len(p.data))
+	return p.data[start:min(start+n, len(p.data))], p.skip(closing)
+}
+
+func (p *parser) scalar(kind Kind) (string, error) {
+	text, err := p.literal(';')
+	if err != nil {
+		return "", err
+	}
+	var valid bool
+	switch kind {
+	case Bool:
+		valid = text == "0" || text == "1"
+	case Float:
+		valid = floatLiteral.MatchString(text)
+	default:
+		_, err := strconv.ParseInt(text, 10, 64)
+		valid = err == nil
+	}
+	if !valid {
+		return "", p.expected("a number")
+	}
+	return text, nil
+}
+
+func (p *parser) kind() Kind {
+	if p.pos >= len(p.data) {
+		return 0
+	}
+	p.pos++
+	return Kind(p.data[p.pos-1])
+}
+
+func (p *parser) value(depth int) (*Value, error) {
+	v := &Value{Kind: p.kind()}
+	earlier := len(p.numbered)
+	if v.Kind != ValueRef {
+		p.numbered = append(p.numbered, v)
+	}
+	var err error
+	switch v.Kind {
+	case Null:
+		err = p.skip(";")
+	case Bool, Int, Float:
+		v.Text, err = p.scalar(v.Kind)
+	case String:
+		v.Text, err = p.sized(`"`, `";`)
+	case Enum:
+		if v.Text, err = p.sized(`"`, `";`); err == nil && !strings.Contains(v.Text, ":") {
+			err = p.expected("an enum case")
+		}
+	case Array:
+		v.Entries, err = p.entries(depth + 1)
+	case Object:
+		if v.Text, err = p.sized(`"`, `"`); err == nil {
+			v.Entries, err = p.entries(depth + 1)
+		}
+	case Custom:
+		if v.Text, err = p.sized(`"`, `"`); err == nil {
+			v.payload, err = p.payload(depth + 1)
+		}
+	case ObjectRef, ValueRef:
+		v.target, err = p.reference(v.Kind, earlier)
+	default:
+		err = p.expected("a value")
+	}
+	return v, err
+}
+
+func (p *parser) reference(kind Kind, earlier int) (*Value, error) {
+	text, err := p.literal(';')
+	if err != nil {
+		return nil, err
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > earlier {
+		return nil, p.expected("a reference to an earlier value")
+	}
+	target := p.numbered[n-1].Resolve()
+	if kind == ObjectRef && target.Class() == "" {
+		return nil, p.expected("a reference to an object")
+	}
+	target.shared = true
+	return target, nil
+}
+
+func (p *parser) entries(depth int) ([]Entry, error) {
+	if depth > MaxDepth {
+		return nil, ErrTooDeep
+	}
+	n, err := p.count()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.skip("{"); err != nil {
+		return nil, err
+	}
+	// The count is only a claim, so it does not decide how much is allocated.
+	entries := make([]Entry, 0, min(n, 64))
+	for range n {
+		var e Entry
+		switch p.kind() {
+		case Int:
+			e.IntKey = true
+			e.Key, err = p.scalar(Int)
+		case String:
+			e.Key, err = p.sized(`"`, `";`)
+		default:
+			err = p.expected("a key")
+		}
+		if err != nil {
+			return nil, err
+		}
+		if e.Value, err = p.value(depth); err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	return entries, p.skip("}")
+}
+
+// payload reads the body of a C: object, as values if it parses as such.
+func (p *parser) payload(depth int) (*payload, error) {
+	if depth > MaxDepth {
+		return nil, ErrTooDeep
+	}
+	raw, err := p.sized("{", "}")
+	if err != nil {
+		return nil, err
+	}
+	end := p.pos - 1
+	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered}
+	var values []*Value
+	for inner.pos < end {
+		v, err := inner.value(depth)
+		if errors.Is(err, ErrTooDeep) {
+			return nil, err
+		}
+		if err != nil {
+			opaque := &payload{opaque: raw}
+			if wrappedReference.MatchString(raw) {
+				opaque.pinnedAt = len(p.numbered)
+			}
+			return opaque, nil
+		}
+		values = append(values, v)
+	}
+	p.numbered = inner.numbered
+	return &payload{values: values}, nil
+}
