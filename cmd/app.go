@@ -1,0 +1,155 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport/connect"
+)
+
+// settingFlags override the key of msgctl.yaml that has the same name.
+var settingFlags = []struct{ name, usage string }{
+	{"database-url", "the default connection, in place of DATABASE_URL"},
+	{"listen-url", "a direct connection for LISTEN, when the other is a pooler"},
+	{"failure-transport", "the transport that takes failures"},
+	{"symfony-version", "the application's Symfony version, such as 6.4"},
+	{"timezone", "the zone of stored times (default UTC)"},
+}
+
+// app holds the streams and the global flags, and loads the settings on first use.
+type app struct {
+	stdin, stdout, stderr *os.File
+	abort                 context.Context // ends at the second signal
+
+	projectDir, configFile, env  string
+	quiet, silent, noInteraction bool
+	verbosity                    int
+
+	flags  *pflag.FlagSet
+	log    *slog.Logger
+	config *config.Config
+	set    *connect.Set
+}
+
+func (a *app) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&a.projectDir, "project-dir", ".", "the directory that holds msgctl.yaml")
+	flags.StringVar(&a.configFile, "config", "", "the settings file, in place of msgctl.yaml")
+	flags.StringVarP(&a.env, "env", "e", "", "the environment, for when@ blocks (default APP_ENV, else dev)")
+	for _, setting := range settingFlags {
+		flags.String(setting.name, "", setting.usage)
+		fromEnvironment(flags, setting.name)
+	}
+	fromEnvironment(flags, "project-dir", "config", "env")
+	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only results and errors")
+	flags.BoolVar(&a.silent, "silent", false, "log nothing, not even errors")
+	flags.CountVarP(&a.verbosity, "verbose", "v", "log every message")
+	flags.BoolVarP(&a.noInteraction, "no-interaction", "n", false, "never ask a question")
+	// Symfony's console takes these. We have no debug mode and print no colours.
+	for _, name := range []string{"no-debug", "ansi", "no-ansi"} {
+		flags.Bool(name, false, "")
+		flags.Lookup(name).Hidden = true
+	}
+}
+
+// Annotations of flags.
+const (
+	environmentAnnotation = "msgctl_environment" // MSGCTL_<NAME> gives its default
+	refusedAnnotation     = "msgctl_refused"     // why it cannot be honoured
+)
+
+func fromEnvironment(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		_ = flags.SetAnnotation(name, environmentAnnotation, nil) // fails only for an unknown flag
+	}
+}
+
+// refuse declares a flag that is known, so as to say why it cannot be used.
+func refuse(flags *pflag.FlagSet, name, shorthand, reason string) {
+	f := flags.VarPF(new(anyValue), name, shorthand, "")
+	f.Hidden, f.NoOptDefVal, f.Annotations = true, "true", map[string][]string{refusedAnnotation: {reason}}
+}
+
+const notSupported = "is not supported by this version of msgctl: leave it out"
+
+func variableOf(flag string) string {
+	return "MSGCTL_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// prepare completes the flags from the environment, before any command runs.
+func (a *app) prepare(cmd *cobra.Command) (err error) {
+	a.flags = cmd.Flags()
+	env := viper.New()
+	a.flags.VisitAll(func(f *pflag.Flag) {
+		if _, bound := f.Annotations[environmentAnnotation]; bound && !f.Changed && err == nil {
+			env.MustBindEnv(f.Name, variableOf(f.Name))
+			if env.IsSet(f.Name) {
+				if err = f.Value.Set(env.GetString(f.Name)); err != nil {
+					err = fmt.Errorf("%s: %w", variableOf(f.Name), err)
+				}
+			}
+		}
+		if reason := f.Annotations[refusedAnnotation]; reason != nil && f.Value.String() != "" && err == nil {
+			err = fmt.Errorf("%s %s", a.sourceOf(f.Name), reason[0])
+		}
+	})
+
+	level := slog.LevelInfo
+	switch {
+	case a.silent:
+		a.quiet, level = true, slog.LevelError+1
+	case a.quiet:
+		level = slog.LevelError
+	case a.verbosity > 0:
+		level = slog.LevelDebug
+	}
+	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	return err
+}
+
+// sourceOf names the flag, or the variable that stood in for it.
+func (a *app) sourceOf(flag string) string {
+	if a.flags.Changed(flag) {
+		return "--" + flag
+	}
+	return variableOf(flag)
+}
+
+// load resolves the settings. It connects to nothing.
+func (a *app) load(handler *config.Handler) (err error) {
+	opts := config.Options{ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv}
+	for _, setting := range settingFlags {
+		if value := a.flags.Lookup(setting.name).Value.String(); value != "" {
+			key := strings.ReplaceAll(setting.name, "-", "_")
+			opts.Overrides = append(opts.Overrides, config.Override{Key: key, Value: value, Source: a.sourceOf(setting.name)})
+		}
+	}
+	if a.config, err = config.Load(opts); err != nil {
+		return err
+	}
+	a.set = connect.NewSet(a.config)
+	for _, warning := range a.config.Warnings {
+		a.log.Warn(warning)
+	}
+	return nil
+}
+
+// announce says which environment and databases are in use.
+func (a *app) announce() {
+	for _, db := range a.set.Databases() {
+		a.log.Info("using", "env", a.config.Env, "host", db.Host(), "database", db.Name())
+	}
+}
+
+func (a *app) close() {
+	if a.set != nil {
+		a.set.Close()
+	}
+}

@@ -1,0 +1,126 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"msgctl/internal/config"
+	"msgctl/internal/consume"
+)
+
+// minSleep keeps --sleep 0 from spinning. LISTEN makes a shorter poll needless.
+const minSleep = 10 * time.Millisecond
+
+type consumeOptions struct {
+	consume.Options
+	all     bool
+	exclude []string
+}
+
+func newConsumeCommand(app *app) *cobra.Command {
+	var opts consumeOptions
+	cmd := &cobra.Command{
+		Use:   "consume [transport...]",
+		Short: "Handle or relay messages, in order of priority",
+		Long: `Handle the messages of the named transports, or relay those of an outbox. An earlier transport is always served first.
+SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them, and their messages keep their retries.`,
+		Example: `  msgctl consume high medium low --exec ./handle.sh
+  msgctl consume async --worker 'php worker.php' --concurrency 8
+  msgctl consume outbox`,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return runConsume(cmd.Context(), app, opts, names)
+		},
+	}
+	flags := cmd.Flags()
+	addHandlerFlags(flags, &opts.Options)
+	flags.BoolVar(&opts.all, "all", false, "consume every configured transport, failure transports included")
+	flags.StringArrayVar(&opts.exclude, "exclude-receivers", nil, "with --all, leave out this `transport`")
+	flags.BoolVar(&opts.UntilEmpty, "until-empty", false, "stop when no message is ready; delayed ones are not waited for")
+	flags.VarP(count(&opts.Limit), "limit", "l", "stop after so many messages")
+	flags.VarP(count(&opts.FailureLimit), "failure-limit", "f", "stop after so many failed attempts")
+	flags.VarP((*bytesValue)(&opts.MemoryLimit), "memory-limit", "m", "restart a worker process that grows past this; stop if msgctl does")
+	flags.VarP((*secondsValue)(&opts.TimeLimit), "time-limit", "t", "stop after this long")
+	flags.Var((*secondsValue)(&opts.Sleep), "sleep", "poll this often when idle")
+	flags.Var(countValue{&opts.FetchSize, consume.MaxBatch}, "fetch-size", "claim so many messages at a time, in place of self-sized batches")
+	flags.VarPF(new(anyValue), "no-reset", "", "accepted as in Symfony; exec and worker handlers have no services to reset").NoOptDefVal = "true"
+	refuse(flags, "bus", "b", "needs the application's PHP code: leave it out, or use messenger:consume")
+	refuse(flags, "queues", "", "is for AMQP transports: name a transport for each queue instead")
+	refuse(flags, "heartbeat-timeout", "", notSupported)
+	refuse(flags, "listen", "", notSupported)
+	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "heartbeat-timeout", "listen")
+	return cmd
+}
+
+func runConsume(ctx context.Context, app *app, opts consumeOptions, names []string) error {
+	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
+		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
+	}
+	opts.Sleep = max(opts.Sleep, minSleep)
+	handler, err := handlerFromFlags(app)
+	if err != nil {
+		return err
+	}
+	if err := app.load(handler); err != nil {
+		return err
+	}
+	transports, err := chooseTransports(app.config, opts, names)
+	if err != nil {
+		return err
+	}
+	inputs, names := make([]consume.Input, len(transports)), make([]string, len(transports))
+	for i, t := range transports {
+		inputs[i], names[i] = consume.Input{Transport: t}, t.Name
+	}
+	worker, err := newWorker(app, inputs, opts.Options)
+	if err != nil {
+		return err
+	}
+	if err := worker.Check(ctx); ctx.Err() != nil {
+		return nil // stopped before it began
+	} else if err != nil {
+		return err
+	}
+
+	app.announce()
+	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", opts.Concurrency)
+	sum, err := worker.Run(ctx, app.abort)
+	if err == nil {
+		app.log.Info("stopped", "handled", sum.Handled, "forwarded", sum.Forwarded, "retried", sum.Retried,
+			"failed", sum.Failed, "set_aside", sum.SetAside, "postponed", sum.Postponed)
+	}
+	return err
+}
+
+func chooseTransports(cfg *config.Config, opts consumeOptions, names []string) ([]*config.Transport, error) {
+	stored := slices.DeleteFunc(slices.Clone(cfg.Transports), (*config.Transport).InProcess)
+	switch {
+	case opts.all && len(names) > 0:
+		return nil, errors.New("--all and transport names exclude each other: pass one")
+	case !opts.all && len(opts.exclude) > 0:
+		return nil, errors.New("--exclude-receivers works only with --all: add it")
+	case len(names) > 0:
+		return cfg.Select(names)
+	case len(stored) == 0:
+		return nil, errors.New("no transports are configured: name the queues, most urgent first, as in msgctl consume high low")
+	case !opts.all && len(stored) > 1:
+		return nil, fmt.Errorf("name the transports to consume, most urgent first, or pass --all: there are %s", strings.Join(cfg.Names(), ", "))
+	}
+	for _, name := range opts.exclude {
+		if t, err := cfg.Transport(name); t == nil {
+			return nil, err
+		}
+	}
+	stored = slices.DeleteFunc(stored, func(t *config.Transport) bool { return slices.Contains(opts.exclude, t.Name) })
+	if len(stored) == 0 {
+		return nil, errors.New("--exclude-receivers leaves nothing to consume: exclude fewer")
+	}
+	slices.SortStableFunc(stored, func(a, b *config.Transport) int { return cmp.Compare(b.Priority, a.Priority) })
+	return stored, nil
+}

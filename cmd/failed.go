@@ -1,0 +1,155 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"msgctl/internal/config"
+	"msgctl/internal/failed"
+)
+
+// selectOptions are the flags by which the failed:* commands choose messages.
+type selectOptions struct {
+	transport string
+	all       bool
+	filter    failed.Filter
+	format    formatValue
+}
+
+func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
+	o.format = "txt"
+	flags.StringVar(&o.transport, "transport", "", "the failure transport, if not the default one")
+	flags.BoolVar(&o.all, "all", false, "every message")
+	flags.StringVar(&o.filter.Class, "class-filter", "", "only messages of exactly this `class`")
+	flags.StringVar(&o.filter.Error, "error-filter", "", "only messages whose error contains this `text`")
+	flags.StringVar(&o.filter.OriginalTransport, "original-transport", "", "only messages that failed on this `transport`")
+	flags.Var((*timeValue)(&o.filter.After), "failed-after", `only messages that failed at or after this time, such as "-1 hour"`)
+	flags.Var((*timeValue)(&o.filter.Before), "failed-before", "only messages that failed at or before this time")
+	flags.Var(count(&o.filter.Limit), "limit", "at most so many of the messages that match")
+	flags.Var(&o.format, "format", "how to print; json gives one record a line")
+}
+
+// resolve checks the selection and loads the settings. It connects to nothing.
+func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler) (*config.Transport, error) {
+	// An unset shell variable must not turn a filter into "everything".
+	for _, name := range []string{"class-filter", "error-filter", "original-transport", "to"} {
+		if f := app.flags.Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
+			return nil, fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
+		}
+	}
+	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
+		return nil, errors.New("ids cannot be combined with --all or a filter: pass one or the other")
+	}
+	if err := app.load(handler); err != nil {
+		return nil, err
+	}
+	if len(app.config.Transports) == 0 { // any queue can be the one that holds failures
+		app.config.FailureTransport = cmp.Or(o.transport, app.config.FailureTransport)
+	}
+	t, err := failed.Transport(app.config, o.transport)
+	if others := app.config.FailureTransports(); err == nil && o.transport == "" && len(others) > 1 {
+		app.notef("Using the failure transport %q. Pass --transport for another: %s.", t.Name, strings.Join(others[1:], ", "))
+	}
+	return t, err
+}
+
+// changeOptions are the flags of the commands that change failed messages.
+type changeOptions struct {
+	selectOptions
+	force, dryRun bool
+}
+
+func (o *changeOptions) addFlags(flags *pflag.FlagSet) {
+	o.selectOptions.addFlags(flags)
+	flags.BoolVar(&o.force, "force", false, "do not ask first")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and change nothing")
+}
+
+// begin selects the messages and, unless told not to, asks before verb is done to them.
+func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport, verb string) (*failed.Cursor, error) {
+	ask := !o.force && !o.dryRun
+	if err := app.canAsk(); ask && err != nil {
+		return nil, err
+	}
+	selection, err := failed.Select(ctx, app.config, app.set, t, o.filter)
+	if err == nil && !o.dryRun {
+		err = selection.CheckWrite(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if ask {
+		const previewSize = 10
+		preview, counter := newFailedTable(), selection.Cursor()
+		err := counter.Each(ctx, func(entries []*failed.Entry) error {
+			addFailedRows(preview, entries[:min(len(entries), previewSize-len(preview.rows))])
+			return nil
+		})
+		if err == nil && counter.Count() > 0 && o.format != jsonFormat {
+			err = app.printTable(preview)
+		}
+		if err == nil && counter.Count() > 0 {
+			err = app.confirm(ctx, fmt.Sprintf("%s %s of %q?", verb, messages(counter.Count()), t.Name))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return selection.Cursor(), nil
+}
+
+// newReport returns a report that, with --format json, prints each message that is done.
+func (o *changeOptions) newReport(app *app) *failed.Report {
+	report := &failed.Report{}
+	if o.format == jsonFormat {
+		// The work goes on even if nobody reads about it.
+		report.Done = func(e *failed.Entry) { _ = app.printJSON(e.Record(), "") }
+	}
+	return report
+}
+
+// finish prints how many messages were done, and turns those that were not into the exit status.
+func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.Report, done string, err error) error {
+	verb := "were"
+	if o.dryRun {
+		verb = "would be"
+	} else if report.DoneCount == 1 {
+		verb = "was"
+	}
+	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
+	case err != nil && report.DoneCount == 0:
+	case err == nil && cursor.Count() == 0 && o.filter.Narrows():
+		return errors.New("no failed message matches the filter: see what there is with msgctl failed:show")
+	case o.format == jsonFormat:
+		app.notef("%s", summary)
+	default:
+		_ = app.printf("%s\n", summary) // the status matters more
+	}
+	if err != nil {
+		return err
+	}
+	var causes errorList
+	if missing := cursor.Missing(); len(missing) > 0 {
+		causes = append(causes, notFound(cursor, missing).Error())
+	}
+	for _, s := range report.Stayed {
+		ids := strings.Join(s.IDs, ", ")
+		if s.Count > len(s.IDs) {
+			ids += ", ..."
+		}
+		causes = append(causes, fmt.Sprintf("%s left in place (id %s): %s", messages(s.Count), ids, s.Reason))
+	}
+	if len(causes) > 0 {
+		return problem{causes}
+	}
+	return nil
+}
+
+func notFound(cursor *failed.Cursor, ids []string) error {
+	return fmt.Errorf("no message in %q has the id %s: see what there is with msgctl failed:show", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200))
+}

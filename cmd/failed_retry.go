@@ -1,0 +1,101 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"msgctl/internal/config"
+	"msgctl/internal/consume"
+	"msgctl/internal/failed"
+)
+
+type failedRetryOptions struct {
+	changeOptions
+	to     string
+	handle bool
+	worker consume.Options
+}
+
+func newFailedRetryCommand(app *app) *cobra.Command {
+	var opts failedRetryOptions
+	cmd := &cobra.Command{
+		Use:   "failed:retry [id...]",
+		Short: "Put failed messages back in their queues",
+		Long: `Put failed messages back where they failed, with fresh retries, for the workers to take.
+With --handle, run them here instead, once each. One that fails again stays listed, and the exit status is 2.`,
+		Example: `  msgctl failed:retry 42 43
+  msgctl failed:retry --error-filter timeout --to low --force
+  msgctl failed:retry --all --handle --exec ./handle.sh --force`,
+		RunE: func(cmd *cobra.Command, ids []string) error {
+			return runFailedRetry(cmd.Context(), app, opts, ids)
+		},
+	}
+	flags := cmd.Flags()
+	opts.addFlags(flags)
+	flags.StringVar(&opts.to, "to", "", "put them in this `transport` instead")
+	flags.BoolVar(&opts.handle, "handle", false, "run their handlers here")
+	addHandlerFlags(flags, &opts.worker)
+	refuse(flags, "spread", "", notSupported)
+	refuse(flags, "redispatch", "", "needs the application's routing: leave it out, and each message goes back to where it failed")
+	return cmd
+}
+
+func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids []string) error {
+	handler, err := handlerFromFlags(app)
+	switch {
+	case err != nil:
+		return err
+	case opts.handle && opts.to != "":
+		return errors.New("--handle and --to exclude each other: pass one")
+	case !opts.handle && handler != nil && app.flags.Changed(handler.Kind):
+		return errors.New("a handler runs only with --handle: add it, or leave --" + handler.Kind + " out")
+	case app.noInteraction && len(ids) == 0 && !opts.all && !opts.filter.Narrows():
+		return errors.New("nothing is selected: pass ids, a filter or --all")
+	}
+	t, err := opts.resolve(app, ids, handler)
+	if err != nil {
+		return err
+	}
+	if opts.handle {
+		return handleFailed(ctx, app, opts, t)
+	}
+	retry := failed.RetryOptions{DryRun: opts.dryRun}
+	if opts.to != "" {
+		if retry.To, err = app.config.Transport(opts.to); err != nil {
+			return err
+		}
+	}
+	cursor, err := opts.begin(ctx, app, t, "Requeue")
+	if err != nil {
+		return err
+	}
+	report := opts.newReport(app)
+	return opts.finish(app, cursor, report, "requeued", failed.Retry(ctx, cursor, retry, report))
+}
+
+// handleFailed runs the one worker loop on a feed of the selected messages.
+func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *config.Transport) error {
+	report := opts.newReport(app)
+	feed := failed.NewFeed(report)
+	opts.worker.Once, opts.worker.UntilEmpty, opts.worker.FetchSize = true, true, 1
+	opts.worker.Settled = feed.Settled
+	worker, err := newWorker(app, []consume.Input{{Transport: t, Receiver: feed}}, opts.worker)
+	if err != nil {
+		return err
+	}
+	cursor, err := opts.begin(ctx, app, t, "Handle")
+	if err != nil {
+		return err
+	}
+	if feed.Start(cursor); opts.dryRun {
+		return opts.finish(app, cursor, report, "handled", feed.Rehearse(ctx))
+	}
+	if err := worker.Check(ctx); err != nil {
+		return err
+	}
+	_, err = worker.Run(ctx, app.abort)
+	return opts.finish(app, cursor, report, "handled", cmp.Or(err, ctx.Err()))
+}

@@ -1,0 +1,65 @@
+package cmd
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"msgctl/internal/config"
+	"msgctl/internal/consume"
+	"msgctl/internal/handler"
+)
+
+const maxConcurrency = 10_000
+
+var handlerKinds = []string{config.ExecHandler, config.WorkerHandler}
+
+// addHandlerFlags declares the flags of every command that runs handlers.
+func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
+	*opts = consume.Options{Concurrency: 1, Sleep: time.Second, Keepalive: 5 * time.Second}
+	flags.String("exec", "", "run this `command` for each message, with the payload on stdin")
+	flags.String("worker", "", "keep this `command` running, and give it one record a line")
+	refuse(flags, "http", "", notSupported)
+	refuse(flags, "sql", "", notSupported)
+	flags.Var(countValue{&opts.Concurrency, maxConcurrency}, "concurrency", "messages to handle at once")
+	flags.Var((*secondsValue)(&opts.HandlerTimeout), "handler-timeout", "end a handler that runs longer, and retry its message")
+	flags.Var((*secondsValue)(&opts.StopTimeout), "stop-timeout", "after SIGTERM, wait only this long for handlers")
+	flags.VarPF((*secondsValue)(&opts.Keepalive), "keepalive", "", "refresh claims at least this often").NoOptDefVal = "5"
+	fromEnvironment(flags, "exec", "worker", "http", "sql", "concurrency", "handler-timeout", "stop-timeout", "keepalive")
+}
+
+// handlerFromFlags returns the handler that a flag gives, else a variable, else nil.
+func handlerFromFlags(app *app) (*config.Handler, error) {
+	for _, flagged := range []bool{true, false} {
+		var found *config.Handler
+		for _, kind := range handlerKinds {
+			f := app.flags.Lookup(kind)
+			switch line := f.Value.String(); {
+			case f.Changed != flagged || !f.Changed && line == "":
+			case strings.TrimSpace(line) == "": // the shell would report success, and every message would be deleted
+				return nil, fmt.Errorf("%s is empty: give it a command", app.sourceOf(kind))
+			case found != nil:
+				return nil, fmt.Errorf("%s and %s exclude each other: give one", app.sourceOf(found.Kind), app.sourceOf(kind))
+			default:
+				found = &config.Handler{Kind: kind, Shell: line}
+			}
+		}
+		if found != nil {
+			return found, nil
+		}
+	}
+	return nil, nil
+}
+
+// newWorker resolves the settings of a worker, and connects to nothing.
+func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume.Worker, error) {
+	if opts.Keepalive == 0 {
+		return nil, errors.New("--keepalive must be above 0: claims are always refreshed")
+	}
+	opts.Log = app.log
+	opts.Handlers = handler.Options{Stdout: app.stdout, Stderr: app.stderr, Log: app.log, MemoryLimit: opts.MemoryLimit}
+	return consume.New(app.config, app.set, inputs, opts)
+}

@@ -1,0 +1,157 @@
+package cmd
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/tw"
+	"golang.org/x/term"
+)
+
+var errOutput = errors.New("write the result")
+
+// printf writes a result to stdout.
+func (a *app) printf(format string, args ...any) error {
+	if _, err := fmt.Fprintf(a.stdout, format, args...); err != nil {
+		return fmt.Errorf("%w: %w", errOutput, err)
+	}
+	return nil
+}
+
+// notef tells the operator something on stderr, unless -q.
+func (a *app) notef(format string, args ...any) {
+	if !a.quiet {
+		_, _ = fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
+	}
+}
+
+// printJSON writes a value on one line, or indented as Symfony does.
+func (a *app) printJSON(value any, indent string) error {
+	var out bytes.Buffer
+	enc := json.NewEncoder(&out)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", indent)
+	if err := enc.Encode(value); err != nil {
+		return err
+	}
+	return a.printf("%s", out.Bytes())
+}
+
+// table is text in columns. Those from numbersFrom on are aligned right, if it is not 0.
+type table struct {
+	header      []string
+	rows        [][]string
+	numbersFrom int
+}
+
+func (t *table) add(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = printable(cell)
+	}
+	t.rows = append(t.rows, cells)
+}
+
+func (a *app) printTable(t *table) error {
+	alignment := make(tw.Alignment, len(t.header))
+	for i := range alignment {
+		if alignment[i] = tw.AlignLeft; t.numbersFrom > 0 && i >= t.numbersFrom {
+			alignment[i] = tw.AlignRight
+		}
+	}
+	var out strings.Builder
+	writer := tablewriter.NewTable(&out,
+		tablewriter.WithRendition(tw.Rendition{
+			Borders:  tw.BorderNone,
+			Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
+		}),
+		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
+		tablewriter.WithAlignment(alignment),
+		tablewriter.WithHeaderAutoFormat(tw.Off),
+		tablewriter.WithHeaderAutoWrap(tw.WrapNone),
+		tablewriter.WithRowAutoWrap(tw.WrapNone))
+	writer.Header(t.header)
+	if err := errors.Join(writer.Bulk(t.rows), writer.Render()); err != nil {
+		return err
+	}
+	for line := range strings.Lines(out.String()) {
+		if err := a.printf("%s\n", strings.TrimRight(line, " \n")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// printable keeps text from the database on one line, and from steering the terminal.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// clip shortens text to so many characters.
+func clip(text string, limit int) string {
+	n := 0
+	for i := range text {
+		if n++; n > limit {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}
+
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.DateTime)
+}
+
+// messages counts in words: "1 message", "2 messages".
+func messages[N int | int64](n N) string {
+	if n == 1 {
+		return "1 message"
+	}
+	return fmt.Sprintf("%d messages", n)
+}
+
+// canAsk reports why a question cannot be put, if it cannot.
+func (a *app) canAsk() error {
+	if a.noInteraction || !term.IsTerminal(int(a.stdin.Fd())) {
+		return errors.New("there is no terminal to confirm on: pass --force, or --dry-run to see what would happen")
+	}
+	return nil
+}
+
+// confirm asks a question whose default answer is no.
+func (a *app) confirm(ctx context.Context, question string) error {
+	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", printable(question))
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case word := <-answer:
+		if word != "y" && word != "yes" {
+			return errors.New("not confirmed, so nothing was changed")
+		}
+		return nil
+	}
+}

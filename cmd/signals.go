@@ -1,0 +1,39 @@
+package cmd
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+)
+
+// signals is the two-stage stop: the first signal ends stop, and the second abort.
+type signals struct {
+	stop, abort context.Context
+	received    chan os.Signal
+	twice       atomic.Bool
+}
+
+func watchSignals() *signals {
+	stop, endStop := context.WithCancel(context.Background())
+	abort, endAbort := context.WithCancel(context.Background())
+	s := &signals{stop: stop, abort: abort, received: make(chan os.Signal, 2)}
+	signal.Notify(s.received, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+	// A closed stdout or stderr then fails the write, and does not kill a worker in mid-message.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		<-s.received
+		endStop()
+		s.twice.Store(<-s.received == syscall.SIGINT)
+		endAbort()
+	}()
+	return s
+}
+
+func (s *signals) interruptedTwice() bool { return s.twice.Load() }
+
+func (s *signals) close() {
+	signal.Stop(s.received)
+	close(s.received)
+}

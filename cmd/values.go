@@ -1,0 +1,145 @@
+package cmd
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// anyValue is the value of a flag that is only noticed.
+type anyValue string
+
+func (v *anyValue) Set(text string) error { *v = anyValue("=" + text); return nil }
+func (v *anyValue) String() string        { return string(*v) }
+func (v *anyValue) Type() string          { return "" }
+
+// secondsValue takes Symfony's number of seconds, or a duration such as 90s or 5m.
+type secondsValue time.Duration
+
+func (v *secondsValue) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return errors.New("give a number of seconds, or a duration such as 90s or 5m")
+	}
+	*v = secondsValue(d)
+	return nil
+}
+
+func (v *secondsValue) String() string {
+	if *v == 0 {
+		return "0"
+	}
+	return time.Duration(*v).String()
+}
+
+func (v *secondsValue) Type() string { return "seconds" }
+
+// countValue is a whole number from 1 to max.
+type countValue struct {
+	n   *int
+	max int
+}
+
+func count(n *int) countValue { return countValue{n, math.MaxInt32} }
+
+func (v countValue) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > v.max {
+		return fmt.Errorf("give a whole number from 1 to %d", v.max)
+	}
+	*v.n = n
+	return nil
+}
+
+func (v countValue) String() string { return strconv.Itoa(*v.n) }
+func (v countValue) Type() string   { return "int" }
+
+// bytesValue takes Symfony's form of a size, such as 128M.
+type bytesValue int64
+
+var sizeText = regexp.MustCompile(`^(\d+(?:\.\d+)?)([kmgt]?)b?$`)
+
+func (v *bytesValue) Set(text string) error {
+	if m := sizeText.FindStringSubmatch(strings.ToLower(text)); m != nil {
+		n, _ := strconv.ParseFloat(m[1], 64)
+		if n *= math.Pow(1024, float64(slices.Index([]string{"", "k", "m", "g", "t"}, m[2]))); n >= 1 && n < 1<<62 {
+			*v = bytesValue(n)
+			return nil
+		}
+	}
+	return errors.New("give a size such as 128M")
+}
+
+func (v *bytesValue) String() string { return strconv.FormatInt(int64(*v), 10) }
+func (v *bytesValue) Type() string   { return "size" }
+
+// formatValue is how results are printed.
+type formatValue string
+
+const jsonFormat formatValue = "json"
+
+func (v *formatValue) Set(text string) error {
+	switch text {
+	case "txt", "text":
+		*v = "txt"
+	case "json":
+		*v = jsonFormat
+	default:
+		return errors.New("this version of msgctl prints txt or json")
+	}
+	return nil
+}
+
+func (v *formatValue) String() string { return string(*v) }
+func (v *formatValue) Type() string   { return "txt|json" }
+
+// timeValue takes the common forms of PHP's date syntax. A time without a zone is UTC, as in listings.
+type timeValue time.Time
+
+var relativeTime = regexp.MustCompile(`^([+-]?\d{1,6}) *(sec|second|min|minute|hour|day|week|month|year)s?( ago)?$`)
+
+func (v *timeValue) Set(text string) error {
+	t, ok := parseTime(strings.TrimSpace(text), time.Now().UTC())
+	if !ok {
+		return errors.New(`give a time such as "2026-05-01 08:00" (UTC), "2026-05-01T08:00:00+02:00" or "-1 hour"`)
+	}
+	*v = timeValue(t)
+	return nil
+}
+
+func (v *timeValue) String() string { return formatTime(time.Time(*v)) }
+func (v *timeValue) Type() string   { return "time" }
+
+func parseTime(text string, now time.Time) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, !t.IsZero()
+		}
+	}
+	const day = 24 * time.Hour
+	text = strings.ToLower(text)
+	if t, ok := map[string]time.Time{"now": now, "today": now.Truncate(day), "yesterday": now.Truncate(day).Add(-day)}[text]; ok {
+		return t, true
+	}
+	m := relativeTime.FindStringSubmatch(text)
+	if m == nil {
+		return time.Time{}, false
+	}
+	n, _ := strconv.Atoi(m[1])
+	if m[3] != "" {
+		n = -n
+	}
+	if unit, ok := map[string]time.Duration{"sec": time.Second, "min": time.Minute, "hou": time.Hour}[m[2][:3]]; ok {
+		return now.Add(time.Duration(n) * unit), true
+	}
+	step := map[string][3]int{"day": {0, 0, 1}, "week": {0, 0, 7}, "month": {0, 1, 0}, "year": {1, 0, 0}}[m[2]]
+	return now.AddDate(n*step[0], n*step[1], n*step[2]), true
+}

@@ -1,0 +1,218 @@
+// Package config resolves msgctl's settings. It connects to nothing.
+//
+// A mistake in the shape of a file fails Load. A value that cannot be resolved
+// or honoured fails only the commands that need it, when they ask for it.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	// DefaultConnection is the name that doctrine://default refers to.
+	DefaultConnection = "default"
+	// FallbackFailureQueue keeps failures when no configured transport takes them.
+	FallbackFailureQueue = "msgctl_failed"
+
+	implicitFailureQueue = "failed"
+)
+
+// Config is the resolved settings.
+type Config struct {
+	Env            string
+	SymfonyVersion Version
+	Timezone       string // of the times stored in queue tables
+	// FailureTransport names the transport that takes failures by default.
+	FailureTransport string
+	// Transports are the configured ones, in order. With none, a name means
+	// that queue of messenger_messages.
+	Transports []*Transport
+	// Warnings are doubts that do not stop a command.
+	Warnings []string
+
+	handler         *Handler // for transports without their own
+	handlerErr      error
+	handlerOverride *Handler // from a flag or variable: beats every other
+	connections     map[string]*Connection
+}
+
+// Transport returns the transport of that name, or says why it cannot be used.
+func (c *Config) Transport(name string) (*Transport, error) {
+	if t := c.Configured(name); t != nil {
+		return t, t.Err
+	}
+	if len(c.Transports) > 0 && (name != FallbackFailureQueue || name != c.FailureTransport) {
+		return nil, c.unknownTransport(name)
+	}
+	t := c.newTransport(name)
+	t.Queue.Name = name
+	if err := checkQueueName(name); err != nil {
+		return nil, fmt.Errorf("transport %.200q: %w", name, err)
+	}
+	return t, nil
+}
+
+// TransportAt returns a transport for the queue that a doctrine:// DSN names.
+func (c *Config) TransportAt(dsn string) (*Transport, error) {
+	queue, err := ParseQueue(dsn, nil)
+	t := c.newTransport(queue.Name)
+	t.Queue = queue
+	if i := slices.IndexFunc(c.Transports, func(other *Transport) bool { return c.SameQueue(t, other) }); i >= 0 && err == nil {
+		return c.Transports[i], nil
+	}
+	return t, err
+}
+
+// Configured returns the configured transport of that name, or nil.
+func (c *Config) Configured(name string) *Transport {
+	for _, t := range c.Transports {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// Names returns the names of the configured transports, in order.
+func (c *Config) Names() []string {
+	names := make([]string, len(c.Transports))
+	for i, t := range c.Transports {
+		names[i] = t.Name
+	}
+	return names
+}
+
+func (c *Config) unknownTransport(name string) error {
+	return fmt.Errorf("transport %q is not configured: %s", name, suggest(name, c.Names()))
+}
+
+// TakesFailures reports whether name is a failure transport.
+func (c *Config) TakesFailures(name string) bool {
+	return name == c.FailureTransport ||
+		slices.ContainsFunc(c.Transports, func(t *Transport) bool { return t.FailureTransport == name })
+}
+
+// FailureTransportOf returns where a transport's failures go: nowhere else,
+// if it is a failure transport itself.
+func (c *Config) FailureTransportOf(t *Transport) (*Transport, error) {
+	if c.TakesFailures(t.Name) {
+		return t, nil
+	}
+	return c.Transport(t.FailureTransport)
+}
+
+// FailureTransports returns the names of the failure transports in use, the default one first.
+func (c *Config) FailureTransports() []string {
+	var names []string
+	if len(c.Transports) == 0 || slices.ContainsFunc(c.Transports, func(t *Transport) bool {
+		return t.Name == c.FailureTransport || t.FailureTransport == c.FailureTransport && !c.TakesFailures(t.Name) && !t.InProcess()
+	}) {
+		names = append(names, c.FailureTransport)
+	}
+	for _, t := range c.Transports {
+		if t.Name != c.FailureTransport && c.TakesFailures(t.Name) {
+			names = append(names, t.Name)
+		}
+	}
+	return names
+}
+
+// HandlerOf returns the handler of a transport's messages, or nil.
+func (c *Config) HandlerOf(t *Transport) (*Handler, error) {
+	switch {
+	case c.handlerOverride != nil:
+		return c.handlerOverride, nil
+	case t.handler != nil || t.handlerErr != nil:
+		return t.handler, t.handlerErr
+	default:
+		return c.handler, c.handlerErr
+	}
+}
+
+// Connection returns the database connection of that name.
+func (c *Config) Connection(name string) (*Connection, error) {
+	conn, found := c.connections[name]
+	switch {
+	case found:
+		return conn, conn.err
+	case name == DefaultConnection:
+		return nil, errors.New("no database is configured: set DATABASE_URL, or database_url in msgctl.yaml")
+	default:
+		return nil, fmt.Errorf("connection %q is not configured: add its URL under connections in msgctl.yaml", name)
+	}
+}
+
+// SameQueue reports whether two transports store their messages in one place.
+func (c *Config) SameQueue(a, b *Transport) bool {
+	if a.Kind != Doctrine || b.Kind != Doctrine || a.Err != nil || b.Err != nil ||
+		a.Queue.Name != b.Queue.Name || a.Queue.Table.SQL() != b.Queue.Table.SQL() {
+		return false
+	}
+	x, errX := c.Connection(a.Queue.Connection)
+	y, errY := c.Connection(b.Queue.Connection)
+	return a.Queue.Connection == b.Queue.Connection || errX == nil && errY == nil && x.Database.String() == y.Database.String()
+}
+
+// Select resolves the arguments of consume. As in Symfony 8.1, an argument that
+// names no configured transport is a regular expression over their names.
+func (c *Config) Select(patterns []string) ([]*Transport, error) {
+	var selected []*Transport
+	for _, pattern := range patterns {
+		names := []string{pattern}
+		if re, err := regexp.Compile("^(?:" + pattern + ")$"); err == nil && c.Configured(pattern) == nil {
+			if matches := slices.DeleteFunc(c.Names(), func(name string) bool { return !re.MatchString(name) }); len(matches) > 0 {
+				names = matches
+			}
+		}
+		for _, name := range names {
+			t, err := c.Transport(name)
+			if err != nil {
+				return nil, err
+			}
+			if !slices.ContainsFunc(selected, func(other *Transport) bool { return other.Name == name }) {
+				selected = append(selected, t)
+			}
+		}
+	}
+	return selected, nil
+}
+
+// suggest says what to write in place of an unknown word.
+func suggest(word string, known []string) string {
+	best, bestDistance := "", 3
+	for _, candidate := range known {
+		if d := editDistance(strings.ToLower(word), strings.ToLower(candidate)); d < bestDistance {
+			best, bestDistance = candidate, d
+		}
+	}
+	switch {
+	case best != "":
+		return fmt.Sprintf("did you mean %q?", best)
+	case len(known) == 0:
+		return "add it under transports in msgctl.yaml"
+	default:
+		return "use one of " + strings.Join(known, ", ")
+	}
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,93 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"msgctl/internal/config/tree"
+)
+
+// keys describes the keys that a map in msgctl.yaml may have.
+type keys map[string]key
+
+type key struct {
+	keys    keys // of a map with fixed keys
+	each    keys // of each value in a map keyed by name
+	planned bool // part of the format, but not something this version can honour
+}
+
+var (
+	planned     = key{planned: true}
+	handlerKeys = key{keys: keys{ExecHandler: {}, WorkerHandler: {}, "http": planned, "sql": planned}}
+
+	transportKeys = keys{
+		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {},
+		"retry_strategy": {keys: keys{"max_retries": {}, "delay": {}, "multiplier": {}, "max_delay": {}, "jitter": {}, "service": {}}},
+		"rate_limiter":   {}, "claim_check": {},
+		"handler":  handlerKeys,
+		"relay_to": {keys: keys{"transport": {}, "routing_key": planned}},
+		"inbox":    planned, "sign": planned, "max_wait": planned, "weight": planned, "alarm": planned,
+	}
+	topKeys = keys{
+		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
+		"connections": {each: keys{"url": {}, "listen_url": {}}},
+		"transports":  {each: transportKeys},
+		"handler":     handlerKeys,
+		"serializer": {keys: keys{
+			"default_serializer": {}, "signing_secret": planned,
+			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
+		}},
+		"routing": planned, "buses": planned, "default_bus": planned, "identity_stamps": planned,
+		"stop_worker_on_signals": planned, "reset_on_message": planned, "reject_redelivered_messages": planned,
+		"deduplication": planned, "enabled": planned,
+	}
+)
+
+// check refuses the first key under n that is unknown or cannot be honoured.
+func (known keys) check(n *tree.Node) error {
+	if !n.Is(tree.Map) && !n.Is(tree.Null) {
+		return n.Errorf("expected a map with keys from: %s", strings.Join(known.usable(), ", "))
+	}
+	for _, child := range n.Entries() {
+		k, found := known[child.Key]
+		switch {
+		case child.Path == "framework" || child.Path == "messenger":
+			return child.Errorf("unknown key: write the keys of framework.messenger at the top level")
+		case !found:
+			return child.Errorf("unknown key: %s", suggest(child.Key, known.usable()))
+		case k.planned:
+			return child.Errorf("this version of msgctl does not support the setting: remove it")
+		case k.keys != nil:
+			if err := k.keys.check(child); err != nil {
+				return err
+			}
+		case k.each != nil && !child.Is(tree.Map) && !child.Is(tree.Null):
+			return child.Errorf(`expected a map in the form "name: value"`)
+		case k.each != nil:
+			for _, named := range child.Entries() {
+				if err := k.each.check(named); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (known keys) usable() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(name string) bool { return known[name].planned })
+}
+
+// expandShortForms rewrites "name: value" as the map that it stands for, so
+// that an overlay's short form replaces only that one value.
+func expandShortForms(settings *tree.Node) {
+	for _, t := range settings.Get("transports").Entries() {
+		t.Expand("dsn")
+		t.Get("retry_strategy").Expand("service")
+		t.Get("relay_to").Expand("transport")
+	}
+	for _, c := range settings.Get("connections").Entries() {
+		c.Expand("url")
+	}
+}

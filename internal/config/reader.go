@@ -1,0 +1,98 @@
+package config
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"msgctl/internal/config/tree"
+)
+
+// reader turns nodes into values, and remembers the first that it could not.
+type reader struct {
+	placeholders placeholders
+	err          error
+}
+
+func (r *reader) fail(n *tree.Node, format string, args ...any) {
+	if r.err == nil {
+		r.err = n.Errorf(format, args...)
+	}
+}
+
+// raw returns a scalar as written, or "" for a missing value.
+func (r *reader) raw(n *tree.Node) string {
+	switch {
+	case n.Is(tree.Null):
+	case n.Tag != "":
+		r.fail(n, "the tag %s needs PHP: write the value itself", n.Tag)
+	case !n.Is(tree.Scalar):
+		r.fail(n, "expected a single value")
+	default:
+		return n.Text
+	}
+	return ""
+}
+
+func (r *reader) text(n *tree.Node) string {
+	text, err := r.placeholders.expand(r.raw(n), placeholder)
+	if err != nil {
+		r.fail(n, "%w", err)
+	}
+	return text
+}
+
+func (r *reader) number(n *tree.Node, fallback, lowest, highest float64) float64 {
+	if n.Is(tree.Null) {
+		return fallback
+	}
+	text := r.text(n)
+	value, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
+	if err != nil || !(value >= lowest && value <= highest) {
+		r.fail(n, "%q is not a number from %.0f to %.0f", text, lowest, highest)
+	}
+	return value
+}
+
+func (r *reader) integer(n *tree.Node, fallback, lowest, highest int64) int64 {
+	value := r.number(n, float64(fallback), float64(lowest), float64(highest))
+	if value != math.Trunc(value) {
+		r.fail(n, "expected a whole number")
+	}
+	return int64(value)
+}
+
+func (r *reader) milliseconds(n *tree.Node, fallback time.Duration) time.Duration {
+	return time.Duration(r.integer(n, fallback.Milliseconds(), 0, MaxDelay.Milliseconds())) * time.Millisecond
+}
+
+func (r *reader) handler(n *tree.Node, dir string) *Handler {
+	if n.Is(tree.Null) {
+		return nil
+	}
+	if len(n.Entries()) != 1 {
+		r.fail(n, "give exactly one of exec and worker")
+		return nil
+	}
+	word := func(n *tree.Node) string {
+		text, err := r.placeholders.expand(r.raw(n), commandPlaceholder)
+		if err != nil {
+			r.fail(n, "%w", err)
+		}
+		return text
+	}
+	command := n.Items[0]
+	h := &Handler{Kind: command.Key, Dir: dir}
+	if command.Is(tree.List) {
+		for _, item := range command.Items {
+			h.Args = append(h.Args, word(item))
+		}
+	} else {
+		h.Shell = word(command)
+	}
+	if strings.TrimSpace(h.Shell) == "" && len(h.Args) == 0 {
+		r.fail(command, "the command is empty: give a command line, or a list of a program and its arguments")
+	}
+	return h
+}

@@ -1,0 +1,99 @@
+package config
+
+import (
+	"math"
+	"time"
+)
+
+// Doctrine is the Kind of a transport that is a queue in a PostgreSQL table.
+const Doctrine = "doctrine"
+
+// UndecodableSuffix ends the name of the queue, beside a failure transport's,
+// that holds the rows which were set aside.
+const UndecodableSuffix = ".undecodable"
+
+// MaxDelay caps a computed delay, so that it cannot overflow.
+const MaxDelay = 100 * 365 * 24 * time.Hour
+
+// Transport is the settings of one transport.
+type Transport struct {
+	Name  string
+	Kind  string // the DSN's scheme
+	Queue Queue  // of a Doctrine transport
+	// Serializer is "php", "json" or an application's service. It is empty
+	// when no setting names any serializer, so that we cannot know.
+	Serializer       string
+	Retry            RetryStrategy
+	FailureTransport string
+	Outbox           string // the transport that holds its messages first
+	RelayTo          string // where all of its messages are forwarded
+	Priority         int    // orders consume --all, highest first
+
+	// Err says why the transport cannot be used at all.
+	Err error
+	// NeedsPHP names a setting that only the application's own code can honour.
+	// Such a transport can be set up and counted, but not consumed.
+	NeedsPHP error
+
+	handler    *Handler
+	handlerErr error
+}
+
+// newTransport returns a transport with Symfony's defaults.
+func (c *Config) newTransport(name string) *Transport {
+	return &Transport{
+		Name: name, Kind: Doctrine, Queue: defaultQueue(), FailureTransport: c.FailureTransport,
+		Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
+	}
+}
+
+// InProcess reports whether the transport exists only inside a PHP process.
+func (t *Transport) InProcess() bool {
+	return t.Kind == "sync" || t.Kind == "in-memory" || t.Kind == "schedule"
+}
+
+// Undecodable returns the queue for rows set aside, given a failure transport.
+func (t *Transport) Undecodable() *Transport {
+	aside := *t
+	aside.Name += UndecodableSuffix
+	aside.Queue.Name += UndecodableSuffix
+	return &aside
+}
+
+// RetryStrategy matches Symfony's MultiplierRetryStrategy.
+type RetryStrategy struct {
+	MaxRetries int
+	Delay      time.Duration
+	Multiplier float64
+	MaxDelay   time.Duration // 0 means no cap
+	Jitter     float64
+}
+
+// Wait returns the delay after so many retries, given a random number in [0, 1).
+func (s RetryStrategy) Wait(retries int, random float64) time.Duration {
+	if s.Delay == 0 {
+		return 0
+	}
+	limit := MaxDelay
+	if s.MaxDelay > 0 {
+		limit = s.MaxDelay
+	}
+	ms := min(float64(s.Delay.Milliseconds())*math.Pow(s.Multiplier, float64(retries)), float64(MaxDelay.Milliseconds()))
+	ms += math.Trunc(ms*s.Jitter) * (2*random - 1)
+	return min(time.Duration(math.Ceil(ms))*time.Millisecond, limit)
+}
+
+// The kinds of Handler.
+const (
+	ExecHandler   = "exec"
+	WorkerHandler = "worker"
+)
+
+// Handler says what runs a transport's messages.
+type Handler struct {
+	Kind string
+	// Either Shell is a command line for sh -c, or Args is a program and its arguments.
+	Shell string
+	Args  []string
+	Dir   string // where it runs; empty for the current directory
+}

@@ -1,0 +1,58 @@
+package consume
+
+import (
+	"sync/atomic"
+	"time"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport"
+)
+
+// job is one claimed message on its way from the claim to its settlement.
+type job struct {
+	source  *source
+	message *transport.Message
+	// startBy is the last moment at which a slot may begin on it.
+	startBy atomic.Pointer[time.Time]
+
+	// Set by the slot.
+	outcome outcome
+	took    time.Duration
+	fatal   error // the handler cannot start
+
+	// Set by the loop.
+	claimedAt time.Time
+	overdue   bool // it has been logged as outlasting redeliver_timeout
+	doubtful  bool // an earlier try to settle it may have succeeded
+}
+
+// fate is what becomes of a message.
+type fate int
+
+const (
+	released  fate = iota // untouched, because it was not started or was interrupted
+	postponed             // untouched, because of an outage
+	handled
+	forwarded
+	retried
+	failed
+	setAside
+)
+
+// outcome is a fate, and what has to be written to bring it about.
+type outcome struct {
+	fate fate
+	to   *destination       // unless it is released, postponed or handled
+	next transport.Outgoing // what is written there; only its Delay if postponed
+
+	// For the log.
+	messageType string
+	attempt     int
+	cause       envelope.Error
+}
+
+// counts reports whether the outcome counts toward --limit.
+func (o outcome) counts() bool { return o.fate >= handled }
+
+// isFailure reports whether the outcome counts toward --failure-limit.
+func (o outcome) isFailure() bool { return o.fate >= retried }

@@ -1,0 +1,55 @@
+package consume
+
+import "time"
+
+const (
+	// batchTime is how much work is claimed for a slot, and how long a finished
+	// message may wait to be settled with others.
+	batchTime = 50 * time.Millisecond
+	// staleTime is when the estimate has proved wrong, and unstarted claims go back.
+	staleTime = 3 * batchTime
+
+	// MaxBatch is the most messages in one claim.
+	MaxBatch = 2000
+	// maxBytes is how much a worker holds, give or take one message for each slot.
+	maxBytes = 16 << 20
+)
+
+// pace sizes one transport's batches by how long its recent messages took.
+type pace struct {
+	average time.Duration
+	proven  int // messages finished since the estimate was last wrong
+}
+
+func (p *pace) observe(took time.Duration) {
+	if p.average == 0 {
+		p.average = took
+	}
+	p.average = max(p.average+(took-p.average)/8, 1)
+	if p.proven = min(p.proven+1, MaxBatch); took > batchTime {
+		p.proven = 0
+	}
+}
+
+// perSlot starts at one, and grows only as fast as the evidence does.
+func (p *pace) perSlot() int {
+	if p.proven == 0 {
+		return 1
+	}
+	return max(1, min(int(batchTime/p.average), 2*p.proven))
+}
+
+// backoff spaces out tries of something that keeps failing.
+type backoff struct {
+	delay time.Duration
+	until time.Time
+}
+
+func (b *backoff) fail(limit time.Duration) {
+	b.delay = min(max(2*b.delay, limit/16), limit)
+	b.until = time.Now().Add(b.delay)
+}
+
+func (b *backoff) reset() { *b = backoff{} }
+
+func (b *backoff) waiting(now time.Time) bool { return now.Before(b.until) }

@@ -1,0 +1,216 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
+)
+
+// Input is a transport to consume.
+type Input struct {
+	Transport *config.Transport
+	// Receiver, if set, hands out its messages in place of the transport itself.
+	Receiver transport.Receiver
+}
+
+// Transports is how the worker reaches what the settings describe.
+type Transports interface {
+	Open(*config.Transport) (transport.Transport, error)
+	Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error))
+}
+
+// source is a transport being consumed.
+type source struct {
+	*config.Transport
+	receiver transport.Receiver
+	// Where a message goes for a retry, after its last one, and if it cannot be read.
+	self, failure, aside *destination
+
+	route *route
+	// origins is set on a failure transport: the route of each transport that a message may come from.
+	origins map[string]*route
+
+	// The rest belongs to the loop.
+	pace        pace
+	outage      backoff   // of the transport
+	unavailable backoff   // of its handler
+	refreshAt   time.Time // when its claims are next refreshed
+}
+
+// route says what is done with the messages of one transport.
+type route struct {
+	handler handler.Handler
+	relayTo *destination
+	targets map[string]*destination // that an OutboxStamp may name
+	err     error                   // why an origin's messages cannot be processed
+}
+
+func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
+
+// blocked reports whether every message would only be put back, since all targets are down.
+func (s *source) blocked() bool {
+	r := s.route
+	if r.handler != nil || s.origins != nil {
+		return false
+	}
+	up := func(d *destination) bool { return d != nil && !d.down.Load() }
+	return !up(r.relayTo) && !slices.ContainsFunc(slices.Collect(maps.Values(r.targets)), up)
+}
+
+// destination is a transport that is written to.
+type destination struct {
+	name   string
+	sender transport.Sender
+	down   atomic.Bool // until a probe succeeds
+}
+
+// planner resolves the settings into sources, and refuses what cannot be honoured.
+type planner struct {
+	config       *config.Config
+	transports   Transports
+	opts         Options
+	destinations map[string]*destination
+	handlers     map[*config.Handler]handler.Handler
+}
+
+func (p *planner) source(in Input) (*source, error) {
+	t := in.Transport
+	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
+		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
+	}
+	if t.NeedsPHP != nil {
+		return nil, t.NeedsPHP
+	}
+	opened, err := p.transports.Open(t)
+	if err != nil {
+		return nil, err
+	}
+	s := &source{Transport: t, receiver: cmp.Or[transport.Receiver](in.Receiver, opened)}
+	failure, err := p.failureTransport(t)
+	if err != nil {
+		return nil, err
+	}
+	var errSelf, errFailure, errAside error
+	s.self, errSelf = p.destination(t)
+	s.failure, errFailure = p.destination(failure)
+	s.aside, errAside = p.destination(failure.Undecodable())
+	if err := cmp.Or(errSelf, errFailure, errAside); err != nil {
+		return nil, err
+	}
+	if s.route, err = p.route(t); err != nil {
+		return nil, err
+	}
+	usable := s.route.usable()
+	if p.config.TakesFailures(t.Name) {
+		s.origins = map[string]*route{}
+		for _, origin := range p.config.Transports {
+			r, err := p.route(origin)
+			if err != nil {
+				r = &route{err: err}
+			}
+			r.handler = cmp.Or(r.handler, s.route.handler)
+			s.origins[origin.Name], usable = r, usable || r.usable()
+		}
+	}
+	if !usable {
+		return nil, fmt.Errorf("transport %q has no handler: pass --exec or --worker, or set handler in %s", t.Name, config.FileName)
+	}
+	return s, nil
+}
+
+func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
+	failure, err := p.config.FailureTransportOf(t)
+	switch {
+	case err != nil || failure == t:
+		return failure, err
+	case p.config.SameQueue(t, failure):
+		return nil, fmt.Errorf("transport %q shares its queue with its failure transport %q: give each its own queue_name", t.Name, failure.Name)
+	default:
+		return failure, sameSerializer(t, failure)
+	}
+}
+
+// sameSerializer refuses to write rows that the other transport's Symfony workers would delete.
+func sameSerializer(from, to *config.Transport) error {
+	if from.Serializer == "" || to.Serializer == "" || from.Serializer == to.Serializer {
+		return nil
+	}
+	return fmt.Errorf("transport %q uses the %s serializer and %q uses %s, and only PHP can convert between them: give both the same serializer",
+		from.Name, from.Serializer, to.Name, to.Serializer)
+}
+
+func (p *planner) route(t *config.Transport) (*route, error) {
+	if err := cmp.Or(t.Err, t.NeedsPHP); err != nil {
+		return nil, err
+	}
+	r := &route{targets: map[string]*destination{}}
+	for _, target := range p.config.RelayTargets(t) {
+		if err := sameSerializer(t, target); err != nil {
+			return nil, err
+		}
+		d, err := p.destination(target)
+		if err != nil {
+			return nil, err
+		}
+		if target.Name == t.RelayTo {
+			r.relayTo = d
+		}
+		if target.Outbox == t.Name {
+			r.targets[target.Name] = d
+		}
+	}
+	settings, err := p.config.HandlerOf(t)
+	if err != nil || settings == nil || r.relayTo != nil {
+		return r, err
+	}
+	if p.handlers[settings] == nil {
+		h, err := handler.New(settings, p.opts.Handlers)
+		if err != nil {
+			return nil, err
+		}
+		p.handlers[settings] = h
+	}
+	r.handler = p.handlers[settings]
+	return r, nil
+}
+
+func (p *planner) destination(t *config.Transport) (*destination, error) {
+	if p.destinations[t.Name] == nil {
+		sender, err := p.transports.Open(t)
+		if err != nil {
+			return nil, err
+		}
+		p.destinations[t.Name] = &destination{name: t.Name, sender: sender}
+	}
+	return p.destinations[t.Name], nil
+}
+
+// Check connects, and reports what would stop the worker from doing its job. A
+// target that is merely unreachable must not hold up the others, so it passes.
+func (w *Worker) Check(ctx context.Context) error {
+	for _, s := range w.sources {
+		if err := s.receiver.CheckReceive(ctx); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.destinations)) {
+		d := w.destinations[name]
+		err := d.sender.CheckSend(ctx)
+		if errors.Is(err, transport.ErrUnreachable) {
+			d.down.Store(true)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

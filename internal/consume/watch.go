@@ -1,0 +1,100 @@
+package consume
+
+import (
+	"context"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+const probeInterval = time.Second
+
+// startWatching starts what runs beside the loop until ctx ends.
+func (w *Worker) startWatching(ctx context.Context) {
+	for _, d := range w.destinations {
+		if d.down.Load() {
+			w.background.Go(func() { w.probe(ctx, d) })
+		}
+	}
+	if w.opts.Once {
+		return
+	}
+	w.background.Go(func() { w.watchClocks(ctx) })
+	var transports []*config.Transport
+	for _, s := range w.sources {
+		transports = append(transports, s.Transport)
+	}
+	w.background.Go(func() {
+		w.transports.Watch(ctx, transports, w.wake, func(err error) { w.logOutage("cannot listen, so polling only", "", err.Error()) })
+	})
+}
+
+// watchClocks warns once about each table that has rows from the future.
+func (w *Worker) watchClocks(ctx context.Context) {
+	warned := map[string]bool{}
+	for {
+		for _, s := range w.sources {
+			table := s.Queue.Connection + "/" + string(s.Queue.Table)
+			if clocked, ok := s.receiver.(transport.Clocked); ok && !warned[table] {
+				// The loop reports outages.
+				if warning, _ := clocked.ClockWarning(ctx); warning != "" {
+					warned[table] = true
+					w.opts.Log.Warn(warning)
+				}
+			}
+		}
+		if !sleep(ctx, nil, clockCheckInterval) {
+			return
+		}
+	}
+}
+
+// noteOutcome backs a source off after an error. Once the worker has started,
+// every error of a transport is an outage to wait out.
+func (w *Worker) noteOutcome(ctx context.Context, s *source, err error) {
+	if err == nil {
+		if s.outage.delay > 0 {
+			w.opts.Log.Info("the transport works again", "transport", s.Name)
+		}
+		s.outage.reset()
+		return
+	}
+	s.outage.fail(outageBackoff)
+	if ctx.Err() == nil {
+		w.logOutage("waiting for the transport", s.Name, err.Error())
+	}
+}
+
+// markDown keeps the loop away from a destination, so that waiting for it holds up no other.
+func (w *Worker) markDown(ctx context.Context, d *destination, err error) {
+	w.logOutage("waiting for the target", d.name, err.Error())
+	if d.down.CompareAndSwap(false, true) {
+		w.background.Go(func() { w.probe(ctx, d) })
+	}
+}
+
+func (w *Worker) probe(ctx context.Context, d *destination) {
+	for sleep(ctx, nil, probeInterval) {
+		err := d.sender.CheckSend(ctx)
+		if err == nil {
+			d.down.Store(false)
+			w.wake()
+			return
+		}
+		if ctx.Err() == nil {
+			w.logOutage("waiting for the target", d.name, err.Error())
+		}
+	}
+}
+
+func (w *Worker) logOutage(text, transportName, cause string) {
+	if !w.outages.allow() {
+		return
+	}
+	args := []any{"error", brief(cause)}
+	if transportName != "" {
+		args = append([]any{"transport", transportName}, args...)
+	}
+	w.opts.Log.Warn(text, args...)
+}

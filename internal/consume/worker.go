@@ -1,0 +1,232 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
+)
+
+const (
+	// settleGrace is how long a stopping worker keeps trying to record outcomes.
+	settleGrace = 5 * time.Second
+	// The longest waits after a failure of a transport, and of a handler's service.
+	// The second is short because it holds up the transport's other messages.
+	outageBackoff      = 2 * time.Second
+	unavailableBackoff = 200 * time.Millisecond
+	clockCheckInterval = time.Minute
+)
+
+// Worker consumes transports. It can be run once.
+type Worker struct {
+	opts         Options
+	transports   Transports
+	sources      []*source // by priority
+	destinations map[string]*destination
+	handlers     map[*config.Handler]handler.Handler
+
+	// Shared with the slots and the listener.
+	todo, done chan *job
+	woken      chan struct{}
+	taking     context.Context // ends when no further message may start
+	stopTaking context.CancelFunc
+	failures   atomic.Int64
+	outages    throttle
+	background sync.WaitGroup
+
+	// The rest belongs to the loop.
+	held      map[*transport.Message]*job // claimed and not yet settled
+	heldBytes int
+	out       int    // jobs that wait for a slot or run in one
+	finished  []*job // that wait to be settled
+	// The next moments to settle, to release unstarted jobs, and to look for messages.
+	settleAt, staleAt, pollAt time.Time
+	counted                   int // toward Options.Limit
+	summary                   Summary
+	fatal                     error
+}
+
+// New resolves the settings, and refuses by name what cannot be honoured. It does not connect.
+func New(cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
+	p := planner{
+		config: cfg, transports: transports, opts: opts,
+		destinations: map[string]*destination{}, handlers: map[*config.Handler]handler.Handler{},
+	}
+	capacity := MaxBatch + opts.Concurrency
+	w := &Worker{
+		opts: opts, transports: transports, destinations: p.destinations, handlers: p.handlers,
+		todo: make(chan *job, capacity), done: make(chan *job, capacity), woken: make(chan struct{}, 1),
+		held: map[*transport.Message]*job{},
+	}
+	for _, in := range inputs {
+		s, err := p.source(in)
+		if err != nil {
+			return nil, err
+		}
+		w.sources = append(w.sources, s)
+	}
+	return w, nil
+}
+
+// Run stops claiming when stop ends or a limit is reached, and interrupts
+// handlers when abort ends. It returns once its goroutines and processes are gone.
+func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
+	stop, cancelStop := withOptionalTimeout(stop, w.opts.TimeLimit)
+	defer cancelStop()
+	abort, cancelAbort := context.WithCancel(abort)
+	defer cancelAbort()
+	w.taking, w.stopTaking = context.WithCancel(stop)
+	// ctx is for transports. It outlasts both signals, so that outcomes get recorded.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+
+	var slots sync.WaitGroup
+	for range w.opts.Concurrency {
+		slots.Go(func() { w.runSlot(abort) })
+	}
+	w.background.Go(func() {
+		if sleep(ctx, stop.Done(), 0) && w.opts.StopTimeout > 0 && sleep(ctx, nil, w.opts.StopTimeout) {
+			cancelAbort()
+		}
+	})
+	w.background.Go(func() {
+		sleep(ctx, stop.Done(), 0)
+		slots.Wait()
+		sleep(ctx, nil, settleGrace)
+		cancel()
+	})
+	w.startWatching(ctx)
+
+	for ctx.Err() == nil && !w.step(ctx) {
+		w.wait(ctx)
+	}
+
+	w.stopTaking()
+	cancel()
+	slots.Wait()
+	w.background.Wait()
+	for _, h := range w.handlers {
+		h.Close()
+	}
+	if n := len(w.held); n > 0 {
+		w.opts.Log.Warn("stopped before every outcome was recorded: those messages will be delivered again", "messages", n)
+	}
+	return w.summary, w.fatal
+}
+
+// step does one round of work, and reports whether the worker is done.
+func (w *Worker) step(ctx context.Context) bool {
+	w.collect()
+	if now := time.Now(); w.taking.Err() != nil || due(w.staleAt, now) {
+		w.withdraw()
+	}
+	if due(w.settleAt, time.Now()) || len(w.finished) > 0 && w.out < w.opts.Concurrency {
+		w.settle(ctx)
+		w.collect()
+	}
+	w.refresh(ctx)
+	if w.canClaim() && !time.Now().Before(w.pollAt) {
+		w.claim(ctx)
+	}
+	return w.taking.Err() != nil && w.out == 0 && len(w.finished) == 0
+}
+
+// collect takes in what the slots have finished.
+func (w *Worker) collect() {
+	for len(w.done) > 0 {
+		w.finish(<-w.done)
+	}
+}
+
+// withdraw takes back the jobs that no slot has started, to release them.
+func (w *Worker) withdraw() {
+	w.staleAt = time.Time{}
+	for {
+		select {
+		case j := <-w.todo:
+			w.finish(j)
+		default:
+			return
+		}
+	}
+}
+
+func (w *Worker) finish(j *job) {
+	w.out--
+	w.toSettle(j)
+	w.fatal = cmp.Or(w.fatal, j.fatal)
+	switch s := j.source; {
+	case j.outcome.fate == postponed:
+		s.pace = pace{}
+		s.unavailable.fail(unavailableBackoff)
+		w.logOutage("the handler's service is unavailable", s.Name, j.outcome.cause.Message)
+		w.withdraw()
+	case j.outcome.counts():
+		s.pace.observe(j.took)
+		s.unavailable.reset()
+		if w.counted++; w.counted == w.opts.Limit {
+			w.stopTaking()
+		}
+	}
+}
+
+// wait returns when there may be something for step to do.
+func (w *Worker) wait(ctx context.Context) {
+	next := earliest(w.settleAt, w.staleAt)
+	for _, s := range w.sources {
+		next = earliest(next, s.refreshAt)
+	}
+	if w.canClaim() {
+		if !time.Now().Before(w.pollAt) {
+			return
+		}
+		next = earliest(next, w.pollAt)
+	}
+	var timeout <-chan time.Time
+	if !next.IsZero() {
+		timeout = time.After(time.Until(next))
+	}
+	var stopping <-chan struct{}
+	if w.taking.Err() == nil {
+		stopping = w.taking.Done()
+	} else if len(w.todo) > 0 || w.out == 0 && len(w.finished) == 0 {
+		return
+	}
+	for {
+		select {
+		case j := <-w.done:
+			alone := len(w.finished) == 0
+			if w.finish(j); !alone && w.out >= w.opts.Concurrency {
+				continue // the slots are busy, and a time to settle is set
+			}
+		case <-w.woken:
+			w.pollAt = time.Time{}
+		case <-timeout:
+		case <-stopping:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+func (w *Worker) wake() {
+	select {
+	case w.woken <- struct{}{}:
+	default:
+	}
+}
+
+// pastMemoryLimit measures msgctl itself. Worker processes are restarted by their pool.
+func (w *Worker) pastMemoryLimit() bool {
+	if w.opts.MemoryLimit == 0 {
+		return false
+	}
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit)
+}

@@ -1,0 +1,77 @@
+// Package failed selects failed messages, and retries or removes them.
+//
+// It claims nothing that it does not handle: a row is changed only if it is
+// still the version that was read, so one that a worker holds is left alone.
+package failed
+
+import (
+	"strings"
+	"time"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport"
+)
+
+// Entry is one failed message.
+type Entry struct {
+	*transport.Message
+	// Transport is the failure transport, or its queue of rows set aside.
+	Transport string
+	SetAside  bool
+	// Envelope is nil if the message cannot be decoded.
+	Envelope  *envelope.Envelope
+	Type      string
+	MessageID string
+	Failure   envelope.Failure
+
+	queue *queue
+}
+
+func newEntry(q *queue, m *transport.Message) *Entry {
+	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, queue: q}
+	e, err := m.Decode()
+	if err != nil {
+		entry.MessageID, entry.Failure = envelope.Notes(m.Encoded)
+		if entry.Failure.Message == "" {
+			entry.Failure.Message = err.Error()
+		}
+		return entry
+	}
+	entry.Envelope, entry.Type, entry.MessageID = e, e.Type(), e.MessageID()
+	entry.Failure, _ = e.Failure()
+	return entry
+}
+
+// Record returns the entry as listings print it. Its payload is null if it cannot be read.
+func (e *Entry) Record() envelope.Record {
+	r := envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1}
+	if e.Envelope != nil {
+		r, _ = e.Envelope.Record(e.ID, e.Transport)
+	}
+	r.RecordFailure = e.Failure.Record()
+	return r
+}
+
+// Filter chooses among failed messages. A zero field matches all.
+type Filter struct {
+	IDs               []string
+	Class             string // exactly
+	Error             string // a substring
+	OriginalTransport string
+	After, Before     time.Time // inclusive
+	Limit             int
+}
+
+// Narrows reports whether anything but ids and the limit is set.
+func (f Filter) Narrows() bool {
+	return f.Class != "" || f.Error != "" || f.OriginalTransport != "" || !f.After.IsZero() || !f.Before.IsZero()
+}
+
+func (f Filter) matches(e *Entry) bool {
+	at := e.Failure.At.Truncate(time.Second) // as it is shown
+	return (f.Class == "" || strings.TrimPrefix(f.Class, `\`) == e.Type) &&
+		strings.Contains(e.Failure.Message, f.Error) &&
+		(f.OriginalTransport == "" || f.OriginalTransport == e.Failure.Transport) &&
+		(f.After.IsZero() || !at.IsZero() && !at.Before(f.After)) &&
+		(f.Before.IsZero() || !at.IsZero() && !at.After(f.Before))
+}

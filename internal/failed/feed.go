@@ -1,0 +1,88 @@
+package failed
+
+import (
+	"context"
+
+	"msgctl/internal/transport"
+)
+
+// Feed is a failure transport that hands out only a cursor's messages, once
+// each. A worker that consumes it is failed:retry --handle.
+type Feed struct {
+	transport.Receiver
+	cursor  *Cursor
+	report  *Report
+	waiting []*Entry
+	offered map[*transport.Message]*Entry
+}
+
+// NewFeed returns a feed that notes in report what becomes of its messages.
+func NewFeed(report *Report) *Feed {
+	return &Feed{report: report, offered: map[*transport.Message]*Entry{}}
+}
+
+// Start gives the feed its messages. It must come before any other call.
+func (f *Feed) Start(c *Cursor) { f.Receiver, f.cursor = c.queues[0], c }
+
+// next returns the first message that can be handled, or nil at the end.
+func (f *Feed) next(ctx context.Context) (*Entry, error) {
+	for ; ; f.waiting = f.waiting[1:] {
+		if len(f.waiting) == 0 {
+			var err error
+			if f.waiting, err = f.cursor.Next(ctx); len(f.waiting) == 0 {
+				return nil, err
+			}
+		}
+		switch e := f.waiting[0]; {
+		case e.Claimed:
+			f.report.stay(e, heldReason)
+		case e.Envelope == nil:
+			f.report.stay(e, "it cannot be decoded: mend the row, or remove it")
+		case e.SetAside:
+			f.report.stay(e, "it was set aside: retry it without --handle")
+		default:
+			return e, nil
+		}
+	}
+}
+
+// Rehearse reports the messages that would be handed out, and claims none.
+func (f *Feed) Rehearse(ctx context.Context) error {
+	for ; ; f.waiting = f.waiting[1:] {
+		e, err := f.next(ctx)
+		if e == nil {
+			return err
+		}
+		f.report.written([]*Entry{e}, nil)
+	}
+}
+
+// Claim implements transport.Receiver, one message at a time.
+func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, error) {
+	for {
+		e, err := f.next(ctx)
+		if e == nil {
+			return transport.Batch{}, err
+		}
+		messages := []*transport.Message{e.Message}
+		lost, err := f.Refresh(ctx, messages)
+		if err != nil { // the next call tries the same message
+			return transport.Batch{}, err
+		}
+		if f.waiting = f.waiting[1:]; len(lost) == 0 {
+			f.offered[e.Message] = e
+			return transport.Batch{Messages: messages}, nil
+		}
+		f.report.stay(e, changedReason)
+	}
+}
+
+// Settled notes what the worker made of a message.
+func (f *Feed) Settled(m *transport.Message, done bool) {
+	if e := f.offered[m]; done {
+		f.report.written([]*Entry{e}, nil)
+	} else {
+		f.report.stay(e, "still failing: see msgctl failed:show")
+	}
+	delete(f.offered, m)
+}

@@ -1,0 +1,174 @@
+package failed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport"
+)
+
+// RetryOptions says where Retry puts messages.
+type RetryOptions struct {
+	To     *config.Transport // nil for where each one failed
+	DryRun bool
+}
+
+// target is a transport that messages go back to, or why they cannot.
+type target struct {
+	settings *config.Transport
+	sender   transport.Sender
+	err      error
+}
+
+type retrier struct {
+	*Cursor
+	RetryOptions
+	report  *Report
+	targets map[envelope.Origin]*target
+}
+
+// Retry puts the cursor's messages back in a queue with fresh retries, for the
+// workers to take. Killed at any point, it leaves each message in one place,
+// or in both if they are different databases.
+func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) error {
+	r := retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[envelope.Origin]*target{}}
+	if opts.To != nil {
+		if err := r.target(ctx, envelope.Origin{}).err; err != nil {
+			return err
+		}
+	}
+	return c.Each(ctx, func(entries []*Entry) error {
+		// An interrupt waits for the page, so that the count is right.
+		return r.page(context.WithoutCancel(ctx), report.unclaimed(entries))
+	})
+}
+
+func (r *retrier) page(ctx context.Context, entries []*Entry) error {
+	var order []*target
+	byTarget := map[*target][]*Entry{}
+	moves := map[*Entry]transport.Move{}
+	for _, e := range entries {
+		to := r.target(ctx, e.Failure.Origin)
+		next, err := r.requeued(e, to)
+		if err != nil {
+			r.report.stay(e, err.Error())
+			continue
+		}
+		if byTarget[to] == nil {
+			order = append(order, to)
+		}
+		byTarget[to] = append(byTarget[to], e)
+		moves[e] = transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: next}}
+	}
+	for _, to := range order {
+		if err := r.move(ctx, to, byTarget[to], moves); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *retrier) move(ctx context.Context, to *target, entries []*Entry, moves map[*Entry]transport.Move) (err error) {
+	var lost []*transport.Message
+	if !r.DryRun {
+		batch := make([]transport.Move, len(entries))
+		for i, e := range entries {
+			batch[i] = moves[e]
+		}
+		lost, err = entries[0].queue.Move(ctx, to.sender, batch)
+	}
+	_, byTarget := errors.AsType[*transport.TargetError](err)
+	switch refused := errors.Is(err, transport.ErrRefused); {
+	case err == nil:
+		r.report.written(entries, lost)
+	case !byTarget:
+		return err
+	case refused && len(entries) > 1:
+		half := len(entries) / 2
+		if err := r.move(ctx, to, entries[:half], moves); err != nil {
+			return err
+		}
+		return r.move(ctx, to, entries[half:], moves)
+	default:
+		if !refused {
+			to.err = err
+		}
+		for _, e := range entries {
+			r.report.stay(e, err.Error())
+		}
+	}
+	return nil
+}
+
+// requeued returns a message as its queue should get it.
+func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
+	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only by name.
+	if e.Envelope == nil && (r.To == nil || len(r.filter.IDs) == 0) {
+		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, or give its id and --to to move it as it is")
+	}
+	switch {
+	case to.err != nil:
+		return envelope.Encoded{}, to.err
+	case r.config.SameQueue(to.settings, e.queue.settings):
+		return envelope.Encoded{}, fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
+	case e.Envelope == nil:
+		return envelope.TakeBack(e.Encoded), nil
+	}
+	if serializer := to.settings.Serializer; (serializer == "php" || serializer == "json") && serializer != string(e.Envelope.Encoding()) {
+		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", e.Envelope.Encoding(), to.settings.Name, serializer)
+	}
+	if name, stamped := e.Envelope.OutboxTarget(); stamped && name == to.settings.Name {
+		e.Envelope.StampForward()
+	} else {
+		e.Envelope.StampRequeue()
+	}
+	next, err := e.Envelope.Encode()
+	switch {
+	case err != nil && e.SetAside && r.To == nil: // back as it came, for a Symfony worker
+		return envelope.TakeBack(e.Encoded), nil
+	case err != nil:
+		return next, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
+	}
+	return next, nil
+}
+
+func (r *retrier) target(ctx context.Context, origin envelope.Origin) *target {
+	if r.To != nil {
+		origin = envelope.Origin{}
+	}
+	t := r.targets[origin]
+	if t != nil {
+		return t
+	}
+	t = &target{}
+	r.targets[origin] = t
+	if t.settings, t.err = r.locate(origin); t.err != nil {
+		return t
+	}
+	if t.sender, t.err = r.set.Open(t.settings); t.err == nil && !r.DryRun {
+		t.err = t.sender.CheckSend(ctx)
+	}
+	return t
+}
+
+// locate never guesses: a transport's name need not be its queue's.
+func (r *retrier) locate(origin envelope.Origin) (*config.Transport, error) {
+	switch configured := r.config.Configured(origin.Transport); {
+	case r.To != nil && strings.HasSuffix(r.To.Name, config.UndecodableSuffix):
+		return nil, fmt.Errorf("no worker reads %q: pass --to with another transport", r.To.Name)
+	case r.To != nil:
+		return r.To, nil
+	case configured != nil && !configured.InProcess():
+		return configured, nil
+	case origin.DSN != "":
+		return r.config.TransportAt(origin.DSN)
+	case origin.Transport == "":
+		return nil, errors.New("it does not say where it failed: pass --to")
+	default:
+		return nil, fmt.Errorf("it failed on transport %.200q, whose queue is not known: pass --to, or configure that transport", origin.Transport)
+	}
+}

@@ -1,0 +1,153 @@
+package failed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/connect"
+)
+
+// pageLimit bounds the memory of a command, and the rows in one transaction.
+var pageLimit = transport.Limit{Count: 1000, Bytes: 8 << 20}
+
+// Selection is the failed messages that match a filter, among those that were
+// there when it was made.
+type Selection struct {
+	// Transport is the failure transport.
+	Transport *config.Transport
+
+	config *config.Config
+	set    *connect.Set
+	filter Filter
+	queues []*queue
+}
+
+// queue is the failure transport, or its queue of rows set aside.
+type queue struct {
+	settings *config.Transport
+	aside    bool
+	transport.Browser
+	list transport.Listing
+}
+
+// Transport returns the failure transport of that name, or the default one for "".
+func Transport(cfg *config.Config, name string) (*config.Transport, error) {
+	known := cfg.FailureTransports()
+	switch {
+	case name == "" && (len(known) == 1 || slices.Contains(known, cfg.FailureTransport)):
+		return cfg.Transport(known[0])
+	case len(known) == 0:
+		return nil, fmt.Errorf("no failure transport is configured: set failure_transport in %s", config.FileName)
+	case name == "":
+		return nil, fmt.Errorf("there are several failure transports: pass --transport with one of %s", strings.Join(known, ", "))
+	case !cfg.TakesFailures(name):
+		return nil, fmt.Errorf("%q is not a failure transport: pass --transport with one of %s", name, strings.Join(known, ", "))
+	default:
+		return cfg.Transport(name)
+	}
+}
+
+// Select fixes the messages of a failure transport that a command works on.
+func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config.Transport, filter Filter) (*Selection, error) {
+	s := &Selection{Transport: t, config: cfg, set: set, filter: filter}
+	for _, settings := range []*config.Transport{t, t.Undecodable()} {
+		opened, err := set.Open(settings)
+		if err != nil {
+			return nil, err
+		}
+		browser, ok := opened.(transport.Browser)
+		if !ok {
+			return nil, fmt.Errorf("the messages of transport %q cannot be listed: keep failures in a doctrine:// transport", t.Name)
+		}
+		q := &queue{settings: settings, aside: settings != t, Browser: browser}
+		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
+			return nil, err
+		}
+		s.queues = append(s.queues, q)
+	}
+	return s, nil
+}
+
+// Total counts all the messages of the failure transport, whatever the filter.
+func (s *Selection) Total(ctx context.Context) (int64, error) {
+	var total int64
+	for _, q := range s.queues {
+		b, err := q.Backlog(ctx)
+		if err != nil {
+			return 0, err
+		}
+		total += b.Ready + b.Delayed + b.InFlight + b.Expired
+	}
+	return total, nil
+}
+
+// CheckWrite reports why the messages could not be changed.
+func (s *Selection) CheckWrite(ctx context.Context) error { return s.queues[0].CheckReceive(ctx) }
+
+// Cursor reads a selection once, a page at a time.
+type Cursor struct {
+	*Selection
+	queue int
+	after *transport.Message
+	seen  map[string]bool // of the filter's ids
+	count int
+}
+
+// Cursor starts at the first message.
+func (s *Selection) Cursor() *Cursor { return &Cursor{Selection: s, seen: map[string]bool{}} }
+
+// Next returns some entries of one queue, or none at the end. It may be called again after an error.
+func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
+	var entries []*Entry
+	for len(entries) == 0 && c.queue < len(c.queues) && !c.full() {
+		q := c.queues[c.queue]
+		page, err := q.list(ctx, c.after, pageLimit)
+		if err != nil {
+			return nil, err
+		}
+		if len(page) == 0 {
+			c.queue, c.after = c.queue+1, nil
+		}
+		for _, m := range page {
+			c.after = m
+			if len(c.filter.IDs) > 0 {
+				c.seen[m.ID] = true
+			}
+			if e := newEntry(q, m); c.filter.matches(e) && !c.full() {
+				c.count++
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries, nil
+}
+
+func (c *Cursor) full() bool { return c.filter.Limit > 0 && c.count >= c.filter.Limit }
+
+// Each calls fn with every page.
+func (c *Cursor) Each(ctx context.Context, fn func([]*Entry) error) error {
+	for {
+		entries, err := c.Next(ctx)
+		if err != nil || len(entries) == 0 {
+			return err
+		}
+		if err := fn(entries); err != nil {
+			return err
+		}
+	}
+}
+
+// Count returns how many entries have been read.
+func (c *Cursor) Count() int { return c.count }
+
+// Missing returns the filter's ids that were not found, once all is read.
+func (c *Cursor) Missing() []string {
+	if c.queue < len(c.queues) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(c.filter.IDs), func(id string) bool { return c.seen[id] })
+}

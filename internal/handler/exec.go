@@ -1,0 +1,60 @@
+package handler
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"strconv"
+	"strings"
+)
+
+// maxVariable is far above any real id or class name, and below what the kernel refuses.
+const maxVariable = 32 << 10
+
+// execHandler starts a process for each message.
+type execHandler struct{ *launcher }
+
+func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
+	cmd := h.command()
+	cmd.Env = cmd.Environ()
+	for _, variable := range [][2]string{
+		{"MESSAGE_ID", r.MessageID}, {"MESSAGE_TYPE", r.Type},
+		{"MESSAGE_TRANSPORT", r.Transport}, {"MESSAGE_ATTEMPT", strconv.Itoa(r.Attempt)},
+	} {
+		name, value := variable[0], variable[1]
+		if len(value) > maxVariable || strings.ContainsRune(value, 0) {
+			return failure(Fail, refusedClass, "%s holds a NUL byte or more than %d bytes, so it cannot be a variable: use a worker handler", name, maxVariable), nil
+		}
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	cmd.Stdin = io.MultiReader(bytes.NewReader(r.Payload), strings.NewReader("\n"))
+	cmd.Stdout = h.opts.Stdout
+	cmd.WaitDelay = pipeGrace
+
+	p, err := h.start(cmd)
+	if err != nil {
+		return h.startFailure(err)
+	}
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+		// Even status 0 would not show that the work was done: it may be a trap's.
+		p.terminate()
+		return Result{}, ctx.Err()
+	}
+	switch status := p.status(); {
+	case status == 0:
+		return Result{Verdict: Ack}, nil
+	case status == statusFail:
+		return p.result(Fail, errorClass, p.ending()), nil
+	case status == statusUnavailable:
+		return p.result(Unavailable, errorClass, p.ending()), nil
+	case p.couldNotStart():
+		return Result{}, h.cannotStart("%s", p.ending())
+	case status < 0:
+		p.kill() // what it started must not run beside the retry
+		return p.result(Retry, diedClass, p.ending()), nil
+	default:
+		return p.result(Retry, errorClass, p.ending()), nil
+	}
+}

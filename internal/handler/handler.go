@@ -1,0 +1,89 @@
+// Package handler runs the user's code on a message. Each kind of handler ends
+// in one of four verdicts, and knows nothing of retries or queues.
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+)
+
+// Verdict is how an attempt ended. The values are those of the worker protocol.
+type Verdict string
+
+// The verdicts.
+const (
+	Ack         Verdict = "ack"
+	Retry       Verdict = "retry"
+	Fail        Verdict = "fail"        // no retry
+	Unavailable Verdict = "unavailable" // an outage, and so no attempt
+)
+
+// Classes of the errors that msgctl reports for a handler.
+const (
+	errorClass   = `Msgctl\HandlerError`
+	diedClass    = `Msgctl\HandlerDied`
+	refusedClass = `Msgctl\UnsupportedMessage`
+)
+
+// ErrCannotStart means that no message could be handled, so none should be charged.
+var ErrCannotStart = errors.New("the handler cannot start")
+
+// Request is one message to handle.
+type Request struct {
+	envelope.Record
+	Body    string
+	Headers string // a JSON object
+}
+
+// Result is the outcome of one attempt.
+type Result struct {
+	Verdict Verdict
+	Error   envelope.Error // unless the verdict is Ack
+	Delay   *time.Duration // before the retry, in place of the strategy's
+}
+
+// Handler handles messages, any number at once.
+type Handler interface {
+	// Handle returns an error only if the handler cannot start, or if ctx ended
+	// and the handler was interrupted before it gave a verdict.
+	Handle(ctx context.Context, r *Request) (Result, error)
+	// Close returns once the handler's processes are gone.
+	Close()
+}
+
+// Options is what all the handlers of one command share.
+type Options struct {
+	// Stdout and Stderr must be safe for concurrent use.
+	Stdout, Stderr io.Writer
+	Log            *slog.Logger
+	// MemoryLimit restarts a worker process that has grown past so many bytes.
+	MemoryLimit int64
+}
+
+// New checks a handler's settings, as far as that is possible without a
+// message, and starts nothing.
+func New(settings *config.Handler, opts Options) (Handler, error) {
+	l := &launcher{settings: settings, opts: opts}
+	if err := l.check(); err != nil {
+		return nil, err
+	}
+	switch settings.Kind {
+	case config.ExecHandler:
+		return &execHandler{l}, nil
+	case config.WorkerHandler:
+		return newWorkerPool(l)
+	default:
+		return nil, fmt.Errorf("unknown kind of handler %q", settings.Kind)
+	}
+}
+
+func failure(verdict Verdict, class, format string, args ...any) Result {
+	return Result{Verdict: verdict, Error: envelope.Error{Class: class, Message: fmt.Sprintf(format, args...)}}
+}

@@ -1,0 +1,131 @@
+package handler
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+
+	"msgctl/internal/config"
+)
+
+const shell = "/bin/sh"
+
+// plainProgram matches a command line that starts with a program's plain name.
+var plainProgram = regexp.MustCompile(`^\s*([\w./-]+)(?:\s*$|\s+[^\s(])`)
+
+// launcher starts a handler's processes, and makes sure that none outlives msgctl.
+type launcher struct {
+	settings *config.Handler
+	opts     Options
+	guard    guard
+
+	mu      sync.Mutex
+	logs    map[*os.File]bool // stderr pipes that are still being copied
+	copiers sync.WaitGroup
+}
+
+func (l *launcher) cannotStart(format string, args ...any) error {
+	return fmt.Errorf("%w: %s: correct the %s command", ErrCannotStart, fmt.Sprintf(format, args...), l.settings.Kind)
+}
+
+// check finds a syntax error or a missing program before any message is claimed.
+func (l *launcher) check() error {
+	var program string
+	if line := l.settings.Shell; line == "" {
+		program = l.settings.Args[0]
+	} else {
+		if out, err := exec.Command(shell, "-n", "-c", line).CombinedOutput(); err != nil {
+			return l.cannotStart("%s (%v)", strings.TrimSpace(string(out)), err)
+		}
+		m := plainProgram.FindStringSubmatch(line)
+		// The shell knows its own keywords and builtins.
+		if m == nil || !strings.Contains(m[1], "/") && exec.Command(shell, "-c", `command -v "$1"`, shell, m[1]).Run() == nil {
+			return nil
+		}
+		program = m[1]
+	}
+	path := program
+	if strings.Contains(path, "/") && !filepath.IsAbs(path) && l.settings.Dir != "" {
+		path = filepath.Join(l.settings.Dir, path)
+	}
+	if _, err := exec.LookPath(path); err != nil {
+		return l.cannotStart("%q is not found, or not executable", program)
+	}
+	return nil
+}
+
+func (l *launcher) command() *exec.Cmd {
+	args := l.settings.Args
+	if l.settings.Shell != "" {
+		args = []string{shell, "-c", l.settings.Shell}
+	}
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir = l.settings.Dir
+	// A group of its own keeps Ctrl-C from it, and lets us end all that it started.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	dieWithParent(cmd.SysProcAttr)
+	return cmd
+}
+
+// start runs cmd, passing its stderr on and remembering the end of it.
+func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
+	if err := l.guard.start(); err != nil {
+		l.opts.Log.Warn("processes that a handler starts may outlive a killed msgctl", "error", err)
+	}
+	log, logWriter, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stderr = logWriter
+	if cmd.Stdout == nil {
+		cmd.Stdout = logWriter
+	}
+	err = cmd.Start()
+	_ = logWriter.Close()
+	if err != nil {
+		_ = log.Close()
+		return nil, err
+	}
+	p := &process{cmd: cmd, exited: make(chan struct{}), logEnded: make(chan struct{})}
+	l.guard.set(cmd.Process.Pid, true)
+	go func() {
+		_ = cmd.Wait() // the outcome is read from ProcessState
+		l.guard.set(cmd.Process.Pid, false)
+		close(p.exited)
+	}()
+	l.track(log, true)
+	l.copiers.Go(func() {
+		p.copyLog(log, l.opts.Stderr)
+		l.track(log, false)
+	})
+	return p, nil
+}
+
+func (l *launcher) track(log *os.File, open bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.logs == nil {
+		l.logs = map[*os.File]bool{}
+	}
+	if l.logs[log] = open; !open {
+		delete(l.logs, log)
+		_ = log.Close()
+	}
+}
+
+// Close is called once the handler's processes have exited. What they left
+// running in the background may still hold their stderr, and is not waited for.
+func (l *launcher) Close() {
+	l.mu.Lock()
+	for log := range l.logs {
+		_ = log.SetReadDeadline(afterGrace())
+	}
+	l.mu.Unlock()
+	l.copiers.Wait()
+	l.guard.close()
+}

@@ -1,0 +1,32 @@
+package handler
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const canMeasureMemory = true
+
+// dieWithParent covers the moment between a child's start and the guard's hearing of it.
+func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
+
+// residentBytes adds up a process and its descendants.
+func residentBytes(pid string) int64 {
+	var total int64
+	statm, _ := os.ReadFile("/proc/" + pid + "/statm") // one that has ended counts as nothing
+	if fields := strings.Fields(string(statm)); len(fields) > 1 {
+		pages, _ := strconv.ParseInt(fields[1], 10, 64)
+		total = pages * int64(os.Getpagesize())
+	}
+	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
+	for _, list := range lists {
+		children, _ := os.ReadFile(list)
+		for child := range strings.FieldsSeq(string(children)) {
+			total += residentBytes(child)
+		}
+	}
+	return total
+}

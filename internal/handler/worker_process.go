@@ -1,0 +1,108 @@
+package handler
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+const (
+	maxReplySize = 16 << 20
+	// retireGrace is how long a worker has to exit once its stdin is closed.
+	retireGrace = 3 * time.Second
+)
+
+var errReplyTooLong = fmt.Errorf("the worker's reply is past the limit of %d MiB", maxReplySize>>20)
+
+// workerProcess is one long-lived child and its two pipes.
+type workerProcess struct {
+	*process
+	// We keep the child's end of its stdin too. What is left in it after a death
+	// shows whether the child had begun on the record.
+	records, stdin *os.File
+	replyPipe      *os.File
+	replies        *bufio.Reader
+	written        int // of the latest record
+	measuredAt     time.Time
+}
+
+func startWorker(l *launcher) (*workerProcess, error) {
+	stdin, records, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	w := &workerProcess{records: records, stdin: stdin}
+	var fd3 *os.File
+	if w.replyPipe, fd3, err = os.Pipe(); err == nil {
+		cmd := l.command()
+		cmd.Stdin, cmd.ExtraFiles = stdin, []*os.File{fd3}
+		w.process, err = l.start(cmd)
+		_ = fd3.Close()
+	}
+	if err != nil {
+		w.closePipes()
+		return nil, err
+	}
+	w.replies = bufio.NewReader(w.replyPipe)
+	go func() {
+		<-w.exited
+		w.unblock()
+	}()
+	return w, nil
+}
+
+// unblock ends a write that nobody will read, and a read once what is in the pipe has been taken.
+func (w *workerProcess) unblock() {
+	_ = w.records.SetWriteDeadline(time.Now())
+	_ = w.replyPipe.SetReadDeadline(afterGrace())
+}
+
+// exchange sends a record and waits for one line. After an error the process must be abandoned.
+func (w *workerProcess) exchange(ctx context.Context, record []byte) (line []byte, err error) {
+	defer context.AfterFunc(ctx, w.unblock)()
+	w.forgetLog()
+	if w.written, err = w.records.Write(record); err != nil {
+		return nil, err
+	}
+	for {
+		part, err := w.replies.ReadSlice('\n')
+		line = append(line, part...)
+		switch {
+		case len(line) > maxReplySize:
+			return nil, errReplyTooLong
+		case errors.Is(err, io.EOF):
+			w.waitExit(termGrace) // so that its own exit status is the one reported
+			return nil, err
+		case !errors.Is(err, bufio.ErrBufferFull):
+			return line, err
+		}
+	}
+}
+
+// abandon ends the process and its group, and returns how much input it left unread.
+func (w *workerProcess) abandon() int {
+	w.terminate()
+	_ = w.records.Close()
+	unread, _ := io.Copy(io.Discard, w.stdin)
+	w.closePipes()
+	return int(unread)
+}
+
+// retire lets an idle process end by itself.
+func (w *workerProcess) retire() {
+	_ = w.records.Close()
+	if !w.waitExit(retireGrace) {
+		w.terminate()
+	}
+	w.closePipes()
+}
+
+func (w *workerProcess) closePipes() {
+	for _, pipe := range []*os.File{w.records, w.stdin, w.replyPipe} {
+		_ = pipe.Close()
+	}
+}

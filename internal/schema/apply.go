@@ -1,0 +1,118 @@
+package schema
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/transport/postgres"
+)
+
+// Setups take turns under an advisory lock, whose key is "msgctl" in ASCII. A
+// table lock is then waited for only briefly, since producers queue up behind it.
+const beginSetupSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(x'6d736763746c'::bigint);
+SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '15s'`
+
+const hasVersionSQL = `SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'msgctl' AND tablename = 'schema_version')`
+
+const versionSQL = `SELECT coalesce(max(version), $1) FROM msgctl.schema_version`
+
+const describeSQL = `
+SELECT to_regclass($1) IS NOT NULL,
+  EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass($1) AND tgname = 'notify_trigger'),
+  (SELECT jsonb_object_agg(attname, format_type(atttypid, NULL)) FROM pg_attribute WHERE attrelid = to_regclass($1) AND NOT attisdropped)`
+
+// lostRaceCodes mean that Symfony's auto_setup made the same object at the same moment.
+var lostRaceCodes = []string{"23505", "42P06", "42P07", "42710"}
+
+// Apply brings a database up to the plan, in one transaction. It reports
+// whether this was msgctl's first setup there.
+func (p *Plan) Apply(ctx context.Context, db *postgres.DB) (first bool, err error) {
+	for range 3 {
+		err = db.Transact(ctx, beginSetupSQL, func(tx pgx.Tx) error {
+			version, err := readVersion(ctx, tx)
+			if err != nil {
+				return err
+			}
+			first = version == noVersion
+			return p.apply(ctx, tx, version)
+		})
+		if !slices.Contains(lostRaceCodes, postgres.SQLState(err)) {
+			break
+		}
+	}
+	return first, err
+}
+
+func (p *Plan) apply(ctx context.Context, tx pgx.Tx, version int) error {
+	for _, t := range p.tables {
+		_, misfit, err := t.inspect(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if misfit != "" {
+			return postgres.Problem("%s", misfit)
+		}
+	}
+	return p.run(&driver{version: version, exec: func(sql string) error {
+		_, err := tx.Exec(ctx, sql)
+		return err
+	}})
+}
+
+// Check lists how a database falls short of the plan, and writes nothing.
+func (p *Plan) Check(ctx context.Context, db *postgres.DB) (problems []string, err error) {
+	err = db.Transact(ctx, "BEGIN READ ONLY", func(tx pgx.Tx) error {
+		version, err := readVersion(ctx, tx)
+		switch {
+		case err != nil:
+			return err
+		case version == noVersion:
+			problems = append(problems, "the msgctl schema is missing")
+		case version < latestVersion():
+			problems = append(problems, fmt.Sprintf("the msgctl schema is at version %d of %d", version, latestVersion()))
+		}
+		for _, t := range p.tables {
+			missing, misfit, err := t.inspect(ctx, tx)
+			if err != nil {
+				return err
+			}
+			problems = append(problems, missing, misfit)
+		}
+		return nil
+	})
+	return slices.DeleteFunc(problems, func(s string) bool { return s == "" }), err
+}
+
+func readVersion(ctx context.Context, tx pgx.Tx) (int, error) {
+	version, exists := noVersion, false
+	if err := tx.QueryRow(ctx, hasVersionSQL).Scan(&exists); err != nil || !exists {
+		return version, err
+	}
+	err := tx.QueryRow(ctx, versionSQL, noVersion).Scan(&version)
+	return version, err
+}
+
+// inspect says what setup would add, and what makes the table one that it cannot adopt.
+func (t *table) inspect(ctx context.Context, tx pgx.Tx) (missing, misfit string, err error) {
+	var exists, hasTrigger bool
+	var types map[string]string
+	if err := tx.QueryRow(ctx, describeSQL, t.Table).Scan(&exists, &hasTrigger, &types); err != nil {
+		return "", "", err
+	}
+	if !exists {
+		return fmt.Sprintf("table %q is missing", t.Name), "", nil
+	}
+	if t.Trigger && !hasTrigger {
+		missing = fmt.Sprintf("table %q has no notify_trigger", t.Name)
+	}
+	for _, c := range t.columns {
+		if !slices.Contains(c.types, types[c.name]) {
+			return missing, fmt.Sprintf("table %q has no column %s of type %s, so it is not Messenger's: alter it, or choose another table_name", t.Name, c.name, c.types[0]), nil
+		}
+	}
+	return missing, "", nil
+}

@@ -1,0 +1,92 @@
+package schema
+
+import (
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"text/template"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport/postgres"
+	"msgctl/migrations"
+)
+
+// table is one of Symfony's tables. The exported fields fill its template.
+type table struct {
+	template string
+	columns  []column
+
+	Name             string // as configured
+	Schema, Table    string // quoted
+	Identity         bool
+	Indexes          []string
+	CommentedColumns []string
+	Trigger          bool
+	Function         string
+}
+
+// column gives the types, as format_type names them, that a column may have.
+type column struct {
+	name  string
+	types []string
+}
+
+var (
+	textTypes = []string{"text", "character varying"}
+	timeTypes = []string{"timestamp without time zone"}
+)
+
+func newTable(template string, name config.Table, columns ...column) *table {
+	t := &table{template: template, columns: columns, Name: string(name), Table: name.SQL()}
+	parts := name.Parts()
+	if len(parts) == 2 {
+		t.Schema = pgx.Identifier(parts[:1]).Sanitize()
+	}
+	parts[len(parts)-1] = "notify_" + parts[len(parts)-1]
+	t.Function = pgx.Identifier(parts).Sanitize()
+	return t
+}
+
+func newInbox(name config.Table) *table {
+	return newTable("inbox.sql", name, column{"consumer", textTypes}, column{"message_id", textTypes}, column{"handled_at", timeTypes})
+}
+
+// newQueue lays a table out as that version does, so that Doctrine's diff is
+// empty. It takes versions before 7.4 to run on DBAL 3, and later ones on DBAL 4.
+func newQueue(name config.Table, version config.Version) *table {
+	t := newTable("queue.sql", name,
+		column{"id", []string{"bigint", "integer"}}, column{"body", textTypes}, column{"headers", textTypes}, column{"queue_name", textTypes},
+		column{"created_at", timeTypes}, column{"available_at", timeTypes}, column{"delivered_at", timeTypes})
+	t.Identity = version.AtLeast(7, 4)
+	t.Indexes = []string{"queue_name, available_at, delivered_at, id"}
+	if version.Known() && !version.AtLeast(7, 4) {
+		t.Indexes = []string{"queue_name", "available_at", "delivered_at"}
+		if version.AtLeast(6, 3) {
+			t.CommentedColumns = []string{"created_at", "available_at", "delivered_at"}
+		}
+	}
+	return t
+}
+
+func (t *table) sql() (string, error) {
+	tmpl, err := template.New(t.template).
+		Funcs(template.FuncMap{"literal": postgres.Literal, "index_name": indexName}).
+		ParseFS(migrations.FS, "tables/"+t.template)
+	if err != nil {
+		return "", err
+	}
+	var sql strings.Builder
+	err = tmpl.Execute(&sql, t)
+	return sql.String(), err
+}
+
+// indexName matches DBAL's AbstractAsset::_generateIdentifierName.
+func indexName(table, columns string) string {
+	name := "IDX_"
+	for _, part := range append([]string{strings.ReplaceAll(table, `"`, "")}, strings.Split(columns, ", ")...) {
+		name += fmt.Sprintf("%X", crc32.ChecksumIEEE([]byte(part)))
+	}
+	return name
+}

@@ -1,0 +1,119 @@
+// Package postgres is Symfony's Doctrine transport on PostgreSQL.
+//
+// It keeps no session state but LISTEN, on a connection of its own, so it works
+// behind a pooler in transaction mode.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"msgctl/internal/config"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	// basePatience bounds a transaction, so that a silent connection is noticed.
+	// It doubles after each time-out, so that slow work still gets done.
+	basePatience = 10 * time.Second
+	maxDoublings = 5
+	maxConns     = 4
+)
+
+// A queue table swings between empty and huge, so its statistics are often
+// wrong. These settings keep the planner on the indexes all the same.
+const pinPlansSQL = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+SET LOCAL enable_sort = off; SET LOCAL jit = off;`
+
+// The time-outs make a frozen or cut-off client let go of its row locks.
+const beginWriteSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;` + pinPlansSQL + `
+SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '15s'`
+
+const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL jit = off;`
+
+// DB is a pool of connections to one database. It connects on first use.
+type DB struct {
+	settings *config.Connection
+	timezone string
+	pool     *pgxpool.Pool
+	timeouts atomic.Int32 // in a row
+}
+
+// Open prepares a pool. Times are stored in the given zone.
+func Open(settings *config.Connection, timezone string) (*DB, error) {
+	cfg, err := poolConfig(settings.Database)
+	if err != nil {
+		return nil, err
+	}
+	// A pooler may hand us notifications meant for another client. By default pgx would keep them all.
+	cfg.ConnConfig.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
+	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &DB{settings: settings, timezone: timezone, pool: pool}, nil
+}
+
+func poolConfig(database config.Database) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(database.ConnString())
+	if err != nil {
+		// pgx's own message quotes the connection string.
+		cause := errors.Unwrap(err)
+		if cause == nil {
+			cause = errors.New("a parameter is not valid")
+		}
+		return nil, fmt.Errorf("%s: %w: correct the URL", database.Source, cause)
+	}
+	cfg.MaxConns = maxConns
+	cfg.PingTimeout = connectTimeout
+	conn := cfg.ConnConfig
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statements
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "msgctl"
+	}
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	return cfg, nil
+}
+
+// Close ends all connections.
+func (db *DB) Close() { db.pool.Close() }
+
+// Database says which database this is.
+func (db *DB) Database() config.Database { return db.settings.Database }
+
+// Transact runs fn in a transaction that the begin statements start, for as
+// long as ctx allows. Its errors name the cause and the next step.
+func (db *DB) Transact(ctx context.Context, begin string, fn func(pgx.Tx) error) error {
+	return explain(db.settings.Database, pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, fn))
+}
+
+// transact is Transact with a time limit.
+func (db *DB) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
+	limited, cancel := context.WithTimeout(ctx, basePatience<<min(db.timeouts.Load(), maxDoublings))
+	defer cancel()
+	began := false
+	err := db.Transact(limited, begin, func(tx pgx.Tx) error {
+		began = true
+		return fn(limited, tx)
+	})
+	switch {
+	case err == nil:
+		db.timeouts.Store(0)
+	case limited.Err() != nil && ctx.Err() == nil:
+		if began {
+			db.timeouts.Add(1)
+		}
+		db.pool.Reset() // the idle connections are likely to be silent too
+	}
+	return err
+}

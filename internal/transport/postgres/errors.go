@@ -1,0 +1,109 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+// SQLSTATE codes that get a message of their own.
+const (
+	undefinedTable        = "42P01"
+	undefinedSchema       = "3F000"
+	undefinedColumn       = "42703"
+	insufficientPrivilege = "42501"
+	unknownDatabase       = "3D000"
+	readOnlyTransaction   = "25006"
+	protocolViolation     = "08P01" // how PgBouncer reports a wrong password
+	lockNotAvailable      = "55P03"
+)
+
+var (
+	// passingClasses are faults of the server or the connection.
+	passingClasses = []string{"08", "25", "40", "53", "55", "57", "58"}
+	// setupClasses are faults of the settings or the schema. What is in
+	// neither list is put down to the data, such as a constraint or a trigger.
+	setupClasses = []string{"28", "3D", "3F", "42", "0A", "F0", "XX"}
+)
+
+// explained is an error in the operator's words. It unwraps to the driver's
+// error, and to the transport error that classifies it, if any.
+type explained struct {
+	text   string
+	causes []error
+}
+
+func (e *explained) Error() string   { return e.text }
+func (e *explained) Unwrap() []error { return e.causes }
+
+// Problem returns an error that Transact passes on in the same words.
+func Problem(format string, args ...any) error {
+	return &explained{text: fmt.Sprintf(format, args...)}
+}
+
+// SQLState returns the code of the PostgreSQL error inside err, or "".
+func SQLState(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// explain rewrites a driver error as one line, without credentials or row data.
+func explain(db config.Database, err error) error {
+	if known := new(*explained); err == nil || errors.As(err, known) {
+		return err
+	}
+	say := func(class error, format string, args ...any) error {
+		causes := []error{err}
+		if class != nil {
+			causes = append(causes, class)
+		}
+		return &explained{text: fmt.Sprintf(format, args...), causes: causes}
+	}
+	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	if !fromServer {
+		return say(transport.ErrUnreachable, "cannot reach PostgreSQL at %s (%s): check that it is running, and the address in %s", db.Host(), networkCause(err), db.Source)
+	}
+	switch code, class := pgErr.Code, pgErr.Code[:min(2, len(pgErr.Code))]; {
+	case code == unknownDatabase:
+		return say(nil, "database %q does not exist at %s: create it, or correct %s", db.Name(), db.Host(), db.Source)
+	case class == "28" || connecting && code == protocolViolation:
+		return say(nil, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
+	case code == insufficientPrivilege:
+		return say(nil, "%s in %s: grant the role what docs/setup.md lists", pgErr.Message, db)
+	case code == undefinedColumn:
+		return say(nil, "%s in %s: check table_name, and run msgctl setup-transports --check", pgErr.Message, db)
+	case code == readOnlyTransaction:
+		return say(transport.ErrUnreachable, "%s is read-only: point %s at the primary", db, db.Source)
+	case code == lockNotAvailable:
+		return say(transport.ErrUnreachable, "gave up waiting for a lock in %s: find the session that holds it in pg_stat_activity, and try again", db)
+	case slices.Contains(passingClasses, class):
+		return say(transport.ErrUnreachable, "%s: %s (SQLSTATE %s): check the server's log, and try again", db, pgErr.Message, code)
+	case slices.Contains(setupClasses, class):
+		return say(nil, "%s: %s (SQLSTATE %s)", db, pgErr.Message, code)
+	default:
+		return say(transport.ErrRefused, "%s: %s (SQLSTATE %s)", db, pgErr.Message, code)
+	}
+}
+
+func networkCause(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "no answer in time"
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err.Error()
+	}
+	// pgx lists one line for each address that it tried.
+	text := err.Error()
+	return strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:])
+}

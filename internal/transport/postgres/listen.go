@@ -1,0 +1,84 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+)
+
+const (
+	// listenPing is how long the listening connection may be silent before it is tested.
+	listenPing    = 10 * time.Second
+	relistenDelay = time.Second
+)
+
+// Listen calls wake when one of the queues may have a new message, until ctx
+// ends. It reconnects by itself, and reports each failure.
+func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(), report func(error)) {
+	database := db.settings.Database
+	if db.settings.Listen != nil {
+		database = *db.settings.Listen
+	}
+	for {
+		err := listen(ctx, database, queues, wake)
+		if ctx.Err() != nil {
+			return
+		}
+		report(explain(database, err))
+		select {
+		case <-ctx.Done():
+		case <-time.After(relistenDelay):
+		}
+	}
+}
+
+func listen(ctx context.Context, database config.Database, queues []config.Queue, wake func()) error {
+	cfg, err := poolConfig(database)
+	if err != nil {
+		return Problem("%v", err)
+	}
+	conn, err := pgx.ConnectConfig(ctx, cfg.ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = within(context.WithoutCancel(ctx), time.Second, conn.Close) }()
+
+	// The channel is the whole table_name, as in PostgreSqlConnection.
+	statements := ""
+	for _, q := range queues {
+		statements += "LISTEN " + pgx.Identifier{string(q.Table)}.Sanitize() + ";"
+	}
+	if err := within(ctx, connectTimeout, func(ctx context.Context) error {
+		_, err := conn.Exec(ctx, statements)
+		return err
+	}); err != nil {
+		return err
+	}
+	wake() // for what arrived while nobody listened
+	for {
+		err := within(ctx, listenPing, func(ctx context.Context) error {
+			n, err := conn.WaitForNotification(ctx)
+			if err == nil && slices.ContainsFunc(queues, func(q config.Queue) bool { return n.Channel == string(q.Table) && n.Payload == q.Name }) {
+				wake()
+			}
+			return err
+		})
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = within(ctx, connectTimeout, conn.Ping)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func within(ctx context.Context, limit time.Duration, fn func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return fn(ctx)
+}

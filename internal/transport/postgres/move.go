@@ -1,0 +1,121 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/transport"
+)
+
+// rewriteSQL is a move within one queue. The row keeps its id, so that an
+// operator can follow a message through its retries.
+const rewriteSQL = `
+UPDATE ONLY {table} m SET body = coalesce($2, body), headers = $3, delivered_at = NULL, available_at = {due}
+FROM (SELECT $4::interval AS delay) d WHERE m.ctid = $1`
+
+// An oversized body is copied by the server, and never enters our memory,
+// unless it has to go to another database.
+const (
+	storedBodySQL = `SELECT body FROM ONLY {table} WHERE ctid = $1`
+	copyPrefixSQL = `INSERT INTO {table} (headers, queue_name, created_at, available_at, body) SELECT $2::text, $3::text, {now}, {now}, body FROM `
+)
+
+// Move implements transport.Receiver.
+func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport.Move) ([]*transport.Message, error) {
+	messages := make([]*transport.Message, len(moves))
+	for i, move := range moves {
+		messages[i] = move.From
+	}
+	lost, err := q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+		moves := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool {
+			r := receiptOf(move.From)
+			_, ok := ours[r]
+			return !ok || r.sent
+		})
+		var err error
+		switch target, _ := to.(*Queue); {
+		case len(moves) == 0:
+		case target == nil || target.db != q.db:
+			err = q.sendAway(ctx, tx, ours, to, moves)
+		case target.settings.Table.SQL() == q.settings.Table.SQL() && target.settings.Name == q.settings.Name:
+			return q.rewrite(ctx, tx, ours, moves)
+		default:
+			err = q.copyTo(ctx, tx, ours, target, moves)
+		}
+		if err != nil {
+			return err
+		}
+		return q.delete(ctx, tx, ours)
+	})
+	// A deferred constraint refuses a row as late as the commit.
+	if _, blamed := errors.AsType[*transport.TargetError](err); !blamed && errors.Is(err, transport.ErrRefused) {
+		if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).sent }) {
+			err = &transport.TargetError{Err: err}
+		}
+	}
+	return lost, err
+}
+
+func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []transport.Move) error {
+	var batch pgx.Batch
+	sql := q.sql(rewriteSQL)
+	for _, move := range moves {
+		body := &move.Body
+		if move.From.Oversized() {
+			body = nil
+		}
+		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, move.Headers, move.Delay)
+	}
+	q.queueNotify(&batch)
+	return tx.SendBatch(ctx, &batch).Close()
+}
+
+// copyTo writes to another queue in the transaction that deletes from this one.
+func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue, moves []transport.Move) error {
+	var copies pgx.Batch
+	var messages []transport.Outgoing
+	for _, move := range moves {
+		if move.From.Oversized() {
+			sql := target.sql(copyPrefixSQL) + "(" + q.sql(storedBodySQL) + ") stored"
+			target.queueWrite(&copies, 1, sql, ours[receiptOf(move.From)], move.Headers, target.settings.Name)
+		} else {
+			messages = append(messages, move.Outgoing)
+		}
+	}
+	var err error
+	if copies.Len() > 0 {
+		err = tx.SendBatch(ctx, &copies).Close()
+	}
+	if err == nil {
+		err = target.insert(ctx, tx, messages)
+	}
+	// A fault of the whole database is the source's as much as the target's.
+	if err = target.explain(err); err != nil && (!errors.Is(err, transport.ErrUnreachable) || SQLState(err) == lockNotAvailable) {
+		return &transport.TargetError{Err: err}
+	}
+	return err
+}
+
+// sendAway writes to another server while the rows are locked here. If the
+// delete then fails, a repeated Move does not send them again.
+func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport.Sender, moves []transport.Move) error {
+	messages := make([]transport.Outgoing, len(moves))
+	for i, move := range moves {
+		messages[i] = move.Outgoing
+		if move.From.Oversized() {
+			if err := tx.QueryRow(ctx, q.sql(storedBodySQL), ours[receiptOf(move.From)]).Scan(&messages[i].Body); err != nil {
+				return err
+			}
+		}
+	}
+	if err := to.Send(ctx, messages); err != nil {
+		return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
+	}
+	for _, move := range moves {
+		receiptOf(move.From).sent = true
+	}
+	return nil
+}

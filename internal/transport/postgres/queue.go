@@ -1,0 +1,113 @@
+package postgres
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport"
+)
+
+// Queue is one queue_name in one table.
+type Queue struct {
+	db       *DB
+	settings config.Queue
+	macros   *strings.Replacer
+}
+
+// Queue returns the transport for a queue of this database.
+func (db *DB) Queue(settings config.Queue) *Queue {
+	// Times are whole seconds on the database's clock. timestamp(0) would round
+	// into the future, so now is truncated, as in Symfony.
+	zone := Literal(db.timezone)
+	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
+	expiry := fmt.Sprintf("(%s - interval '%d seconds')", now, int(settings.RedeliverTimeout.Seconds()))
+	size := "(octet_length(body)::bigint + octet_length(headers))"
+	return &Queue{db: db, settings: settings, macros: strings.NewReplacer(
+		"{table}", settings.Table.SQL(),
+		"{zone}", zone,
+		"{now}", now,
+		"{unclaimed}", "(delivered_at IS NULL OR delivered_at < "+expiry+")",
+		// A delayed row is due at the next whole second, so that it is never early.
+		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE "+now+" END",
+		"{size}", size,
+		"{message}", fmt.Sprintf("id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, headers, %[1]s, created_at, available_at, current_database()", size, envelope.MaxSize),
+	)}
+}
+
+// sql fills in a statement's {macros}.
+func (q *Queue) sql(statement string) string { return q.macros.Replace(statement) }
+
+// Literal quotes text for SQL, whatever standard_conforming_strings says.
+func Literal(text string) string {
+	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	if strings.Contains(text, `\`) {
+		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
+	}
+	return quoted
+}
+
+func (q *Queue) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
+	return q.db.transact(ctx, begin, func(ctx context.Context, tx pgx.Tx) error { return q.explain(fn(ctx, tx)) })
+}
+
+func (q *Queue) explain(err error) error {
+	if code := SQLState(err); code == undefinedTable || code == undefinedSchema {
+		if known := new(*explained); !errors.As(err, known) {
+			return q.missing()
+		}
+	}
+	return explain(q.db.Database(), err)
+}
+
+func (q *Queue) missing() error {
+	return Problem("table %q is missing in %s: run msgctl setup-transports", string(q.settings.Table), q.db.Database())
+}
+
+// receipt says which version of which row a Message is.
+type receipt struct {
+	queue *Queue
+	id    int64
+	// version is the row's xmin, which every committed UPDATE changes. After a
+	// refresh of unknown outcome the row has either it or nextVersion.
+	version, nextVersion uint32
+	// sent is set once another database has the message.
+	sent                   bool
+	createdAt, availableAt pgtype.Timestamp
+	database               string
+}
+
+func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
+
+// Fingerprint is stored in messages and in the inbox, so it must never change.
+func (r *receipt) Fingerprint(body string) string {
+	h := sha256.New()
+	settings := r.queue.settings
+	for _, part := range []string{
+		r.database, settings.Table.SQL(), settings.Name, strconv.FormatInt(r.id, 10), r.createdAt.Time.Format(time.DateTime), body,
+	} {
+		_, _ = io.WriteString(h, part)
+		h.Write([]byte{0})
+	}
+	return hex.EncodeToString(h.Sum(nil)[:16])
+}
+
+// scanMessage reads {message}, and one column more that says whether it is claimed.
+func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) {
+	r := &receipt{queue: q}
+	m := &transport.Message{Receipt: r}
+	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &r.database, &m.Claimed)
+	m.ID = strconv.FormatInt(r.id, 10)
+	return m, err
+}

@@ -1,0 +1,115 @@
+package postgres
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/transport"
+)
+
+// backlogSQL puts every row in exactly one state. Ready and expired rows
+// together are what Symfony counts.
+const backlogSQL = `
+SELECT count(*) FILTER (WHERE due AND NOT delivered), count(*) FILTER (WHERE NOT due AND free),
+  count(*) FILTER (WHERE NOT free), count(*) FILTER (WHERE due AND delivered AND free),
+  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(available_at) FILTER (WHERE due AND NOT delivered AND isfinite(available_at))), 0)::float8
+FROM (SELECT available_at, available_at <= (SELECT {now}) AS due, delivered_at IS NOT NULL AS delivered, {unclaimed} AS free
+  FROM {table} WHERE queue_name = $1) m`
+
+// skewSQL looks at the table's newest rows only, which the primary key finds at once.
+const skewSQL = `
+SELECT coalesce(extract(epoch FROM max(created_at)) - extract(epoch FROM {now}), 0)::float8
+FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT 100) newest WHERE isfinite(created_at)`
+
+const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table} ORDER BY 1`
+
+const idRangeSQL = `SELECT coalesce(min(id) - 1, 0), coalesce(max(id), 0) FROM (SELECT id FROM {table} WHERE queue_name = $1 OFFSET 0) m`
+
+// pageSQL reads up to $5 rows with an id in ($2, $3], stopping once it has $6 bytes.
+const pageSQL = `
+SELECT {message}, NOT {unclaimed} FROM (
+  SELECT *, sum({size}) OVER (ORDER BY id) - {size} AS before FROM (
+    SELECT id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
+    WHERE queue_name = $1 AND id > $2 AND id <= $3 AND ($4::bigint[] IS NULL OR id = ANY($4))
+    ORDER BY id LIMIT $5) page) sized
+WHERE before < $6 ORDER BY id`
+
+// read runs a query that may have to look at every row, so only ctx limits it.
+func (q *Queue) read(ctx context.Context, begin string, fn func(pgx.Tx) error) error {
+	return q.db.Transact(ctx, begin, func(tx pgx.Tx) error { return q.explain(fn(tx)) })
+}
+
+func seconds(s float64) time.Duration {
+	const limit = 200 * 365 * 24 * 3600
+	return time.Duration(max(0, min(s, limit))) * time.Second
+}
+
+// Backlog implements transport.Transport.
+func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
+	var b transport.Backlog
+	var age float64
+	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age)
+	})
+	b.OldestAge = seconds(age)
+	return b, err
+}
+
+// ClockWarning implements transport.Clocked. Stored times have no zone, so a
+// producer in another one makes rows wait for hours.
+func (q *Queue) ClockWarning(ctx context.Context) (string, error) {
+	var skew float64
+	err := q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(skewSQL)).Scan(&skew)
+	})
+	if err != nil || seconds(skew) < time.Minute {
+		return "", err
+	}
+	return "table " + string(q.settings.Table) + " has rows created " + seconds(skew).Round(time.Minute).String() +
+		" in the future, which will run late: set timezone to PHP's (Symfony before 6.3 writes local time), or correct the producer's clock", nil
+}
+
+// QueueNames lists the queues that have rows in this queue's table.
+func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
+	err = q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, q.sql(queueNamesSQL))
+		names, err = pgx.CollectRows(rows, pgx.RowTo[string])
+		return err
+	})
+	return names, err
+}
+
+// Browse implements transport.Browser. Ids only grow, so the highest one fixes the set.
+func (q *Queue) Browse(ctx context.Context, ids []string) (transport.Listing, error) {
+	var only []int64
+	if len(ids) > 0 {
+		only = []int64{}
+	}
+	for _, id := range ids {
+		if n, err := strconv.ParseInt(id, 10, 64); err == nil {
+			only = append(only, n)
+		}
+	}
+	var before, last int64
+	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(idRangeSQL), q.settings.Name).Scan(&before, &last)
+	})
+	return func(ctx context.Context, after *transport.Message, limit transport.Limit) (page []*transport.Message, err error) {
+		from := before
+		if after != nil {
+			from = receiptOf(after).id
+		}
+		if from >= last {
+			return nil, nil
+		}
+		err = q.read(ctx, beginReadSQL+pinPlansSQL, func(tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, q.sql(pageSQL), q.settings.Name, from, last, only, limit.Count, limit.Bytes)
+			page, err = pgx.CollectRows(rows, q.scanMessage)
+			return err
+		})
+		return page, err
+	}, err
+}

@@ -1,0 +1,121 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/transport"
+)
+
+// lockSQL leaves xmin out of the WHERE clause, so that it waits for a commit of
+// ours that is still on its way and then sees the result. ORDER BY id keeps the
+// planner on the primary key, and two workers from deadlocking.
+const lockSQL = `SELECT id, xmin, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
+
+// These address rows that lockSQL holds, whose ctid cannot change.
+const (
+	deleteSQL   = `DELETE FROM ONLY {table} WHERE ctid = ANY($1)`
+	refreshSQL  = `UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY($1) RETURNING xmin`
+	releaseSQL  = `UPDATE ONLY {table} SET delivered_at = NULL WHERE ctid = ANY($1)`
+	postponeSQL = `
+UPDATE ONLY {table} m SET delivered_at = NULL, available_at = {due}
+FROM (SELECT $2::interval AS delay) d WHERE m.ctid = ANY($1)`
+)
+
+// held is the rows that a transaction has locked and that are still ours.
+type held map[*receipt]pgtype.TID
+
+func (h held) ctids() []pgtype.TID {
+	ctids := make([]pgtype.TID, 0, len(h))
+	for _, ctid := range h {
+		ctids = append(ctids, ctid)
+	}
+	return ctids
+}
+
+// fenced locks the messages' rows, and calls write with those that are still
+// the version that we read. All changes to existing rows go through here.
+func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
+	ids := make([]int64, len(messages))
+	for i, m := range messages {
+		ids[i] = receiptOf(m).id
+	}
+	ours := make(held, len(messages))
+	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+		type rowVersion struct {
+			id   int64
+			xmin uint32
+		}
+		var row rowVersion
+		var ctid pgtype.TID
+		locked := make(map[rowVersion]pgtype.TID, len(ids))
+		rows, _ := tx.Query(ctx, q.sql(lockSQL), ids)
+		if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &ctid}, func() error {
+			locked[row] = ctid
+			return nil
+		}); err != nil {
+			return err
+		}
+		for _, m := range messages {
+			r := receiptOf(m)
+			if _, refreshed := locked[rowVersion{r.id, r.nextVersion}]; refreshed {
+				r.version = r.nextVersion
+			}
+			if ctid, ok := locked[rowVersion{r.id, r.version}]; ok {
+				ours[r] = ctid
+			} else {
+				lost = append(lost, m)
+			}
+		}
+		if len(ours) == 0 {
+			return nil
+		}
+		return write(ctx, tx, ours)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return lost, nil
+}
+
+// Refresh implements transport.Receiver.
+func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+		rows, _ := tx.Query(ctx, q.sql(refreshSQL), ours.ctids())
+		versions, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+		if len(versions) > 0 { // one transaction wrote them all
+			for r := range ours {
+				r.nextVersion = versions[0]
+			}
+		}
+		return err
+	})
+}
+
+// Release implements transport.Receiver.
+func (q *Queue) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	return q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+		var batch pgx.Batch
+		if delay > 0 {
+			q.queueWrite(&batch, len(ours), q.sql(postponeSQL), ours.ctids(), delay)
+		} else {
+			q.queueWrite(&batch, len(ours), q.sql(releaseSQL), ours.ctids())
+		}
+		q.queueNotify(&batch)
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+}
+
+// Delete implements transport.Receiver.
+func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return q.fenced(ctx, messages, q.delete)
+}
+
+func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {
+	var batch pgx.Batch
+	q.queueWrite(&batch, len(ours), q.sql(deleteSQL), ours.ctids())
+	return tx.SendBatch(ctx, &batch).Close()
+}

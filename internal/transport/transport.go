@@ -1,0 +1,149 @@
+// Package transport declares what the commands need from a place that stores
+// messages. Each subpackage implements it for one kind, and owns that wire.
+package transport
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"msgctl/internal/envelope"
+)
+
+// Causes that callers branch on.
+var (
+	// ErrUnreachable marks a fault that passes by itself, unlike a wrong password or a missing table.
+	ErrUnreachable = errors.New("unreachable")
+	// ErrRefused marks a write that failed because of a message in it.
+	ErrRefused = errors.New("refused")
+)
+
+// TargetError is a failure of the transport that a Move writes to. The messages
+// are still held in their source.
+type TargetError struct{ Err error }
+
+func (e *TargetError) Error() string { return e.Err.Error() }
+func (e *TargetError) Unwrap() error { return e.Err }
+
+// Message is one stored message.
+type Message struct {
+	ID string
+	envelope.Encoded
+	// Size is the stored size. Past envelope.MaxSize the body is not read.
+	Size int
+	// Claimed is set in listings, on a message that a worker holds.
+	Claimed bool
+	Receipt Receipt
+}
+
+// Receipt is the transport's own record of a Message that it handed out.
+type Receipt interface {
+	// Fingerprint identifies a message that has no id of its own, or returns "".
+	Fingerprint(body string) string
+}
+
+// Oversized reports whether the body was left unread.
+func (m *Message) Oversized() bool { return m.Size > envelope.MaxSize }
+
+// Decode returns the message's envelope, with a message id if it can have one.
+func (m *Message) Decode() (*envelope.Envelope, error) {
+	if err := envelope.CheckSize(m.Size); err != nil {
+		return nil, err
+	}
+	e, err := envelope.Decode(m.Encoded)
+	if err == nil && e.MessageID() == "" {
+		if id := m.Receipt.Fingerprint(m.Body); id != "" {
+			e.SetMessageID(id)
+		}
+	}
+	return e, err
+}
+
+// Outgoing is a message to write.
+type Outgoing struct {
+	envelope.Encoded
+	Delay time.Duration
+}
+
+// Move replaces a message by another. An oversized message keeps its body.
+type Move struct {
+	From *Message
+	Outgoing
+}
+
+// Limit bounds one read. The first message is read whatever its size.
+type Limit struct {
+	Count, Bytes int
+	// Horizon is how far ahead an empty Claim looks for a delayed message.
+	Horizon time.Duration
+}
+
+// Batch is the result of a Claim.
+type Batch struct {
+	Messages []*Message
+	// NextDue, if not zero, is when an empty queue will have a message.
+	NextDue time.Duration
+}
+
+// Sender writes messages.
+type Sender interface {
+	// CheckSend reports why Send cannot work, and writes nothing.
+	CheckSend(ctx context.Context) error
+	// Send returns nil only once all the messages are stored for good.
+	Send(ctx context.Context, messages []Outgoing) error
+}
+
+// Receiver hands out messages and settles them.
+//
+// Every method that takes messages is fenced: it returns as lost those that
+// have changed since they were read, and writes nothing about them anywhere.
+// So a call that failed, even with an unknown outcome, can be repeated.
+// Calls about one message must not overlap.
+type Receiver interface {
+	// CheckReceive reports why the other methods cannot work, and writes nothing.
+	CheckReceive(ctx context.Context) error
+	// Claim takes available messages, oldest first. If it fails, the messages
+	// that it returns may be claimed all the same, and should be released.
+	Claim(ctx context.Context, limit Limit) (Batch, error)
+	// Refresh extends the claims on messages, or claims listed ones.
+	Refresh(ctx context.Context, messages []*Message) (lost []*Message, err error)
+	// Release gives messages back unchanged, to be available after delay.
+	Release(ctx context.Context, messages []*Message, delay time.Duration) (lost []*Message, err error)
+	// Delete removes messages.
+	Delete(ctx context.Context, messages []*Message) (lost []*Message, err error)
+	// Move writes to a transport, which may be this one, and removes the
+	// originals: in one transaction if it can, and otherwise in that order.
+	Move(ctx context.Context, to Sender, moves []Move) (lost []*Message, err error)
+}
+
+// Backlog counts a transport's messages by state.
+type Backlog struct {
+	Ready, Delayed, InFlight int64
+	Expired                  int64         // claims older than redeliver_timeout
+	OldestAge                time.Duration // of the ready messages
+}
+
+// Transport is all that every kind can do.
+type Transport interface {
+	Sender
+	Receiver
+	Backlog(ctx context.Context) (Backlog, error)
+}
+
+// Clocked is a Transport whose producers write their own idea of the time.
+type Clocked interface {
+	// ClockWarning describes messages from the future, or returns "".
+	ClockWarning(ctx context.Context) (string, error)
+}
+
+// Browser is a Transport whose messages can be read without claiming them.
+type Browser interface {
+	Transport
+	// Browse fixes the messages to read: those with the given ids, or all that
+	// are there now. The result can be read any number of times.
+	Browse(ctx context.Context, ids []string) (Listing, error)
+}
+
+// Listing reads the messages after the given one, or from the start if that is
+// nil, in a stable order. An empty page is the end.
+type Listing func(ctx context.Context, after *Message, limit Limit) ([]*Message, error)

@@ -1,0 +1,15 @@
+// Package migrations embeds the SQL that setup-transports applies.
+//
+// msgctl/ versions our own schema. A released file there is never edited.
+// tables/ holds templates for Symfony's tables, applied on every run.
+//
+// Every file must be safe to run twice, and take no lock on a table when it has
+// nothing to change: --dry-run prints them all, whatever the database holds.
+package migrations
+
+import "embed"
+
+// FS holds the msgctl and tables directories.
+//
+//go:embed msgctl/*.sql tables/*.sql
+var FS embed.FS
