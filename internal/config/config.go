@@ -50,6 +50,7 @@ func (c *Config) Transport(name string) (*Transport, error) {
 	}
 	t := c.newTransport(name)
 	t.Queue.Name = name
+	t.Queue.UseNotify = len(c.Transports) == 0 // no Symfony producer writes to the fallback queue
 	if err := checkQueueName(name); err != nil {
 		return nil, fmt.Errorf("transport %.200q: %w", name, err)
 	}

@@ -90,7 +90,11 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 		slots.Go(func() { w.runSlot(abort) })
 	}
 	w.background.Go(func() {
-		if sleep(ctx, stop.Done(), 0) && w.opts.StopTimeout > 0 && sleep(ctx, nil, w.opts.StopTimeout) {
+		if !sleep(ctx, stop.Done(), 0) {
+			return
+		}
+		w.opts.Log.Info("stopping once the running handlers have finished")
+		if w.opts.StopTimeout > 0 && sleep(ctx, nil, w.opts.StopTimeout) {
 			cancelAbort()
 		}
 	})

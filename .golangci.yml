@@ -1,0 +1,10 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - unconvert
+    - wastedassign
+formatters:
+  enable:
+    - gofmt

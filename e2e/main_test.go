@@ -1,0 +1,366 @@
+// Package e2e tests the built binary against real PostgreSQL and real Symfony.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"msgctl/internal/testenv"
+)
+
+// patience bounds every wait. Only a test that fails waits this long.
+const patience = 90 * time.Second
+
+var (
+	server *testenv.Postgres
+	tools  *testenv.Tools
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	if tools, err = testenv.BuildTools("-race"); err == nil {
+		server, err = testenv.StartPostgres("fsync=off", "full_page_writes=off")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer tools.Close()
+	defer server.Close()
+	m.Run()
+}
+
+// project is a directory and a database of one test's own.
+type project struct {
+	t        *testing.T
+	dir      string
+	database string
+	db       *pgxpool.Pool
+	env      []string
+}
+
+// emptyProject has no tables yet.
+func emptyProject(t *testing.T) *project { return projectOn(t, server) }
+
+func projectOn(t *testing.T, pg *testenv.Postgres) *project {
+	t.Helper()
+	name, err := pg.NewDatabase()
+	must(t, err)
+	db, err := pgxpool.New(context.Background(), pg.URL(name))
+	must(t, err)
+	t.Cleanup(func() {
+		db.Close()
+		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // only to save space
+	})
+	return &project{t: t, dir: t.TempDir(), database: name, db: db, env: []string{
+		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1",
+		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=15&charset=utf8",
+	}}
+}
+
+// newProject has been set up, with the given msgctl.yaml if that is not empty.
+func newProject(t *testing.T, yaml string) *project {
+	t.Helper()
+	p := emptyProject(t)
+	if yaml != "" {
+		p.write("msgctl.yaml", yaml)
+	}
+	p.ok("setup-transports")
+	return p
+}
+
+// fastRetries gives async two retries without delay.
+const fastRetries = `
+failure_transport: failed
+transports:
+  async:
+    dsn: doctrine://default?queue_name=async
+    retry_strategy: {max_retries: 2, delay: 0}
+  failed:
+    dsn: doctrine://default?queue_name=failed
+    retry_strategy: {max_retries: 2, delay: 0}
+`
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("%s: got %.2000v, want %.2000v", what, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("%q is missing from:\n%.4000s", part, text)
+		}
+	}
+}
+
+func eventually(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+func (p *project) setenv(name, value string) { p.env = append(p.env, name+"="+value) }
+
+func (p *project) write(name, content string) {
+	p.t.Helper()
+	path := filepath.Join(p.dir, name)
+	must(p.t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(p.t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+// lines returns the lines of a file that handlers write, or none if there is no such file.
+func (p *project) lines(name string) []string {
+	data, _ := os.ReadFile(filepath.Join(p.dir, name))
+	return splitLines(string(data))
+}
+
+func splitLines(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
+}
+
+func (p *project) waitLines(name string, n int) {
+	p.t.Helper()
+	eventually(p.t, fmt.Sprintf("%s has %d lines", name, n), func() bool { return len(p.lines(name)) >= n })
+}
+
+func (p *project) exec(sql string, args ...any) {
+	p.t.Helper()
+	_, err := p.db.Exec(context.Background(), sql, args...)
+	must(p.t, err)
+}
+
+// begin opens a transaction and runs a statement in it.
+func (p *project) begin(sql string) (end func()) {
+	p.t.Helper()
+	tx, err := p.db.Begin(context.Background())
+	must(p.t, err)
+	end = func() { _ = tx.Rollback(context.Background()) }
+	p.t.Cleanup(end)
+	_, err = tx.Exec(context.Background(), sql)
+	must(p.t, err)
+	return end
+}
+
+func column[T any](p *project, sql string, args ...any) []T {
+	p.t.Helper()
+	rows, _ := p.db.Query(context.Background(), sql, args...)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[T])
+	must(p.t, err)
+	return values
+}
+
+func (p *project) number(sql string, args ...any) int {
+	p.t.Helper()
+	return column[int](p, sql, args...)[0]
+}
+
+func (p *project) count(where string) int {
+	p.t.Helper()
+	return p.number("SELECT count(*) FROM messenger_messages WHERE " + where)
+}
+
+func (p *project) waitCount(where string, n int) {
+	p.t.Helper()
+	eventually(p.t, fmt.Sprintf("%d rows have %s", n, where), func() bool { return p.count(where) == n })
+}
+
+// queues returns "name=rows" for each queue.
+func (p *project) queues() string {
+	p.t.Helper()
+	return strings.Join(column[string](p, "SELECT queue_name || '=' || count(*) FROM messenger_messages GROUP BY queue_name ORDER BY 1"), " ")
+}
+
+func (p *project) snapshot() []string {
+	p.t.Helper()
+	return column[string](p, "SELECT m::text FROM messenger_messages m ORDER BY id")
+}
+
+const utcNow = "date_trunc('second', now() AT TIME ZONE 'UTC')"
+
+// seed adds the JSON messages {"n":from} to {"n":to}.
+func (p *project) seed(queue string, from, to int) {
+	p.t.Helper()
+	p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+		SELECT '{"n":' || n || '}', '{"type":"App\\Ping"}', $1, `+utcNow+`, `+utcNow+` FROM generate_series($2::int, $3) n`, queue, from, to)
+}
+
+func (p *project) insert(queue, body, headers string) {
+	p.t.Helper()
+	p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) VALUES ($1, $2, $3, `+utcNow+`, `+utcNow+`)`, body, headers, queue)
+}
+
+// makeDue ends every delay.
+func (p *project) makeDue() { p.exec("UPDATE messenger_messages SET available_at = " + utcNow) }
+
+func (p *project) waitListening() {
+	p.t.Helper()
+	eventually(p.t, "a worker listens", func() bool {
+		return p.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%' AND state = 'idle'") > 0
+	})
+}
+
+type output struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (o *output) Write(b []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buf.Write(b)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buf.String()
+}
+
+type process struct {
+	t              *testing.T
+	cmd            *exec.Cmd
+	stdout, stderr output
+	exited         chan struct{}
+}
+
+func (p *project) launch(stdin string, program string, args ...string) *process {
+	p.t.Helper()
+	proc := &process{t: p.t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
+	proc.cmd.Dir, proc.cmd.Env, proc.cmd.WaitDelay = p.dir, p.env, time.Second
+	proc.cmd.Stdin, proc.cmd.Stdout, proc.cmd.Stderr = strings.NewReader(stdin), &proc.stdout, &proc.stderr
+	must(p.t, proc.cmd.Start())
+	go func() {
+		_ = proc.cmd.Wait()
+		close(proc.exited)
+	}()
+	p.t.Cleanup(func() {
+		_ = proc.cmd.Process.Kill()
+		<-proc.exited
+		if log := proc.stderr.String(); p.t.Failed() || strings.Contains(log, "DATA RACE") {
+			p.t.Errorf("%.300s said:\n%.3000s", proc.cmd, log)
+		}
+	})
+	return proc
+}
+
+// start runs msgctl in the background.
+func (p *project) start(args ...string) *process {
+	p.t.Helper()
+	return p.launch("", tools.Msgctl, args...)
+}
+
+// ok runs msgctl, which must succeed.
+func (p *project) ok(args ...string) *process {
+	p.t.Helper()
+	return p.start(args...).wait(0)
+}
+
+func (p *project) startSymfony(args ...string) *process {
+	p.t.Helper()
+	return p.launch("", "php", append([]string{tools.Peer}, args...)...)
+}
+
+func (p *project) symfony(args ...string) *process {
+	p.t.Helper()
+	return p.startSymfony(args...).wait(0)
+}
+
+func (proc *process) wait(status int) *process {
+	proc.t.Helper()
+	select {
+	case <-proc.exited:
+	case <-time.After(patience):
+		proc.t.Fatalf("%s did not end", proc.cmd)
+	}
+	equal(proc.t, "exit status", proc.cmd.ProcessState.ExitCode(), status)
+	return proc
+}
+
+func (proc *process) signal(s syscall.Signal) *process {
+	proc.t.Helper()
+	must(proc.t, proc.cmd.Process.Signal(s))
+	return proc
+}
+
+func (proc *process) stop() *process {
+	proc.t.Helper()
+	return proc.signal(syscall.SIGTERM).wait(0)
+}
+
+func (proc *process) waitLog(text string) {
+	proc.t.Helper()
+	eventually(proc.t, "the log says "+text, func() bool { return strings.Contains(proc.stderr.String(), text) })
+}
+
+func (proc *process) all() string { return proc.stdout.String() + proc.stderr.String() }
+
+type object = map[string]any
+
+func parseLines(t *testing.T, lines []string) []object {
+	t.Helper()
+	objects := make([]object, len(lines))
+	for i, line := range lines {
+		must(t, json.Unmarshal([]byte(line), &objects[i]))
+	}
+	return objects
+}
+
+func (proc *process) records() []object {
+	proc.t.Helper()
+	return parseLines(proc.t, splitLines(proc.stdout.String()))
+}
+
+func (p *project) failures() []object {
+	p.t.Helper()
+	return p.ok("failed:show", "--all", "--format", "json").records()
+}
+
+// phpWorker writes a worker handler and returns its command. The code sees the
+// record as $m and its number as $n, and may change $reply.
+func (p *project) phpWorker(code string) string {
+	p.write("worker.php", `<?php
+$out = fopen('php://fd/3', 'w');
+function note(string $file, mixed $line): void { file_put_contents($file, "$line\n", FILE_APPEND); }
+function await(string $file): void { while (!file_exists($file)) usleep(10000); }
+while (false !== $line = fgets(STDIN)) {
+    $m = json_decode($line, true);
+    $n = $m['payload']['n'] ?? null;
+    $reply = ['id' => $m['id'], 'result' => 'ack'];
+    $last = false;
+    `+code+`
+    fwrite($out, json_encode($reply)."\n");
+    if ($last) exit(0);
+}`)
+	return "php worker.php"
+}
+
+// gated is an exec handler that notes its payload in "started", and waits for a file named "go".
+const gated = `cat >> started; until [ -e go ]; do sleep 0.02; done`

@@ -1,0 +1,147 @@
+// Package testenv starts throw-away servers for tests and benchmarks, on
+// loopback ports. What is not installed is an error, never a reason to skip.
+package testenv
+
+import (
+	_ "embed" // for peer.php
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+//go:embed peer.php
+var peerScript []byte
+
+// Tools is the programs under test, in a temporary directory.
+type Tools struct {
+	Dir    string
+	Msgctl string // the built binary
+	Peer   string // peer.php, which drives real Symfony Messenger
+}
+
+// BuildTools builds msgctl with the given flags of go build.
+func BuildTools(buildFlags ...string) (*Tools, error) {
+	dir, err := os.MkdirTemp("", "msgctl-tools-")
+	if err != nil {
+		return nil, err
+	}
+	tools := &Tools{Dir: dir, Msgctl: filepath.Join(dir, "msgctl"), Peer: filepath.Join(dir, "peer.php")}
+	if err := os.WriteFile(tools.Peer, peerScript, 0o600); err != nil {
+		return nil, err
+	}
+	if err := run(exec.Command("php", tools.Peer, "version")); err != nil {
+		return nil, fmt.Errorf("%w (make test installs PHP and Symfony)", err)
+	}
+	args := append(append([]string{"build"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
+	return tools, run(exec.Command("go", args...))
+}
+
+// Close removes the programs.
+func (t *Tools) Close() { _ = os.RemoveAll(t.Dir) }
+
+func run(cmd *exec.Cmd) error {
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", cmd, err, out)
+	}
+	return nil
+}
+
+// FreePort returns a loopback port that nothing listens on.
+func FreePort() (int, error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return 0, err
+	}
+	return l.Addr().(*net.TCPAddr).Port, l.Close()
+}
+
+// daemon is a server process with a directory of its own. Servers refuse to run
+// as root, so root runs them as the postgres user.
+type daemon struct {
+	dir  string
+	Port int
+	user *syscall.Credential
+	cmd  *exec.Cmd
+	gone chan struct{}
+}
+
+func newDaemon(name string) (d *daemon, err error) {
+	d = &daemon{}
+	if d.Port, err = FreePort(); err != nil {
+		return nil, err
+	}
+	if d.dir, err = os.MkdirTemp("", "msgctl-"+name+"-"); err != nil || os.Geteuid() != 0 {
+		return d, err
+	}
+	account, err := user.Lookup("postgres")
+	if err != nil {
+		return nil, err
+	}
+	uid, _ := strconv.Atoi(account.Uid)
+	gid, _ := strconv.Atoi(account.Gid)
+	d.user = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+	return d, os.Chown(d.dir, uid, gid)
+}
+
+func (d *daemon) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = d.dir
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: d.user, Pdeathsig: syscall.SIGQUIT}
+	return cmd
+}
+
+func (d *daemon) write(name, content string) error {
+	return os.WriteFile(filepath.Join(d.dir, name), []byte(content), 0o644)
+}
+
+// start returns once ready does not fail.
+func (d *daemon) start(ready func() error, program string, args ...string) error {
+	log, err := os.Create(filepath.Join(d.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd, gone := d.command(program, args...), make(chan struct{})
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("%w (make test installs it)", err)
+	}
+	d.cmd, d.gone = cmd, gone
+	go func() {
+		_ = cmd.Wait()
+		close(gone)
+	}()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		err := ready()
+		select {
+		case <-gone:
+		default:
+			if err == nil {
+				return nil
+			} else if time.Now().Before(deadline) {
+				continue
+			}
+		}
+		text, _ := os.ReadFile(log.Name())
+		return fmt.Errorf("%s did not come up: %w\n%s", program, err, text)
+	}
+}
+
+func (d *daemon) stop(signal syscall.Signal) {
+	if d.cmd != nil {
+		_ = d.cmd.Process.Signal(signal)
+		<-d.gone
+	}
+}
+
+// Close ends the server and removes its files.
+func (d *daemon) Close() {
+	d.stop(syscall.SIGQUIT)
+	_ = os.RemoveAll(d.dir)
+}
