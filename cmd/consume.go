@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -52,13 +53,15 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	flags.VarPF(new(anyValue), "no-reset", "", "accepted as in Symfony; exec and worker handlers have no services to reset").NoOptDefVal = "true"
 	refuse(flags, "bus", "b", "needs the application's PHP code: leave it out, or use messenger:consume")
 	refuse(flags, "queues", "", "is for AMQP transports: name a transport for each queue instead")
-	refuse(flags, "heartbeat-timeout", "", notSupported)
 	refuse(flags, "listen", "", notSupported)
-	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "heartbeat-timeout", "listen")
+	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "listen")
 	return cmd
 }
 
 func runConsume(ctx context.Context, app *app, opts consumeOptions, names []string) error {
+	if os.Getpid() == 1 {
+		return runAsInit()
+	}
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}
@@ -89,7 +92,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	}
 
 	app.announce()
-	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", opts.Concurrency)
+	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	sum, err := worker.Run(ctx, app.abort)
 	if err == nil {
 		app.log.Info("stopped", "handled", sum.Handled, "forwarded", sum.Forwarded, "retried", sum.Retried,

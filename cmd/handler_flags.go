@@ -13,22 +13,23 @@ import (
 	"msgctl/internal/handler"
 )
 
-const maxConcurrency = 10_000
-
 var handlerKinds = []string{config.ExecHandler, config.WorkerHandler}
 
 // addHandlerFlags declares the flags of every command that runs handlers.
 func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
-	*opts = consume.Options{Concurrency: 1, Sleep: time.Second, Keepalive: 5 * time.Second}
+	*opts = consume.Options{
+		Concurrency: consume.Range{Min: 1, Max: 1}, Sleep: time.Second, Keepalive: 5 * time.Second, HeartbeatTimeout: 15 * time.Second,
+	}
 	flags.String("exec", "", "run this `command` for each message, with the payload on stdin")
 	flags.String("worker", "", "keep this `command` running, and give it one record a line")
 	refuse(flags, "http", "", notSupported)
 	refuse(flags, "sql", "", notSupported)
-	flags.Var(countValue{&opts.Concurrency, maxConcurrency}, "concurrency", "messages to handle at once")
+	flags.Var((*rangeValue)(&opts.Concurrency), "concurrency", "messages to handle at once; a range follows the backlog")
+	flags.Var((*secondsValue)(&opts.HeartbeatTimeout), "heartbeat-timeout", "the silence after which other workers take over this one's messages")
 	flags.Var((*secondsValue)(&opts.HandlerTimeout), "handler-timeout", "end a handler that runs longer, and retry its message")
 	flags.Var((*secondsValue)(&opts.StopTimeout), "stop-timeout", "after SIGTERM, wait only this long for handlers")
 	flags.VarPF((*secondsValue)(&opts.Keepalive), "keepalive", "", "refresh claims at least this often").NoOptDefVal = "5"
-	fromEnvironment(flags, "exec", "worker", "http", "sql", "concurrency", "handler-timeout", "stop-timeout", "keepalive")
+	fromEnvironment(flags, "exec", "worker", "http", "sql", "concurrency", "handler-timeout", "stop-timeout", "keepalive", "heartbeat-timeout")
 }
 
 // handlerFromFlags returns the handler that a flag gives, else a variable, else nil.
@@ -58,6 +59,9 @@ func handlerFromFlags(app *app) (*config.Handler, error) {
 func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume.Worker, error) {
 	if opts.Keepalive == 0 {
 		return nil, errors.New("--keepalive must be above 0: claims are always refreshed")
+	}
+	if opts.HeartbeatTimeout < time.Second {
+		return nil, errors.New("--heartbeat-timeout is too short to tell a death from a delay: give at least 1s")
 	}
 	opts.Log = app.log
 	opts.Handlers = handler.Options{Stdout: app.stdout, Stderr: app.stderr, Log: app.log, MemoryLimit: opts.MemoryLimit}

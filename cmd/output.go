@@ -121,13 +121,15 @@ func formatTime(t time.Time) string {
 	return t.UTC().Format(time.DateTime)
 }
 
-// messages counts in words: "1 message", "2 messages".
-func messages[N int | int64](n N) string {
-	if n == 1 {
-		return "1 message"
+// counted counts in words: "1 worker", "2 workers".
+func counted[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
 	}
-	return fmt.Sprintf("%d messages", n)
+	return fmt.Sprintf("%d %s", n, noun)
 }
+
+func messages[N int | int64](n N) string { return counted(n, "message") }
 
 // canAsk reports why a question cannot be put, if it cannot.
 func (a *app) canAsk() error {

@@ -31,6 +31,9 @@ func Main() int {
 	defer app.close()
 
 	err := newRootCommand(app).ExecuteContext(signals.stop)
+	if status, said := errors.AsType[exitedWith](err); said {
+		return int(status)
+	}
 	status := exitStatus(err)
 	switch {
 	case signals.interruptedTwice():
@@ -118,6 +121,6 @@ func newRootCommand(app *app) *cobra.Command {
 		cmd.Aliases = []string{"messenger:" + cmd.Name()}
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newVersionCommand(app))
+	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app), newVersionCommand(app))
 	return root
 }

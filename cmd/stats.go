@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"msgctl/internal/stats"
+	"msgctl/internal/transport"
 )
 
 type statsOptions struct {
@@ -75,7 +77,7 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 }
 
 func printStats(app *app, report *stats.Report) error {
-	t := &table{header: []string{"Transport", "Count", "Ready", "Delayed", "In flight", "Expired", "Oldest"}, numbersFrom: 1}
+	t := &table{header: []string{"Transport", "Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers"}, numbersFrom: 1}
 	for _, row := range report.Rows {
 		cells := []string{row.Name}
 		for _, n := range []int64{row.Count(), row.Ready, row.Delayed, row.InFlight, row.Expired} {
@@ -84,6 +86,7 @@ func printStats(app *app, report *stats.Report) error {
 		if cells = append(cells, "-"); row.Ready > 0 {
 			cells[len(cells)-1] = row.OldestAge.String()
 		}
+		cells = append(cells, crewText(row.Crew))
 		if row.Err != nil {
 			cells = append(cells[:1], slices.Repeat([]string{"?"}, len(t.header)-1)...)
 		}
@@ -96,6 +99,22 @@ func printStats(app *app, report *stats.Report) error {
 		return app.printf("There are no messages.\n")
 	}
 	return app.printTable(t)
+}
+
+func crewText(crew *transport.Crew) string {
+	switch {
+	case crew == nil:
+		return "?"
+	case crew.Paused:
+		return fmt.Sprintf("%d, paused", crew.Workers)
+	default:
+		return strconv.Itoa(crew.Workers)
+	}
+}
+
+type crewJSON struct {
+	Workers int  `json:"workers"`
+	Paused  bool `json:"paused"`
 }
 
 // statsJSON extends the shape of Symfony's messenger:stats.
@@ -117,7 +136,8 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 			InFlight int64 `json:"in_flight"`
 			Expired  int64 `json:"expired"`
 			Age      int64 `json:"oldest_age_seconds"`
-		}{row.Count(), row.Ready, row.Delayed, row.InFlight, row.Expired, int64(row.OldestAge.Seconds())}
+			*crewJSON
+		}{row.Count(), row.Ready, row.Delayed, row.InFlight, row.Expired, int64(row.OldestAge.Seconds()), (*crewJSON)(row.Crew)}
 		if row.Err != nil {
 			value = map[string]string{"error": row.Err.Error()}
 		}

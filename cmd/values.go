@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/consume"
 )
 
 // anyValue is the value of a flag that is only noticed.
@@ -22,15 +25,9 @@ func (v *anyValue) Type() string          { return "" }
 type secondsValue time.Duration
 
 func (v *secondsValue) Set(text string) error {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 {
-		return errors.New("give a number of seconds, or a duration such as 90s or 5m")
-	}
+	d, err := config.ParseDuration(text)
 	*v = secondsValue(d)
-	return nil
+	return err
 }
 
 func (v *secondsValue) String() string {
@@ -61,6 +58,31 @@ func (v countValue) Set(text string) error {
 
 func (v countValue) String() string { return strconv.Itoa(*v.n) }
 func (v countValue) Type() string   { return "int" }
+
+// rangeValue is N, or MIN..MAX.
+type rangeValue consume.Range
+
+const maxConcurrency = 10_000
+
+func (v *rangeValue) Set(text string) error {
+	low, high, isRange := strings.Cut(text, "..")
+	if !isRange {
+		high = low
+	}
+	if errors.Join(countValue{&v.Min, maxConcurrency}.Set(low), countValue{&v.Max, maxConcurrency}.Set(high)) != nil || v.Min > v.Max {
+		return fmt.Errorf("give a whole number from 1 to %d, or a range such as 2..16", maxConcurrency)
+	}
+	return nil
+}
+
+func (v *rangeValue) String() string {
+	if v.Min == v.Max {
+		return strconv.Itoa(v.Min)
+	}
+	return fmt.Sprintf("%d..%d", v.Min, v.Max)
+}
+
+func (v *rangeValue) Type() string { return "N|MIN..MAX" }
 
 // bytesValue takes Symfony's form of a size, such as 128M.
 type bytesValue int64

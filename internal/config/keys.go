@@ -22,12 +22,12 @@ var (
 	handlerKeys = key{keys: keys{ExecHandler: {}, WorkerHandler: {}, "http": planned, "sql": planned}}
 
 	transportKeys = keys{
-		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {},
+		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {}, "max_wait": {}, "weight": {},
 		"retry_strategy": {keys: keys{"max_retries": {}, "delay": {}, "multiplier": {}, "max_delay": {}, "jitter": {}, "service": {}}},
 		"rate_limiter":   {}, "claim_check": {},
 		"handler":  handlerKeys,
 		"relay_to": {keys: keys{"transport": {}, "routing_key": planned}},
-		"inbox":    planned, "sign": planned, "max_wait": planned, "weight": planned, "alarm": planned,
+		"inbox":    planned, "sign": planned, "alarm": planned,
 	}
 	topKeys = keys{
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},

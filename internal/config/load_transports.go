@@ -68,6 +68,8 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	t.Outbox = r.text(n.Get("outbox"))
 	t.RelayTo = r.text(n.Get("relay_to", "transport"))
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
+	t.MaxWait = r.duration(n.Get("max_wait"))
+	t.Weight = r.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
 
 	needsPHP := []*tree.Node{n.Get("claim_check"), n.Get("rate_limiter"), retry.Get("service")}
 	serializer := cmp.Or(n.Get("serializer"), l.settings.Get("serializer", "default_serializer"))

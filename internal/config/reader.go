@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"math"
 	"strconv"
 	"strings"
@@ -65,6 +66,32 @@ func (r *reader) integer(n *tree.Node, fallback, lowest, highest int64) int64 {
 
 func (r *reader) milliseconds(n *tree.Node, fallback time.Duration) time.Duration {
 	return time.Duration(r.integer(n, fallback.Milliseconds(), 0, MaxDelay.Milliseconds())) * time.Millisecond
+}
+
+// ParseDuration reads Symfony's number of seconds, or a duration such as 90s or 5m.
+func ParseDuration(text string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return 0, errors.New("give a number of seconds, or a duration such as 90s or 5m")
+	}
+	return d, nil
+}
+
+func (r *reader) duration(n *tree.Node) time.Duration {
+	if n.Is(tree.Null) {
+		return 0
+	}
+	d, err := ParseDuration(r.text(n))
+	if err == nil && d == 0 {
+		err = errors.New("must be above 0: leave it out to have none")
+	}
+	if err != nil {
+		r.fail(n, "%w", err)
+	}
+	return d
 }
 
 func (r *reader) handler(n *tree.Node, dir string) *Handler {

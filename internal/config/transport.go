@@ -25,9 +25,11 @@ type Transport struct {
 	Serializer       string
 	Retry            RetryStrategy
 	FailureTransport string
-	Outbox           string // the transport that holds its messages first
-	RelayTo          string // where all of its messages are forwarded
-	Priority         int    // orders consume --all, highest first
+	Outbox           string        // the transport that holds its messages first
+	RelayTo          string        // where all of its messages are forwarded
+	Priority         int           // orders consume --all, highest first
+	MaxWait          time.Duration // by when a message should start; 0 for no deadline
+	Weight           float64       // of each message in the weighted backlog
 
 	// Err says why the transport cannot be used at all.
 	Err error
@@ -42,7 +44,7 @@ type Transport struct {
 // newTransport returns a transport with Symfony's defaults.
 func (c *Config) newTransport(name string) *Transport {
 	return &Transport{
-		Name: name, Kind: Doctrine, Queue: defaultQueue(), FailureTransport: c.FailureTransport,
+		Weight: 1, Name: name, Kind: Doctrine, Queue: defaultQueue(), FailureTransport: c.FailureTransport,
 		Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
 	}
 }

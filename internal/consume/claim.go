@@ -10,7 +10,7 @@ import (
 
 // canClaim reports whether a slot is idle and a limit does not forbid more.
 func (w *Worker) canClaim() bool {
-	return w.taking.Err() == nil && w.out < w.opts.Concurrency && (w.opts.Limit == 0 || w.counted+w.out < w.opts.Limit)
+	return w.taking.Err() == nil && w.out < w.slots.count() && w.solo == nil && (w.opts.Limit == 0 || w.counted+w.out < w.opts.Limit)
 }
 
 // claim takes one batch from the first source that has any. If none has, it
@@ -21,6 +21,9 @@ func (w *Worker) claim(ctx context.Context) {
 	case <-w.woken:
 	default:
 	}
+	if w.deadlines > 0 && w.claimAtRisk(ctx) {
+		return
+	}
 	empty := len(w.held) == 0
 	w.pollAt = time.Now().Add(w.opts.Sleep)
 	for _, s := range w.sources {
@@ -29,17 +32,15 @@ func (w *Worker) claim(ctx context.Context) {
 			continue
 		}
 		if !w.paused(s) {
-			batch, err := s.receiver.Claim(ctx, w.limit(s))
-			w.hold(s, batch.Messages, err == nil)
-			w.noteOutcome(ctx, s, err)
-			if err == nil && len(batch.Messages) > 0 {
+			batch, ok := w.claimFrom(ctx, s, w.limit(s))
+			if ok && len(batch.Messages) > 0 {
 				w.pollAt = time.Time{}
 				return
 			}
 			if batch.NextDue > 0 {
 				w.pollAt = earliest(w.pollAt, time.Now().Add(batch.NextDue))
 			}
-			if err == nil {
+			if ok {
 				continue
 			}
 		}
@@ -49,6 +50,13 @@ func (w *Worker) claim(ctx context.Context) {
 	if empty && w.opts.UntilEmpty {
 		w.stopTaking()
 	}
+}
+
+func (w *Worker) claimFrom(ctx context.Context, s *source, limit transport.Limit) (batch transport.Batch, ok bool) {
+	batch, err := s.receiver.Claim(ctx, limit)
+	w.hold(s, batch.Messages, err == nil)
+	w.noteOutcome(ctx, s, err)
+	return batch, err == nil
 }
 
 // paused reports whether a source is backing off. It takes nothing new while
@@ -69,7 +77,10 @@ func later(a, b time.Time) time.Time {
 func (w *Worker) limit(s *source) transport.Limit {
 	count := w.opts.FetchSize
 	if count == 0 {
-		count = min(s.pace.perSlot()*(w.opts.Concurrency-w.out), MaxBatch)
+		count = min(s.pace.perSlot()*max(w.slots.count()-w.out, 1), MaxBatch)
+	}
+	if s.suspicious {
+		count = 1
 	}
 	if w.opts.Limit > 0 {
 		count = min(count, w.opts.Limit-w.counted-w.out)
@@ -77,78 +88,34 @@ func (w *Worker) limit(s *source) transport.Limit {
 	return transport.Limit{Count: count, Bytes: max(maxBytes-w.heldBytes, 1), Horizon: w.opts.Sleep}
 }
 
-// hold gives claimed messages to the slots or, if the claim is in doubt, has them released.
+// hold gives claimed messages to the slots. It has them released instead if
+// the claim is in doubt, or if one of them is a suspect, which must be alone.
 func (w *Worker) hold(s *source, messages []*transport.Message, claimed bool) {
-	if len(messages) == 0 {
-		return
-	}
-	now := time.Now()
-	s.refreshAt = earliest(s.refreshAt, now.Add(w.refreshInterval(s)))
-	startBy := now.Add(s.RedeliverTimeout())
-	if w.opts.FetchSize == 0 {
-		startBy = now.Add(staleTime)
-		w.staleAt = startBy
-	}
-	for _, m := range messages {
+	now, suspect := time.Now(), firstSuspect(messages)
+	s.suspicious = suspect >= 0
+	for i, m := range messages {
 		j := &job{source: s, message: m, claimedAt: now, doubtful: !claimed}
-		j.startBy.Store(&startBy)
 		w.held[m] = j
 		w.heldBytes += len(m.Body) + len(m.Headers)
-		if claimed {
-			w.out++
-			w.todo <- j
-		} else {
+		s.refreshAt = earliest(s.refreshAt, now.Add(w.refreshInterval(s)))
+		switch {
+		case claimed && !s.suspicious:
+			w.dispatch(j)
+		case claimed && i == suspect:
+			j.waiting, w.solo = true, j
+		default:
 			w.toSettle(j)
 		}
 	}
 }
 
-// RedeliverTimeout is how long a claim lasts unless it is refreshed.
-func (s *source) RedeliverTimeout() time.Duration { return s.Queue.RedeliverTimeout }
-
-func (w *Worker) refreshInterval(s *source) time.Duration {
-	return min(w.opts.Keepalive, s.RedeliverTimeout()/4)
-}
-
-// refresh extends the claims that are held, so that no other worker takes a message whose handler is slow.
-func (w *Worker) refresh(ctx context.Context) {
-	for _, s := range w.sources {
-		now := time.Now()
-		if !due(s.refreshAt, now) {
-			continue
-		}
-		var messages []*transport.Message
-		for m, j := range w.held {
-			if j.source == s {
-				messages = append(messages, m)
-			}
-		}
-		if s.refreshAt = (time.Time{}); len(messages) == 0 {
-			continue
-		}
-		lost, err := s.receiver.Refresh(ctx, messages)
-		w.noteOutcome(ctx, s, err)
-		s.refreshAt = now.Add(w.refreshInterval(s))
-		if err != nil {
-			s.refreshAt = earliest(time.Now().Add(w.refreshInterval(s)), s.outage.until)
-			continue
-		}
-		for _, m := range messages {
-			w.refreshed(w.held[m], now, slices.Contains(lost, m))
-		}
+func (w *Worker) dispatch(j *job) {
+	startBy := time.Now().Add(j.source.RedeliverTimeout())
+	if w.opts.FetchSize == 0 {
+		startBy = time.Now().Add(staleTime)
+		w.staleAt = startBy
 	}
-}
-
-func (w *Worker) refreshed(j *job, at time.Time, lost bool) {
-	timeout := j.source.RedeliverTimeout()
-	switch {
-	case lost:
-		j.startBy.Store(&time.Time{})
-	case w.opts.FetchSize > 0:
-		j.startBy.Store(new(at.Add(timeout)))
-	}
-	if !lost && !j.overdue && at.Sub(j.claimedAt) > timeout {
-		j.overdue = true
-		w.opts.Log.Warn("a message is taking longer than redeliver_timeout; its claim is being refreshed", "transport", j.source.Name, "id", j.message.ID)
-	}
+	j.startBy.CompareAndSwap(nil, &startBy) // unless its claim was lost while it waited
+	w.out++
+	w.todo <- j
 }

@@ -14,6 +14,7 @@ import (
 
 // Classes of the errors that the worker itself stamps.
 const (
+	crashClass      = `Msgctl\WorkerDied`
 	timeoutClass    = `Msgctl\HandlerTimeout`
 	unroutableClass = `Msgctl\Unroutable`
 	refusedClass    = `Msgctl\ForwardRefused`
@@ -29,12 +30,19 @@ const (
 // decide has a message handled or prepares its forward, and says what should
 // become of it. It writes to no transport. An error means that the handler cannot start.
 func (w *Worker) decide(abort context.Context, j *job) (outcome, error) {
+	if n := j.message.Blamed; n >= maxBlamed {
+		return w.setAside(j, "", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", n)), nil
+	}
 	e, err := j.message.Decode()
 	if err == nil && e.WrapsUndecodable() {
 		err = errors.New("a Symfony worker could not decode the message, and stored its exception instead")
 	}
 	if err != nil {
 		return w.setAside(j, "", err), nil
+	}
+	if j.message.Blamed > 0 && !w.opts.Once {
+		cause := envelope.Error{Class: crashClass, Message: "msgctl died or froze while it held this message and no other"}
+		return w.afterFailure(j, e, handler.Result{Verdict: handler.Retry, Error: cause}), nil
 	}
 	// A failed message runs as if it came from the transport that it failed on.
 	name, r := j.source.Name, j.source.route

@@ -22,6 +22,7 @@ type job struct {
 
 	// Set by the loop.
 	claimedAt time.Time
+	waiting   bool // it is a suspect, and other messages are still held
 	overdue   bool // it has been logged as outlasting redeliver_timeout
 	doubtful  bool // an earlier try to settle it may have succeeded
 }

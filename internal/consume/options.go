@@ -17,7 +17,7 @@ import (
 
 // Options are the settings of one run. A zero limit or time-out means none.
 type Options struct {
-	Concurrency int
+	Concurrency Range
 	FetchSize   int           // messages per claim; 0 lets batches size themselves
 	Sleep       time.Duration // between polls of an idle worker
 	Keepalive   time.Duration // the longest time between refreshes of a claim
@@ -30,6 +30,8 @@ type Options struct {
 
 	HandlerTimeout time.Duration
 	StopTimeout    time.Duration
+	// HeartbeatTimeout is the silence after which other workers release this one's messages.
+	HeartbeatTimeout time.Duration
 
 	// Once is for failed:retry --handle: a message that fails again is not
 	// retried, but stays in its failure transport with the new error.

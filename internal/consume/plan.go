@@ -27,6 +27,7 @@ type Input struct {
 type Transports interface {
 	Open(*config.Transport) (transport.Transport, error)
 	Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error))
+	Join(transport.Member, []*config.Transport) []transport.Presence
 }
 
 // source is a transport being consumed.
@@ -40,11 +41,15 @@ type source struct {
 	// origins is set on a failure transport: the route of each transport that a message may come from.
 	origins map[string]*route
 
+	busy atomic.Int32 // slots at work on its messages
+
 	// The rest belongs to the loop.
 	pace        pace
 	outage      backoff   // of the transport
 	unavailable backoff   // of its handler
 	refreshAt   time.Time // when its claims are next refreshed
+	riskAt      time.Time // when a message may next be about to miss max_wait
+	suspicious  bool      // its last claim held a suspect, so the next is likely to
 }
 
 // route says what is done with the messages of one transport.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"msgctl/internal/config"
 	"msgctl/internal/transport"
 )
 
@@ -17,16 +16,15 @@ func (w *Worker) startWatching(ctx context.Context) {
 			w.background.Go(func() { w.probe(ctx, d) })
 		}
 	}
+	if w.opts.Concurrency.Min < w.opts.Concurrency.Max {
+		w.background.Go(func() { w.autoscale(ctx) })
+	}
 	if w.opts.Once {
 		return
 	}
 	w.background.Go(func() { w.watchClocks(ctx) })
-	var transports []*config.Transport
-	for _, s := range w.sources {
-		transports = append(transports, s.Transport)
-	}
 	w.background.Go(func() {
-		w.transports.Watch(ctx, transports, w.wake, func(err error) { w.logOutage("cannot listen, so polling only", "", err.Error()) })
+		w.transports.Watch(ctx, w.consumed(), w.wake, func(err error) { w.logOutage("cannot listen, so polling only", "", err.Error()) })
 	})
 }
 

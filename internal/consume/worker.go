@@ -28,6 +28,7 @@ type Worker struct {
 	opts         Options
 	transports   Transports
 	sources      []*source // by priority
+	deadlines    int       // how many of them have a max_wait
 	destinations map[string]*destination
 	handlers     map[*config.Handler]handler.Handler
 
@@ -36,7 +37,9 @@ type Worker struct {
 	woken      chan struct{}
 	taking     context.Context // ends when no further message may start
 	stopTaking context.CancelFunc
+	slots      slotGate
 	failures   atomic.Int64
+	processed  atomic.Int64
 	outages    throttle
 	background sync.WaitGroup
 
@@ -45,6 +48,8 @@ type Worker struct {
 	heldBytes int
 	out       int    // jobs that wait for a slot or run in one
 	finished  []*job // that wait to be settled
+	solo      *job   // a suspect that is being kept apart
+	soloUntil time.Time
 	// The next moments to settle, to release unstarted jobs, and to look for messages.
 	settleAt, staleAt, pollAt time.Time
 	counted                   int // toward Options.Limit
@@ -58,7 +63,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 		config: cfg, transports: transports, opts: opts,
 		destinations: map[string]*destination{}, handlers: map[*config.Handler]handler.Handler{},
 	}
-	capacity := MaxBatch + opts.Concurrency
+	capacity := MaxBatch + opts.Concurrency.Max
 	w := &Worker{
 		opts: opts, transports: transports, destinations: p.destinations, handlers: p.handlers,
 		todo: make(chan *job, capacity), done: make(chan *job, capacity), woken: make(chan struct{}, 1),
@@ -69,8 +74,11 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 		if err != nil {
 			return nil, err
 		}
-		w.sources = append(w.sources, s)
+		if w.sources = append(w.sources, s); s.MaxWait > 0 && !opts.Once {
+			w.deadlines++
+		}
 	}
+	w.slots.resize(opts.Concurrency.Min)
 	return w, nil
 }
 
@@ -86,8 +94,8 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 
 	var slots sync.WaitGroup
-	for range w.opts.Concurrency {
-		slots.Go(func() { w.runSlot(abort) })
+	for number := range w.opts.Concurrency.Max {
+		slots.Go(func() { w.runSlot(abort, number) })
 	}
 	w.background.Go(func() {
 		if !sleep(ctx, stop.Done(), 0) {
@@ -104,6 +112,7 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 		sleep(ctx, nil, settleGrace)
 		cancel()
 	})
+	hearts := w.join(ctx, cancelStop)
 	w.startWatching(ctx)
 
 	for ctx.Err() == nil && !w.step(ctx) {
@@ -114,6 +123,11 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	cancel()
 	slots.Wait()
 	w.background.Wait()
+	leaving, cancelLeaving := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancelLeaving()
+	for _, h := range hearts {
+		h.Leave(leaving)
+	}
 	for _, h := range w.handlers {
 		h.Close()
 	}
@@ -129,15 +143,17 @@ func (w *Worker) step(ctx context.Context) bool {
 	if now := time.Now(); w.taking.Err() != nil || due(w.staleAt, now) {
 		w.withdraw()
 	}
-	if due(w.settleAt, time.Now()) || len(w.finished) > 0 && w.out < w.opts.Concurrency {
+	if due(w.settleAt, time.Now()) || len(w.finished) > 0 && w.out < w.slots.count() {
 		w.settle(ctx)
 		w.collect()
 	}
+	w.tendSolo()
 	w.refresh(ctx)
 	if w.canClaim() && !time.Now().Before(w.pollAt) {
 		w.claim(ctx)
+		w.tendSolo()
 	}
-	return w.taking.Err() != nil && w.out == 0 && len(w.finished) == 0
+	return w.taking.Err() != nil && len(w.held) == 0
 }
 
 // collect takes in what the slots have finished.
@@ -171,6 +187,7 @@ func (w *Worker) finish(j *job) {
 		w.logOutage("the handler's service is unavailable", s.Name, j.outcome.cause.Message)
 		w.withdraw()
 	case j.outcome.counts():
+		w.processed.Add(1)
 		s.pace.observe(j.took)
 		s.unavailable.reset()
 		if w.counted++; w.counted == w.opts.Limit {
@@ -181,7 +198,7 @@ func (w *Worker) finish(j *job) {
 
 // wait returns when there may be something for step to do.
 func (w *Worker) wait(ctx context.Context) {
-	next := earliest(w.settleAt, w.staleAt)
+	next := earliest(earliest(w.settleAt, w.staleAt), w.soloUntil)
 	for _, s := range w.sources {
 		next = earliest(next, s.refreshAt)
 	}
@@ -198,14 +215,14 @@ func (w *Worker) wait(ctx context.Context) {
 	var stopping <-chan struct{}
 	if w.taking.Err() == nil {
 		stopping = w.taking.Done()
-	} else if len(w.todo) > 0 || w.out == 0 && len(w.finished) == 0 {
+	} else if len(w.todo) > 0 || len(w.held) == 0 || w.solo != nil && w.solo.waiting {
 		return
 	}
 	for {
 		select {
 		case j := <-w.done:
 			alone := len(w.finished) == 0
-			if w.finish(j); !alone && w.out >= w.opts.Concurrency {
+			if w.finish(j); !alone && w.out >= w.slots.count() {
 				continue // the slots are busy, and a time to settle is set
 			}
 		case <-w.woken:

@@ -80,7 +80,7 @@ func (s *Selection) Total(ctx context.Context) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		total += b.Ready + b.Delayed + b.InFlight + b.Expired
+		total += b.Total()
 	}
 	return total, nil
 }

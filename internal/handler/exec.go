@@ -58,3 +58,5 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 		return p.result(Retry, errorClass, p.ending()), nil
 	}
 }
+
+func (h *execHandler) Trim(int) {}

@@ -54,6 +54,8 @@ type Handler interface {
 	// Handle returns an error only if the handler cannot start, or if ctx ended
 	// and the handler was interrupted before it gave a verdict.
 	Handle(ctx context.Context, r *Request) (Result, error)
+	// Trim ends idle processes until at most so many are left in all.
+	Trim(processes int)
 	// Close returns once the handler's processes are gone.
 	Close()
 }

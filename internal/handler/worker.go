@@ -3,6 +3,7 @@ package handler
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ const (
 type workerPool struct {
 	*launcher
 	proven atomic.Bool // some process has read a record
+	busy   atomic.Int32
 
 	mu   sync.Mutex
 	idle []*workerProcess
@@ -36,6 +38,8 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 	if err != nil {
 		return failure(Fail, refusedClass, "write the record: %v", err), nil
 	}
+	pool.busy.Add(1)
+	defer pool.busy.Add(-1)
 	for {
 		w := pool.take()
 		fresh := w == nil
@@ -118,11 +122,21 @@ func (pool *workerPool) put(w *workerProcess) {
 	pool.idle = append(pool.idle, w)
 }
 
-func (pool *workerPool) Close() {
+func (pool *workerPool) Trim(processes int) {
+	pool.mu.Lock()
+	n := max(0, len(pool.idle)-max(0, processes-int(pool.busy.Load())))
+	surplus := slices.Clone(pool.idle[:n])
+	pool.idle = slices.Delete(pool.idle, 0, n)
+	pool.mu.Unlock()
+
 	var retiring sync.WaitGroup
-	for w := pool.take(); w != nil; w = pool.take() {
+	for _, w := range surplus {
 		retiring.Go(w.retire)
 	}
 	retiring.Wait()
+}
+
+func (pool *workerPool) Close() {
+	pool.Trim(0)
 	pool.launcher.Close()
 }

@@ -65,7 +65,7 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 	if all && len(cfg.Transports) > 0 {
 		// Our own queues are no configured transport's, and show once they hold something.
 		for _, t := range ownQueues(cfg) {
-			if row := report.measure(ctx, set, t); row.Err == nil && row.Backlog != (transport.Backlog{}) {
+			if row := report.measure(ctx, set, t); row.Err == nil && row.Total() > 0 {
 				report.Rows = append(report.Rows, row)
 			}
 		}

@@ -33,7 +33,10 @@ type Message struct {
 	Size int
 	// Claimed is set in listings, on a message that a worker holds.
 	Claimed bool
-	Receipt Receipt
+	// Deaths counts the workers that died holding it. Blamed counts those of them
+	// that held nothing else, and whose death is yet to be counted as an attempt.
+	Deaths, Blamed int
+	Receipt        Receipt
 }
 
 // Receipt is the transport's own record of a Message that it handed out.
@@ -74,6 +77,8 @@ type Move struct {
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
+	// MinAge makes Claim act as it would have so long ago, and take only messages that have waited.
+	MinAge time.Duration
 	// Horizon is how far ahead an empty Claim looks for a delayed message.
 	Horizon time.Duration
 }
@@ -105,6 +110,8 @@ type Receiver interface {
 	// Claim takes available messages, oldest first. If it fails, the messages
 	// that it returns may be claimed all the same, and should be released.
 	Claim(ctx context.Context, limit Limit) (Batch, error)
+	// CountReady counts the messages that Claim could take, up to limit. It may run beside the others.
+	CountReady(ctx context.Context, limit int) (int, error)
 	// Refresh extends the claims on messages, or claims listed ones.
 	Refresh(ctx context.Context, messages []*Message) (lost []*Message, err error)
 	// Release gives messages back unchanged, to be available after delay.
@@ -121,7 +128,11 @@ type Backlog struct {
 	Ready, Delayed, InFlight int64
 	Expired                  int64         // claims older than redeliver_timeout
 	OldestAge                time.Duration // of the ready messages
+	Crew                     *Crew         // nil if that cannot be known
 }
+
+// Total counts the messages in every state.
+func (b Backlog) Total() int64 { return b.Ready + b.Delayed + b.InFlight + b.Expired }
 
 // Transport is all that every kind can do.
 type Transport interface {

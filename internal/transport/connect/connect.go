@@ -77,7 +77,7 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	return db.Queue(t.Queue), nil
 }
 
-// QueueNames lists the queues that have rows in the default table.
+// QueueNames lists the queues of the default table that are in use.
 func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
 	db, err := s.DB(config.DefaultConnection)
 	if err != nil {
@@ -86,21 +86,35 @@ func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
 	return db.Queue(config.Queue{Table: config.DefaultTable}).QueueNames(ctx)
 }
 
-// Watch calls wake when one of the transports may have a new message, until
-// ctx ends. It uses one connection for each database.
-func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error)) {
+// byDatabase groups the queues of Doctrine transports that have been opened.
+func (s *Set) byDatabase(transports []*config.Transport) map[*postgres.DB][]config.Queue {
 	queues := map[*postgres.DB][]config.Queue{}
 	for _, t := range transports {
-		if t.Kind != config.Doctrine || !t.Queue.UseNotify {
-			continue
-		}
-		if db, err := s.DB(t.Queue.Connection); err == nil && !slices.Contains(queues[db], t.Queue) {
+		if db, err := s.DB(t.Queue.Connection); err == nil && t.Kind == config.Doctrine {
 			queues[db] = append(queues[db], t.Queue)
 		}
 	}
+	return queues
+}
+
+// Watch calls wake when one of the transports may have a new message, until
+// ctx ends. It uses one connection for each database.
+func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error)) {
 	var listeners sync.WaitGroup
-	for db, list := range queues {
-		listeners.Go(func() { db.Listen(ctx, list, wake, report) })
+	for db, queues := range s.byDatabase(transports) {
+		if queues := slices.DeleteFunc(queues, func(q config.Queue) bool { return !q.UseNotify }); len(queues) > 0 {
+			listeners.Go(func() { db.Listen(ctx, queues, wake, report) })
+		}
 	}
 	listeners.Wait()
+}
+
+// Join enters a worker in the fleet of each database that it consumes from.
+func (s *Set) Join(member transport.Member, transports []*config.Transport) []transport.Presence {
+	var presences []transport.Presence
+	byDatabase := s.byDatabase(transports)
+	for db, queues := range byDatabase {
+		presences = append(presences, db.Join(member, queues, len(byDatabase) > 1))
+	}
+	return presences
 }

@@ -5,29 +5,31 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/transport"
 )
 
-// claimSQL takes up to $2 rows, stopping once it has $3 bytes. It orders by
-// available_at alone, as Symfony does: a tie-break on id would sort all the
-// rows of one second for every claim.
+// claimSQL takes up to $2 rows that have waited for $4, stopping once it has $3
+// bytes. It orders by available_at alone, as Symfony does: a tie-break on id
+// would sort all the rows of one second for every claim.
 const claimSQL = `
 UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(
   SELECT ctid FROM (
     SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
       SELECT ctid, {size} AS size FROM ONLY {table}
-      WHERE queue_name = $1 AND available_at <= {now} AND {unclaimed}
+      WHERE queue_name = $1 AND available_at <= (now() - $4::interval) AT TIME ZONE {zone} AND {unclaimed} AND {unpaused}
       ORDER BY available_at LIMIT $2 FOR UPDATE SKIP LOCKED) locked) sized
   WHERE before < $3))
 RETURNING {message}, true`
 
 // nextDueSQL shares the claim's transaction and so its now(): no row comes due between the two.
 const nextDueSQL = `
-SELECT available_at - (now() AT TIME ZONE {zone}) FROM {table}
-WHERE queue_name = $1 AND available_at > {now} AND available_at <= (now() + $2::interval) AT TIME ZONE {zone}
+SELECT available_at - ((now() - $3::interval) AT TIME ZONE {zone}) FROM {table}
+WHERE queue_name = $1 AND available_at > (now() - $3::interval) AT TIME ZONE {zone}
+  AND available_at <= (now() - $3::interval + $2::interval) AT TIME ZONE {zone}
 ORDER BY available_at LIMIT 1`
 
 // Claim implements transport.Receiver. The rows are read before the commit, so
@@ -35,11 +37,14 @@ ORDER BY available_at LIMIT 1`
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	var batch transport.Batch
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		rows, _ := tx.Query(ctx, q.sql(claimSQL), q.settings.Name, limit.Count, limit.Bytes)
-		if batch.Messages, err = pgx.CollectRows(rows, q.scanMessage); err != nil || len(batch.Messages) > 0 {
+		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(claimSQL)), q.settings.Name, limit.Count, limit.Bytes, limit.MinAge)
+		if batch.Messages, err = pgx.CollectRows(rows, q.scanMessage); err != nil {
 			return err
 		}
-		err = tx.QueryRow(ctx, q.sql(nextDueSQL), q.settings.Name, limit.Horizon).Scan(&batch.NextDue)
+		if len(batch.Messages) > 0 {
+			return q.note(ctx, tx, batch.Messages)
+		}
+		err = tx.QueryRow(ctx, q.sql(nextDueSQL), q.settings.Name, limit.Horizon, limit.MinAge).Scan(&batch.NextDue)
 		if errors.Is(err, pgx.ErrNoRows) {
 			return nil
 		}
@@ -50,4 +55,24 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (transport.Bat
 		return cmp.Or(x.availableAt.Time.Compare(y.availableAt.Time), cmp.Compare(x.id, y.id))
 	})
 	return batch, err
+}
+
+const countReadySQL = `
+SELECT count(*) FROM (SELECT FROM {table} WHERE queue_name = $1 AND available_at <= {now} AND {unclaimed} AND {unpaused} LIMIT $2) ready`
+
+// CountReady implements transport.Receiver.
+func (q *Queue) CountReady(ctx context.Context, limit int) (n int, err error) {
+	err = q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(q.unlessPaused(countReadySQL)), q.settings.Name, limit).Scan(&n)
+	})
+	return n, err
+}
+
+// unlessPaused fills in {unpaused}, for a statement whose $1 is the queue's name.
+func (q *Queue) unlessPaused(statement string) string {
+	condition := "true"
+	if q.db.presence.isActive() {
+		condition = "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = {table_key} || '/' || $1)"
+	}
+	return strings.Replace(statement, "{unpaused}", condition, 1)
 }

@@ -24,7 +24,8 @@ const (
 	// It doubles after each time-out, so that slow work still gets done.
 	basePatience = 10 * time.Second
 	maxDoublings = 5
-	maxConns     = 4
+	// Few are ever in use at once, but one that went silent takes a while to be closed.
+	maxConns = 8
 )
 
 // A queue table swings between empty and huge, so its statistics are often
@@ -33,8 +34,10 @@ const pinPlansSQL = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan
 SET LOCAL enable_sort = off; SET LOCAL jit = off;`
 
 // The time-outs make a frozen or cut-off client let go of its row locks.
-const beginWriteSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;` + pinPlansSQL + `
-SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '15s'`
+const beginLockingSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';
+SET LOCAL idle_in_transaction_session_timeout = '15s'; SET LOCAL tcp_user_timeout = '15s';`
+
+const beginWriteSQL = beginLockingSQL + pinPlansSQL
 
 const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL jit = off;`
 
@@ -44,6 +47,7 @@ type DB struct {
 	timezone string
 	pool     *pgxpool.Pool
 	timeouts atomic.Int32 // in a row
+	presence *presence    // of the worker, if this process is one
 }
 
 // Open prepares a pool. Times are stored in the given zone.
@@ -85,8 +89,18 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 	return cfg, nil
 }
 
-// Close ends all connections.
-func (db *DB) Close() { db.pool.Close() }
+// Close ends all connections, but does not wait long for a silent one.
+func (db *DB) Close() {
+	closed := make(chan struct{})
+	go func() {
+		db.pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}
 
 // Database says which database this is.
 func (db *DB) Database() config.Database { return db.settings.Database }
@@ -114,6 +128,8 @@ func (db *DB) transact(ctx context.Context, begin string, fn func(context.Contex
 			db.timeouts.Add(1)
 		}
 		db.pool.Reset() // the idle connections are likely to be silent too
+	case SQLState(err) == readOnlyTransaction:
+		db.pool.Reset() // after a failover, a new connection reaches the new primary
 	}
 	return err
 }

@@ -29,11 +29,9 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 	for i, move := range moves {
 		messages[i] = move.From
 	}
-	lost, err := q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+	lost, err := q.settle(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		moves := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool {
-			r := receiptOf(move.From)
-			_, ok := ours[r]
-			return !ok || r.sent
+			return !ours.has(move.From) || receiptOf(move.From).sent
 		})
 		var err error
 		switch target, _ := to.(*Queue); {
@@ -69,6 +67,7 @@ func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []trans
 		}
 		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, move.Headers, move.Delay)
 	}
+	q.queueAcquittal(&batch, ours, true)
 	q.queueNotify(&batch)
 	return tx.SendBatch(ctx, &batch).Close()
 }

@@ -23,6 +23,7 @@ import (
 type Queue struct {
 	db       *DB
 	settings config.Queue
+	key      string
 	macros   *strings.Replacer
 }
 
@@ -34,8 +35,9 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
 	expiry := fmt.Sprintf("(%s - interval '%d seconds')", now, int(settings.RedeliverTimeout.Seconds()))
 	size := "(octet_length(body)::bigint + octet_length(headers))"
-	return &Queue{db: db, settings: settings, macros: strings.NewReplacer(
+	return &Queue{db: db, settings: settings, key: QueueKey(settings), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
+		"{table_key}", Literal(tableKey(settings.Table)),
 		"{zone}", zone,
 		"{now}", now,
 		"{unclaimed}", "(delivered_at IS NULL OR delivered_at < "+expiry+")",
@@ -82,6 +84,8 @@ type receipt struct {
 	// version is the row's xmin, which every committed UPDATE changes. After a
 	// refresh of unknown outcome the row has either it or nextVersion.
 	version, nextVersion uint32
+	// What msgctl.suspects said of it, once that has been looked up.
+	looked, suspect, blamed bool
 	// sent is set once another database has the message.
 	sent                   bool
 	createdAt, availableAt pgtype.Timestamp

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,7 +25,16 @@ const skewSQL = `
 SELECT coalesce(extract(epoch FROM max(created_at)) - extract(epoch FROM {now}), 0)::float8
 FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT 100) newest WHERE isfinite(created_at)`
 
-const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table} ORDER BY 1`
+const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table}`
+
+const crewSQL = `
+SELECT (SELECT count(*) FROM msgctl.workers WHERE $1 = ANY(queues) AND now() - seen_at <= timeout), EXISTS (SELECT FROM msgctl.pauses WHERE queue = $1)`
+
+// crewedQueuesSQL lists the queues with the prefix $1 that are paused or have workers.
+const crewedQueuesSQL = `
+SELECT substr(queue, length($1) + 1) FROM (
+  SELECT queue FROM msgctl.pauses UNION SELECT unnest(queues) FROM msgctl.workers WHERE now() - seen_at <= timeout) q
+WHERE starts_with(queue, $1)`
 
 const idRangeSQL = `SELECT coalesce(min(id) - 1, 0), coalesce(max(id), 0) FROM (SELECT id FROM {table} WHERE queue_name = $1 OFFSET 0) m`
 
@@ -54,8 +64,25 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age)
 	})
-	b.OldestAge = seconds(age)
-	return b, err
+	if b.OldestAge = seconds(age); err != nil {
+		return b, err
+	}
+	return b, q.readFleet(ctx, func(tx pgx.Tx) error {
+		var crew transport.Crew
+		err := tx.QueryRow(ctx, crewSQL, q.key).Scan(&crew.Workers, &crew.Paused)
+		if err == nil {
+			b.Crew = &crew
+		}
+		return err
+	})
+}
+
+// readFleet reads the msgctl schema, if there is one that we may read.
+func (q *Queue) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
+	if err := q.db.Transact(ctx, beginReadSQL, fn); !lacksFleet(err) {
+		return err
+	}
+	return nil
 }
 
 // ClockWarning implements transport.Clocked. Stored times have no zone, so a
@@ -72,14 +99,24 @@ func (q *Queue) ClockWarning(ctx context.Context) (string, error) {
 		" in the future, which will run late: set timezone to PHP's (Symfony before 6.3 writes local time), or correct the producer's clock", nil
 }
 
-// QueueNames lists the queues that have rows in this queue's table.
+// QueueNames lists the queues of this queue's table that have rows, workers or a pause.
 func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 	err = q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, q.sql(queueNamesSQL))
 		names, err = pgx.CollectRows(rows, pgx.RowTo[string])
 		return err
 	})
-	return names, err
+	if err != nil {
+		return nil, err
+	}
+	err = q.readFleet(ctx, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, crewedQueuesSQL, tableKey(q.settings.Table)+"/")
+		more, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		names = append(names, more...)
+		return err
+	})
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // Browse implements transport.Browser. Ids only grow, so the highest one fixes the set.

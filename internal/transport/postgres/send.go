@@ -15,7 +15,7 @@ INSERT INTO {table} (body, headers, queue_name, created_at, available_at)
 SELECT body, headers, $1::text, {now}, {due} FROM unnest($2::text[], $3::text[], $4::interval[]) AS m(body, headers, delay)`
 
 // The sender deletes its own copy once we have committed, so the commit must be on disk.
-const beginSendSQL = beginWriteSQL + `;
+const beginSendSQL = beginWriteSQL + `
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`
 
 // Send implements transport.Sender.

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,6 +28,11 @@ FROM (SELECT $2::interval AS delay) d WHERE m.ctid = ANY($1)`
 
 // held is the rows that a transaction has locked and that are still ours.
 type held map[*receipt]pgtype.TID
+
+func (h held) has(m *transport.Message) bool {
+	_, ok := h[receiptOf(m)]
+	return ok
+}
 
 func (h held) ctids() []pgtype.TID {
 	ctids := make([]pgtype.TID, 0, len(h))
@@ -83,21 +89,33 @@ func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, write
 
 // Refresh implements transport.Receiver.
 func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	return q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+	lost, err := q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		rows, _ := tx.Query(ctx, q.sql(refreshSQL), ours.ctids())
 		versions, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
-		if len(versions) > 0 { // one transaction wrote them all
-			for r := range ours {
-				r.nextVersion = versions[0]
-			}
+		if err != nil || len(versions) == 0 {
+			return err
 		}
-		return err
+		for r := range ours {
+			r.nextVersion = versions[0] // one transaction wrote them all
+		}
+		return q.note(ctx, tx, slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !ours.has(m) }))
 	})
+	q.forget(lost)
+	return lost, err
+}
+
+// settle is a fenced write after which the messages are held no longer.
+func (q *Queue) settle(ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error) ([]*transport.Message, error) {
+	lost, err := q.fenced(ctx, messages, write)
+	if err == nil {
+		q.forget(messages)
+	}
+	return lost, err
 }
 
 // Release implements transport.Receiver.
 func (q *Queue) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
-	return q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+	return q.settle(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		var batch pgx.Batch
 		if delay > 0 {
 			q.queueWrite(&batch, len(ours), q.sql(postponeSQL), ours.ctids(), delay)
@@ -111,11 +129,12 @@ func (q *Queue) Release(ctx context.Context, messages []*transport.Message, dela
 
 // Delete implements transport.Receiver.
 func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	return q.fenced(ctx, messages, q.delete)
+	return q.settle(ctx, messages, q.delete)
 }
 
 func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {
 	var batch pgx.Batch
 	q.queueWrite(&batch, len(ours), q.sql(deleteSQL), ours.ctids())
+	q.queueAcquittal(&batch, ours, false)
 	return tx.SendBatch(ctx, &batch).Close()
 }

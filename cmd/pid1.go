@@ -1,0 +1,50 @@
+package cmd
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// exitedWith is the status of a child that has already said why.
+type exitedWith int
+
+func (e exitedWith) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// runAsInit is consume as PID 1, as in a container. Processes that handlers
+// leave behind become PID 1's children, and waiting for those would take the
+// handlers' own exit statuses from the worker. So the worker runs as a child,
+// and this process only passes signals on and collects the dead.
+func runAsInit() error {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP)
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("start the worker from PID 1: %w: run msgctl under an init, such as tini", err)
+	}
+	child, err := os.StartProcess(self, os.Args, &os.ProcAttr{
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys:   &syscall.SysProcAttr{Setsid: true}, // or a Ctrl-C would reach it twice
+	})
+	if err != nil {
+		return fmt.Errorf("start the worker from PID 1: %w: run msgctl under an init, such as tini", err)
+	}
+	go func() {
+		for s := range signals {
+			_ = child.Signal(s)
+		}
+	}()
+	for {
+		var status syscall.WaitStatus
+		switch pid, err := syscall.Wait4(-1, &status, 0, nil); {
+		case err == syscall.EINTR: //nolint:errorlint // a bare errno
+		case err != nil:
+			return fmt.Errorf("wait for the worker: %w", err)
+		case pid == child.Pid && status.Signaled():
+			return exitedWith(128 + int(status.Signal()))
+		case pid == child.Pid:
+			return exitedWith(status.ExitStatus())
+		}
+	}
+}

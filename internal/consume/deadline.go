@@ -1,0 +1,38 @@
+package consume
+
+import (
+	"context"
+	"time"
+)
+
+// riskRecheck bounds how long a message that turns up already old, such as a released one, goes unnoticed.
+const riskRecheck = 500 * time.Millisecond
+
+// claimAtRisk serves, ahead of its turn, the first transport whose oldest
+// message would otherwise start later than its max_wait. It takes only the
+// messages that are at risk, and reports whether there were any.
+func (w *Worker) claimAtRisk(ctx context.Context) bool {
+	// The next chance to claim is about one handler away, or one batch.
+	margin := batchTime
+	for _, s := range w.sources {
+		margin = max(margin, batchTime+s.pace.average)
+	}
+	for i, s := range w.sources {
+		now := time.Now()
+		// A first transport that no later one can overtake is served in time by the ordinary order.
+		if s.MaxWait == 0 || i == 0 && w.deadlines == 1 || now.Before(s.riskAt) || w.paused(s) || s.blocked() {
+			continue
+		}
+		limit := w.limit(s)
+		limit.MinAge, limit.Horizon = max(s.MaxWait-margin, 0), riskRecheck
+		batch, ok := w.claimFrom(ctx, s, limit)
+		if ok && len(batch.Messages) > 0 {
+			return true
+		}
+		// A message that arrives now is not at risk before MinAge has passed.
+		if s.riskAt = now.Add(min(riskRecheck, limit.MinAge)); batch.NextDue > 0 {
+			s.riskAt = earliest(s.riskAt, now.Add(batch.NextDue))
+		}
+	}
+	return false
+}

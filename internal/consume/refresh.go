@@ -1,0 +1,59 @@
+package consume
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"msgctl/internal/transport"
+)
+
+// RedeliverTimeout is how long a claim lasts unless it is refreshed.
+func (s *source) RedeliverTimeout() time.Duration { return s.Queue.RedeliverTimeout }
+
+func (w *Worker) refreshInterval(s *source) time.Duration {
+	return min(w.opts.Keepalive, s.RedeliverTimeout()/4)
+}
+
+// refresh extends the claims that are held, so that no other worker takes a message whose handler is slow.
+func (w *Worker) refresh(ctx context.Context) {
+	for _, s := range w.sources {
+		now := time.Now()
+		if !due(s.refreshAt, now) {
+			continue
+		}
+		var messages []*transport.Message
+		for m, j := range w.held {
+			if j.source == s {
+				messages = append(messages, m)
+			}
+		}
+		if s.refreshAt = (time.Time{}); len(messages) == 0 {
+			continue
+		}
+		lost, err := s.receiver.Refresh(ctx, messages)
+		w.noteOutcome(ctx, s, err)
+		s.refreshAt = now.Add(w.refreshInterval(s))
+		if err != nil {
+			s.refreshAt = earliest(time.Now().Add(w.refreshInterval(s)), s.outage.until)
+			continue
+		}
+		for _, m := range messages {
+			w.refreshed(w.held[m], now, slices.Contains(lost, m))
+		}
+	}
+}
+
+func (w *Worker) refreshed(j *job, at time.Time, lost bool) {
+	timeout := j.source.RedeliverTimeout()
+	switch {
+	case lost:
+		j.startBy.Store(&time.Time{})
+	case w.opts.FetchSize > 0 && !j.waiting:
+		j.startBy.Store(new(at.Add(timeout)))
+	}
+	if !lost && !j.overdue && at.Sub(j.claimedAt) > timeout {
+		j.overdue = true
+		w.opts.Log.Warn("a message is taking longer than redeliver_timeout; its claim is being refreshed", "transport", j.source.Name, "id", j.message.ID)
+	}
+}

@@ -1,0 +1,145 @@
+// Package fleet lists and steers msgctl's workers, through the databases that
+// they consume from. Symfony's own workers know nothing of it.
+package fleet
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport/connect"
+	"msgctl/internal/transport/postgres"
+)
+
+// listSQL keeps a silent worker in view until its claims have been recovered.
+const listSQL = `
+SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
+  CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping'
+    WHEN cardinality(queues) > 0 AND queues <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END
+FROM msgctl.workers w
+WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues && $1)
+ORDER BY host, started_at`
+
+// stopSQL marks silent workers too, so that one which comes back still stops.
+const stopSQL = `
+WITH asked AS (UPDATE msgctl.workers SET stop_requested = true WHERE $1::text[] IS NULL OR queues && $1 RETURNING id, seen_at, timeout)
+SELECT id FROM asked WHERE now() - seen_at <= timeout`
+
+const (
+	pauseSQL  = `INSERT INTO msgctl.pauses (queue) VALUES ($1) ON CONFLICT DO NOTHING`
+	resumeSQL = `DELETE FROM msgctl.pauses WHERE queue = $1`
+)
+
+const beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'`
+
+// Worker is one msgctl process.
+type Worker struct {
+	ID, Host            string
+	PID                 int
+	Transports          []string
+	Concurrency         int
+	Rate                float64 // messages a second, over the last few
+	StartedAt, LastSeen time.Time
+	Silence             time.Duration
+	State               string // running, paused, stopping or silent
+}
+
+// Fleet is the workers of some transports, or of all.
+type Fleet struct {
+	// queues are the keys of the transports in each database, or nil for all of them.
+	queues map[*postgres.DB][]string
+	dbs    []*postgres.DB
+}
+
+// Of returns the workers that consume any of the transports, or all workers if none is given.
+func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*Fleet, error) {
+	f := &Fleet{queues: map[*postgres.DB][]string{}}
+	all := len(transports) == 0
+	if all {
+		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.Kind != config.Doctrine || t.Err != nil })
+	}
+	if len(transports) == 0 {
+		db, err := set.DB(config.DefaultConnection)
+		f.dbs = append(f.dbs, db)
+		return f, err
+	}
+	for _, t := range transports {
+		db, err := database(set, t)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(f.dbs, db) {
+			f.dbs = append(f.dbs, db)
+		}
+		if !all {
+			f.queues[db] = append(f.queues[db], postgres.QueueKey(t.Queue))
+		}
+	}
+	return f, nil
+}
+
+func database(set *connect.Set, t *config.Transport) (*postgres.DB, error) {
+	if _, err := set.Open(t); err != nil {
+		return nil, err
+	}
+	return set.DB(t.Queue.Connection)
+}
+
+func transact(ctx context.Context, db *postgres.DB, fn func(pgx.Tx) error) error {
+	return db.Transact(ctx, beginSQL, func(tx pgx.Tx) error { return postgres.NoFleet(db.Database(), fn(tx)) })
+}
+
+// collect runs a query in each database. A worker that consumes from several counts once.
+func collect[T any](ctx context.Context, f *Fleet, sql string, scan pgx.RowToFunc[T], id func(T) string) ([]T, error) {
+	var all []T
+	seen := map[string]bool{}
+	for _, db := range f.dbs {
+		err := transact(ctx, db, func(tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, sql, f.queues[db])
+			found, err := pgx.CollectRows(rows, scan)
+			for _, item := range found {
+				if !seen[id(item)] {
+					all, seen[id(item)] = append(all, item), true
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// List returns the workers, by host.
+func (f *Fleet) List(ctx context.Context) ([]Worker, error) {
+	return collect(ctx, f, listSQL, pgx.RowToStructByPos[Worker], func(w Worker) string { return w.ID })
+}
+
+// Stop asks the workers that run now to stop as on SIGTERM, and says how many there are.
+func (f *Fleet) Stop(ctx context.Context) (int, error) {
+	ids, err := collect(ctx, f, stopSQL, pgx.RowTo[string], func(id string) string { return id })
+	return len(ids), err
+}
+
+// SetPaused pauses or resumes a transport, and reports whether that was a change.
+// A claim that starts after a pause has returned takes nothing.
+func SetPaused(ctx context.Context, set *connect.Set, t *config.Transport, paused bool) (changed bool, err error) {
+	db, err := database(set, t)
+	if err != nil {
+		return false, err
+	}
+	sql := resumeSQL
+	if paused {
+		sql = pauseSQL
+	}
+	err = transact(ctx, db, func(tx pgx.Tx) error {
+		tag, err := tx.Exec(ctx, sql, postgres.QueueKey(t.Queue))
+		changed = tag.RowsAffected() > 0
+		return err
+	})
+	return changed, err
+}

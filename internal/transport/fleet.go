@@ -1,0 +1,49 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrNoFleet means that a database lacks the msgctl schema, or the grants on it.
+var ErrNoFleet = errors.New("no fleet tables")
+
+// Member is a worker, as the others and the operator see it.
+type Member struct {
+	ID         string
+	Host       string
+	PID        int
+	Transports []string
+	// Timeout is the silence after which it counts as dead.
+	Timeout time.Duration
+}
+
+// Pulse is what changes from one heartbeat to the next.
+type Pulse struct {
+	Concurrency int
+	Rate        float64 // messages a second
+}
+
+// Orders is the answer to a heartbeat.
+type Orders struct {
+	Stop    bool
+	Recover bool     // a dead worker has left claims
+	Paused  []string // the names of its queues that are paused
+}
+
+// Presence is a worker's place in the fleet of one database. While its
+// heartbeats work, its claims are noted there, and paused queues give it nothing.
+type Presence interface {
+	Beat(ctx context.Context, pulse Pulse) (Orders, error)
+	// Recover releases the claims of dead workers, and says how many. It may run beside Beat.
+	Recover(ctx context.Context) (int, error)
+	// Leave ends the presence. Unless the worker holds nothing, its claims are left to be recovered.
+	Leave(ctx context.Context)
+}
+
+// Crew is who consumes a transport.
+type Crew struct {
+	Workers int // msgctl's that are alive
+	Paused  bool
+}

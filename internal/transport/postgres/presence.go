@@ -1,0 +1,142 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+// beatSQL restarts steady_since after a gap, whether the fault was ours or the database's.
+const beatSQL = `
+WITH beat AS (
+  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate)
+  VALUES ($1, $3, $4, $5, $6, $7, $8, $9)
+  ON CONFLICT (id) DO UPDATE SET seen_at = now(), concurrency = excluded.concurrency, rate = excluded.rate,
+    steady_since = CASE WHEN now() - w.seen_at > w.timeout / 3 THEN now() ELSE w.steady_since END
+  RETURNING stop_requested)
+SELECT stop_requested, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
+
+// tryFleetSQL touches no row, but meets every check of privileges that claims will.
+const tryFleetSQL = `
+INSERT INTO msgctl.claims SELECT * FROM msgctl.claims WHERE false; UPDATE msgctl.claims SET timeout = timeout WHERE false;
+INSERT INTO msgctl.suspects SELECT * FROM msgctl.suspects WHERE false; UPDATE msgctl.suspects SET blamed = 0 WHERE false;
+DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false`
+
+const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
+
+// tableKey and QueueKey name things in the msgctl schema. They are stored, so they must never change.
+func tableKey(table config.Table) string { return strings.TrimPrefix(table.SQL(), `"public".`) }
+
+// QueueKey names a queue in the msgctl schema.
+func QueueKey(q config.Queue) string { return tableKey(q.Table) + "/" + q.Name }
+
+// presence implements transport.Presence.
+type presence struct {
+	db     *DB
+	member transport.Member
+	queues []config.Queue
+	// onlyTable is set if the worker consumes one table in all, so that what it held can be counted.
+	onlyTable bool
+
+	conn   *pgx.Conn   // reserved for heartbeats
+	active atomic.Bool // the msgctl schema is usable
+	held   map[*receipt]bool
+}
+
+// Join enters a worker in this database's fleet, with its first heartbeat.
+// elsewhere says whether it consumes from other databases too.
+func (db *DB) Join(member transport.Member, queues []config.Queue, elsewhere bool) transport.Presence {
+	other := func(q config.Queue) bool { return tableKey(q.Table) != tableKey(queues[0].Table) }
+	db.presence = &presence{
+		db: db, member: member, queues: queues, held: map[*receipt]bool{},
+		onlyTable: !elsewhere && !slices.ContainsFunc(queues, other),
+	}
+	return db.presence
+}
+
+func (p *presence) isActive() bool { return p != nil && p.active.Load() }
+
+func (p *presence) tables() []string {
+	var keys []string
+	for _, q := range p.queues {
+		keys = append(keys, tableKey(q.Table))
+	}
+	return keys
+}
+
+func (p *presence) Beat(ctx context.Context, pulse transport.Pulse) (transport.Orders, error) {
+	orders, err := p.beat(ctx, pulse)
+	switch {
+	case err == nil:
+		p.active.Store(true)
+	case lacksFleet(err):
+		p.active.Store(false)
+		return orders, NoFleet(p.db.Database(), err)
+	default:
+		p.disconnect() // the next one may reach another server, such as a new primary
+	}
+	return orders, explain(p.db.Database(), err)
+}
+
+func (p *presence) beat(ctx context.Context, pulse transport.Pulse) (orders transport.Orders, err error) {
+	if p.conn == nil {
+		if p.conn, err = pgx.ConnectConfig(ctx, p.db.pool.Config().ConnConfig); err != nil {
+			return orders, err
+		}
+	}
+	if !p.active.Load() {
+		if _, err := p.conn.Exec(ctx, tryFleetSQL); err != nil {
+			return orders, err
+		}
+	}
+	var keys, paused []string
+	for _, q := range p.queues {
+		keys = append(keys, QueueKey(q))
+	}
+	m := p.member
+	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, pulse.Concurrency, pulse.Rate).
+		Scan(&orders.Stop, &orders.Recover, &paused)
+	for _, key := range paused {
+		orders.Paused = append(orders.Paused, p.queues[slices.Index(keys, key)].Name)
+	}
+	return orders, err
+}
+
+func (p *presence) Leave(ctx context.Context) {
+	if p.conn != nil && p.isActive() && len(p.held) == 0 {
+		_, _ = p.conn.Exec(ctx, leaveSQL, p.member.ID) // if this fails, we look dead, and hold nothing
+	}
+	p.disconnect()
+}
+
+func (p *presence) disconnect() {
+	if p.conn != nil {
+		_ = within(context.Background(), time.Second, p.conn.Close)
+		p.conn = nil
+	}
+}
+
+func lacksFleet(err error) bool {
+	return slices.Contains([]string{undefinedTable, undefinedSchema, insufficientPrivilege}, SQLState(err))
+}
+
+// NoFleet rewrites the error of a statement on the msgctl schema as
+// transport.ErrNoFleet, if the schema or a grant is missing.
+func NoFleet(db config.Database, err error) error {
+	if !lacksFleet(err) {
+		return err
+	}
+	text := fmt.Sprintf("the msgctl schema in %s is missing or out of date: run msgctl setup-transports", db)
+	if SQLState(err) == insufficientPrivilege {
+		text = explain(db, err).Error()
+	}
+	return &explained{text: text, causes: []error{transport.ErrNoFleet}}
+}

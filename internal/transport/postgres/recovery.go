@@ -1,0 +1,189 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+// noteSQL commits with a claim or a refresh, so that a worker holds nothing
+// unnoted. It also says which of the new rows an earlier worker died with.
+const noteSQL = `
+WITH noted AS (
+  INSERT INTO msgctl.claims (worker, table_name, queue_name, versions, only_table, timeout, noted_at)
+  VALUES ($1, $2, $3, $4, $5, $6, now())
+  ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, noted_at = now())
+SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
+
+// abandonedSQL finds the notes of dead workers on the tables $2. Silence counts
+// only while the heartbeats of worker $1 were getting through: otherwise an
+// outage would make everyone look dead.
+const abandonedSQL = `
+FROM msgctl.claims c JOIN msgctl.workers me ON me.id = $1 LEFT JOIN msgctl.workers owner ON owner.id = c.worker
+WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.timeout / 3
+  AND greatest(c.noted_at, owner.seen_at, me.steady_since) < now() - greatest(c.timeout, me.timeout)`
+
+const (
+	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + abandonedSQL
+	// takeNotesSQL fails at once if another worker is at it, or the owner has woken.
+	takeNotesSQL = `SELECT c.queue_name, c.versions, c.only_table ` + abandonedSQL + ` AND c.worker = $3 ORDER BY 1 FOR UPDATE OF c NOWAIT`
+	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
+
+	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin.
+	recoverSQL = `
+UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL AND xmin = ANY($2)
+RETURNING id, created_at`
+
+	// suspectSQL blames a message if it was the only one held ($4), and we can be sure of that:
+	// there was no other table ($5), or it had died twice before, and so ran strictly alone.
+	suspectSQL = `
+INSERT INTO msgctl.suspects AS s (table_name, id, created_at, deaths, blamed)
+SELECT $1, id, created_at, 1, ($4::bool AND $5::bool)::int FROM unnest($2::bigint[], $3::timestamp[]) m(id, created_at)
+ON CONFLICT (table_name, id) DO UPDATE SET created_at = excluded.created_at, released_at = now(),
+  deaths = CASE WHEN s.created_at = excluded.created_at THEN s.deaths + 1 ELSE 1 END,
+  blamed = CASE WHEN s.created_at = excluded.created_at THEN s.blamed + ($4 AND ($5 OR s.deaths >= 2))::int ELSE excluded.blamed END`
+
+	// A Symfony worker clears no suspect, and a dead worker no row of its own.
+	pruneSQL = `
+DELETE FROM msgctl.suspects WHERE released_at < now() - interval '7 days';
+DELETE FROM msgctl.workers WHERE seen_at < now() - interval '1 day'`
+
+	// A suspect that is retried for a death stays one. Any other outcome clears it.
+	acquitSQL = `
+WITH charged AS (UPDATE msgctl.suspects SET blamed = 0 WHERE table_name = $1 AND id = ANY($2))
+DELETE FROM msgctl.suspects WHERE table_name = $1 AND id = ANY($3)`
+)
+
+// note records that the worker holds these messages too, in the transaction that claims or refreshes them.
+func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
+	p := q.db.presence
+	if p == nil {
+		return nil
+	}
+	byID := make(map[int64]*transport.Message, len(messages))
+	ids := make([]int64, len(messages))
+	for i, m := range messages {
+		r := receiptOf(m)
+		p.held[r], byID[r.id], ids[i] = true, m, r.id
+	}
+	if !p.isActive() {
+		return nil
+	}
+	var versions []uint32
+	for r := range p.held {
+		for _, version := range []uint32{r.version, r.nextVersion} {
+			if r.queue.key == q.key && version != 0 && !slices.Contains(versions, version) {
+				versions = append(versions, version)
+			}
+		}
+	}
+	var id int64
+	var createdAt pgtype.Timestamp
+	var deaths, blamed int
+	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, tableKey(q.settings.Table), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids)
+	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &blamed}, func() error {
+		// Once a slot may be reading the message, it must not change.
+		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
+			m.Deaths, m.Blamed = deaths, blamed
+			r.suspect, r.blamed = true, blamed > 0
+		}
+		return nil
+	})
+	for _, m := range messages {
+		receiptOf(m).looked = true
+	}
+	return NoFleet(q.db.Database(), err)
+}
+
+// forget is called once messages are known to be held no longer.
+func (q *Queue) forget(messages []*transport.Message) {
+	if p := q.db.presence; p != nil {
+		for _, m := range messages {
+			delete(p.held, receiptOf(m))
+		}
+	}
+}
+
+// queueAcquittal updates the suspects among rows that are being deleted, or rewritten for a retry.
+func (q *Queue) queueAcquittal(batch *pgx.Batch, ours held, rewritten bool) {
+	var charged, cleared []int64
+	for r := range ours {
+		if r.blamed && rewritten {
+			charged = append(charged, r.id)
+		} else if r.suspect {
+			cleared = append(cleared, r.id)
+		}
+	}
+	if len(charged)+len(cleared) > 0 && q.db.presence.isActive() {
+		batch.Queue(acquitSQL, tableKey(q.settings.Table), charged, cleared)
+	}
+}
+
+func (p *presence) Recover(ctx context.Context) (total int, err error) {
+	type dead struct{ Worker, Table string }
+	var found []dead
+	err = p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+		if _, err := tx.Exec(ctx, pruneSQL); err != nil {
+			return err
+		}
+		rows, _ := tx.Query(ctx, findDeadSQL, p.member.ID, p.tables())
+		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[dead])
+		return err
+	})
+	for _, d := range found {
+		n, failure := p.release(ctx, d.Worker, p.queues[slices.Index(p.tables(), d.Table)].Table)
+		if failure == nil {
+			total += n
+		} else if SQLState(failure) != lockNotAvailable { // the next heartbeat will tell if it is still to do
+			err = errors.Join(err, failure)
+		}
+	}
+	return total, err
+}
+
+// release gives back what one dead worker held of one table.
+func (p *presence) release(ctx context.Context, worker string, table config.Table) (int, error) {
+	type note struct {
+		Queue     string
+		Versions  []uint32
+		OnlyTable bool
+	}
+	var ids []int64
+	err := p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{tableKey(table)}, worker)
+		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
+		if err != nil || len(notes) == 0 {
+			return err
+		}
+		var batch pgx.Batch
+		var times []pgtype.Timestamp
+		var names []string
+		for _, n := range notes {
+			var id int64
+			var createdAt pgtype.Timestamp
+			q := p.db.Queue(config.Queue{Table: table, Name: n.Queue, RedeliverTimeout: time.Hour})
+			rows, _ := tx.Query(ctx, q.sql(recoverSQL), n.Queue, n.Versions)
+			tag, err := pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
+				ids, times = append(ids, id), append(times, createdAt)
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			if names = append(names, n.Queue); tag.RowsAffected() > 0 {
+				q.queueNotify(&batch)
+			}
+		}
+		batch.Queue(suspectSQL, tableKey(table), ids, times, len(ids) == 1, notes[0].OnlyTable)
+		batch.Queue(dropNotesSQL, worker, tableKey(table), names)
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+	return len(ids), err
+}
