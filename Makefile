@@ -1,6 +1,6 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint bench chaos
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/msgctl .
@@ -17,6 +17,10 @@ test:
 lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
+
+chaos:
+	@scripts/install.sh test
+	go run ./chaos $(if $(SEED),-seed $(SEED))
 
 bench:
 	@scripts/install.sh test

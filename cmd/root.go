@@ -30,7 +30,9 @@ func Main() int {
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, abort: signals.abort}
 	defer app.close()
 
-	err := newRootCommand(app).ExecuteContext(signals.stop)
+	root := newRootCommand(app)
+	root.SetArgs(joinOptionalValues(os.Args[1:]))
+	err := root.ExecuteContext(signals.stop)
 	if status, said := errors.AsType[exitedWith](err); said {
 		return int(status)
 	}

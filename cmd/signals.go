@@ -20,6 +20,9 @@ func watchSignals() *signals {
 	abort, endAbort := context.WithCancel(context.Background())
 	s := &signals{stop: stop, abort: abort, received: make(chan os.Signal, 2)}
 	signal.Notify(s.received, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(s.received, syscall.SIGHUP)
+	}
 	// A closed stdout or stderr then fails the write, and does not kill a worker in mid-message.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {

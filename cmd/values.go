@@ -21,6 +21,21 @@ func (v *anyValue) Set(text string) error { *v = anyValue("=" + text); return ni
 func (v *anyValue) String() string        { return string(*v) }
 func (v *anyValue) Type() string          { return "" }
 
+// joinOptionalValues rewrites "--keepalive 10" as "--keepalive=10". Symfony takes
+// both, and pflag would read the number as a transport or an id.
+func joinOptionalValues(args []string) []string {
+	joined := []string{}
+	for _, arg := range args {
+		last := len(joined) - 1
+		if _, err := config.ParseDuration(arg); err == nil && last >= 0 && (joined[last] == "--keepalive" || joined[last] == "--no-reset") {
+			joined[last] += "=" + arg
+		} else {
+			joined = append(joined, arg)
+		}
+	}
+	return joined
+}
+
 // secondsValue takes Symfony's number of seconds, or a duration such as 90s or 5m.
 type secondsValue time.Duration
 

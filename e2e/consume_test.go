@@ -317,3 +317,39 @@ transports:
 		equal(t, fmt.Sprint(c.args), splitLines(p.ok(slices.Concat([]string{"consume", "--until-empty"}, c.args)...).stdout.String()), c.want)
 	}
 }
+
+func TestAFewUnavailableMessagesKeepTheOrderStrict(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("high", -2, 3)
+	p.seed("low", 4, 4)
+	p.ok("consume", "high", "low", "--limit=3", "--worker", p.phpWorker(`if ($n <= 1) $reply['result'] = 'unavailable'; else note('seen', $n);`))
+	equal(t, "order", p.lines("seen"), []string{"2", "3", "4"})
+}
+
+func TestRowThatCannotBeDeletedHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 20)
+	p.exec("CREATE TABLE pins (id bigint REFERENCES messenger_messages); INSERT INTO pins VALUES (6)")
+	w := p.start("consume", "async", "--fetch-size=10", "--worker", p.phpWorker(`note('seen', $n);`))
+	p.waitCount("true", 1)
+	contains(t, w.stop().all(), "id=6", "foreign key")
+	equal(t, "handled", len(p.lines("seen")), 20)
+}
+
+func TestOptionalFlagValueMayFollowASpace(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	contains(t, p.ok("consume", "--keepalive", "high", "--keepalive", "10", "--no-reset", "5", "--until-empty", "--exec=true").all(), "transports=high ")
+}
+
+func TestClosedStdoutCostsNoMessageAnAttempt(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 5)
+	handler := "'[ ! -e first ] || until [ -e go ]; do sleep 0.02; done; touch first; cat'"
+	got := p.launch("", "sh", "-c", tools.Msgctl+" consume async --until-empty --exec "+handler+" | { head -1; exec <&-; touch go; }").wait(0)
+	contains(t, got.all(), "stdout is closed")
+	equal(t, "untouched rows", p.count(`headers = '{"type":"App\\Ping"}' AND delivered_at IS NULL`), 4)
+}

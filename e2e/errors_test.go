@@ -43,6 +43,7 @@ func TestMistakesGiveOneLineAndChangeNothing(t *testing.T) {
 		},
 		"no handler":        {commands: append(consume(), []string{"failed:retry", "--all", "--handle", "--force"}), want: []string{"has no handler", "pass --exec or --worker"}},
 		"empty handler":     {commands: consume("--exec= "), want: []string{"--exec is empty"}},
+		"unset variable":    {commands: append(consume("--until-empty", "--exec=$NOPE"), consume("--until-empty", "--exec=exec ${NOPE} # todo")...), want: []string{"cannot start", "is empty"}},
 		"missing program":   {commands: append(consume("--exec=no-such-program x"), consume("--worker=./no-such-program")...), want: []string{"cannot start", "no-such-program", "correct the"}},
 		"not executable":    {yaml: "handler: {exec: [./msgctl.yaml]}", commands: consume(), want: []string{"cannot start", "not executable"}},
 		"syntax error":      {commands: consume("--exec=if true"), want: []string{"cannot start", "correct the exec command"}},

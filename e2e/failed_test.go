@@ -139,3 +139,24 @@ func TestRemoveAsksOnATerminal(t *testing.T) {
 	onTerminal("y").wait(0)
 	equal(t, "rows", p.queues(), "")
 }
+
+// Symfony deletes a failed message whose retries are used up, so we must not use them up.
+func TestOurAttemptsOnAFailureLeaveSymfonysRetries(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, strings.ReplaceAll(fastRetries, "max_retries: 2", "max_retries: 3"))
+	p.symfony("send", "async")
+	p.fail("async", "boom")
+	for range 3 {
+		p.start("failed:retry", "--all", "--force", "--handle", "--exec=false").wait(2)
+	}
+	p.symfony("failed-retry", p.failures()[0]["id"].(string), "--force", "--handler=throw")
+	equal(t, "rows after --handle", p.queues(), "failed=1")
+
+	p.makeDue()
+	p.ok("consume", "failed", "--until-empty", "--exec=false")
+	p.symfony("failed-retry", p.failures()[0]["id"].(string), "--force", "--handler=throw")
+	equal(t, "rows after consume", p.queues(), "failed=1")
+
+	p.start("failed:remove", "0"+p.failures()[0]["id"].(string), "--force").wait(2)
+	equal(t, "rows after a misspelt id", p.queues(), "failed=1")
+}

@@ -136,7 +136,7 @@ func TestNoChildOutlivesASIGKILL(t *testing.T) {
 
 func TestFirstSignalLetsTheHandlerFinish(t *testing.T) {
 	t.Parallel()
-	for signal, flag := range map[syscall.Signal]string{syscall.SIGTERM: "--fetch-size=5", syscall.SIGINT: "--limit=1", syscall.SIGQUIT: "--sleep=1"} {
+	for signal, flag := range map[syscall.Signal]string{syscall.SIGTERM: "--fetch-size=5", syscall.SIGINT: "--limit=1", syscall.SIGQUIT: "--sleep=1", syscall.SIGHUP: "--sleep=1"} {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
 			p := newProject(t, "")

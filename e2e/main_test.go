@@ -49,6 +49,7 @@ type project struct {
 	t        *testing.T
 	dir      string
 	database string
+	pg *testenv.Postgres
 	db       *pgxpool.Pool
 	env      []string
 }
@@ -66,7 +67,7 @@ func projectOn(t *testing.T, pg *testenv.Postgres) *project {
 		db.Close()
 		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // only to save space
 	})
-	return &project{t: t, dir: t.TempDir(), database: name, db: db, env: []string{
+	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, env: []string{
 		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1",
 		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=15&charset=utf8",
 	}}
@@ -75,7 +76,11 @@ func projectOn(t *testing.T, pg *testenv.Postgres) *project {
 // newProject has been set up, with the given msgctl.yaml if that is not empty.
 func newProject(t *testing.T, yaml string) *project {
 	t.Helper()
-	p := emptyProject(t)
+	return emptyProject(t).setUp(yaml)
+}
+
+func (p *project) setUp(yaml string) *project {
+	p.t.Helper()
 	if yaml != "" {
 		p.write("msgctl.yaml", yaml)
 	}

@@ -7,9 +7,9 @@ import (
 	"msgctl/internal/testenv"
 )
 
-func (p *project) behindPgBouncer(pg *testenv.Postgres) (pooled string) {
+func (p *project) behindPgBouncer() (pooled string) {
 	p.t.Helper()
-	pooler, err := pg.StartPgBouncer()
+	pooler, err := p.pg.StartPgBouncer()
 	must(p.t, err)
 	p.t.Cleanup(pooler.Close)
 	pooled = testenv.URL(pooler.Port, p.database)
@@ -20,7 +20,7 @@ func (p *project) behindPgBouncer(pg *testenv.Postgres) (pooled string) {
 func TestEveryCommandWorksBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
-	pooled := p.behindPgBouncer(server)
+	pooled := p.behindPgBouncer()
 	p.setUpInParallel(3)
 	p.ok("setup-transports", "--check")
 	p.seed("async", 1, 3)
@@ -48,7 +48,7 @@ func TestEveryCommandWorksBehindPgBouncer(t *testing.T) {
 func TestListenURLWakesAWorkerBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
-	p.behindPgBouncer(server)
+	p.behindPgBouncer()
 	w := p.start("consume", "async", "--sleep=3600", "--listen-url", server.URL(p.database), "--exec=true")
 	p.waitListening()
 	for n := range 3 {

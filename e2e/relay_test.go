@@ -130,3 +130,56 @@ func TestKilledRelayLosesNothingAndDoublesNothingInOneDatabase(t *testing.T) {
 	equal(t, "messages in the other one", far.number("SELECT count(DISTINCT body) FROM messenger_messages"), total)
 	equal(t, "ids there, which a duplicate keeps", far.number("SELECT count(DISTINCT headers::json->>'message_id') FROM messenger_messages"), total)
 }
+
+// The locked target would hold a write for 5 s, longer than the slow handler's claim lasts.
+func TestStalledTargetHoldsUpNeitherOtherTargetsNorRefreshes(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `
+transports:
+  slow: doctrine://default?queue_name=slow&redeliver_timeout=2
+  to_locked: {dsn: 'doctrine://default?queue_name=to_locked', relay_to: locked}
+  to_free: {dsn: 'doctrine://default?queue_name=to_free', relay_to: free}
+  locked: doctrine://default?table_name=locked
+  free: doctrine://default?queue_name=free`)
+	p.seed("slow", 1, 1)
+	w := p.start("consume", "slow", "to_locked", "to_free", "--concurrency=2", "--exec", gated)
+	p.waitLines("started", 1)
+	rival := p.start("consume", "slow", "--sleep=0.05", "--exec", "cat >> stolen")
+	unlock := p.begin("LOCK locked")
+	p.seed("to_locked", 1, 1)
+	waiting := func() []string {
+		return column[string](p, "SELECT xact_start::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'")
+	}
+	eventually(t, "the forward waits", func() bool { return len(waiting()) == 1 })
+	stalled := waiting()
+
+	p.seed("to_free", 1, 1)
+	p.waitCount("queue_name = 'free'", 1)
+	equal(t, "the write that is still waiting", waiting(), stalled)
+	w.waitLog("waiting for the target")
+	unlock()
+	p.write("go", "")
+	p.waitCount("true", 1)
+	w.stop()
+	rival.stop()
+	equal(t, "handled twice", len(p.lines("stolen")), 0)
+	equal(t, "forwarded in the end", p.number("SELECT count(*) FROM locked"), 1)
+}
+
+func TestBacklogOfADownTargetIsLeftUntouched(t *testing.T) {
+	eachSerializer(t, func(t *testing.T, serializer string) {
+		p, far := newRelay(t)
+		must(t, server.Exec("postgres", "ALTER DATABASE "+far.database+" ALLOW_CONNECTIONS false"))
+		p.symfony("send", "outbox", serializer, "--outbox=far", "--count=300", "--batch=300")
+		const versionsSQL = "SELECT xmin::text FROM messenger_messages WHERE id <= 300 ORDER BY id"
+		before := column[string](p, versionsSQL)
+		p.symfony("send", "outbox", serializer, "--outbox=near", "--count=5")
+		w := p.start("consume", "outbox", "--until-empty")
+		p.waitCount("queue_name = 'near'", 5)
+		equal(t, "row versions", column[string](p, versionsSQL), before)
+
+		must(t, server.Exec("postgres", "ALTER DATABASE "+far.database+" ALLOW_CONNECTIONS true"))
+		w.wait(0)
+		equal(t, "forwarded", far.queues(), "far=300")
+	})
+}

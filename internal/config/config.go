@@ -45,7 +45,7 @@ func (c *Config) Transport(name string) (*Transport, error) {
 	if t := c.Configured(name); t != nil {
 		return t, t.Err
 	}
-	if len(c.Transports) > 0 && (name != FallbackFailureQueue || name != c.FailureTransport) {
+	if strings.Contains(name, "://") || len(c.Transports) > 0 && (name != FallbackFailureQueue || name != c.FailureTransport) {
 		return nil, c.unknownTransport(name)
 	}
 	t := c.newTransport(name)
@@ -88,6 +88,9 @@ func (c *Config) Names() []string {
 }
 
 func (c *Config) unknownTransport(name string) error {
+	if strings.Contains(name, "://") { // it may hold a password
+		return errors.New("a DSN stands where a transport's name belongs: give it a name under transports, and use that")
+	}
 	return fmt.Errorf("transport %q is not configured: %s", name, suggest(name, c.Names()))
 }
 
@@ -150,7 +153,7 @@ func (c *Config) Connection(name string) (*Connection, error) {
 // SameQueue reports whether two transports store their messages in one place.
 func (c *Config) SameQueue(a, b *Transport) bool {
 	if a.Kind != Doctrine || b.Kind != Doctrine || a.Err != nil || b.Err != nil ||
-		a.Queue.Name != b.Queue.Name || a.Queue.Table.SQL() != b.Queue.Table.SQL() {
+		a.Queue.Name != b.Queue.Name || a.Queue.Table.Key() != b.Queue.Table.Key() {
 		return false
 	}
 	x, errX := c.Connection(a.Queue.Connection)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // the binary is static, and may run where there is no zone database
@@ -133,8 +134,9 @@ func (l *loader) readScalars() error {
 	}
 	zone := l.settings.Get("timezone")
 	l.Timezone = cmp.Or(r.text(zone), "UTC")
-	if _, err := time.LoadLocation(l.Timezone); err != nil || l.Timezone == "Local" {
-		r.fail(zone, "%q is not a time zone: give a name such as UTC or Europe/Berlin", l.Timezone)
+	// PostgreSQL reads these four as fixed offsets, and PHP as zones with summer time.
+	if _, err := time.LoadLocation(l.Timezone); err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
+		r.fail(zone, "%q is not a time zone that PHP and PostgreSQL agree on: give a name such as UTC or Europe/Berlin", l.Timezone)
 	}
 	l.FailureTransport = r.text(l.settings.Get("failure_transport"))
 

@@ -137,5 +137,8 @@ func (t Table) Parts() []string {
 	return parts
 }
 
+// Key is the same for every usual spelling of one table. The msgctl schema stores it, so it must never change.
+func (t Table) Key() string { return strings.TrimPrefix(t.SQL(), `"public".`) }
+
 // SQL returns the quoted name. No part holds a quote, so none needs escaping.
 func (t Table) SQL() string { return `"` + strings.Join(t.Parts(), `"."`) + `"` }

@@ -24,11 +24,15 @@ func (w *Worker) claim(ctx context.Context) {
 	if w.deadlines > 0 && w.claimAtRisk(ctx) {
 		return
 	}
-	empty := len(w.held) == 0
-	w.pollAt = time.Now().Add(w.opts.Sleep)
+	empty, start := len(w.held) == 0, time.Now()
+	w.pollAt = start.Add(w.opts.Sleep)
 	for _, s := range w.sources {
-		if s.blocked() { // a probe will wake us
-			empty = false
+		closed, blocked := s.closedTargets()
+		if empty && w.opts.UntilEmpty && (blocked || len(closed) > 0) { // what waits for a target still counts
+			n, err := s.receiver.CountReady(ctx, 1)
+			empty = n == 0 && err == nil
+		}
+		if blocked { // we are woken when a target is back
 			continue
 		}
 		if !w.paused(s) {
@@ -45,7 +49,9 @@ func (w *Worker) claim(ctx context.Context) {
 			}
 		}
 		empty = false
-		w.pollAt = earliest(w.pollAt, later(s.outage.until, s.unavailable.until))
+		if until := later(s.outage.until, s.unavailable.until); until.After(start) {
+			w.pollAt = earliest(w.pollAt, until)
+		}
 	}
 	if empty && w.opts.UntilEmpty {
 		w.stopTaking()
@@ -63,8 +69,8 @@ func (w *Worker) claimFrom(ctx context.Context, s *source, limit transport.Limit
 // outcomes of its messages could not be recorded.
 func (w *Worker) paused(s *source) bool {
 	now := time.Now()
-	stuck := func(j *job) bool { return j.source == s && j.doubtful }
-	return s.outage.waiting(now) || s.unavailable.waiting(now) || slices.ContainsFunc(w.finished, stuck)
+	stuck := func(j *job) bool { return j.source == s }
+	return s.outage.waiting(now) || now.Before(s.unavailable.until) || slices.ContainsFunc(w.stuck, stuck)
 }
 
 func later(a, b time.Time) time.Time {
@@ -85,7 +91,8 @@ func (w *Worker) limit(s *source) transport.Limit {
 	if w.opts.Limit > 0 {
 		count = min(count, w.opts.Limit-w.counted-w.out)
 	}
-	return transport.Limit{Count: count, Bytes: max(maxBytes-w.heldBytes, 1), Horizon: w.opts.Sleep}
+	closed, _ := s.closedTargets()
+	return transport.Limit{SkipTargets: closed, Count: count, Bytes: max(maxBytes-w.heldBytes, 1), Horizon: w.opts.Sleep}
 }
 
 // hold gives claimed messages to the slots. It has them released instead if

@@ -120,19 +120,20 @@ func (w *Worker) afterFailure(j *job, e *envelope.Envelope, result handler.Resul
 	o := outcome{fate: failed, to: s.self, attempt: retries + 1, cause: result.Error}
 	switch {
 	case w.opts.Once: // it stays where it is, and is listed at once
+		e.StampStillFailed(result.Error, 0, now)
 	case result.Verdict == handler.Retry && retries < s.Retry.MaxRetries:
 		o.fate, o.next.Delay = retried, s.Retry.Wait(retries, rand.Float64())
 		if result.Delay != nil {
 			o.next.Delay = *result.Delay
 		}
+		e.StampRetry(result.Error, o.next.Delay, now)
 	case s.failure == s.self:
 		o.next.Delay = exhaustedDelay
+		e.StampStillFailed(result.Error, exhaustedDelay, now)
 	default:
 		o.to = s.failure
 		e.StampFailure(result.Error, s.origin(), now)
-		return w.write(j, e, o)
 	}
-	e.StampRetry(result.Error, o.next.Delay, now)
 	return w.write(j, e, o)
 }
 

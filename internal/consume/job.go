@@ -24,6 +24,8 @@ type job struct {
 	claimedAt time.Time
 	waiting   bool // it is a suspect, and other messages are still held
 	overdue   bool // it has been logged as outlasting redeliver_timeout
+	half      int  // keeps it apart from the rest of a batch that was refused
+	writing   bool // a write about it is under way
 	doubtful  bool // an earlier try to settle it may have succeeded
 }
 

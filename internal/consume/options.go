@@ -1,8 +1,8 @@
 // Package consume is the worker: it claims messages in order of priority, has
 // each one handled or forwarded, and settles it.
 //
-// One goroutine, the loop in worker.go, does all the reading and writing of
-// transports, so a claim's refresh and its settlement can never overlap. Slots
+// One goroutine, the loop in worker.go, starts every claim, refresh and write,
+// so a message's refresh and its settlement can never overlap. Slots
 // (slot.go) run the handlers and say what should become of each message
 // (decide.go). Only settle.go makes that happen.
 package consume

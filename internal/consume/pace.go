@@ -45,7 +45,8 @@ type backoff struct {
 	until time.Time
 }
 
-func (b *backoff) fail(limit time.Duration) {
+func (b *backoff) fail() {
+	const limit = 2 * time.Second
 	b.delay = min(max(2*b.delay, limit/16), limit)
 	b.until = time.Now().Add(b.delay)
 }
@@ -53,3 +54,23 @@ func (b *backoff) fail(limit time.Duration) {
 func (b *backoff) reset() { *b = backoff{} }
 
 func (b *backoff) waiting(now time.Time) bool { return now.Before(b.until) }
+
+// streak pauses a transport whose handler keeps answering "unavailable". A few
+// such answers may be about single messages, and must not let a later transport go first.
+type streak struct {
+	count int
+	last  time.Time
+	until time.Time
+}
+
+func (s *streak) add() {
+	// The pause is short, because it holds up the transport's other messages too.
+	const tolerated, pause = 4, 200 * time.Millisecond
+	now := time.Now()
+	if now.Sub(s.last) > time.Second {
+		s.count = 0
+	}
+	if s.count, s.last = s.count+1, now; s.count > tolerated {
+		s.until = now.Add(pause)
+	}
+}

@@ -46,7 +46,7 @@ type source struct {
 	// The rest belongs to the loop.
 	pace        pace
 	outage      backoff   // of the transport
-	unavailable backoff   // of its handler
+	unavailable streak    // of its handler
 	refreshAt   time.Time // when its claims are next refreshed
 	riskAt      time.Time // when a message may next be about to miss max_wait
 	suspicious  bool      // its last claim held a suspect, so the next is likely to
@@ -62,22 +62,35 @@ type route struct {
 
 func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
 
-// blocked reports whether every message would only be put back, since all targets are down.
-func (s *source) blocked() bool {
+// closedTargets returns the outbox targets that take nothing just now, and
+// whether that leaves none of the source's messages a way to go.
+func (s *source) closedTargets() (names []string, blocked bool) {
 	r := s.route
-	if r.handler != nil || s.origins != nil {
-		return false
+	if s.origins != nil {
+		return nil, false
 	}
-	up := func(d *destination) bool { return d != nil && !d.down.Load() }
-	return !up(r.relayTo) && !slices.ContainsFunc(slices.Collect(maps.Values(r.targets)), up)
+	for name, d := range r.targets {
+		if d.closed() {
+			names = append(names, name)
+		}
+	}
+	return names, r.handler == nil && len(names) == len(r.targets) && (r.relayTo == nil || r.relayTo.closed())
+}
+
+func (s *source) blocked() bool {
+	_, blocked := s.closedTargets()
+	return blocked
 }
 
 // destination is a transport that is written to.
 type destination struct {
-	name   string
-	sender transport.Sender
-	down   atomic.Bool // until a probe succeeds
+	name    string
+	sender  transport.Sender
+	down    atomic.Bool // until a probe succeeds
+	stalled bool        // a write to it is taking long; this belongs to the loop
 }
+
+func (d *destination) closed() bool { return d.stalled || d.down.Load() }
 
 // planner resolves the settings into sources, and refuses what cannot be honoured.
 type planner struct {

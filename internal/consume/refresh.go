@@ -23,17 +23,21 @@ func (w *Worker) refresh(ctx context.Context) {
 			continue
 		}
 		var messages []*transport.Message
+		s.refreshAt = time.Time{}
 		for m, j := range w.held {
-			if j.source == s {
+			if j.source != s {
+				continue
+			}
+			// One that is being written is locked, so nobody can take it.
+			if s.refreshAt = now.Add(w.refreshInterval(s)); !j.writing {
 				messages = append(messages, m)
 			}
 		}
-		if s.refreshAt = (time.Time{}); len(messages) == 0 {
+		if len(messages) == 0 {
 			continue
 		}
 		lost, err := s.receiver.Refresh(ctx, messages)
 		w.noteOutcome(ctx, s, err)
-		s.refreshAt = now.Add(w.refreshInterval(s))
 		if err != nil {
 			s.refreshAt = earliest(time.Now().Add(w.refreshInterval(s)), s.outage.until)
 			continue

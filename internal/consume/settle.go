@@ -3,16 +3,21 @@ package consume
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
 	"msgctl/internal/transport"
 )
 
-// blockedDelay is how long a message waits when the transport that it should
-// move to is down, or is its last resort and refuses it.
-const blockedDelay = 4 * time.Second
+const (
+	// blockedDelay is how long a message waits when the transport that it should
+	// move to is down, or is its last resort and refuses it.
+	blockedDelay = 4 * time.Second
+	// pinnedDelay is how long one waits whose own row cannot be deleted, which takes a person to mend.
+	pinnedDelay = time.Minute
+	// stallTime is how long the loop waits for a write to another transport.
+	stallTime = 500 * time.Millisecond
+)
 
 // write is what the jobs that share one transaction have in common.
 type write struct {
@@ -20,29 +25,34 @@ type write struct {
 	delete bool
 	to     *destination
 	delay  time.Duration // of a release
+	half   int
+}
+
+type writeResult struct {
+	write
+	jobs []*job
+	lost []*transport.Message
+	err  error
 }
 
 func (j *job) write() write {
 	if o := j.outcome; o.to == nil {
-		return write{source: j.source, delete: o.fate == handled, delay: o.next.Delay}
+		return write{source: j.source, half: j.half, delete: o.fate == handled, delay: o.next.Delay}
 	}
-	return write{source: j.source, to: j.outcome.to}
+	return write{source: j.source, half: j.half, to: j.outcome.to}
 }
 
 func (w *Worker) toSettle(j *job) {
 	w.finished = append(w.finished, j)
-	if w.settleAt.IsZero() {
-		w.settleAt = time.Now().Add(batchTime)
-	}
+	w.settleAt = earliest(w.settleAt, time.Now().Add(batchTime))
 }
 
 // settle records the outcomes of finished jobs. It is the only code that
 // deletes, moves or releases a consumed message, whatever its transport and
-// handler. What an outage keeps it from recording stays finished, for next time.
+// handler. What it cannot record now is stuck, and is tried again.
 func (w *Worker) settle(ctx context.Context) {
-	var stuck []*job
-	w.settleAt = time.Time{}
-	for len(w.finished) > 0 { // a refusal gives a job a new outcome, and another turn
+	w.finished, w.stuck = append(w.stuck, w.finished...), nil
+	for len(w.finished) > 0 { // a refusal gives a job another turn
 		var order []write
 		groups := map[write][]*job{}
 		for _, j := range w.finished {
@@ -54,12 +64,12 @@ func (w *Worker) settle(ctx context.Context) {
 		}
 		w.finished = nil
 		for _, key := range order {
-			stuck = append(stuck, w.settleGroup(ctx, key, groups[key])...)
+			w.settleGroup(ctx, key, groups[key])
 		}
 	}
-	w.finished, w.settleAt = stuck, time.Time{}
-	for _, j := range stuck {
-		w.settleAt = earliest(w.settleAt, j.source.outage.until)
+	w.settleAt = time.Time{}
+	for _, j := range w.stuck {
+		w.settleAt = earliest(w.settleAt, later(j.source.outage.until, time.Now().Add(batchTime)))
 	}
 	if w.taking.Err() == nil && w.counted > 0 && w.pastMemoryLimit() {
 		w.opts.Log.Info("stopping: msgctl is past --memory-limit")
@@ -67,127 +77,129 @@ func (w *Worker) settle(ctx context.Context) {
 	}
 }
 
-// settleGroup makes one write, and returns the jobs that must wait for their source to come back.
-func (w *Worker) settleGroup(ctx context.Context, key write, jobs []*job) (stuck []*job) {
-	if key.source.outage.waiting(time.Now()) {
-		return jobs
-	}
-	if key.to != nil && key.to.down.Load() {
-		w.putBack(jobs)
-		return nil
-	}
-	lost, err := key.apply(ctx, jobs)
-	_, byTarget := errors.AsType[*transport.TargetError](err)
-	switch refused := errors.Is(err, transport.ErrRefused); {
-	case !byTarget:
-		w.noteOutcome(ctx, key.source, err)
-		for _, j := range jobs {
-			if err == nil {
-				w.settled(j, slices.Contains(lost, j.message))
-			}
-			j.doubtful = true
-		}
-		if err != nil {
-			return jobs
-		}
-	case refused && len(jobs) > 1: // halve the batch until the culprit stands alone
-		half := len(jobs) / 2
-		return slices.Concat(w.settleGroup(ctx, key, jobs[:half]), w.settleGroup(ctx, key, jobs[half:]))
-	case refused && jobs[0].outcome.fate == forwarded:
-		jobs[0].outcome = w.afterRefusal(jobs[0], err)
-		w.countFailure(jobs[0].outcome)
-		w.toSettle(jobs[0])
-	case refused:
-		w.opts.Log.Error("a transport refused a message, which stays where it is and will run again",
-			"transport", key.source.Name, "id", jobs[0].message.ID, "refused_by", key.to.name, "error", err)
-		w.putBack(jobs)
+func (w *Worker) settleGroup(ctx context.Context, key write, jobs []*job) {
+	switch {
+	case key.source.outage.waiting(time.Now()):
+		w.stuck = append(w.stuck, jobs...)
+	case key.to == nil || key.to == key.source.self:
+		w.conclude(ctx, key.apply(ctx, jobs))
+	case key.to.stalled && jobs[0].outcome.fate != forwarded: // putting these back would run their handlers again
+		w.stuck = append(w.stuck, jobs...)
+	case key.to.closed():
+		w.putBack(jobs, blockedDelay)
 	default:
-		w.markDown(ctx, key.to, err)
-		w.putBack(jobs)
+		w.writeAway(ctx, key, jobs)
 	}
-	return nil
 }
 
-func (key write) apply(ctx context.Context, jobs []*job) (lost []*transport.Message, err error) {
-	receiver := key.source.receiver
-	if key.to != nil {
-		moves := make([]transport.Move, len(jobs))
-		for i, j := range jobs {
-			moves[i] = transport.Move{From: j.message, Outgoing: j.outcome.next}
+// writeAway writes to another transport. If that takes long, the loop goes on
+// without it, so that a stalled target holds up no other, and no claim lapses.
+func (w *Worker) writeAway(ctx context.Context, key write, jobs []*job) {
+	prompt, gaveUp := make(chan writeResult), make(chan struct{})
+	w.background.Go(func() {
+		result := key.apply(ctx, jobs)
+		select {
+		case prompt <- result:
+		case <-gaveUp:
+			w.late <- result
 		}
-		return receiver.Move(ctx, key.to.sender, moves)
+	})
+	patience := stallTime
+	for _, s := range w.sources {
+		patience = min(patience, s.RedeliverTimeout()/4)
 	}
-	messages := make([]*transport.Message, len(jobs))
+	select {
+	case result := <-prompt:
+		w.conclude(ctx, result)
+	case <-time.After(patience):
+		close(gaveUp)
+		key.to.stalled = true
+		for _, j := range jobs {
+			j.writing = true
+		}
+	}
+}
+
+func (w *Worker) concludeLate(ctx context.Context, result writeResult) {
+	result.to.stalled = false
+	for _, j := range result.jobs {
+		j.writing = false
+	}
+	w.conclude(ctx, result)
+	w.settleAt, w.pollAt = time.Now(), time.Time{}
+}
+
+func (key write) apply(ctx context.Context, jobs []*job) writeResult {
+	result, receiver := writeResult{write: key, jobs: jobs}, key.source.receiver
+	messages, moves := make([]*transport.Message, len(jobs)), []transport.Move(nil)
 	for i, j := range jobs {
-		messages[i] = j.message
-	}
-	if key.delete {
-		return receiver.Delete(ctx, messages)
-	}
-	return receiver.Release(ctx, messages, key.delay)
-}
-
-// putBack leaves messages as they were claimed. They go to the back of their
-// queue so that others flow, unless no other could.
-func (w *Worker) putBack(jobs []*job) {
-	for _, j := range jobs {
-		delay := blockedDelay
-		if j.outcome.fate == forwarded {
-			w.counted-- // nothing has run
-			if j.source.blocked() {
-				delay = 0
-			}
-		}
-		j.outcome = outcome{fate: postponed, next: transport.Outgoing{Delay: delay}}
-		w.toSettle(j)
-	}
-}
-
-// settled forgets a job, and counts and logs what became of it.
-func (w *Worker) settled(j *job, lost bool) {
-	delete(w.held, j.message)
-	w.heldBytes -= len(j.message.Body) + len(j.message.Headers)
-	w.pollAt = time.Time{} // we may have made a message available ourselves
-
-	o := j.outcome
-	if w.opts.Settled != nil {
-		w.opts.Settled(j.message, o.fate == handled || o.fate == forwarded)
-	}
-	log := func(level slog.Level, text string, more ...any) {
-		if w.opts.Log.Enabled(context.Background(), level) {
-			w.opts.Log.Log(context.Background(), level, text, append([]any{"transport", j.source.Name, "id", j.message.ID}, more...)...)
+		if messages[i] = j.message; key.to != nil {
+			moves = append(moves, transport.Move{From: j.message, Outgoing: j.outcome.next})
 		}
 	}
 	switch {
-	case o.fate == released:
-	case lost && !j.doubtful:
-		w.summary.Lost++
-		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
-	case o.fate == postponed:
-		w.summary.Postponed++
-	case o.fate == handled:
-		w.summary.Handled++
-		log(slog.LevelDebug, "handled", "type", o.messageType, "attempt", o.attempt)
-	case o.fate == forwarded:
-		w.summary.Forwarded++
-		log(slog.LevelDebug, "forwarded", "type", o.messageType, "to", o.to.name)
-	case o.fate == retried:
-		w.summary.Retried++
-		log(slog.LevelWarn, "will retry", "type", o.messageType, "attempt", o.attempt, "delay", o.next.Delay, "error", brief(o.cause.Message))
-	case o.fate == failed:
-		w.summary.Failed++
-		log(slog.LevelError, "failed", "type", o.messageType, "attempt", o.attempt, "kept_in", o.to.name, "error", brief(o.cause.Message))
-	case o.fate == setAside:
-		w.summary.SetAside++
-		log(slog.LevelError, "set aside", "kept_in", o.to.name, "error", brief(o.cause.Message))
+	case key.to != nil:
+		result.lost, result.err = receiver.Move(ctx, key.to.sender, moves)
+	case key.delete:
+		result.lost, result.err = receiver.Delete(ctx, messages)
+	default:
+		result.lost, result.err = receiver.Release(ctx, messages, key.delay)
+	}
+	return result
+}
+
+// conclude acts on the result of a write.
+func (w *Worker) conclude(ctx context.Context, r writeResult) {
+	_, byTarget := errors.AsType[*transport.TargetError](r.err)
+	// A refused release has no fallback, so it is waited out like an outage.
+	refused := errors.Is(r.err, transport.ErrRefused) && (r.to != nil || r.delete)
+	switch first := r.jobs[0]; {
+	case r.err == nil:
+		w.noteOutcome(ctx, r.source, nil)
+		for _, j := range r.jobs {
+			w.settled(j, slices.Contains(r.lost, j.message))
+		}
+	case refused && len(r.jobs) > 1: // halve the batch until the culprit stands alone
+		for i, j := range r.jobs {
+			j.half = w.halves + 1 + 2*i/len(r.jobs)
+			w.toSettle(j)
+		}
+		w.halves += 2
+	case refused && !byTarget:
+		w.opts.Log.Error("a message's row cannot be deleted, so it will run again", "transport", r.source.Name, "id", first.message.ID, "error", r.err)
+		w.putBack(r.jobs, pinnedDelay)
+	case refused && first.outcome.fate == forwarded:
+		first.outcome = w.afterRefusal(first, r.err)
+		w.countFailure(first.outcome)
+		w.toSettle(first)
+	case refused:
+		w.opts.Log.Error("a transport refused a message, which stays where it is and will run again",
+			"transport", r.source.Name, "id", first.message.ID, "refused_by", r.to.name, "error", r.err)
+		w.putBack(r.jobs, blockedDelay)
+	case byTarget:
+		w.markDown(ctx, r.to, r.err)
+		w.putBack(r.jobs, blockedDelay)
+	default:
+		w.noteOutcome(ctx, r.source, r.err)
+		for _, j := range r.jobs {
+			j.doubtful = true
+		}
+		w.stuck = append(w.stuck, r.jobs...)
 	}
 }
 
-// brief shortens an error for the log. failed:show has the rest.
-func brief(text string) string {
-	const limit = 500
-	if len(text) > limit {
-		return text[:limit] + "..."
+// putBack leaves messages as they were claimed. They go to the back of their
+// queue so that others flow, unless claims will pass over them anyway.
+func (w *Worker) putBack(jobs []*job, delay time.Duration) {
+	for _, j := range jobs {
+		next := transport.Outgoing{Delay: delay}
+		if o := j.outcome; o.fate == forwarded {
+			w.counted-- // nothing has run
+			if closed, blocked := j.source.closedTargets(); blocked || slices.Contains(closed, o.to.name) && j.message.MarkedFor(o.to.name) {
+				next.Delay = 0
+			}
+		}
+		j.outcome = outcome{fate: postponed, next: next}
+		w.toSettle(j)
 	}
-	return text
 }

@@ -58,7 +58,7 @@ func (w *Worker) noteOutcome(ctx context.Context, s *source, err error) {
 		s.outage.reset()
 		return
 	}
-	s.outage.fail(outageBackoff)
+	s.outage.fail()
 	if ctx.Err() == nil {
 		w.logOutage("waiting for the transport", s.Name, err.Error())
 	}

@@ -15,11 +15,7 @@ import (
 
 const (
 	// settleGrace is how long a stopping worker keeps trying to record outcomes.
-	settleGrace = 5 * time.Second
-	// The longest waits after a failure of a transport, and of a handler's service.
-	// The second is short because it holds up the transport's other messages.
-	outageBackoff      = 2 * time.Second
-	unavailableBackoff = 200 * time.Millisecond
+	settleGrace        = 5 * time.Second
 	clockCheckInterval = time.Minute
 )
 
@@ -34,6 +30,7 @@ type Worker struct {
 
 	// Shared with the slots and the listener.
 	todo, done chan *job
+	late       chan writeResult // of writes that the loop stopped waiting for
 	woken      chan struct{}
 	taking     context.Context // ends when no further message may start
 	stopTaking context.CancelFunc
@@ -48,10 +45,12 @@ type Worker struct {
 	heldBytes int
 	out       int    // jobs that wait for a slot or run in one
 	finished  []*job // that wait to be settled
+	stuck     []*job // that could not be, last time
 	solo      *job   // a suspect that is being kept apart
 	soloUntil time.Time
 	// The next moments to settle, to release unstarted jobs, and to look for messages.
 	settleAt, staleAt, pollAt time.Time
+	halves                    int // numbers the parts of refused batches
 	counted                   int // toward Options.Limit
 	summary                   Summary
 	fatal                     error
@@ -78,6 +77,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 			w.deadlines++
 		}
 	}
+	w.late = make(chan writeResult, len(w.destinations))
 	w.slots.resize(opts.Concurrency.Min)
 	return w, nil
 }
@@ -140,6 +140,9 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 // step does one round of work, and reports whether the worker is done.
 func (w *Worker) step(ctx context.Context) bool {
 	w.collect()
+	for len(w.late) > 0 {
+		w.concludeLate(ctx, <-w.late)
+	}
 	if now := time.Now(); w.taking.Err() != nil || due(w.staleAt, now) {
 		w.withdraw()
 	}
@@ -183,13 +186,13 @@ func (w *Worker) finish(j *job) {
 	switch s := j.source; {
 	case j.outcome.fate == postponed:
 		s.pace = pace{}
-		s.unavailable.fail(unavailableBackoff)
+		s.unavailable.add()
 		w.logOutage("the handler's service is unavailable", s.Name, j.outcome.cause.Message)
 		w.withdraw()
 	case j.outcome.counts():
 		w.processed.Add(1)
 		s.pace.observe(j.took)
-		s.unavailable.reset()
+		s.unavailable = streak{}
 		if w.counted++; w.counted == w.opts.Limit {
 			w.stopTaking()
 		}
@@ -225,6 +228,8 @@ func (w *Worker) wait(ctx context.Context) {
 			if w.finish(j); !alone && w.out >= w.slots.count() {
 				continue // the slots are busy, and a time to settle is set
 			}
+		case result := <-w.late:
+			w.concludeLate(ctx, result)
 		case <-w.woken:
 			w.pollAt = time.Time{}
 		case <-timeout:

@@ -1,10 +1,13 @@
 package envelope
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"msgctl/internal/phpser"
 )
 
 const (
@@ -138,13 +141,19 @@ func (e *Envelope) StampRetry(cause Error, delay time.Duration, now time.Time) {
 	e.addRedelivery(e.RetryCount()+1, now)
 }
 
+// StampStillFailed records another failure of a message that stays in its failure
+// transport. Its count goes back to 0: Symfony deletes one whose retries are used up.
+func (e *Envelope) StampStillFailed(cause Error, delay time.Duration, now time.Time) {
+	e.addError(cause)
+	e.addDelay(delay)
+	e.addRedelivery(0, now)
+}
+
 // StampFailure prepares the message for a failure transport, as
 // SendFailedMessageToFailureTransportListener does, and notes its origin.
 func (e *Envelope) StampFailure(cause Error, from Origin, now time.Time) {
-	e.addError(cause)
 	e.add(sentToFailureStamp, field{"originalReceiverName", from.Transport})
-	e.addDelay(0)
-	e.addRedelivery(0, now)
+	e.StampStillFailed(cause, 0, now)
 	e.headers.set(originNote, from.DSN)
 }
 
@@ -159,4 +168,19 @@ func (e *Envelope) StampRequeue() {
 func (e *Envelope) StampForward() {
 	e.remove(outboxStamp, errorDetailsStamp)
 	e.StampRequeue()
+}
+
+// TargetMarks returns text that the stored body or headers of a message for an
+// outbox target hold, so that a query can pass over it without decoding it.
+// A body in base64 has neither.
+func TargetMarks(target string) (inBody, inHeaders string) {
+	property := fmt.Sprintf(`%s";s:%d:"%s"`, phpser.PrivateKey(outboxStamp, "transportName"), len(target), target)
+	quoted := phpser.AppendJSONString(nil, `"transportName":`+string(phpser.AppendJSONString(nil, target)))
+	return phpser.AddSlashes([]byte(property)), string(quoted[1 : len(quoted)-1])
+}
+
+// MarkedFor reports whether a query for TargetMarks finds the message.
+func (m Encoded) MarkedFor(target string) bool {
+	inBody, inHeaders := TargetMarks(target)
+	return strings.Contains(m.Body, inBody) || strings.Contains(m.Headers, inHeaders)
 }

@@ -3,9 +3,12 @@ package handler
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxVariable is far above any real id or class name, and below what the kernel refuses.
@@ -45,6 +48,8 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	switch status := p.status(); {
 	case status == 0:
 		return Result{Verdict: Ack}, nil
+	case h.stdoutClosed():
+		return Result{}, fmt.Errorf("%w: msgctl's stdout is closed: keep its reader running, or redirect it", ErrCannotStart)
 	case status == statusFail:
 		return p.result(Fail, errorClass, p.ending()), nil
 	case status == statusUnavailable:
@@ -60,3 +65,10 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 }
 
 func (h *execHandler) Trim(int) {}
+
+// stdoutClosed reports whether the pipe that handlers print to has lost its reader, which is no message's fault.
+func (h *execHandler) stdoutClosed() bool {
+	fds := []unix.PollFd{{Fd: int32(h.opts.Stdout.Fd()), Events: unix.POLLOUT}}
+	_, err := unix.Poll(fds, 0)
+	return err == nil && fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+}

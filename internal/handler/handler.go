@@ -6,8 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
+	"os"
 	"time"
 
 	"msgctl/internal/config"
@@ -62,8 +62,7 @@ type Handler interface {
 
 // Options is what all the handlers of one command share.
 type Options struct {
-	// Stdout and Stderr must be safe for concurrent use.
-	Stdout, Stderr io.Writer
+	Stdout, Stderr *os.File
 	Log            *slog.Logger
 	// MemoryLimit restarts a worker process that has grown past so many bytes.
 	MemoryLimit int64

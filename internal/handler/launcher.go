@@ -18,6 +18,9 @@ const shell = "/bin/sh"
 // plainProgram matches a command line that starts with a program's plain name.
 var plainProgram = regexp.MustCompile(`^\s*([\w./-]+)(?:\s*$|\s+[^\s(])`)
 
+// onlyVariables matches a command line of nothing but variables and comments.
+var onlyVariables = regexp.MustCompile(`^\s*(?:exec\b)?((?:\s|\$\w+|\$\{\w+\})*)(?:#.*\s*)*$`)
+
 // launcher starts a handler's processes, and makes sure that none outlives msgctl.
 type launcher struct {
 	settings *config.Handler
@@ -39,6 +42,10 @@ func (l *launcher) check() error {
 	if line := l.settings.Shell; line == "" {
 		program = l.settings.Args[0]
 	} else {
+		// The shell would report success, and every message would be deleted.
+		if m := onlyVariables.FindStringSubmatch(line); m != nil && strings.TrimSpace(os.ExpandEnv(m[1])) == "" {
+			return l.cannotStart("it is empty once its variables are filled in")
+		}
 		if out, err := exec.Command(shell, "-n", "-c", line).CombinedOutput(); err != nil {
 			return l.cannotStart("%s (%v)", strings.TrimSpace(string(out)), err)
 		}

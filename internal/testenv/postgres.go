@@ -66,6 +66,17 @@ func (p *Postgres) Start(settings ...string) error {
 // Stop shuts the server down cleanly, ending its sessions.
 func (p *Postgres) Stop() { p.stop(syscall.SIGINT) }
 
+// Crash ends the server as a power cut would, so that its next start recovers from the log.
+func (p *Postgres) Crash() { p.stop(syscall.SIGQUIT) }
+
+// SetReadOnly starts or ends a spell in which no session may write.
+func (p *Postgres) SetReadOnly(on bool) error {
+	const writable = "?options=-c%20default_transaction_read_only%3Doff"
+	return errors.Join(
+		execAt(p.URL("postgres")+writable, fmt.Sprint("ALTER SYSTEM SET default_transaction_read_only = ", on)),
+		p.Exec("postgres", "SELECT pg_reload_conf()"))
+}
+
 // URL returns the address of a database, as a Symfony application has it.
 func (p *Postgres) URL(database string) string { return URL(p.Port, database) }
 

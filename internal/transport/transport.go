@@ -79,6 +79,8 @@ type Limit struct {
 	Count, Bytes int
 	// MinAge makes Claim act as it would have so long ago, and take only messages that have waited.
 	MinAge time.Duration
+	// SkipTargets makes Claim pass over messages that are marked for these outbox targets, if it can.
+	SkipTargets []string
 	// Horizon is how far ahead an empty Claim looks for a delayed message.
 	Horizon time.Duration
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
@@ -21,6 +22,7 @@ UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(
     SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
       SELECT ctid, {size} AS size FROM ONLY {table}
       WHERE queue_name = $1 AND available_at <= (now() - $4::interval) AT TIME ZONE {zone} AND {unclaimed} AND {unpaused}
+        AND NOT body LIKE ANY($5) AND NOT headers LIKE ANY($6)
       ORDER BY available_at LIMIT $2 FOR UPDATE SKIP LOCKED) locked) sized
   WHERE before < $3))
 RETURNING {message}, true`
@@ -36,8 +38,13 @@ ORDER BY available_at LIMIT 1`
 // that they are known even when its outcome is not.
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	var batch transport.Batch
+	skipBodies, skipHeaders := []string{}, []string{}
+	for _, target := range limit.SkipTargets {
+		inBody, inHeaders := envelope.TargetMarks(target)
+		skipBodies, skipHeaders = append(skipBodies, containing(inBody)), append(skipHeaders, containing(inHeaders))
+	}
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(claimSQL)), q.settings.Name, limit.Count, limit.Bytes, limit.MinAge)
+		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(claimSQL)), q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders)
 		if batch.Messages, err = pgx.CollectRows(rows, q.scanMessage); err != nil {
 			return err
 		}
@@ -55,6 +62,11 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (transport.Bat
 		return cmp.Or(x.availableAt.Time.Compare(y.availableAt.Time), cmp.Compare(x.id, y.id))
 	})
 	return batch, err
+}
+
+// containing returns the LIKE pattern that finds text.
+func containing(text string) string {
+	return "%" + strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(text) + "%"
 }
 
 const countReadySQL = `

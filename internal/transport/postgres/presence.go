@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,11 +32,8 @@ DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; 
 
 const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
 
-// tableKey and QueueKey name things in the msgctl schema. They are stored, so they must never change.
-func tableKey(table config.Table) string { return strings.TrimPrefix(table.SQL(), `"public".`) }
-
-// QueueKey names a queue in the msgctl schema.
-func QueueKey(q config.Queue) string { return tableKey(q.Table) + "/" + q.Name }
+// QueueKey names a queue in the msgctl schema. It is stored, so it must never change.
+func QueueKey(q config.Queue) string { return q.Table.Key() + "/" + q.Name }
 
 // presence implements transport.Presence.
 type presence struct {
@@ -48,15 +45,17 @@ type presence struct {
 
 	conn   *pgx.Conn   // reserved for heartbeats
 	active atomic.Bool // the msgctl schema is usable
-	held   map[*receipt]bool
+
+	mu   sync.Mutex
+	held map[*receipt][2]uint32 // the versions that each row may have
 }
 
 // Join enters a worker in this database's fleet, with its first heartbeat.
 // elsewhere says whether it consumes from other databases too.
 func (db *DB) Join(member transport.Member, queues []config.Queue, elsewhere bool) transport.Presence {
-	other := func(q config.Queue) bool { return tableKey(q.Table) != tableKey(queues[0].Table) }
+	other := func(q config.Queue) bool { return q.Table.Key() != queues[0].Table.Key() }
 	db.presence = &presence{
-		db: db, member: member, queues: queues, held: map[*receipt]bool{},
+		db: db, member: member, queues: queues, held: map[*receipt][2]uint32{},
 		onlyTable: !elsewhere && !slices.ContainsFunc(queues, other),
 	}
 	return db.presence
@@ -67,7 +66,7 @@ func (p *presence) isActive() bool { return p != nil && p.active.Load() }
 func (p *presence) tables() []string {
 	var keys []string
 	for _, q := range p.queues {
-		keys = append(keys, tableKey(q.Table))
+		keys = append(keys, q.Table.Key())
 	}
 	return keys
 }

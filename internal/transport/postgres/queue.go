@@ -37,7 +37,7 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 	size := "(octet_length(body)::bigint + octet_length(headers))"
 	return &Queue{db: db, settings: settings, key: QueueKey(settings), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
-		"{table_key}", Literal(tableKey(settings.Table)),
+		"{table_key}", Literal(settings.Table.Key()),
 		"{zone}", zone,
 		"{now}", now,
 		"{unclaimed}", "(delivered_at IS NULL OR delivered_at < "+expiry+")",

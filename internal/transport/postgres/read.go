@@ -110,7 +110,7 @@ func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 		return nil, err
 	}
 	err = q.readFleet(ctx, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, crewedQueuesSQL, tableKey(q.settings.Table)+"/")
+		rows, _ := tx.Query(ctx, crewedQueuesSQL, q.settings.Table.Key()+"/")
 		more, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		names = append(names, more...)
 		return err
@@ -126,7 +126,7 @@ func (q *Queue) Browse(ctx context.Context, ids []string) (transport.Listing, er
 		only = []int64{}
 	}
 	for _, id := range ids {
-		if n, err := strconv.ParseInt(id, 10, 64); err == nil {
+		if n, err := strconv.ParseInt(id, 10, 64); err == nil && strconv.FormatInt(n, 10) == id {
 			only = append(only, n)
 		}
 	}

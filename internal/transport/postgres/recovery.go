@@ -70,24 +70,17 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	byID := make(map[int64]*transport.Message, len(messages))
 	ids := make([]int64, len(messages))
 	for i, m := range messages {
-		r := receiptOf(m)
-		p.held[r], byID[r.id], ids[i] = true, m, r.id
+		ids[i] = receiptOf(m).id
+		byID[ids[i]] = m
 	}
+	versions := p.hold(q, messages)
 	if !p.isActive() {
 		return nil
-	}
-	var versions []uint32
-	for r := range p.held {
-		for _, version := range []uint32{r.version, r.nextVersion} {
-			if r.queue.key == q.key && version != 0 && !slices.Contains(versions, version) {
-				versions = append(versions, version)
-			}
-		}
 	}
 	var id int64
 	var createdAt pgtype.Timestamp
 	var deaths, blamed int
-	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, tableKey(q.settings.Table), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids)
+	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids)
 	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &blamed}, func() error {
 		// Once a slot may be reading the message, it must not change.
 		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
@@ -102,9 +95,29 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	return NoFleet(q.db.Database(), err)
 }
 
+// hold adds messages to what is held, and returns all the row versions held of their queue.
+func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uint32) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range messages {
+		r := receiptOf(m)
+		p.held[r] = [2]uint32{r.version, r.nextVersion}
+	}
+	for r, possible := range p.held {
+		for _, version := range possible {
+			if r.queue.key == q.key && version != 0 && !slices.Contains(versions, version) {
+				versions = append(versions, version)
+			}
+		}
+	}
+	return versions
+}
+
 // forget is called once messages are known to be held no longer.
 func (q *Queue) forget(messages []*transport.Message) {
 	if p := q.db.presence; p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		for _, m := range messages {
 			delete(p.held, receiptOf(m))
 		}
@@ -122,7 +135,7 @@ func (q *Queue) queueAcquittal(batch *pgx.Batch, ours held, rewritten bool) {
 		}
 	}
 	if len(charged)+len(cleared) > 0 && q.db.presence.isActive() {
-		batch.Queue(acquitSQL, tableKey(q.settings.Table), charged, cleared)
+		batch.Queue(acquitSQL, q.settings.Table.Key(), charged, cleared)
 	}
 }
 
@@ -157,7 +170,7 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 	}
 	var ids []int64
 	err := p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{tableKey(table)}, worker)
+		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{table.Key()}, worker)
 		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
 		if err != nil || len(notes) == 0 {
 			return err
@@ -181,8 +194,8 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 				q.queueNotify(&batch)
 			}
 		}
-		batch.Queue(suspectSQL, tableKey(table), ids, times, len(ids) == 1, notes[0].OnlyTable)
-		batch.Queue(dropNotesSQL, worker, tableKey(table), names)
+		batch.Queue(suspectSQL, table.Key(), ids, times, len(ids) == 1, notes[0].OnlyTable)
+		batch.Queue(dropNotesSQL, worker, table.Key(), names)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
 	return len(ids), err
