@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -226,4 +228,17 @@ func TestMessageDataNeverReachesTheShell(t *testing.T) {
 		t.Fatal("the message ran a command")
 	}
 	contains(t, p.failures()[0]["error"].(string), "MESSAGE_TYPE holds a NUL byte")
+}
+
+// children returns the ids of a process's children, zombies included.
+func children(pid int) (ids []int) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, list := range lists {
+		data, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(data)) {
+			id, _ := strconv.Atoi(field)
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }

@@ -49,7 +49,7 @@ type project struct {
 	t        *testing.T
 	dir      string
 	database string
-	pg *testenv.Postgres
+	pg       *testenv.Postgres
 	db       *pgxpool.Pool
 	env      []string
 }

@@ -7,20 +7,19 @@ import (
 	"msgctl/internal/testenv"
 )
 
-func (p *project) behindPgBouncer() (pooled string) {
+func (p *project) behindPgBouncer() *testenv.PgBouncer {
 	p.t.Helper()
 	pooler, err := p.pg.StartPgBouncer()
 	must(p.t, err)
 	p.t.Cleanup(pooler.Close)
-	pooled = testenv.URL(pooler.Port, p.database)
-	p.setenv("DATABASE_URL", pooled+"?serverVersion=15&charset=utf8")
-	return pooled
+	p.setenv("DATABASE_URL", testenv.URL(pooler.Port, p.database)+"?serverVersion=15&charset=utf8")
+	return pooler
 }
 
 func TestEveryCommandWorksBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
-	pooled := p.behindPgBouncer()
+	pooled := testenv.URL(p.behindPgBouncer().Port, p.database)
 	p.setUpInParallel(3)
 	p.ok("setup-transports", "--check")
 	p.seed("async", 1, 3)

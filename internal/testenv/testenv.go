@@ -22,6 +22,7 @@ var peerScript []byte
 type Tools struct {
 	Dir    string
 	Msgctl string // the built binary
+	Fast   string // the same without the build flags, for tests that move many messages
 	Peer   string // peer.php, which drives real Symfony Messenger
 }
 
@@ -39,6 +40,12 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 		return nil, fmt.Errorf("%w (make test installs PHP and Symfony)", err)
 	}
 	args := append(append([]string{"build"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
+	if tools.Fast = tools.Msgctl; len(buildFlags) > 0 {
+		tools.Fast += "-fast"
+		if err := run(exec.Command("go", "build", "-o", tools.Fast, "msgctl")); err != nil {
+			return nil, err
+		}
+	}
 	return tools, run(exec.Command("go", args...))
 }
 

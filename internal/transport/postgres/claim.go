@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -34,9 +35,41 @@ WHERE queue_name = $1 AND available_at > (now() - $3::interval) AT TIME ZONE {zo
   AND available_at <= (now() - $3::interval + $2::interval) AT TIME ZONE {zone}
 ORDER BY available_at LIMIT 1`
 
-// Claim implements transport.Receiver. The rows are read before the commit, so
-// that they are known even when its outcome is not.
-func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+// peekSQL is like nextDueSQL, but also finds a row that could be claimed now, and then gives 0.
+const peekSQL = `
+SELECT (SELECT greatest(available_at, at) - at FROM {table}
+  WHERE queue_name = $1 AND available_at <= (now() - $3::interval + $2::interval) AT TIME ZONE {zone} AND {unclaimed} AND {unpaused}
+  ORDER BY available_at LIMIT 1)
+FROM (SELECT (now() - $3::interval) AT TIME ZONE {zone} AS at) clock`
+
+// Claim implements transport.Receiver. A queue that was empty is likely to be
+// so still, and a read of one round trip can tell.
+func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	if q.wasEmpty {
+		if due, found, err := q.peek(ctx, limit); err != nil || !found || due > 0 {
+			return transport.Batch{NextDue: due}, err
+		}
+	}
+	batch, err = q.claim(ctx, limit)
+	q.wasEmpty = len(batch.Messages) == 0
+	return batch, err
+}
+
+func (q *Queue) peek(ctx context.Context, limit transport.Limit) (due time.Duration, found bool, err error) {
+	var wait *time.Duration
+	var batch pgx.Batch // one implicit transaction
+	batch.Queue(pinPlansSQL)
+	batch.Queue(q.sql(q.unlessPaused(peekSQL)), q.settings.Name, limit.Horizon, limit.MinAge).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&wait) })
+	err = q.db.patiently(ctx, func(ctx context.Context) error { return q.explain(q.db.pool.SendBatch(ctx, &batch).Close()) })
+	if wait == nil {
+		return 0, false, err
+	}
+	return *wait, true, err
+}
+
+// claim reads the rows before the commit, so that they are known even when its outcome is not.
+func (q *Queue) claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	var batch transport.Batch
 	skipBodies, skipHeaders := []string{}, []string{}
 	for _, target := range limit.SkipTargets {

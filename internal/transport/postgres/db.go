@@ -30,8 +30,7 @@ const (
 
 // A queue table swings between empty and huge, so its statistics are often
 // wrong. These settings keep the planner on the indexes all the same.
-const pinPlansSQL = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-SET LOCAL enable_sort = off; SET LOCAL jit = off;`
+const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']) name;`
 
 // The time-outs make a frozen or cut-off client let go of its row locks.
 const beginLockingSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';
@@ -113,18 +112,21 @@ func (db *DB) Transact(ctx context.Context, begin string, fn func(pgx.Tx) error)
 
 // transact is Transact with a time limit.
 func (db *DB) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
+	return db.patiently(ctx, func(ctx context.Context) error {
+		return db.Transact(ctx, begin, func(tx pgx.Tx) error { return fn(ctx, tx) })
+	})
+}
+
+// patiently gives fn a time limit, and drops the pool's connections if they are of no more use.
+func (db *DB) patiently(ctx context.Context, fn func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, basePatience<<min(db.timeouts.Load(), maxDoublings))
 	defer cancel()
-	began := false
-	err := db.Transact(limited, begin, func(tx pgx.Tx) error {
-		began = true
-		return fn(limited, tx)
-	})
-	switch {
+	err := fn(limited)
+	switch _, connecting := errors.AsType[*pgconn.ConnectError](err); {
 	case err == nil:
 		db.timeouts.Store(0)
 	case limited.Err() != nil && ctx.Err() == nil:
-		if began {
+		if !connecting {
 			db.timeouts.Add(1)
 		}
 		db.pool.Reset() // the idle connections are likely to be silent too

@@ -25,6 +25,7 @@ type Queue struct {
 	settings config.Queue
 	key      string
 	macros   *strings.Replacer
+	wasEmpty bool // at the last claim
 }
 
 // Queue returns the transport for a queue of this database.

@@ -1,0 +1,7 @@
+connections: {far: '%env(FAR_URL)%'}
+failure_transport: failed
+transports:
+  outbox: doctrine://default?queue_name=outbox
+  near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox, retry_strategy: {delay: 0}}
+  far: {dsn: 'doctrine://far?queue_name=far', outbox: outbox, retry_strategy: {delay: 0}}
+  failed: doctrine://default?queue_name=failed

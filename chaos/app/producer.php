@@ -1,0 +1,32 @@
+<?php
+
+// Saves orders with their outbox rows, 25 in a transaction, and rolls every tenth transaction back.
+
+declare(strict_types=1);
+
+[, $port, $user, $password] = $argv;
+$db = new PDO("pgsql:host=127.0.0.1;port=$port;dbname=postgres;application_name=producer", $user, $password);
+$save = $db->prepare(<<<'SQL'
+    WITH saved AS (INSERT INTO orders SELECT FROM generate_series(1, 25) RETURNING n)
+    INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+    SELECT json_build_object('n', n), json_build_object('type', 'App\OrderPlaced',
+        'X-Message-Stamp-Symfony\Component\Messenger\Stamp\OutboxStamp', '[{"transportName":"' || CASE n % 2 WHEN 0 THEN 'near' ELSE 'far' END || '"}]'),
+      'outbox', now, now
+    FROM saved, date_trunc('second', now() AT TIME ZONE 'UTC') now
+    SQL);
+
+for ($turn = 0; true; usleep(50000)) {
+    $missing = $db->query('SELECT max(orders) - (SELECT count(*) FROM orders) FROM quota')->fetchColumn();
+    // The other producer does its half. The pauses spread the work over the time in which a fault strikes.
+    for ($n = 0; $n < $missing / 2; $n += 25) {
+        $db->beginTransaction();
+        $save->execute();
+        usleep(5000);
+        if (0 === $turn++ % 10) {
+            $db->rollBack();
+            $db->exec('INSERT INTO rollbacks DEFAULT VALUES');
+        } else {
+            $db->commit();
+        }
+    }
+}

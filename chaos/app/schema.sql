@@ -1,0 +1,13 @@
+CREATE TABLE orders (n serial PRIMARY KEY);
+CREATE TABLE rollbacks ();
+CREATE TABLE quota (orders int);
+INSERT INTO quota VALUES (0);
+
+-- Every row that was ever committed to a queue.
+CREATE TABLE arrivals (queue_name text, n int);
+CREATE FUNCTION note_arrivals() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO arrivals SELECT queue_name, (body::json->>'n')::int FROM inserted;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER note_arrivals AFTER INSERT ON messenger_messages REFERENCING NEW TABLE AS inserted EXECUTE FUNCTION note_arrivals();

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"math/rand/v2"
+	"syscall"
+	"time"
+
+	"msgctl/internal/testenv"
+)
+
+// heartbeatTimeout is short, so that a run sees many recoveries.
+const heartbeatTimeout = 2 * time.Second
+
+type fault struct {
+	name   string
+	strike func(*world, *rand.Rand) error
+}
+
+var faults = []fault{
+	{"SIGKILL of a consumer", kill(consumer)},
+	{"SIGKILL of a relay", kill(relay)},
+	{"SIGKILL of a producer", kill(producer)},
+	{"SIGSTOP of a consumer", freeze(consumer)},
+	{"SIGSTOP of a relay", freeze(relay)},
+	{"SIGSTOP of a producer", freeze(producer)},
+	{"server restart", restart((*testenv.Postgres).Stop)},
+	{"server crash", restart((*testenv.Postgres).Crash)},
+	{"cut connections", func(w *world, r *rand.Rand) error {
+		pick(r, w.sites).proxy.Cut()
+		return nil
+	}},
+	{"commits of unknown outcome", func(w *world, r *rand.Rand) error {
+		proxy := pick(r, w.sites).proxy
+		proxy.BreakCommits(3 + r.IntN(5))
+		time.Sleep(between(r, 200*time.Millisecond, time.Second))
+		proxy.BreakCommits(0)
+		return nil
+	}},
+}
+
+// schedule deals the faults out evenly, in a random order.
+func schedule(r *rand.Rand, n int) []fault {
+	order := make([]fault, n)
+	for i := range order {
+		order[i] = faults[i%len(faults)]
+	}
+	r.Shuffle(n, func(i, j int) { order[i], order[j] = order[j], order[i] })
+	return order
+}
+
+func pick[T any](r *rand.Rand, items []T) T { return items[r.IntN(len(items))] }
+
+func between(r *rand.Rand, shortest, longest time.Duration) time.Duration {
+	return shortest + time.Duration(r.Int64N(int64(longest-shortest)))
+}
+
+func kill(role role) func(*world, *rand.Rand) error {
+	return func(w *world, r *rand.Rand) error {
+		pick(r, w.actors[role]).signal(syscall.SIGKILL)
+		return nil
+	}
+}
+
+// freeze lasts up to twice the heartbeat limit, and other faults strike meanwhile.
+func freeze(role role) func(*world, *rand.Rand) error {
+	return func(w *world, r *rand.Rand) error {
+		a, span := pick(r, w.actors[role]), between(r, 100*time.Millisecond, 2*heartbeatTimeout)
+		a.signal(syscall.SIGSTOP)
+		w.frozen.Go(func() {
+			time.Sleep(span)
+			a.signal(syscall.SIGCONT)
+		})
+		return nil
+	}
+}
+
+func restart(stop func(*testenv.Postgres)) func(*world, *rand.Rand) error {
+	return func(w *world, r *rand.Rand) error {
+		server := pick(r, w.sites).server
+		stop(server)
+		time.Sleep(between(r, 0, time.Second))
+		return server.Start()
+	}
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// account is the end state. It rests on nothing that msgctl says or keeps: the
+// orders table, a trigger's record of every insert, and the handlers' own file.
+type account struct {
+	committed, rolledBack int
+	handled, failed       int
+	// These are allowed by at-least-once delivery.
+	repeated, doubledAcross int
+	// failedByCrashes counts sound messages that were alone in hand at too many deaths. They are kept.
+	failedByCrashes int
+	recovered       int // claims of dead workers, as the log has it
+
+	lost, phantom, doubled, changedID, wronglyAcked int
+}
+
+func (a *account) String() string {
+	return fmt.Sprintf(`%7d  committed, and %d more rolled back
+%7d  handled
+%7d  in the failure transport, %d of them only through crashes
+%7d  repeated handlings
+%7d  duplicates of moves between the two servers
+%7d  claims of dead workers released
+%7d  lost
+%7d  from a transaction that was rolled back
+%7d  doubled by a move within one database
+%7d  whose message id changed
+%7d  gone although their handler always fails`,
+		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.recovered,
+		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked)
+}
+
+var errLost = errors.New("messages were lost")
+
+func (a *account) verdict() error {
+	switch {
+	case a.lost+a.wronglyAcked > 0:
+		return errLost
+	case a.phantom+a.doubled+a.changedID > 0:
+		return errors.New("messages were invented, doubled or changed")
+	case a.handled == 0 || a.rolledBack == 0:
+		return errors.New("the run did not do its work")
+	}
+	return nil
+}
+
+// alwaysFails matches app/handler.php.
+func alwaysFails(order int) bool { return order%997 == 0 }
+
+func (w *world) account(ctx context.Context) (*account, error) {
+	type arrival struct {
+		Queue        string
+		Order, Times int
+	}
+	const arrivalsSQL = "SELECT queue_name, n, count(*) FROM arrivals GROUP BY 1, 2"
+	near, far := w.sites[0], w.sites[1]
+	orders, err1 := query(ctx, near, pgx.RowTo[int], "SELECT n FROM orders")
+	undone, err2 := query(ctx, near, pgx.RowTo[int], "SELECT count(*) * 25 FROM rollbacks")
+	failures, err3 := query(ctx, near, pgx.RowTo[int], "SELECT (body::json->>'n')::int FROM messenger_messages WHERE queue_name LIKE 'failed%'")
+	nearArrivals, err4 := query(ctx, near, pgx.RowToStructByPos[arrival], arrivalsSQL)
+	farArrivals, err5 := query(ctx, far, pgx.RowToStructByPos[arrival], arrivalsSQL)
+	ledger, err6 := os.ReadFile(w.path("ledger"))
+	log, err7 := os.ReadFile(w.path("log"))
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
+		return nil, err
+	}
+
+	a := &account{committed: len(orders), rolledBack: undone[0]}
+	seen := map[int]bool{}
+	for _, r := range append(nearArrivals, farArrivals...) {
+		// Odd orders go to the other server, and their failures come back from it.
+		if seen[r.Order] = true; r.Order%2 == 1 && r.Queue != "outbox" {
+			a.doubledAcross += r.Times - 1
+		} else {
+			a.doubled += r.Times - 1
+		}
+	}
+	ids, acks := map[int]string{}, map[int]int{}
+	for line := range bytes.Lines(ledger) {
+		var order int
+		var id, result string
+		if _, err := fmt.Sscan(string(line), &order, &id, &result); err != nil {
+			return nil, fmt.Errorf("ledger line %q: %w", line, err)
+		}
+		if ids[order] != "" && ids[order] != id {
+			a.changedID++
+		}
+		if ids[order], seen[order] = id, true; result == "ack" {
+			acks[order]++
+		}
+	}
+	kept := map[int]bool{}
+	for _, order := range failures {
+		kept[order] = true
+	}
+	for _, order := range orders {
+		delete(seen, order)
+		a.count(order, acks[order], kept[order])
+	}
+	a.phantom = len(seen)
+	for line := range bytes.Lines(log) {
+		var n int
+		if _, rest, found := bytes.Cut(line, []byte(`dead worker" messages=`)); found {
+			_, _ = fmt.Sscan(string(rest), &n)
+		}
+		a.recovered += n
+	}
+	return a, nil
+}
+
+func (a *account) count(order, acks int, kept bool) {
+	a.repeated += max(acks-1, 0)
+	switch {
+	case acks > 0:
+		a.handled++
+	case kept && alwaysFails(order):
+		a.failed++
+	case kept:
+		a.failed++
+		a.failedByCrashes++
+	case alwaysFails(order):
+		a.wronglyAcked++
+	default:
+		a.lost++
+	}
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/testenv"
+)
+
+//go:embed app
+var app embed.FS
+
+// stallLimit is how long the run may make no progress before it is called stuck.
+const stallLimit = 90 * time.Second
+
+// site is a server, and the proxy through which the actors reach it.
+type site struct {
+	server *testenv.Postgres
+	proxy  *testenv.Proxy
+}
+
+// world is two servers and the processes that work on them. The first has the
+// shop, its outbox and the queue "near", and the second the queue "far".
+type world struct {
+	tools  *testenv.Tools
+	sites  []*site
+	actors map[role][]*actor
+	frozen sync.WaitGroup
+	log    *os.File
+}
+
+func (w *world) start(buildFlags []string) (err error) {
+	if w.tools, err = testenv.BuildTools(buildFlags...); err != nil {
+		return err
+	}
+	if err := os.CopyFS(w.tools.Dir, app); err != nil {
+		return err
+	}
+	if w.log, err = os.OpenFile(w.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+		return err
+	}
+	for range 2 {
+		// The operating system survives our crashes, so the disk need not be waited for.
+		server, err := testenv.StartPostgres("fsync=off")
+		if err != nil {
+			return err
+		}
+		s := &site{server: server}
+		w.sites = append(w.sites, s)
+		if s.proxy, err = testenv.StartProxy(server.Port); err != nil {
+			return err
+		}
+	}
+	if err := w.command(w.tools.Msgctl, "setup-transports").Run(); err != nil {
+		return fmt.Errorf("setup-transports: %w\n%s", err, w.logTail())
+	}
+	schema, _ := app.ReadFile("app/schema.sql")
+	for _, s := range w.sites {
+		if err := s.server.Exec("postgres", string(schema)); err != nil {
+			return err
+		}
+	}
+
+	consume := []string{w.tools.Msgctl, "consume", "--heartbeat-timeout", heartbeatTimeout.String(), "--sleep=0.2"}
+	handle := func(args ...string) []string { return append(append(args, "--worker"), "php handler.php") }
+	w.actors = map[role][]*actor{}
+	add := func(r role, command []string, more ...string) {
+		args := append(command[1:len(command):len(command)], more...)
+		w.actors[r] = append(w.actors[r], supervise(func() *exec.Cmd { return w.command(command[0], args...) }))
+	}
+	for range 2 {
+		add(producer, []string{"php", "producer.php", strconv.Itoa(w.sites[0].proxy.Port), testenv.User, testenv.Password})
+		add(relay, consume, "outbox")
+	}
+	add(consumer, consume, handle("near", "--concurrency=2")...)
+	add(consumer, consume, handle("far")...)
+	add(consumer, consume, handle("near", "far", "--concurrency=1..3")...)
+	return nil
+}
+
+func (w *world) path(name string) string { return filepath.Join(w.tools.Dir, "app", name) }
+
+func (w *world) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = w.path("."), w.log, w.log
+	cmd.Env = append(os.Environ(),
+		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"))
+	return cmd
+}
+
+func (w *world) logTail() []byte {
+	log, _ := os.ReadFile(w.path("log"))
+	return log[max(0, len(log)-3000):]
+}
+
+// query goes round the proxy.
+func query[T any](ctx context.Context, s *site, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	conn, err := pgx.Connect(ctx, s.server.URL("postgres"))
+	if err != nil {
+		return nil, err
+	}
+	rows, _ := conn.Query(ctx, sql, args...)
+	values, err := pgx.CollectRows(rows, scan)
+	return values, errors.Join(err, conn.Close(ctx))
+}
+
+// release lets the producers go on until so many orders are committed, once
+// they have caught up with their last quota.
+func (w *world) release(ctx context.Context, orders int) error {
+	if err := w.await(ctx, "SELECT greatest(max(orders) - (SELECT count(*) FROM orders), 0) FROM quota", w.sites[:1]); err != nil {
+		return err
+	}
+	return w.sites[0].server.Exec("postgres", fmt.Sprintf("INSERT INTO quota VALUES (%d)", orders))
+}
+
+// drain waits until only failures are left, and stops everyone.
+func (w *world) drain(ctx context.Context, orders int) error {
+	w.frozen.Wait()
+	if err := w.release(ctx, orders); err != nil {
+		return err
+	}
+	w.stop(producer)
+	// A commit may still be on its way from a producer that is gone.
+	if err := w.await(ctx, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'producer'", w.sites[:1]); err != nil {
+		return err
+	}
+	// Messages flow from the first site to the second, so in this order none slips between the counts.
+	err := w.await(ctx, "SELECT count(*) FROM messenger_messages WHERE queue_name NOT LIKE 'failed%'", w.sites)
+	w.stop(relay, consumer)
+	return err
+}
+
+// await waits until a count is 0 at all the sites.
+func (w *world) await(ctx context.Context, sql string, sites []*site) error {
+	lowest, since := -1, time.Now()
+	for ; time.Since(since) < stallLimit; time.Sleep(50 * time.Millisecond) {
+		total := 0
+		for _, s := range sites {
+			n, err := query(ctx, s, pgx.RowTo[int], sql)
+			if err != nil {
+				return err
+			}
+			total += n[0]
+		}
+		if total == 0 {
+			return nil
+		}
+		if lowest < 0 || total < lowest {
+			lowest, since = total, time.Now()
+		}
+	}
+	return fmt.Errorf("stuck at %d for %v: %s\n%s", lowest, stallLimit, sql, w.logTail())
+}
+
+func (w *world) stop(roles ...role) {
+	for _, r := range roles {
+		for _, a := range w.actors[r] {
+			a.stop()
+		}
+	}
+}
+
+func (w *world) close() {
+	w.stop(producer, relay, consumer)
+	for _, s := range w.sites {
+		if s.proxy != nil {
+			s.proxy.Close()
+		}
+		s.server.Close()
+	}
+	if w.tools != nil {
+		_ = w.log.Close()
+		w.tools.Close()
+	}
+}

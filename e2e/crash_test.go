@@ -1,0 +1,146 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+const quickDeath = "--heartbeat-timeout=2s"
+
+func (p *project) waitWorkers(n int) {
+	p.t.Helper()
+	eventually(p.t, fmt.Sprint(n, " workers beat"), func() bool {
+		return p.number("SELECT count(*) FROM msgctl.workers WHERE now() - seen_at < timeout") == n
+	})
+}
+
+// The database's own times show how long it took, whatever the machine's load.
+func TestDeadWorkersMessagesRunAgainWithin20Seconds(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 4)
+	p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " WHERE id = 4") // a Symfony worker's
+	dead := p.start("consume", "async", "--concurrency=3", "--exec", gated)
+	p.waitLines("started", 3)
+	survivor := p.start("consume", "async", "--sleep=3600", "--concurrency=3", "--exec", "echo $MESSAGE_ATTEMPT >> again; until [ -e go ]; do sleep 0.1; done")
+	p.waitWorkers(2)
+	dead.signal(syscall.SIGKILL).wait(-1)
+
+	p.waitLines("again", 3) // slow handlers are not made to wait for each other
+	silence := column[time.Duration](p, "SELECT max(released_at) - (SELECT seen_at FROM msgctl.workers WHERE pid = $1) FROM msgctl.suspects", dead.cmd.Process.Pid)[0]
+	if silence < 15*time.Second || silence > 19*time.Second {
+		t.Errorf("released after a silence of %v", silence)
+	}
+	p.write("go", "")
+	p.waitCount("true", 1)
+	survivor.stop()
+	equal(t, "attempts", p.lines("again"), []string{"1", "1", "1"})
+	equal(t, "Symfony's claim", p.count("id = 4 AND delivered_at IS NOT NULL"), 1)
+	equal(t, "notes left behind", p.number("SELECT (SELECT count(*) FROM msgctl.claims) + (SELECT count(*) FROM msgctl.suspects)"), 0)
+}
+
+func TestMessageThatKillsMsgctlCostsItsBatchNothing(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ concurrency, before string }{
+		"one slot":             {"1", ""},
+		"four slots":           {"4", ""},
+		"four slots, and slow": {"4", "usleep(700000);"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, fastRetries)
+			p.seed("async", 1, 300)
+			worker := "exec " + p.phpWorker(`note('seen', "$n {$m['attempt']}"); if ($n === 200) { `+c.before+` posix_kill(posix_getppid(), 9); sleep(60); }`)
+			deaths := 0
+			for p.queues() != "failed=1" {
+				w := p.start("consume", "async", "--heartbeat-timeout=1s", "--fetch-size=50", "--concurrency", c.concurrency, "--worker", worker)
+				eventually(t, "the worker dies or is done", func() bool {
+					select {
+					case <-w.exited:
+						deaths++
+						return true
+					default:
+						return p.queues() == "failed=1"
+					}
+				})
+				if deaths > 6 {
+					t.Fatal("the message keeps coming back")
+				}
+			}
+			failure := p.failures()[0]
+			equal(t, "failed message", failure["payload"], any(object{"n": 200.0}))
+			equal(t, "error class", failure["error_class"], any(`Msgctl\WorkerDied`))
+			seen := slices.Compact(slices.Sorted(slices.Values(p.lines("seen"))))
+			equal(t, "later attempts", slices.DeleteFunc(slices.Clone(seen), func(s string) bool { return strings.HasSuffix(s, " 1") }), []string{"200 2", "200 3"})
+			equal(t, "first attempts", len(seen)-2, 300)
+		})
+	}
+}
+
+func TestWorkerFrozenPastTheHeartbeatLimitSettlesNothing(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 2)
+	frozen := p.start("consume", "async", quickDeath, "--concurrency=2", "--exec", "tee -a started | grep -q 1; first=$?; until [ -e go ]; do sleep 0.02; done; [ $first = 0 ] || exit 65")
+	p.waitLines("started", 2)
+	frozen.signal(syscall.SIGSTOP)
+	other := p.start("consume", "async", quickDeath, "--concurrency=2", "--exec", "cat >> taken; until [ -e finish ]; do sleep 0.02; done")
+	p.waitLines("taken", 2)
+
+	p.write("go", "")
+	frozen.signal(syscall.SIGCONT)
+	eventually(t, "both outcomes are dropped", func() bool { return strings.Count(frozen.stderr.String(), "claim was lost") == 2 })
+	equal(t, "untouched and claimed", p.count(`queue_name = 'async' AND headers = '{"type":"App\\Ping"}' AND delivered_at IS NOT NULL`), 2)
+	equal(t, "rows", p.queues(), "async=2")
+	p.write("finish", "")
+	p.waitCount("true", 0)
+	other.stop()
+
+	p.seed("async", 1, 1) // it is a full member again
+	p.waitCount("true", 0)
+	frozen.stop()
+}
+
+func TestWorkerRunsWithoutTheSchemaAndJoinsOnceItIsThere(t *testing.T) {
+	t.Parallel()
+	p := emptyProject(t)
+	p.symfony("setup", "async")
+	w := p.start("consume", "async", quickDeath, "--exec=true")
+	w.waitLog("running without crash recovery")
+	p.seed("async", 1, 1)
+	p.waitCount("true", 0)
+	equal(t, "workers in stats", p.ok("stats", "async", "--format=json").transports()["async"]["workers"], nil)
+	contains(t, p.start("pause", "async").wait(1).all(), "run msgctl setup-transports")
+
+	p.ok("setup-transports")
+	p.waitWorkers(1)
+	p.exec("DROP SCHEMA msgctl CASCADE")
+	p.seed("async", 1, 1)
+	p.waitCount("true", 0)
+	w.stop()
+}
+
+func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 5)
+	// Each handler leaves an orphan behind, which PID 1 inherits.
+	outer := p.launch("", "unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child",
+		tools.Msgctl, "consume", "async", "--exec", "(sleep 0.2; echo x >> orphans) & grep -q 9 || exit 0; echo x >> started; until [ -e go ]; do sleep 0.02; done")
+	p.waitLines("orphans", 5)
+	first := children(outer.cmd.Process.Pid)[0]
+	eventually(t, "the orphans are collected", func() bool { return len(children(first)) == 1 })
+
+	p.seed("async", 9, 9)
+	p.waitLines("started", 1)
+	must(t, syscall.Kill(first, syscall.SIGTERM))
+	outer.waitLog("stopping")
+	p.write("go", "")
+	contains(t, outer.wait(0).all(), "handled=6")
+
+	contains(t, p.launch("", "unshare", "-Urpf", tools.Msgctl, "consume", "async").wait(1).all(), "has no handler")
+}
