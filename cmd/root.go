@@ -123,6 +123,7 @@ func newRootCommand(app *app) *cobra.Command {
 		cmd.Aliases = []string{"messenger:" + cmd.Name()}
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app), newVersionCommand(app))
+	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
+		newConfigCommand(app), newVersionCommand(app))
 	return root
 }

@@ -93,7 +93,7 @@ func printStats(app *app, report *stats.Report) error {
 		t.add(cells...)
 	}
 	for _, name := range report.Uncountable {
-		app.notef("The %q transport stores nothing to count.", name)
+		app.notef("The %q transport is of a kind that msgctl cannot count.", name)
 	}
 	if len(t.rows) == 0 {
 		return app.printf("There are no messages.\n")

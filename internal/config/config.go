@@ -13,24 +13,30 @@ import (
 )
 
 const (
-	// DefaultConnection is the name that doctrine://default refers to.
-	DefaultConnection = "default"
 	// FallbackFailureQueue keeps failures when no configured transport takes them.
 	FallbackFailureQueue = "msgctl_failed"
 
+	defaultConnection    = "default"
 	implicitFailureQueue = "failed"
 )
 
 // Config is the resolved settings.
 type Config struct {
-	Env            string
-	SymfonyVersion Version
-	Timezone       string // of the times stored in queue tables
+	Env               string
+	Dir               string // of the project, absolute
+	SymfonyVersion    Version
+	DBALVersion       int // Doctrine DBAL's major version; 0 if unknown
+	DefaultConnection string
+	Timezone          string // of the times stored in queue tables
 	// FailureTransport names the transport that takes failures by default.
 	FailureTransport string
 	// Transports are the configured ones, in order. With none, a name means
 	// that queue of messenger_messages.
 	Transports []*Transport
+	// Routing is the application's, as it is written.
+	Routing        []Route
+	IdentityStamps bool
+	Sources        Sources // of the values above
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
 
@@ -38,6 +44,14 @@ type Config struct {
 	handlerErr      error
 	handlerOverride *Handler // from a flag or variable: beats every other
 	connections     map[string]*Connection
+	connectionsErr  error    // why others may exist
+	bridge          *Handler // if the application has the bridge
+}
+
+// Route sends the messages of a class, interface or namespace to transports.
+type Route struct {
+	Class      string
+	Transports []string
 }
 
 // Transport returns the transport of that name, or says why it cannot be used.
@@ -132,6 +146,8 @@ func (c *Config) HandlerOf(t *Transport) (*Handler, error) {
 		return c.handlerOverride, nil
 	case t.handler != nil || t.handlerErr != nil:
 		return t.handler, t.handlerErr
+	case c.handler == nil && c.handlerErr == nil && t.InApp:
+		return c.bridge, nil
 	default:
 		return c.handler, c.handlerErr
 	}
@@ -143,11 +159,27 @@ func (c *Config) Connection(name string) (*Connection, error) {
 	switch {
 	case found:
 		return conn, conn.err
-	case name == DefaultConnection:
+	case c.connectionsErr != nil:
+		return nil, c.connectionsErr
+	case name == c.DefaultConnection:
 		return nil, errors.New("no database is configured: set DATABASE_URL, or database_url in msgctl.yaml")
 	default:
 		return nil, fmt.Errorf("connection %q is not configured: add its URL under connections in msgctl.yaml", name)
 	}
+}
+
+// ConnectionsInUse returns the names of the connections that hold a queue.
+func (c *Config) ConnectionsInUse() []string {
+	if len(c.Transports) == 0 {
+		return []string{c.DefaultConnection}
+	}
+	var names []string
+	for _, t := range c.Transports {
+		if t.Kind == Doctrine && t.Err == nil && !slices.Contains(names, t.Queue.Connection) {
+			names = append(names, t.Queue.Connection)
+		}
+	}
+	return names
 }
 
 // SameQueue reports whether two transports store their messages in one place.

@@ -48,7 +48,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 
 func TestWithoutTransportsANameIsAQueue(t *testing.T) {
 	c := mustLoad(t, "# nothing\n", nil)
-	equal(t, "queue", mustTransport(t, c, "high").Queue, Queue{"default", "messenger_messages", "high", time.Hour, true})
+	equal(t, "queue", mustTransport(t, c, "high").Queue, Queue{"default", "messenger_messages", "high", time.Hour, true, true})
 	equal(t, "failure transports", c.FailureTransports(), []string{"failed"})
 }
 
@@ -71,7 +71,7 @@ when@test:
 `, map[string]string{"APP_ENV": "prod", "RETRIES": "7"}, Override{Key: "timezone", Value: "Asia/Tokyo"})
 
 	upper, lower := mustTransport(t, c, "Async"), mustTransport(t, c, "async")
-	equal(t, "queue", upper.Queue, Queue{"other", "Billing.Queue", "from_dsn", time.Hour, true})
+	equal(t, "queue", upper.Queue, Queue{"other", "Billing.Queue", "from_dsn", time.Hour, true, true})
 	equal(t, "table", upper.Queue.Table.SQL(), `"billing"."queue"`)
 	equal(t, "retries", lower.Retry, RetryStrategy{7, 70 * time.Millisecond, 2, 0, 0.1})
 	equal(t, "timezone", c.Timezone, "Asia/Tokyo")
@@ -83,7 +83,13 @@ when@test:
 
 func TestFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 	const clean = "failure_transport: échecs\ntransports:\n  a: 'doctrine://default?queue_name=é'\n  échecs:\n    dsn: doctrine://default\n"
-	want := mustLoad(t, clean, nil).Transports
+	read := func(yaml string) (summary []any) {
+		for _, found := range mustLoad(t, yaml, nil).Transports {
+			summary = append(summary, found.Name, found.Queue, found.FailureTransport, found.Err)
+		}
+		return summary
+	}
+	want := read(clean)
 	for name, saved := range map[string]string{
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
 		"byte-order mark": "\uFEFF" + clean,
@@ -92,7 +98,7 @@ func TestFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 		"wide indent":     strings.ReplaceAll(clean, "  ", "    "),
 		"markers":         "---\n" + clean + "---\n",
 	} {
-		equal(t, name, mustLoad(t, saved, nil).Transports, want)
+		equal(t, name, read(saved), want)
 	}
 }
 
@@ -132,7 +138,9 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 	} {
 		c, err := load(t, yaml, nil)
 		if err == nil {
-			_, err = c.Transport("a")
+			if _, err = c.Transport("a"); err == nil {
+				err = c.Configured("a").ConsumeErr
+			}
 		}
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "pw") {
 			t.Errorf("%q: got %v, want %q", yaml, err, want)

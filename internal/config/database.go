@@ -18,7 +18,13 @@ type Connection struct {
 	Name     string
 	Database Database
 	// Listen is a direct connection for LISTEN, when Database is a pooler.
-	Listen *Database
+	Listen    *Database
+	ListenErr error
+
+	// For display. Settings are as configured, secrets included.
+	Settings   map[string]string
+	Sources    Sources
+	Unresolved error
 
 	err error
 }
@@ -59,7 +65,7 @@ func ParseDatabaseURL(raw, source string) (Database, error) {
 func (d Database) readURL(raw string) error {
 	raw = strings.TrimSpace(raw)
 	if scheme, _, found := strings.Cut(raw, "://"); found && plainWord.MatchString(scheme) && !slices.Contains(postgresSchemes, scheme) {
-		return fmt.Errorf("the database is %s, and msgctl works only on PostgreSQL: give a postgresql:// URL", scheme)
+		return notPostgres(scheme)
 	}
 	m := databaseURL.FindStringSubmatch(raw)
 	if m == nil {
@@ -78,6 +84,10 @@ func (d Database) readURL(raw string) error {
 		d.params[key] = values[len(values)-1]
 	}
 	return nil
+}
+
+func notPostgres(driver string) error {
+	return fmt.Errorf("the database is %s, and msgctl works only on PostgreSQL: keep the queues there, or give a postgresql:// URL as database_url", driver)
 }
 
 var plainWord = regexp.MustCompile(`^[\w+.-]{1,20}$`)

@@ -19,7 +19,7 @@ type key struct {
 
 var (
 	planned     = key{planned: true}
-	handlerKeys = key{keys: keys{ExecHandler: {}, WorkerHandler: {}, "http": planned, "sql": planned}}
+	handlerKeys = key{keys: keys{ExecHandler: {}, WorkerHandler: {}, BridgeHandler: {}, "http": planned, "sql": planned}}
 
 	transportKeys = keys{
 		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {}, "max_wait": {}, "weight": {},

@@ -8,15 +8,20 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // the binary is static, and may run where there is no zone database
 
+	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
 )
 
 // FileName is the settings file in the project directory.
 const FileName = "msgctl.yaml"
+
+// BridgeFile, in the project directory, loads the bridge into the application.
+const BridgeFile = "config/packages/msgctl_bridge.yaml"
 
 // Override is a top-level setting given by a flag or a variable.
 type Override struct {
@@ -34,38 +39,48 @@ type Options struct {
 	LookupEnv  func(string) (string, bool)
 }
 
-// Load resolves the settings: the file, then its when@ block, then the overrides.
+// Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
 func Load(opts Options) (*Config, error) {
-	dir, err := filepath.Abs(opts.ProjectDir)
-	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
-		return nil, fmt.Errorf("the project directory %q does not exist: correct --project-dir", opts.ProjectDir)
-	}
-	appEnv, _ := opts.LookupEnv("APP_ENV")
-	c := &Config{Env: cmp.Or(opts.Env, appEnv, "dev"), handlerOverride: opts.Handler, connections: map[string]*Connection{}}
-	settings, err := readFile(opts, c.Env)
+	app, err := symfony.Read(opts.ProjectDir, opts.Env, opts.LookupEnv)
 	if err != nil {
 		return nil, err
 	}
+	l := loader{app: app, Config: &Config{
+		Env: app.Env, Dir: app.Dir, DefaultConnection: defaultConnection, Sources: Sources{},
+		handlerOverride: opts.Handler, connections: map[string]*Connection{},
+	}}
+	for _, block := range app.Messenger {
+		expandShortForms(block)
+		for _, route := range block.Get("routing").Entries() { // an entry is replaced whole
+			if senders := route.Get("senders"); senders != nil {
+				route.Kind, route.Text, route.Items = senders.Kind, senders.Text, senders.Items
+			}
+		}
+		l.appSettings = tree.Merge(l.appSettings, block)
+	}
+	own, err := readFile(opts, l.Env)
+	if err != nil {
+		return nil, err
+	}
+	if file := app.MessengerInPHP; file != "" && len(own.Get("transports").Entries()) == 0 {
+		return nil, fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: repeat its transports and failure_transport in %s", file, FileName)
+	}
+	l.settings = overlay(l.appSettings, own)
 	for _, o := range opts.Overrides {
 		value := &tree.Node{Kind: tree.Scalar, Key: o.Key, Source: o.Source, Text: strings.ReplaceAll(o.Value, "%", "%%")}
-		settings = overlay(settings, &tree.Node{Kind: tree.Map, Items: []*tree.Node{value}})
+		l.settings = overlay(l.settings, &tree.Node{Kind: tree.Map, Items: []*tree.Node{value}})
 	}
 
-	l := loader{Config: c, dir: dir, settings: settings, placeholders: placeholders{
-		lookupEnv:  opts.LookupEnv,
-		parameters: map[string]string{"kernel.environment": c.Env, "kernel.project_dir": dir},
-	}}
+	l.readVersions()
 	if err := l.readScalars(); err != nil {
 		return nil, err
 	}
 	l.readConnections()
+	l.readRouting()
 	if err := l.readTransports(); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(filepath.Join(dir, "config/packages/messenger.yaml")); err == nil && len(c.Transports) == 0 {
-		c.Warnings = append(c.Warnings, "this version of msgctl does not read config/packages/messenger.yaml, so each name means a queue_name: list the transports in "+FileName)
-	}
-	return c, nil
+	return l.Config, nil
 }
 
 func readFile(opts Options, env string) (*tree.Node, error) {
@@ -117,15 +132,44 @@ func overlay(base, over *tree.Node) *tree.Node {
 // loader fills a Config from merged settings.
 type loader struct {
 	*Config
-	dir          string
-	settings     *tree.Node
-	placeholders placeholders
+	app *symfony.App
+	// appSettings is the application's framework.messenger, and settings the same with msgctl's own over it.
+	appSettings, settings *tree.Node
 }
 
-func (l *loader) reader() *reader { return &reader{placeholders: l.placeholders} }
+func (l *loader) reader(sources Sources) *reader {
+	return &reader{resolver: l.app.Resolver, sources: sources}
+}
+
+func (l *loader) readVersions() {
+	locked, err := l.app.Locked()
+	if err != nil {
+		l.Warnings = append(l.Warnings, err.Error())
+	}
+	// A branch such as dev-main leaves the version unknown.
+	if l.SymfonyVersion, err = parseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
+		l.Sources["symfony_version"] = "composer.lock"
+	}
+	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
+	l.DBALVersion, _ = strconv.Atoi(major)
+}
+
+// readRouting is only for display, so what cannot be resolved stays as it is written.
+func (l *loader) readRouting() {
+	for _, n := range l.settings.Get("routing").Entries() {
+		route := Route{Class: n.Key, Transports: []string{}}
+		for _, sender := range append([]*tree.Node{n}, n.Items...) {
+			if sender.Is(tree.Scalar) {
+				route.Transports = append(route.Transports, cmp.Or(l.reader(nil).text(sender), sender.Text))
+			}
+		}
+		l.Routing = append(l.Routing, route)
+	}
+	l.IdentityStamps = l.reader(l.Sources).enabled(l.settings.Get("identity_stamps"))
+}
 
 func (l *loader) readScalars() error {
-	r := l.reader()
+	r := l.reader(l.Sources)
 	if n := l.settings.Get("symfony_version"); !n.Is(tree.Null) {
 		var err error
 		if l.SymfonyVersion, err = parseVersion(r.text(n)); err != nil {
@@ -140,39 +184,11 @@ func (l *loader) readScalars() error {
 	}
 	l.FailureTransport = r.text(l.settings.Get("failure_transport"))
 
-	lazy := l.reader()
-	l.handler = lazy.handler(l.settings.Get("handler"), l.dir)
+	lazy := l.reader(nil)
+	l.handler = lazy.handler(l.settings.Get("handler"), l.Dir)
 	l.handlerErr = lazy.err
+	if _, err := os.Stat(filepath.Join(l.Dir, BridgeFile)); err == nil {
+		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: BridgeFile}
+	}
 	return r.err
-}
-
-func (l *loader) readConnections() {
-	for _, n := range l.settings.Get("connections").Entries() {
-		l.addConnection(n.Key, cmp.Or(n.Get("url"), n), n.Get("listen_url"))
-	}
-	named := l.settings.Get("connections", DefaultConnection)
-	url := cmp.Or(l.settings.Get("database_url"), named.Get("url"))
-	if value, _ := l.placeholders.lookupEnv("DATABASE_URL"); url.Is(tree.Null) && value != "" {
-		// Symfony's recipe reads the variable through resolve:, so "%%" in it is one percent sign.
-		value = strings.ReplaceAll(strings.ReplaceAll(value, "%%", "%"), "%", "%%")
-		url = &tree.Node{Kind: tree.Scalar, Source: "DATABASE_URL", Text: value}
-	}
-	if !url.Is(tree.Null) {
-		l.addConnection(DefaultConnection, url, cmp.Or(l.settings.Get("listen_url"), named.Get("listen_url")))
-	}
-}
-
-func (l *loader) addConnection(name string, url, listenURL *tree.Node) {
-	r := l.reader()
-	database := func(n *tree.Node) Database {
-		d, err := ParseDatabaseURL(r.text(n), n.Where())
-		r.err = cmp.Or(r.err, err)
-		return d
-	}
-	conn := &Connection{Name: name, Database: database(url)}
-	if r.text(listenURL) != "" {
-		conn.Listen = new(database(listenURL))
-	}
-	conn.err = r.err
-	l.connections[name] = conn
 }

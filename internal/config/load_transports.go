@@ -34,7 +34,8 @@ func (l *loader) readTransports() error {
 			return err
 		}
 	}
-	if slices.ContainsFunc(l.Transports, func(t *Transport) bool { return t.Serializer != "" }) {
+	// An application that is configured in PHP may name a serializer where we cannot see it.
+	if slices.ContainsFunc(l.Transports, func(t *Transport) bool { return t.Serializer != "" || t.InApp && l.app.MessengerInPHP == "" }) {
 		for _, t := range l.Transports {
 			t.Serializer = cmp.Or(t.Serializer, "php")
 		}
@@ -50,12 +51,18 @@ func (l *loader) readTransports() error {
 }
 
 func (l *loader) readTransport(n *tree.Node) *Transport {
-	t, r := l.newTransport(n.Key), l.reader()
-	if n.Get("dsn").Is(tree.Null) {
+	t := l.newTransport(n.Key)
+	t.InApp = l.appSettings.Get("transports", n.Key) != nil || l.app.MessengerInPHP != ""
+	r := l.reader(t.Sources)
+	if n.KeyTag != "" {
+		r.fail(n, "the tag %s in its name needs PHP: repeat the transport under its plain name in %s", n.KeyTag, FileName)
+	} else if n.Get("dsn").Is(tree.Null) {
 		r.fail(n, "the transport has no dsn: add one, such as doctrine://default?queue_name=%s", n.Key)
 	}
 	l.readDSN(t, r, cmp.Or(n.Get("dsn"), n), n.Get("options"))
+	t.Err = r.err
 
+	r = l.reader(t.Sources)
 	retry := n.Get("retry_strategy")
 	t.Retry = RetryStrategy{
 		MaxRetries: int(r.integer(retry.Get("max_retries"), int64(t.Retry.MaxRetries), 0, math.MaxInt32)),
@@ -66,42 +73,68 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	t.FailureTransport = cmp.Or(r.text(n.Get("failure_transport")), t.FailureTransport)
 	t.Outbox = r.text(n.Get("outbox"))
-	t.RelayTo = r.text(n.Get("relay_to", "transport"))
+	if relay := n.Get("relay_to", "transport"); relay != nil {
+		t.RelayTo, t.Sources["relay_to"] = r.textFrom(relay)
+	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
 	t.Weight = r.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
 
-	needsPHP := []*tree.Node{n.Get("claim_check"), n.Get("rate_limiter"), retry.Get("service")}
+	l.readSerializer(t, r, n)
+	t.Inbox, t.Sign = r.enabled(n.Get("inbox")), r.enabled(n.Get("sign"))
+	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service"), n.Get("inbox"), n.Get("sign")} {
+		if !setting.Is(tree.Null) && (setting.Key != "inbox" || t.Inbox) && (setting.Key != "sign" || t.Sign) {
+			t.needsPHP(setting)
+		}
+	}
+	t.ConsumeErr = r.err
+
+	r = l.reader(nil)
+	t.handler = r.handler(n.Get("handler"), l.Dir)
+	t.handlerErr = r.err
+	return t
+}
+
+func (t *Transport) needsPHP(setting *tree.Node) {
+	if t.NeedsPHP == nil {
+		t.NeedsPHP = setting.Errorf("the setting needs the application's PHP code: run msgctl setup-bridge, and give transport %q no other handler or relay", t.Name)
+	}
+}
+
+func (l *loader) readSerializer(t *Transport, r *reader, n *tree.Node) {
 	serializer := cmp.Or(n.Get("serializer"), l.settings.Get("serializer", "default_serializer"))
 	format := l.settings.Get("serializer", "symfony_serializer", "format")
-	switch t.Serializer = r.text(serializer); {
+	opaque := n.Get("claim_check")
+	switch t.Serializer, t.Sources["serializer"] = r.textFrom(serializer); {
 	case t.Serializer == "":
+		delete(t.Sources, "serializer")
 	case t.Serializer == phpSerializer:
 		t.Serializer = "php"
 	case t.Serializer != jsonSerializer:
-		needsPHP = append(needsPHP, serializer)
+		opaque = serializer
 	case cmp.Or(r.text(format), "json") != "json":
-		needsPHP = append(needsPHP, format)
+		opaque = format
 	default:
 		t.Serializer = "json"
 	}
-	if i := slices.IndexFunc(needsPHP, func(n *tree.Node) bool { return !n.Is(tree.Null) }); i >= 0 {
-		t.NeedsPHP = needsPHP[i].Errorf("the setting needs the application's PHP code: leave transport %q to messenger:consume", t.Name)
+	if t.Opaque = !opaque.Is(tree.Null); t.Opaque {
+		t.needsPHP(opaque)
 	}
-	t.Err = r.err
+}
 
-	lazy := l.reader()
-	t.handler = lazy.handler(n.Get("handler"), l.dir)
-	t.handlerErr = lazy.err
-	return t
+// kinds are the DSN schemes that we know, and the kind of transport that each means.
+var kinds = map[string]string{
+	Doctrine: Doctrine, "sync": "sync", "in-memory": "in-memory", "schedule": "schedule",
+	"amqp": "amqp", "amqps": "amqp", "redis": "redis", "rediss": "redis", "sqs": "sqs", "beanstalkd": "beanstalkd",
 }
 
 func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Node) {
 	dsn := r.text(dsnNode)
-	t.Kind, _, _ = strings.Cut(dsn, ":")
+	scheme, _, _ := strings.Cut(dsn, ":")
+	t.DSN, t.Kind = dsn, cmp.Or(kinds[scheme], "other")
 	switch {
-	case r.err != nil || !strings.Contains(dsn, ":") || !plainWord.MatchString(t.Kind):
-		t.Kind = "other"
+	case r.err != nil || !strings.Contains(dsn, ":") || !plainWord.MatchString(scheme):
+		t.DSN, t.Kind = "", "other"
 		r.fail(dsnNode, "not a DSN: write it as in doctrine://default?queue_name=%s", t.Name)
 	case t.Kind == Doctrine:
 		if optionsNode.Is(tree.Scalar) || optionsNode.Is(tree.List) && len(optionsNode.Items) > 0 {
@@ -109,20 +142,34 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 		}
 		options := map[string]string{}
 		for _, option := range optionsNode.Entries() {
-			options[option.Key] = r.text(option)
+			if slices.Contains(symfonyOnlyOptions, option.Key) { // nothing of ours depends on it
+				options[option.Key] = l.reader(t.Sources).text(option)
+			} else {
+				options[option.Key] = r.text(option)
+			}
 		}
 		var err error
 		if t.Queue, err = ParseQueue(dsn, options); err != nil {
 			r.fail(dsnNode, "%w", err)
 		}
+		for key := range options {
+			if strings.Contains(dsn, key+"=") { // the DSN's value is the one in force
+				delete(t.Sources, key)
+			}
+		}
 	case !t.InProcess():
-		r.fail(dsnNode, "this version of msgctl does not support %s transports: name only doctrine:// ones", t.Kind)
+		t.Unsupported = true
+		r.fail(dsnNode, "this version of msgctl does not support %s transports: name only doctrine:// ones", scheme)
 	}
 }
 
 // link checks the names by which a transport refers to others. An outbox given
 // as a DSN becomes the transport <name>.outbox, as in Symfony 8.2.
 func (l *loader) link(t *Transport, n *tree.Node) error {
+	if inApp := l.appSettings.Get("transports", t.Name); t.Outbox != "" && inApp != nil && inApp.Get("outbox") == nil {
+		return n.Get("outbox").Errorf("PHP never reads %s, so the application would go on sending to %q directly: "+
+			"route its messages to a doctrine:// transport instead, and give that one \"relay_to: %[2]s\" here", FileName, t.Name)
+	}
 	if strings.Contains(t.Outbox, ":") && l.Configured(t.Outbox) == nil {
 		t.Outbox = t.Name + ".outbox"
 		if l.Configured(t.Outbox) != nil {
@@ -131,55 +178,15 @@ func (l *loader) link(t *Transport, n *tree.Node) error {
 		dsn := *n.Get("outbox")
 		dsn.Key = "dsn"
 		outbox := l.readTransport(&tree.Node{Kind: tree.Map, Key: t.Outbox, Items: []*tree.Node{&dsn}})
-		outbox.Retry, outbox.FailureTransport = t.Retry, t.FailureTransport
+		outbox.Retry, outbox.FailureTransport, outbox.InApp = t.Retry, t.FailureTransport, t.InApp
+		if outbox.Sign = t.Sign; t.Sign {
+			outbox.needsPHP(n.Get("sign"))
+		}
 		l.Transports = append(l.Transports, outbox)
 	}
 	for _, ref := range [][2]string{{"failure_transport", t.FailureTransport}, {"outbox", t.Outbox}, {"relay_to", t.RelayTo}} {
-		if at, name := n.Get(ref[0]), ref[1]; t.Err == nil && !at.Is(tree.Null) && l.Configured(name) == nil {
+		if at, name := n.Get(ref[0]), ref[1]; t.ConsumeErr == nil && !at.Is(tree.Null) && l.Configured(name) == nil {
 			return at.Errorf("%w", l.unknownTransport(name))
-		}
-	}
-	return nil
-}
-
-// RelayTargets returns the transports to which t forwards.
-func (c *Config) RelayTargets(t *Transport) []*Transport {
-	return slices.DeleteFunc(slices.Clone(c.Transports), func(target *Transport) bool {
-		return target.Outbox != t.Name && target.Name != t.RelayTo
-	})
-}
-
-func (c *Config) refuseRelayCycles() error {
-	cleared := map[*Transport]bool{}
-	var follow func(path []*Transport, next *Transport) error
-	follow = func(path []*Transport, next *Transport) error {
-		if i := slices.IndexFunc(path, func(t *Transport) bool { return t == next || c.SameQueue(t, next) }); i >= 0 {
-			var names []string
-			for _, t := range path[i:] {
-				names = append(names, t.Name)
-			}
-			return fmt.Errorf("the relay %s -> %s leads back to the queue that it starts from: change relay_to, outbox or a queue_name", strings.Join(names, " -> "), next.Name)
-		}
-		if cleared[next] {
-			return nil
-		}
-		// Another name for the same queue forwards the same rows.
-		for _, alias := range c.Transports {
-			if alias != next && !c.SameQueue(alias, next) {
-				continue
-			}
-			for _, target := range c.RelayTargets(alias) {
-				if err := follow(append(path, next), target); err != nil {
-					return err
-				}
-			}
-		}
-		cleared[next] = true
-		return nil
-	}
-	for _, t := range c.Transports {
-		if err := follow(nil, t); err != nil {
-			return err
 		}
 	}
 	return nil

@@ -12,17 +12,18 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"msgctl/internal/config/symfony"
 )
 
 // DefaultTable is Symfony's default table_name.
 const DefaultTable Table = "messenger_messages"
 
-// queueOptions are the keys of a Doctrine transport. Symfony's workers alone
-// act on the last three, which change nothing about the rows.
-var queueOptions = []string{
-	"table_name", "queue_name", "redeliver_timeout", "use_notify",
-	"auto_setup", "check_delayed_interval", "get_notify_timeout",
-}
+var (
+	// symfonyOnlyOptions concern Symfony's workers, and change nothing about the rows.
+	symfonyOnlyOptions = []string{"auto_setup", "check_delayed_interval", "get_notify_timeout"}
+	queueOptions       = append([]string{"table_name", "queue_name", "redeliver_timeout", "use_notify"}, symfonyOnlyOptions...)
+)
 
 // Queue is where a Doctrine transport keeps its messages.
 type Queue struct {
@@ -31,10 +32,11 @@ type Queue struct {
 	Name             string
 	RedeliverTimeout time.Duration
 	UseNotify        bool
+	AutoSetup        bool // only shown: msgctl never sets up by itself
 }
 
 func defaultQueue() Queue {
-	return Queue{Connection: DefaultConnection, Table: DefaultTable, Name: "default", RedeliverTimeout: time.Hour, UseNotify: true}
+	return Queue{Connection: defaultConnection, Table: DefaultTable, Name: "default", RedeliverTimeout: time.Hour, UseNotify: true, AutoSetup: true}
 }
 
 // DSN returns the queue's address in the form that ParseQueue reads.
@@ -80,18 +82,14 @@ func (q *Queue) set(key, value string) error {
 		}
 		q.RedeliverTimeout = time.Duration(seconds) * time.Second
 	case "use_notify":
-		q.UseNotify = truthy(value)
+		q.UseNotify = symfony.Truthy(value)
+	case "auto_setup":
+		q.AutoSetup = symfony.Truthy(value)
 	}
 	if !slices.Contains(queueOptions, key) {
 		return fmt.Errorf("unknown option %q: %s", key, suggest(key, queueOptions))
 	}
 	return nil
-}
-
-// truthy matches PHP's FILTER_VALIDATE_BOOL, and Symfony's rule for numbers.
-func truthy(value string) bool {
-	n, err := strconv.ParseFloat(value, 64)
-	return err == nil && n != 0 || slices.Contains([]string{"true", "on", "yes"}, strings.ToLower(value))
 }
 
 const maxQueueName = 190

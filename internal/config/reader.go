@@ -7,13 +7,18 @@ import (
 	"strings"
 	"time"
 
+	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
 )
 
+// Sources says, by key, where values came from.
+type Sources map[string]string
+
 // reader turns nodes into values, and remembers the first that it could not.
 type reader struct {
-	placeholders placeholders
-	err          error
+	resolver *symfony.Resolver
+	sources  Sources // may be nil
+	err      error
 }
 
 func (r *reader) fail(n *tree.Node, format string, args ...any) {
@@ -27,7 +32,7 @@ func (r *reader) raw(n *tree.Node) string {
 	switch {
 	case n.Is(tree.Null):
 	case n.Tag != "":
-		r.fail(n, "the tag %s needs PHP: write the value itself", n.Tag)
+		r.fail(n, "the tag %s needs PHP: give the value in msgctl.yaml", n.Tag)
 	case !n.Is(tree.Scalar):
 		r.fail(n, "expected a single value")
 	default:
@@ -36,19 +41,42 @@ func (r *reader) raw(n *tree.Node) string {
 	return ""
 }
 
-func (r *reader) text(n *tree.Node) string {
-	text, err := r.placeholders.expand(r.raw(n), placeholder)
+// textFrom returns a scalar with its placeholders filled in, and where it came from.
+func (r *reader) textFrom(n *tree.Node) (text, source string) {
+	if n.Is(tree.Null) {
+		return "", ""
+	}
+	text, parts, err := r.resolver.Expand(r.raw(n), symfony.Placeholders)
 	if err != nil {
 		r.fail(n, "%w", err)
+	}
+	return text, strings.Join(append([]string{n.Source}, parts...), ", ")
+}
+
+func (r *reader) text(n *tree.Node) string {
+	text, source := r.textFrom(n)
+	if source != "" && r.sources != nil {
+		r.sources[n.Key] = source
 	}
 	return text
 }
 
+// enabled reads a switch that may also be a map of settings.
+func (r *reader) enabled(n *tree.Node) bool {
+	if n.Is(tree.Map) {
+		n = n.Get("enabled")
+		if n == nil {
+			return true
+		}
+	}
+	return n != nil && (n.Is(tree.Null) || symfony.Truthy(r.text(n)))
+}
+
 func (r *reader) number(n *tree.Node, fallback, lowest, highest float64) float64 {
-	if n.Is(tree.Null) {
+	text := r.text(n)
+	if text == "" {
 		return fallback
 	}
-	text := r.text(n)
 	value, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
 	if err != nil || !(value >= lowest && value <= highest) {
 		r.fail(n, "%q is not a number from %.0f to %.0f", text, lowest, highest)
@@ -99,18 +127,18 @@ func (r *reader) handler(n *tree.Node, dir string) *Handler {
 		return nil
 	}
 	if len(n.Entries()) != 1 {
-		r.fail(n, "give exactly one of exec and worker")
+		r.fail(n, "give exactly one of exec, worker and bridge")
 		return nil
 	}
 	word := func(n *tree.Node) string {
-		text, err := r.placeholders.expand(r.raw(n), commandPlaceholder)
+		text, _, err := r.resolver.Expand(r.raw(n), symfony.CommandPlaceholders)
 		if err != nil {
 			r.fail(n, "%w", err)
 		}
 		return text
 	}
 	command := n.Items[0]
-	h := &Handler{Kind: command.Key, Dir: dir}
+	h := &Handler{Kind: command.Key, Dir: dir, Source: command.Source}
 	if command.Is(tree.List) {
 		for _, item := range command.Items {
 			h.Args = append(h.Args, word(item))

@@ -17,9 +17,13 @@ const MaxDelay = 100 * 365 * 24 * time.Hour
 
 // Transport is the settings of one transport.
 type Transport struct {
-	Name  string
-	Kind  string // the DSN's scheme
-	Queue Queue  // of a Doctrine transport
+	Name        string
+	Kind        string // the DSN's scheme, or "other" if we do not know it
+	DSN         string // for display, secrets included
+	InApp       bool   // the application has it too
+	Inbox, Sign bool   // as the application sets them
+	Sources     Sources
+	Queue       Queue // of a Doctrine transport
 	// Serializer is "php", "json" or an application's service. It is empty
 	// when no setting names any serializer, so that we cannot know.
 	Serializer       string
@@ -31,11 +35,16 @@ type Transport struct {
 	MaxWait          time.Duration // by when a message should start; 0 for no deadline
 	Weight           float64       // of each message in the weighted backlog
 
-	// Err says why the transport cannot be used at all.
-	Err error
-	// NeedsPHP names a setting that only the application's own code can honour.
-	// Such a transport can be set up and counted, but not consumed.
+	// Err says why the transport cannot be used at all. Unsupported is set if
+	// that is only because of its kind.
+	Err         error
+	Unsupported bool
+	// ConsumeErr is a fault in a setting that only a worker needs.
+	ConsumeErr error
+	// NeedsPHP names a setting that only the bridge can honour.
 	NeedsPHP error
+	// Opaque is set if only the application can read its messages.
+	Opaque bool
 
 	handler    *Handler
 	handlerErr error
@@ -43,8 +52,10 @@ type Transport struct {
 
 // newTransport returns a transport with Symfony's defaults.
 func (c *Config) newTransport(name string) *Transport {
+	queue := defaultQueue()
+	queue.Connection = c.DefaultConnection
 	return &Transport{
-		Weight: 1, Name: name, Kind: Doctrine, Queue: defaultQueue(), FailureTransport: c.FailureTransport,
+		Name: name, Kind: Doctrine, Queue: queue, Weight: 1, Sources: Sources{}, FailureTransport: c.FailureTransport,
 		Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
 	}
 }
@@ -89,13 +100,15 @@ func (s RetryStrategy) Wait(retries int, random float64) time.Duration {
 const (
 	ExecHandler   = "exec"
 	WorkerHandler = "worker"
+	BridgeHandler = "bridge" // its command is the application's console
 )
 
 // Handler says what runs a transport's messages.
 type Handler struct {
 	Kind string
 	// Either Shell is a command line for sh -c, or Args is a program and its arguments.
-	Shell string
-	Args  []string
-	Dir   string // where it runs; empty for the current directory
+	Shell  string
+	Args   []string
+	Dir    string // where it runs; empty for the current directory
+	Source string // where it is configured
 }

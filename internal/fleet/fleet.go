@@ -62,7 +62,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.Kind != config.Doctrine || t.Err != nil })
 	}
 	if len(transports) == 0 {
-		db, err := set.DB(config.DefaultConnection)
+		db, err := set.DB(cfg.DefaultConnection)
 		f.dbs = append(f.dbs, db)
 		return f, err
 	}

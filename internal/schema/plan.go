@@ -28,7 +28,7 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 		if i < 0 {
 			i, plans = len(plans), append(plans, &Plan{Connection: t.Queue.Connection})
 		}
-		plans[i].addQueue(t.Queue, cfg.SymfonyVersion)
+		plans[i].addQueue(t.Queue, cfg)
 	}
 	for _, t := range transports {
 		// A transport is of no use without the places that its messages pass through.
@@ -46,17 +46,18 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 		}
 	}
 	for _, p := range plans {
-		if p.Connection == config.DefaultConnection {
+		if p.Connection == cfg.DefaultConnection {
 			p.tables = append(p.tables, newInbox(InboxTable))
 		}
 	}
 	return plans, nil
 }
 
-func (p *Plan) addQueue(q config.Queue, version config.Version) {
+func (p *Plan) addQueue(q config.Queue, cfg *config.Config) {
+	version := cfg.SymfonyVersion
 	i := slices.IndexFunc(p.tables, func(t *table) bool { return t.Table == q.Table.SQL() })
 	if i < 0 {
-		i, p.tables = len(p.tables), append(p.tables, newQueue(q.Table, version))
+		i, p.tables = len(p.tables), append(p.tables, newQueue(q.Table, version, cfg.DBALVersion))
 	}
 	// Every release of 8.1 notifies from the sender, and needs no trigger.
 	p.tables[i].Trigger = p.tables[i].Trigger || q.UseNotify && !version.AtLeast(8, 1)

@@ -54,18 +54,18 @@ func newInbox(name config.Table) *table {
 }
 
 // newQueue lays a table out as that version does, so that Doctrine's diff is
-// empty. It takes versions before 7.4 to run on DBAL 3, and later ones on DBAL 4.
-func newQueue(name config.Table, version config.Version) *table {
+// empty. If DBAL's version is 0, it takes Symfony before 7.4 to run on 3, and later ones on 4.
+func newQueue(name config.Table, version config.Version, dbal int) *table {
 	t := newTable("queue.sql", name,
 		column{"id", []string{"bigint", "integer"}}, column{"body", textTypes}, column{"headers", textTypes}, column{"queue_name", textTypes},
 		column{"created_at", timeTypes}, column{"available_at", timeTypes}, column{"delivered_at", timeTypes})
-	t.Identity = version.AtLeast(7, 4)
+	t.Identity = dbal >= 4 || dbal == 0 && version.AtLeast(7, 4)
 	t.Indexes = []string{"queue_name, available_at, delivered_at, id"}
 	if version.Known() && !version.AtLeast(7, 4) {
 		t.Indexes = []string{"queue_name", "available_at", "delivered_at"}
-		if version.AtLeast(6, 3) {
-			t.CommentedColumns = []string{"created_at", "available_at", "delivered_at"}
-		}
+	}
+	if version.AtLeast(6, 3) && !t.Identity {
+		t.CommentedColumns = []string{"created_at", "available_at", "delivered_at"}
 	}
 	return t
 }

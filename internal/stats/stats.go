@@ -24,7 +24,7 @@ func (r Row) Count() int64 { return r.Ready + r.Expired }
 // Report is the result of Collect.
 type Report struct {
 	Rows []Row
-	// Uncountable names the transports that store nothing, such as sync.
+	// Uncountable names the transports that store nothing, such as sync, or that we cannot read.
 	Uncountable []string
 	Warnings    []string
 }
@@ -54,6 +54,8 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		case slices.Contains(names[:i], name):
 		case t == nil && !all:
 			return nil, err
+		case all && t != nil && t.Unsupported:
+			report.Uncountable = append(report.Uncountable, name)
 		case err != nil:
 			report.Rows = append(report.Rows, Row{Name: name, Err: err})
 		case t.InProcess():

@@ -35,6 +35,7 @@ type Node struct {
 	Source string  // "file:line", or the variable or flag that gave it
 	Text   string  // of a Scalar
 	Tag    string  // an application tag such as !php/const
+	KeyTag string  // the same, on its key
 	Items  []*Node // of a List or a Map
 }
 
@@ -110,6 +111,9 @@ func (r *reader) entries(n *Node, pairs []*yaml.Node) error {
 			return err
 		}
 		child.Key, child.Source = key.Value, fmt.Sprintf("%s:%d", r.file, key.Line)
+		if !strings.HasPrefix(key.ShortTag(), "!!") {
+			child.KeyTag = key.Tag
+		}
 		switch {
 		case merge && child.Kind == List:
 			for _, item := range child.Items {

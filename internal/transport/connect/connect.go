@@ -79,7 +79,7 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 
 // QueueNames lists the queues of the default table that are in use.
 func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
-	db, err := s.DB(config.DefaultConnection)
+	db, err := s.DB(s.config.DefaultConnection)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,184 @@
+// Package symfony reads an application's YAML, .env files and composer.lock, as
+// Symfony's kernel would. It runs nothing, and says so where only PHP could tell.
+package symfony
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"msgctl/internal/config/tree"
+)
+
+// App is what an application's files say. A directory without any gives an empty one.
+type App struct {
+	*Resolver
+	Dir string // absolute
+	Env string
+	// Messenger and DBAL are the blocks of framework.messenger and doctrine.dbal, in the order in which they apply.
+	Messenger, DBAL []*tree.Node
+	// MessengerInPHP and DBALInPHP name a file that configures them in PHP or XML.
+	MessengerInPHP, DBALInPHP string
+
+	loading []string // the files being read, to stop circles of imports
+}
+
+var (
+	// Other files are not parsed, so that nothing in them can fail a command.
+	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports)['"]?\s*:`)
+	messengerInPHP = regexp.MustCompile(`->messenger\(|['"]messenger['"]\s*=>|extension\(\s*['"]messenger['"]|\bMessengerConfig\b|<framework:messenger`)
+	dbalInPHP      = regexp.MustCompile(`->dbal\(|['"]dbal['"]\s*=>|<doctrine:dbal`)
+)
+
+// Read reads the application in dir. An env that is not empty overrides APP_ENV.
+func Read(dir, env string, lookupEnv func(string) (string, bool)) (*App, error) {
+	absolute, err := filepath.Abs(dir)
+	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the project directory %q does not exist: correct --project-dir", dir)
+	}
+	environment, err := readEnvironment(dir, env, lookupEnv)
+	if err != nil {
+		return nil, fmt.Errorf("APP_ENV is not known, so pass --env, or mend this: %w", err)
+	}
+	a := &App{Dir: absolute, Env: environment.name, Resolver: &Resolver{env: environment, parameters: map[string]*tree.Node{}}}
+	debug, _, _ := a.Variable("APP_DEBUG")
+	for name, value := range map[string]string{
+		"kernel.environment": a.Env, "kernel.runtime_environment": a.Env, "kernel.project_dir": absolute,
+		"kernel.debug": strconv.FormatBool(Truthy(cmp.Or(debug, strconv.FormatBool(a.Env != "prod")))),
+	} {
+		a.parameters[name] = &tree.Node{Kind: tree.Scalar, Text: strings.ReplaceAll(value, "%", "%%")}
+	}
+
+	config := filepath.Join(dir, "config")
+	err = errors.Join(
+		a.importFiles(filepath.Join(config, "packages"), "*"),
+		a.importFiles(filepath.Join(config, "packages", a.Env), "*"),
+		a.importFiles(config, "services.*"),
+		a.importFiles(config, "services_"+a.Env+".*"))
+	for _, block := range slices.Concat(a.Messenger, a.DBAL) {
+		a.inlineParameters(block, 0)
+	}
+	return a, err
+}
+
+// importFiles reads the files of a directory whose names match a pattern, in order.
+func (a *App) importFiles(dir, pattern string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: run msgctl as the application's user", err)
+	}
+	for _, entry := range entries {
+		if matches, _ := filepath.Match(pattern, entry.Name()); matches && !entry.IsDir() && entry.Name()[0] != '.' {
+			if err := a.importFile(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *App) importFile(file string) error {
+	extension := filepath.Ext(file)
+	if !slices.Contains([]string{".yaml", ".yml", ".php", ".xml"}, extension) || slices.Contains(a.loading, file) {
+		return nil
+	}
+	text, err := readText(file)
+	if err != nil {
+		return fmt.Errorf("%w: run msgctl as the application's user", err)
+	}
+	if extension == ".php" || extension == ".xml" {
+		if messengerInPHP.MatchString(text) {
+			a.MessengerInPHP = file
+		}
+		if dbalInPHP.MatchString(text) {
+			a.DBALInPHP = file
+		}
+		return nil
+	}
+	if !relevantYAML.MatchString(text) {
+		return nil
+	}
+	root, err := tree.Parse(file, []byte(text))
+	if err != nil {
+		return err
+	}
+	a.loading = append(a.loading, file)
+	defer func() { a.loading = a.loading[:len(a.loading)-1] }()
+	for _, block := range []*tree.Node{root, root.Get("when@" + a.Env)} {
+		if err := a.apply(block, filepath.Dir(file)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *App) apply(block *tree.Node, dir string) error {
+	if imports := block.Get("imports"); imports.Is(tree.List) {
+		for _, item := range imports.Items {
+			resource := cmp.Or(item.Get("resource"), item).Text
+			// A bundle's own files ("@AcmeBundle/...") are found only by PHP, and match nothing here.
+			if resource, _, _ = a.Expand(resource, Placeholders); !filepath.IsAbs(resource) {
+				resource = filepath.Join(dir, resource)
+			}
+			if info, err := os.Stat(resource); err == nil && info.IsDir() && resource != dir {
+				resource = filepath.Join(resource, "*")
+			}
+			files, _ := filepath.Glob(resource)
+			for _, file := range files {
+				if err := a.importFile(file); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for _, n := range block.Get("parameters").Entries() {
+		a.parameters[n.Key] = n
+	}
+	// Since Symfony 8.2, messenger may stand at the top.
+	for _, n := range []*tree.Node{block.Get("framework", "messenger"), block.Get("messenger")} {
+		if n.Is(tree.Map) {
+			a.Messenger = append(a.Messenger, n)
+		}
+	}
+	if n := block.Get("doctrine", "dbal"); n.Is(tree.Map) {
+		a.DBAL = append(a.DBAL, n)
+	}
+	return nil
+}
+
+// inlineParameters replaces a value that is just "%name%" by that parameter, if it is a map or a list.
+func (a *App) inlineParameters(n *tree.Node, depth int) {
+	const maxDepth = 6 // deeper than any key that we read
+	if p := a.parameters[strings.Trim(n.Text, "%")]; p != nil && n.Text == "%"+p.Key+"%" && len(p.Items) > 0 {
+		n.Kind, n.Text, n.Items = p.Kind, "", p.Items
+	}
+	for _, child := range n.Items {
+		if depth < maxDepth {
+			a.inlineParameters(child, depth+1)
+		}
+	}
+}
+
+// Locked returns the versions of the packages in composer.lock, if there is one.
+func (a *App) Locked() (versions map[string]string, err error) {
+	file, text, found := (&environment{dir: a.env.dir}).read("composer.lock")
+	var lock struct {
+		Packages []struct{ Name, Version string }
+	}
+	if err := json.Unmarshal([]byte(text), &lock); found && err != nil {
+		return nil, fmt.Errorf("%s cannot be read as JSON, so the Symfony version is unknown: set symfony_version", file)
+	}
+	versions = map[string]string{}
+	for _, p := range lock.Packages {
+		versions[p.Name] = p.Version
+	}
+	return versions, nil
+}

@@ -1,0 +1,126 @@
+package symfony
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+var (
+	assignment  = regexp.MustCompile(`^[ \t]*(?:export[ \t]+)?(_*[A-Za-z]\w*)([ \t]*=)`)
+	emptyValue  = regexp.MustCompile(`^[ \t]*(?:#.*)?(?:\n|$)`)
+	doubleQuote = regexp.MustCompile(`(?s)^"((?:[^"\\]|\\.)*)"`)
+	singleQuote = regexp.MustCompile(`^'([^']*)'`)
+	// reference is $NAME, ${NAME}, ${NAME:-default} or the start of $(command), with the backslashes before it.
+	reference = regexp.MustCompile(`(\\*)\$(?:(\()|(\{)?(_*[A-Za-z]\w*)?(:[-=][^}]*)?(\})?)`)
+)
+
+// readDotenv adds a file's variables, as Symfony's Dotenv reads them. A line
+// that it cannot read spoils only its own variable.
+func (e *environment) readDotenv(file, text string) {
+	text = strings.ReplaceAll(text, "\r\n", "\n")
+	for line := 1; text != ""; {
+		_, rest, _ := strings.Cut(text, "\n")
+		if m := assignment.FindStringSubmatch(text); m != nil {
+			v := variable{source: fmt.Sprintf("%s:%d", file, line)}
+			value, after, err := e.dotenvValue(text[len(m[0]):])
+			if m[2] != "=" {
+				err = errors.New(`has a space before "=": remove it`)
+			}
+			if err != nil {
+				v.err = fmt.Errorf("%s: %s %w", v.source, m[1], err)
+			} else {
+				v.value, rest = value, after
+			}
+			e.files[m[1]] = v
+		}
+		line += strings.Count(text[:len(text)-len(rest)], "\n")
+		text = rest
+	}
+}
+
+// dotenvValue reads a value's quoted and bare parts, and returns the text after its line.
+func (e *environment) dotenvValue(text string) (value, rest string, err error) {
+	if m := emptyValue.FindString(text); m != "" || text == "" {
+		return "", text[len(m):], nil
+	}
+	if text[0] == ' ' || text[0] == '\t' {
+		return "", "", errors.New(`has a space after "=": remove it`)
+	}
+	for text != "" && text[0] != '\n' {
+		var part string
+		if m := singleQuote.FindStringSubmatch(text); m != nil {
+			part, text = m[1], text[len(m[0]):]
+		} else if m := doubleQuote.FindStringSubmatch(text); m != nil {
+			part, err = e.interpolate(strings.NewReplacer(`\"`, `"`, `\r`, "\r", `\n`, "\n").Replace(m[1]))
+			text = text[len(m[0]):]
+		} else if text[0] == '"' || text[0] == '\'' {
+			err = errors.New("has a quote that is never closed: close it")
+		} else {
+			var bare string
+			bare, text = barePart(text)
+			if part, err = e.interpolate(bare); err == nil && part == bare && strings.ContainsAny(bare, " \t") {
+				err = errors.New("has spaces in its value: put it in quotes")
+			}
+		}
+		if err != nil {
+			return "", "", err
+		}
+		value += part
+	}
+	return value, strings.TrimPrefix(text, "\n"), nil
+}
+
+// barePart reads up to a quote or the end of the line. A "#" starts a comment only after a space.
+func barePart(text string) (part, rest string) {
+	var out []byte
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '#' && i > 0 && (text[i-1] == ' ' || text[i-1] == '\t'):
+			line, _, _ := strings.Cut(text, "\n")
+			return strings.TrimRight(string(out), " \t"), text[len(line):]
+		case c == '\n' || c == '"' || c == '\'':
+			return strings.TrimRight(string(out), " \t"), text[i:]
+		case c == '\\' && i+1 < len(text) && (text[i+1] == '"' || text[i+1] == '\''):
+			i++
+		}
+		out = append(out, text[i])
+	}
+	return strings.TrimRight(string(out), " \t"), ""
+}
+
+func (e *environment) interpolate(text string) (_ string, err error) {
+	text = reference.ReplaceAllStringFunc(text, func(match string) string {
+		m := reference.FindStringSubmatch(match)
+		backslashes, command, opening, name, fallback, closing := m[1], m[2], m[3], m[4], m[5], m[6]
+		switch {
+		case len(backslashes)%2 == 1:
+			return match[1:]
+		case command != "":
+			err = errors.New("runs a command with $(...), which msgctl never does: set it as a real environment variable")
+			return ""
+		case name == "":
+			return match
+		case opening != "" && closing == "":
+			err = errors.New(`has a "${" that is never closed: close it`)
+			return ""
+		}
+		v, _ := e.lookup(name)
+		if v.err != nil {
+			err = fmt.Errorf("needs %w", v.err)
+		}
+		if v.value == "" && fallback != "" {
+			if v.value = fallback[2:]; strings.ContainsAny(v.value, `'"{$`) {
+				err = fmt.Errorf(`has a quote, "{" or "$" in the default of %s: write a plain default`, name)
+			} else if fallback[1] == '=' {
+				e.files[name] = v
+			}
+		}
+		if opening == "" {
+			v.value += closing
+		}
+		return backslashes + v.value
+	})
+	return strings.ReplaceAll(text, `\\`, `\`), err
+}
