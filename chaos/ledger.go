@@ -19,9 +19,10 @@ type account struct {
 	repeated, doubledAcross int
 	// failedByCrashes counts sound messages that were alone in hand at too many deaths. They are kept.
 	failedByCrashes int
+	charged         int // sound messages that were charged an attempt
 	recovered       int // claims of dead workers, as the log has it
 
-	lost, phantom, doubled, changedID, wronglyAcked int
+	lost, phantom, doubled, changedID, wronglyAcked, misrouted, wronglyFailed int
 }
 
 func (a *account) String() string {
@@ -30,31 +31,37 @@ func (a *account) String() string {
 %7d  in the failure transport, %d of them only through crashes
 %7d  repeated handlings
 %7d  duplicates of moves between the two servers
+%7d  messages charged an attempt for a death
 %7d  claims of dead workers released
 %7d  lost
 %7d  from a transaction that was rolled back
 %7d  doubled by a move within one database
 %7d  whose message id changed
-%7d  gone although their handler always fails`,
-		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.recovered,
-		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked)
+%7d  gone although their handler always fails
+%7d  in the wrong queue
+%7d  failed for another reason than their handler or a death`,
+		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.charged, a.recovered,
+		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked, a.misrouted, a.wronglyFailed)
 }
 
 var errLost = errors.New("messages were lost")
 
-func (a *account) verdict() error {
+func (a *account) verdict(faults int) error {
 	switch {
 	case a.lost+a.wronglyAcked > 0:
 		return errLost
-	case a.phantom+a.doubled+a.changedID > 0:
-		return errors.New("messages were invented, doubled or changed")
-	case a.handled == 0 || a.rolledBack == 0:
+	case a.phantom+a.doubled+a.changedID+a.misrouted > 0:
+		return errors.New("messages were invented, doubled, changed or misrouted")
+	case a.wronglyFailed > 0 || a.charged+a.failedByCrashes > faults: // one death is blamed on one message at most
+		return errors.New("retries were spent on faults")
+	case a.handled == 0 || a.rolledBack == 0 || faults >= 100 && a.recovered == 0:
 		return errors.New("the run did not do its work")
 	}
 	return nil
 }
 
-// alwaysFails matches app/handler.php.
+// These match app/handler.php.
+func failsOnce(order int) bool   { return order%101 == 0 }
 func alwaysFails(order int) bool { return order%997 == 0 }
 
 func (w *world) account(ctx context.Context) (*account, error) {
@@ -66,7 +73,12 @@ func (w *world) account(ctx context.Context) (*account, error) {
 	near, far := w.sites[0], w.sites[1]
 	orders, err1 := query(ctx, near, pgx.RowTo[int], "SELECT n FROM orders")
 	undone, err2 := query(ctx, near, pgx.RowTo[int], "SELECT count(*) * 25 FROM rollbacks")
-	failures, err3 := query(ctx, near, pgx.RowTo[int], "SELECT (body::json->>'n')::int FROM messenger_messages WHERE queue_name LIKE 'failed%'")
+	type failure struct {
+		Order int
+		Died  bool
+	}
+	failures, err3 := query(ctx, near, pgx.RowToStructByPos[failure],
+		"SELECT (body::json->>'n')::int, headers LIKE '%WorkerDied%' FROM messenger_messages WHERE queue_name LIKE 'failed%'")
 	nearArrivals, err4 := query(ctx, near, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	farArrivals, err5 := query(ctx, far, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	ledger, err6 := os.ReadFile(w.path("ledger"))
@@ -85,12 +97,18 @@ func (w *world) account(ctx context.Context) (*account, error) {
 			a.doubled += r.Times - 1
 		}
 	}
-	ids, acks := map[int]string{}, map[int]int{}
+	ids, acks, charged := map[int]string{}, map[int]int{}, map[int]bool{}
 	for line := range bytes.Lines(ledger) {
-		var order int
-		var id, result string
-		if _, err := fmt.Sscan(string(line), &order, &id, &result); err != nil {
+		var order, attempt int
+		var id, transport, result string
+		if _, err := fmt.Sscan(string(line), &order, &id, &attempt, &transport, &result); err != nil {
 			return nil, fmt.Errorf("ledger line %q: %w", line, err)
+		}
+		if transport != []string{"near", "far"}[order%2] {
+			a.misrouted++
+		}
+		if !alwaysFails(order) && (attempt > 2 || attempt == 2 && !failsOnce(order)) {
+			charged[order] = true
 		}
 		if ids[order] != "" && ids[order] != id {
 			a.changedID++
@@ -100,9 +118,12 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		}
 	}
 	kept := map[int]bool{}
-	for _, order := range failures {
-		kept[order] = true
+	for _, f := range failures {
+		if kept[f.Order] = true; !f.Died && !alwaysFails(f.Order) {
+			a.wronglyFailed++
+		}
 	}
+	a.charged = len(charged)
 	for _, order := range orders {
 		delete(seen, order)
 		a.count(order, acks[order], kept[order])

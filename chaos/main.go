@@ -66,5 +66,5 @@ func run(ctx context.Context, opts options) error {
 		return err
 	}
 	_, _ = fmt.Fprintf(opts.log, "\n%s\nin %v\n", account, time.Since(start).Round(time.Second))
-	return account.verdict()
+	return account.verdict(opts.faults)
 }

@@ -40,9 +40,9 @@ type app struct {
 }
 
 func (a *app) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&a.projectDir, "project-dir", ".", "the directory that holds msgctl.yaml")
+	flags.StringVar(&a.projectDir, "project-dir", ".", "the directory of the Symfony application and msgctl.yaml")
 	flags.StringVar(&a.configFile, "config", "", "the settings file, in place of msgctl.yaml")
-	flags.StringVarP(&a.env, "env", "e", "", "the environment, for when@ blocks (default APP_ENV, else dev)")
+	flags.StringVarP(&a.env, "env", "e", "", "the Symfony environment (default APP_ENV, else dev)")
 	for _, setting := range settingFlags {
 		flags.String(setting.name, "", setting.usage)
 		fromEnvironment(flags, setting.name)

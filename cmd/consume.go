@@ -23,6 +23,7 @@ type consumeOptions struct {
 	consume.Options
 	all     bool
 	exclude []string
+	noReset anyValue
 }
 
 func newConsumeCommand(app *app) *cobra.Command {
@@ -32,7 +33,8 @@ func newConsumeCommand(app *app) *cobra.Command {
 		Short: "Handle or relay messages, in order of priority",
 		Long: `Handle the messages of the named transports, or relay those of an outbox. An earlier transport is always served first.
 SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them, and their messages keep their retries.`,
-		Example: `  msgctl consume high medium low --exec ./handle.sh
+		Example: `  msgctl consume high medium low    # the application's own handlers, after setup-bridge
+  msgctl consume high medium low --exec ./handle.sh
   msgctl consume async --worker 'php worker.php' --concurrency 8
   msgctl consume outbox`,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -46,12 +48,12 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	flags.BoolVar(&opts.UntilEmpty, "until-empty", false, "stop when no message is ready; delayed ones are not waited for")
 	flags.VarP(count(&opts.Limit), "limit", "l", "stop after so many messages")
 	flags.VarP(count(&opts.FailureLimit), "failure-limit", "f", "stop after so many failed attempts")
-	flags.VarP((*bytesValue)(&opts.MemoryLimit), "memory-limit", "m", "restart a worker process that grows past this; stop if msgctl does")
+	flags.VarP((*bytesValue)(&opts.MemoryLimit), "memory-limit", "m", "restart a worker or bridge process that grows past this; with neither, stop")
 	flags.VarP((*secondsValue)(&opts.TimeLimit), "time-limit", "t", "stop after this long")
 	flags.Var((*secondsValue)(&opts.Sleep), "sleep", "poll this often when idle")
 	flags.Var(countValue{&opts.FetchSize, consume.MaxBatch}, "fetch-size", "claim so many messages at a time, in place of self-sized batches")
-	flags.VarPF(new(anyValue), "no-reset", "", "accepted as in Symfony; exec and worker handlers have no services to reset").NoOptDefVal = "true"
-	refuse(flags, "bus", "b", "needs the application's PHP code: leave it out, or use messenger:consume")
+	flags.VarPF(&opts.noReset, "no-reset", "", "have the bridge not reset the application's services after each message").NoOptDefVal = "true"
+	flags.StringVarP(&opts.Handlers.Bridge.Bus, "bus", "b", "", "have the bridge dispatch to this bus, in place of each message's own")
 	refuse(flags, "queues", "", "is for AMQP transports: name a transport for each queue instead")
 	refuse(flags, "listen", "", notSupported)
 	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "listen")
@@ -64,6 +66,9 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	}
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
+	}
+	if opts.noReset != "" { // with a number, only from Symfony 8.1
+		opts.Handlers.Bridge.NoReset = strings.TrimSuffix("--no-reset"+opts.noReset.String(), "=true")
 	}
 	opts.Sleep = max(opts.Sleep, minSleep)
 	handler, err := handlerFromFlags(app)
@@ -84,6 +89,12 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	worker, err := newWorker(app, inputs, opts.Options)
 	if err != nil {
 		return err
+	}
+	defer worker.Close()
+	for _, name := range app.config.ConnectionsInUse() {
+		if conn, _ := app.config.Connection(name); conn != nil && conn.ListenErr != nil {
+			return conn.ListenErr
+		}
 	}
 	if err := worker.Check(ctx); ctx.Err() != nil {
 		return nil // stopped before it began

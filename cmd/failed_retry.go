@@ -86,6 +86,7 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	if err != nil {
 		return err
 	}
+	defer worker.Close()
 	cursor, err := opts.begin(ctx, app, t, "Handle")
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
-	"msgctl/internal/handler"
 )
 
 var handlerKinds = []string{config.ExecHandler, config.WorkerHandler}
@@ -64,6 +63,8 @@ func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume
 		return nil, errors.New("--heartbeat-timeout is too short to tell a death from a delay: give at least 1s")
 	}
 	opts.Log = app.log
-	opts.Handlers = handler.Options{Stdout: app.stdout, Stderr: app.stderr, Log: app.log, MemoryLimit: opts.MemoryLimit}
+	h := &opts.Handlers
+	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
+	h.Bridge.Env, h.Bridge.Verbosity = app.config.Env, app.verbosity
 	return consume.New(app.config, app.set, inputs, opts)
 }

@@ -14,7 +14,8 @@ import (
 
 const rootHelp = `msgctl runs and operates Symfony Messenger's queues on PostgreSQL, beside Symfony's own workers.
 
-Settings come from msgctl.yaml, MSGCTL_* variables and flags, each overriding the one before.
+Settings come from the Symfony application in the current directory, msgctl.yaml,
+MSGCTL_* variables and flags, each overriding the one before.
 With none of them, DATABASE_URL names the database and a transport is a queue of messenger_messages.
 
 Exit status:
@@ -124,6 +125,6 @@ func newRootCommand(app *app) *cobra.Command {
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
-		newConfigCommand(app), newVersionCommand(app))
+		newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
 	return root
 }

@@ -144,3 +144,27 @@ func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
 
 	contains(t, p.launch("", "unshare", "-Urpf", tools.Msgctl, "consume", "async").wait(1).all(), "has no handler")
 }
+
+func TestDeathIsNotBlamedOnTheLastOfSeveralMessages(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 2)
+	dead := p.start("consume", "async", quickDeath, "--concurrency=2", "--exec", gated)
+	p.waitLines("started", 2)
+	dead.signal(syscall.SIGKILL).wait(-1)
+	p.exec("DELETE FROM messenger_messages WHERE id = 1") // as if it had been redelivered
+	equal(t, "attempt", p.ok("consume", "async", quickDeath, "--limit=1", "--exec", "echo $MESSAGE_ATTEMPT").stdout.String(), "1\n")
+}
+
+func TestStopDuringAnOutageCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	p := projectWithOwnServer(t)
+	p.seed("async", 1, 1)
+	w := p.start("consume", "async", quickDeath, "--exec", gated)
+	p.waitLines("started", 1)
+	p.pg.Stop()
+	p.write("go", "")
+	contains(t, w.stop().all(), "will be delivered again")
+	must(t, p.pg.Start())
+	equal(t, "attempt", p.ok("consume", "async", quickDeath, "--limit=1", "--exec", "echo $MESSAGE_ATTEMPT").stdout.String(), "1\n")
+}

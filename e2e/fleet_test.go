@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"syscall"
 	"testing"
@@ -79,4 +80,16 @@ func TestStopWorkersLetsHandlersFinishAndSparesLaterWorkers(t *testing.T) {
 	contains(t, p.ok("stop-workers").all(), "Asked 2 workers to stop.")
 	low.wait(0)
 	later.wait(0)
+}
+
+func TestPauseHoldsEvenIfNoHeartbeatCanConnect(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "transports: {high: {dsn: 'doctrine://default?queue_name=high', options: {use_notify: false}}}")
+	p.seed("high", 1, 3)
+	p.ok("pause", "high")
+	role := p.database + "_limited"
+	p.exec("CREATE ROLE " + role + " LOGIN CONNECTION LIMIT 1 PASSWORD 'x' IN ROLE pg_read_all_data, pg_write_all_data")
+	p.setenv("DATABASE_URL", fmt.Sprintf("postgresql://%s:x@127.0.0.1:%d/%s", role, server.Port, p.database))
+	contains(t, p.ok("consume", "--until-empty", "--exec=true").all(), "cannot send a heartbeat")
+	equal(t, "rows", p.queues(), "high=3")
 }

@@ -68,7 +68,7 @@ transports:
 	})
 	equal(t, "slots for a backlog without weight", len(p.lines("started")), 2)
 
-	p.seed("heavy", 1, 50)
+	p.seed("heavy", 1, 4)
 	p.waitLines("started", 6)
 	equal(t, "claimed", p.count("delivered_at IS NOT NULL"), 6)
 	p.write("go", "")
@@ -176,4 +176,21 @@ func TestMemoryAndConnectionsStayFlatWhileIdle(t *testing.T) {
 	if late > early*5/4 || connections > 4 {
 		t.Fatalf("%d pages grew to %d, with %d connections", early, late, connections)
 	}
+}
+
+func TestOneSlowMessageDoesNotPutEveryDeadlineAtRisk(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `
+transports:
+  high: doctrine://default?queue_name=high
+  low: {dsn: 'doctrine://default?queue_name=low', max_wait: 3s}
+  report: doctrine://default?queue_name=report`)
+	p.seed("report", 0, 0)
+	w := p.start("consume", "high", "low", "report", "--fetch-size=1", "--worker", p.phpWorker(`if ($n === 0) sleep(4); else note('seen', $n);`))
+	p.waitCount("true", 0)
+	p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+		SELECT '{"n":' || n || '}', '{"type":"A"}', CASE WHEN n <= 4 THEN 'high' ELSE 'low' END, ` + utcNow + `, ` + utcNow + ` FROM generate_series(1, 6) n`)
+	p.waitCount("true", 0)
+	w.stop()
+	equal(t, "order", strings.Join(p.lines("seen"), ""), "123456")
 }

@@ -9,7 +9,8 @@ if [ "$1" = test ] && command -v dpkg-query >/dev/null; then
 	# The race detector needs a C compiler, and bsdutils has script, which gives a test a terminal.
 	for package in gcc libc6-dev bsdutils pgbouncer php-cli php-pgsql php-doctrine-dbal \
 		php-symfony-messenger php-symfony-doctrine-messenger php-symfony-serializer php-symfony-property-access \
-		php-symfony-console php-symfony-event-dispatcher php-symfony-error-handler php-symfony-uid; do
+		php-symfony-console php-symfony-event-dispatcher php-symfony-error-handler php-symfony-uid \
+		php-symfony-framework-bundle php-symfony-yaml php-symfony-dotenv php-symfony-doctrine-bridge php-doctrine-orm php-xml python3 jq; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done
 fi

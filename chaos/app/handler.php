@@ -11,6 +11,6 @@ while (false !== $line = fgets(STDIN)) {
     $n = $record['payload']['n'];
     $result = 0 === $n % 997 || (0 === $n % 101 && 1 === $record['attempt']) ? 'retry' : 'ack';
     usleep(0 === $n % 20 ? 5000 : 0);
-    fwrite($ledger, "$n {$record['message_id']} $result\n");
+    fwrite($ledger, "$n {$record['message_id']} {$record['attempt']} {$record['transport']} $result\n");
     fwrite($replies, json_encode(['id' => $record['id'], 'result' => $result])."\n");
 }

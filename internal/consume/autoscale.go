@@ -35,8 +35,10 @@ func (w *Worker) autoscale(ctx context.Context) {
 }
 
 func (w *Worker) measureDemand(ctx context.Context) (d demand, err error) {
+	weightless := 0
 	for _, s := range w.sources {
 		if s.Weight == 0 {
+			weightless += int(s.busy.Load())
 			continue
 		}
 		enough := float64(w.opts.Concurrency.Max) * max(1, loadPerSlot/s.Weight)
@@ -47,6 +49,9 @@ func (w *Worker) measureDemand(ctx context.Context) (d demand, err error) {
 		d.busy += int(s.busy.Load())
 		d.ready += ready
 		d.load += s.Weight * float64(ready)
+	}
+	if d.load > 0 { // they keep no slot open, but are in the way of what waits
+		d.busy += weightless
 	}
 	return d, nil
 }

@@ -12,13 +12,13 @@ const riskRecheck = 500 * time.Millisecond
 // message would otherwise start later than its max_wait. It takes only the
 // messages that are at risk, and reports whether there were any.
 func (w *Worker) claimAtRisk(ctx context.Context) bool {
-	// The next chance to claim is about one handler away, or one batch.
-	margin := batchTime
-	for _, s := range w.sources {
-		margin = max(margin, batchTime+s.pace.average)
-	}
+	// While an earlier transport is served, the next chance to claim is one of its handlers away, or one batch.
+	var slowest time.Duration
 	for i, s := range w.sources {
-		now := time.Now()
+		now, margin := time.Now(), batchTime+slowest
+		if s.busy.Load() > 0 || now.Sub(s.pace.at) < time.Second {
+			slowest = max(slowest, s.pace.average)
+		}
 		// A first transport that no later one can overtake is served in time by the ordinary order.
 		if s.MaxWait == 0 || i == 0 && w.deadlines == 1 || now.Before(s.riskAt) || w.paused(s) || s.blocked() {
 			continue

@@ -33,10 +33,7 @@ func (w *Worker) decide(abort context.Context, j *job) (outcome, error) {
 	if n := j.message.Blamed; n >= maxBlamed {
 		return w.setAside(j, "", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", n)), nil
 	}
-	e, err := j.message.Decode()
-	if err == nil && e.WrapsUndecodable() {
-		err = errors.New("a Symfony worker could not decode the message, and stored its exception instead")
-	}
+	e, err := j.message.Decode(j.source.Opaque)
 	if err != nil {
 		return w.setAside(j, "", err), nil
 	}
@@ -70,11 +67,18 @@ func (w *Worker) decide(abort context.Context, j *job) (outcome, error) {
 		return w.forward(j, e, r.relayTo), nil
 	case r.handler == nil:
 		return refuse("it has no OutboxStamp, and transport %.200q has no handler: set handler or relay_to", name)
+	case r.bridged:
+		return w.handle(abort, j, e, r.handler, bridgeRequest(j, e, name))
+	case e.WrapsUndecodable():
+		return w.setAside(j, e.MessageID(), errors.New("a Symfony worker could not decode the message, and stored its exception instead")), nil
 	case e.HasChain():
-		return refuse("it has a ChainStamp, whose further messages only a PHP worker can dispatch: leave it to Symfony")
-	default:
-		return w.handle(abort, j, e, name, r.handler)
+		return refuse("it has a ChainStamp, whose further messages only a PHP worker can dispatch: use the bridge")
 	}
+	record, err := e.Record(j.message.ID, name)
+	if err != nil {
+		return w.setAside(j, e.MessageID(), err), nil
+	}
+	return w.handle(abort, j, e, r.handler, &handler.Request{Record: record})
 }
 
 func (w *Worker) forward(j *job, e *envelope.Envelope, to *destination) outcome {
@@ -82,18 +86,15 @@ func (w *Worker) forward(j *job, e *envelope.Envelope, to *destination) outcome 
 	return w.write(j, e, outcome{fate: forwarded, to: to})
 }
 
-func (w *Worker) handle(abort context.Context, j *job, e *envelope.Envelope, transportName string, h handler.Handler) (outcome, error) {
-	record, err := e.Record(j.message.ID, transportName)
-	if err != nil {
-		return w.setAside(j, e.MessageID(), err), nil
-	}
+func (w *Worker) handle(abort context.Context, j *job, e *envelope.Envelope, h handler.Handler, request *handler.Request) (outcome, error) {
+	request.Body, request.Headers = j.message.Body, e.Headers()
 	ctx := abort
 	if w.opts.HandlerTimeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(abort, w.opts.HandlerTimeout)
 		defer cancel()
 	}
-	result, err := h.Handle(ctx, &handler.Request{Record: record, Body: j.message.Body, Headers: e.Headers()})
+	result, err := h.Handle(ctx, request)
 	switch {
 	case errors.Is(err, handler.ErrCannotStart):
 		return outcome{fate: released}, err
@@ -106,12 +107,14 @@ func (w *Worker) handle(abort context.Context, j *job, e *envelope.Envelope, tra
 	}
 	switch result.Verdict {
 	case handler.Ack:
-		return outcome{fate: handled, messageType: record.Type, attempt: record.Attempt}, nil
+		return outcome{fate: handled, messageType: e.Type(), attempt: e.RetryCount() + 1}, nil
 	case handler.Unavailable:
 		return outcome{fate: postponed, next: transport.Outgoing{Delay: unavailableDelay}, cause: result.Error}, nil
-	default:
-		return w.afterFailure(j, e, result), nil
 	}
+	if result.Resend != nil {
+		return w.afterResend(j, e, result), nil
+	}
+	return w.afterFailure(j, e, result), nil
 }
 
 // afterFailure applies the source's retry strategy to a failed attempt.
@@ -121,12 +124,17 @@ func (w *Worker) afterFailure(j *job, e *envelope.Envelope, result handler.Resul
 	switch {
 	case w.opts.Once: // it stays where it is, and is listed at once
 		e.StampStillFailed(result.Error, 0, now)
-	case result.Verdict == handler.Retry && retries < s.Retry.MaxRetries:
+	case result.Verdict != handler.Fail && retries < s.Retry.MaxRetries:
 		o.fate, o.next.Delay = retried, s.Retry.Wait(retries, rand.Float64())
 		if result.Delay != nil {
 			o.next.Delay = *result.Delay
 		}
 		e.StampRetry(result.Error, o.next.Delay, now)
+	// In the failure transport, Symfony would delete a message that it cannot decode.
+	case result.Verdict == handler.Undecodable:
+		return w.setAside(j, e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
+	case s.failure != s.self && s.route.bridged && s.failure.serializer != "" && s.failure.serializer != string(e.Encoding()):
+		return w.setAside(j, e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s", s.failure.name, result.Error.Message))
 	case s.failure == s.self:
 		o.next.Delay = exhaustedDelay
 		e.StampStillFailed(result.Error, exhaustedDelay, now)
@@ -139,7 +147,7 @@ func (w *Worker) afterFailure(j *job, e *envelope.Envelope, result handler.Resul
 
 // afterRefusal treats a forward that its target refused as a failed attempt on the outbox.
 func (w *Worker) afterRefusal(j *job, refusal error) outcome {
-	e, err := j.message.Decode() // afresh, with its OutboxStamp
+	e, err := j.message.Decode(false) // afresh, with its OutboxStamp
 	if err != nil {
 		return w.setAside(j, "", err)
 	}

@@ -33,6 +33,9 @@ func (w *Worker) join(ctx context.Context, stop func()) []*heart {
 	member := transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Timeout: w.opts.HeartbeatTimeout}
 	for _, s := range w.sources {
 		member.Transports = append(member.Transports, s.Name)
+		if s.RedeliverTimeout() <= w.opts.HeartbeatTimeout {
+			w.opts.Log.Warn("redeliver_timeout is not above --heartbeat-timeout, so a message that kills msgctl would come back for ever: raise it", "transport", s.Name)
+		}
 	}
 	var hearts []*heart
 	for _, presence := range w.transports.Join(member, w.consumed()) {

@@ -18,11 +18,12 @@ const (
 // pace sizes one transport's batches by how long its recent messages took.
 type pace struct {
 	average time.Duration
-	proven  int // messages finished since the estimate was last wrong
+	at      time.Time // of the latest
+	proven  int       // messages finished since the estimate was last wrong
 }
 
 func (p *pace) observe(took time.Duration) {
-	if p.average == 0 {
+	if p.at = time.Now(); p.average == 0 {
 		p.average = took
 	}
 	p.average = max(p.average+(took-p.average)/8, 1)

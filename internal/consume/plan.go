@@ -3,9 +3,7 @@ package consume
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -55,6 +53,7 @@ type source struct {
 // route says what is done with the messages of one transport.
 type route struct {
 	handler handler.Handler
+	bridged bool // the handler is the application's
 	relayTo *destination
 	targets map[string]*destination // that an OutboxStamp may name
 	err     error                   // why an origin's messages cannot be processed
@@ -84,10 +83,12 @@ func (s *source) blocked() bool {
 
 // destination is a transport that is written to.
 type destination struct {
-	name    string
-	sender  transport.Sender
-	down    atomic.Bool // until a probe succeeds
-	stalled bool        // a write to it is taking long; this belongs to the loop
+	name       string
+	inApp      bool
+	serializer string // empty if no Symfony worker is known to read it
+	sender     transport.Sender
+	down       atomic.Bool // until a probe succeeds
+	stalled    bool        // a write to it is taking long; this belongs to the loop
 }
 
 func (d *destination) closed() bool { return d.stalled || d.down.Load() }
@@ -99,15 +100,13 @@ type planner struct {
 	opts         Options
 	destinations map[string]*destination
 	handlers     map[*config.Handler]handler.Handler
+	receivers    map[handler.Handler][]string // the application's transports that a bridge serves
 }
 
 func (p *planner) source(in Input) (*source, error) {
 	t := in.Transport
 	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
 		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
-	}
-	if t.NeedsPHP != nil {
-		return nil, t.NeedsPHP
 	}
 	opened, err := p.transports.Open(t)
 	if err != nil {
@@ -128,6 +127,11 @@ func (p *planner) source(in Input) (*source, error) {
 	if s.route, err = p.route(t); err != nil {
 		return nil, err
 	}
+	// The application converts a failure itself.
+	if err := sameSerializer(t, failure); err != nil && !s.route.bridged {
+		return nil, err
+	}
+	p.serve(s.route, t)
 	usable := s.route.usable()
 	if p.config.TakesFailures(t.Name) {
 		s.origins = map[string]*route{}
@@ -136,14 +140,28 @@ func (p *planner) source(in Input) (*source, error) {
 			if err != nil {
 				r = &route{err: err}
 			}
-			r.handler = cmp.Or(r.handler, s.route.handler)
+			if r.handler == nil {
+				r.handler, r.bridged = s.route.handler, s.route.bridged
+			}
+			if t.InApp {
+				p.serve(r, t)
+			} else if !origin.InProcess() { // the application is told that the message comes straight from there
+				p.serve(r, origin)
+			}
 			s.origins[origin.Name], usable = r, usable || r.usable()
 		}
 	}
 	if !usable {
-		return nil, fmt.Errorf("transport %q has no handler: pass --exec or --worker, or set handler in %s", t.Name, config.FileName)
+		return nil, fmt.Errorf("transport %q has no handler: pass --exec or --worker, set handler in %s, or run msgctl setup-bridge to use the application's own", t.Name, config.FileName)
 	}
 	return s, nil
+}
+
+// serve notes that a route's handler will be given messages of a transport.
+func (p *planner) serve(r *route, t *config.Transport) {
+	if r.bridged && !slices.Contains(p.receivers[r.handler], t.Name) {
+		p.receivers[r.handler] = append(p.receivers[r.handler], t.Name)
+	}
 }
 
 func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
@@ -154,7 +172,7 @@ func (p *planner) failureTransport(t *config.Transport) (*config.Transport, erro
 	case p.config.SameQueue(t, failure):
 		return nil, fmt.Errorf("transport %q shares its queue with its failure transport %q: give each its own queue_name", t.Name, failure.Name)
 	default:
-		return failure, sameSerializer(t, failure)
+		return failure, nil
 	}
 }
 
@@ -168,12 +186,15 @@ func sameSerializer(from, to *config.Transport) error {
 }
 
 func (p *planner) route(t *config.Transport) (*route, error) {
-	if err := cmp.Or(t.Err, t.NeedsPHP); err != nil {
+	if err := cmp.Or(t.Err, t.ConsumeErr); err != nil {
 		return nil, err
 	}
 	r := &route{targets: map[string]*destination{}}
 	for _, target := range p.config.RelayTargets(t) {
-		if err := sameSerializer(t, target); err != nil {
+		if target.Sign || target.Opaque {
+			return nil, target.NeedsPHP
+		}
+		if err := cmp.Or(t.NeedsPHP, sameSerializer(t, target)); err != nil {
 			return nil, err
 		}
 		d, err := p.destination(target)
@@ -188,8 +209,17 @@ func (p *planner) route(t *config.Transport) (*route, error) {
 		}
 	}
 	settings, err := p.config.HandlerOf(t)
-	if err != nil || settings == nil || r.relayTo != nil {
+	if err != nil || r.relayTo != nil {
 		return r, err
+	}
+	if r.bridged = settings != nil && settings.Kind == config.BridgeHandler; t.NeedsPHP != nil && !r.bridged {
+		return nil, t.NeedsPHP
+	}
+	if settings == nil {
+		return r, nil
+	}
+	if p.opts.Handlers.Bridge.Bus != "" && !r.bridged {
+		return nil, fmt.Errorf("--bus needs the bridge, and transport %q has another handler: leave it out", t.Name)
 	}
 	if p.handlers[settings] == nil {
 		h, err := handler.New(settings, p.opts.Handlers)
@@ -208,27 +238,7 @@ func (p *planner) destination(t *config.Transport) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.destinations[t.Name] = &destination{name: t.Name, sender: sender}
+		p.destinations[t.Name] = &destination{name: t.Name, inApp: t.InApp, serializer: t.Serializer, sender: sender}
 	}
 	return p.destinations[t.Name], nil
-}
-
-// Check connects, and reports what would stop the worker from doing its job. A
-// target that is merely unreachable must not hold up the others, so it passes.
-func (w *Worker) Check(ctx context.Context) error {
-	for _, s := range w.sources {
-		if err := s.receiver.CheckReceive(ctx); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(w.destinations)) {
-		d := w.destinations[name]
-		err := d.sender.CheckSend(ctx)
-		if errors.Is(err, transport.ErrUnreachable) {
-			d.down.Store(true)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
 }

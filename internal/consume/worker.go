@@ -27,6 +27,7 @@ type Worker struct {
 	deadlines    int       // how many of them have a max_wait
 	destinations map[string]*destination
 	handlers     map[*config.Handler]handler.Handler
+	receivers    map[handler.Handler][]string
 
 	// Shared with the slots and the listener.
 	todo, done chan *job
@@ -61,10 +62,11 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 	p := planner{
 		config: cfg, transports: transports, opts: opts,
 		destinations: map[string]*destination{}, handlers: map[*config.Handler]handler.Handler{},
+		receivers: map[handler.Handler][]string{},
 	}
 	capacity := MaxBatch + opts.Concurrency.Max
 	w := &Worker{
-		opts: opts, transports: transports, destinations: p.destinations, handlers: p.handlers,
+		opts: opts, transports: transports, destinations: p.destinations, handlers: p.handlers, receivers: p.receivers,
 		todo: make(chan *job, capacity), done: make(chan *job, capacity), woken: make(chan struct{}, 1),
 		held: map[*transport.Message]*job{},
 	}
@@ -83,7 +85,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 }
 
 // Run stops claiming when stop ends or a limit is reached, and interrupts
-// handlers when abort ends. It returns once its goroutines and processes are gone.
+// handlers when abort ends. It returns once its goroutines are gone.
 func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	stop, cancelStop := withOptionalTimeout(stop, w.opts.TimeLimit)
 	defer cancelStop()
@@ -127,9 +129,6 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	defer cancelLeaving()
 	for _, h := range hearts {
 		h.Leave(leaving)
-	}
-	for _, h := range w.handlers {
-		h.Close()
 	}
 	if n := len(w.held); n > 0 {
 		w.opts.Log.Warn("stopped before every outcome was recorded: those messages will be delivered again", "messages", n)
@@ -247,10 +246,15 @@ func (w *Worker) wake() {
 	}
 }
 
-// pastMemoryLimit measures msgctl itself. Worker processes are restarted by their pool.
+// pastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
 func (w *Worker) pastMemoryLimit() bool {
 	if w.opts.MemoryLimit == 0 {
 		return false
+	}
+	for settings := range w.handlers {
+		if settings.Kind != config.ExecHandler {
+			return false
+		}
 	}
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)

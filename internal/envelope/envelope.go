@@ -21,8 +21,9 @@ type Encoding string
 
 // The encodings that msgctl reads.
 const (
-	PHP  Encoding = "php"
-	JSON Encoding = "json"
+	PHP    Encoding = "php"
+	JSON   Encoding = "json"
+	Opaque Encoding = "custom" // only the application can read it
 )
 
 const (
@@ -70,7 +71,9 @@ func CheckSize(size int) error {
 
 // Decode reads a message. A "type" header means JSON; otherwise it is PHP.
 // Errors never quote the body.
-func Decode(m Encoded) (*Envelope, error) {
+func Decode(m Encoded) (*Envelope, error) { return decode(m, false) }
+
+func decode(m Encoded, opaque bool) (*Envelope, error) {
 	if err := CheckSize(len(m.Body) + len(m.Headers)); err != nil {
 		return nil, err
 	}
@@ -82,6 +85,9 @@ func Decode(m Encoded) (*Envelope, error) {
 	switch {
 	case h.has(rawHeadersNote):
 		return nil, errBadHeaders
+	case opaque || len(h.withPrefix(opaqueStampPrefix)) > 0:
+		e.encoding = Opaque
+		e.codec, err = newJSONCodec(m.Body, h, opaqueStampPrefix)
 	case h.has(claimCheckHeader):
 		return nil, errors.New("the message is a claim check, and its content is in the application's cache")
 	case h.has(typeHeader):
@@ -102,7 +108,7 @@ func (e *Envelope) Encode() (Encoded, error) {
 	if !e.restamped {
 		return Encoded{Body: e.body, Headers: e.headers.String()}, nil
 	}
-	if e.headers.has(signatureHeader) {
+	if e.headers.has(signatureHeader) && e.encoding != Opaque { // our own headers are not signed
 		return Encoded{}, errSigned
 	}
 	body, err := e.codec.encodeBody()
@@ -116,7 +122,12 @@ func (e *Envelope) Encoding() Encoding { return e.encoding }
 func (e *Envelope) Type() string { return e.codec.messageType() }
 
 // Payload returns the JSON body, or a PHP object's properties as JSON.
-func (e *Envelope) Payload() ([]byte, error) { return e.codec.payload() }
+func (e *Envelope) Payload() ([]byte, error) {
+	if e.encoding == Opaque {
+		return nil, errors.New("the message is in the application's own encoding, which only the bridge can read")
+	}
+	return e.codec.payload()
+}
 
 // Headers returns the headers as a JSON object, also when there are none.
 func (e *Envelope) Headers() string {

@@ -78,7 +78,7 @@ func TakeBack(m Encoded) Encoded {
 	if h.has(rawHeadersNote) {
 		return Encoded{Body: m.Body, Headers: h.get(rawHeadersNote)}
 	}
-	h.remove(allNotes...)
+	h.remove(append(h.withPrefix(opaqueStampPrefix), allNotes...)...)
 	return Encoded{Body: m.Body, Headers: h.String()}
 }
 

@@ -18,6 +18,7 @@ const stampHeaderPrefix = "X-Message-Stamp-"
 type jsonCodec struct {
 	body    string
 	headers *headers
+	prefix  string // of the headers that hold stamps
 	byClass map[string][]stamp
 }
 
@@ -30,9 +31,13 @@ func decodeJSON(body string, h *headers) (*jsonCodec, error) {
 	case !json.Valid([]byte(body)):
 		return nil, errors.New(`the body is not valid JSON, though there is a "type" header`)
 	}
-	c := &jsonCodec{body: body, headers: h, byClass: map[string][]stamp{}}
+	return newJSONCodec(body, h, stampHeaderPrefix)
+}
+
+func newJSONCodec(body string, h *headers, prefix string) (*jsonCodec, error) {
+	c := &jsonCodec{body: body, headers: h, prefix: prefix, byClass: map[string][]stamp{}}
 	for _, header := range h.list {
-		class, isStamp := strings.CutPrefix(header.name, stampHeaderPrefix)
+		class, isStamp := strings.CutPrefix(header.name, prefix)
 		if !isStamp {
 			continue
 		}
@@ -76,7 +81,7 @@ func (c *jsonCodec) stamps(class string) []stamp { return slices.Clone(c.byClass
 func (c *jsonCodec) setStamps(class string, list []stamp) {
 	if len(list) == 0 {
 		delete(c.byClass, class)
-		c.headers.remove(stampHeaderPrefix + class)
+		c.headers.remove(c.prefix + class)
 		return
 	}
 	c.byClass[class] = list
@@ -84,7 +89,7 @@ func (c *jsonCodec) setStamps(class string, list []stamp) {
 	for i, s := range list {
 		items[i] = string(s.(jsonStamp))
 	}
-	c.headers.set(stampHeaderPrefix+class, "["+strings.Join(items, ",")+"]")
+	c.headers.set(c.prefix+class, "["+strings.Join(items, ",")+"]")
 }
 
 func (c *jsonCodec) newStamp(_ string, fields []field) stamp {

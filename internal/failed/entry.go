@@ -29,7 +29,7 @@ type Entry struct {
 
 func newEntry(q *queue, m *transport.Message) *Entry {
 	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, queue: q}
-	e, err := m.Decode()
+	e, err := m.Decode(false) // a custom serializer may well write what we can read
 	if err != nil {
 		entry.MessageID, entry.Failure = envelope.Notes(m.Encoded)
 		if entry.Failure.Message == "" {

@@ -36,7 +36,7 @@ func (f *Feed) next(ctx context.Context) (*Entry, error) {
 		switch e := f.waiting[0]; {
 		case e.Claimed:
 			f.report.stay(e, heldReason)
-		case e.Envelope == nil:
+		case e.Envelope == nil && !f.cursor.Transport.Opaque:
 			f.report.stay(e, "it cannot be decoded: mend the row, or remove it")
 		case e.SetAside:
 			f.report.stay(e, "it was set aside: retry it without --handle")

@@ -108,7 +108,7 @@ func (r *retrier) move(ctx context.Context, to *target, entries []*Entry, moves 
 func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only by name.
 	if e.Envelope == nil && (r.To == nil || len(r.filter.IDs) == 0) {
-		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, or give its id and --to to move it as it is")
+		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, use --handle if the serializer is your own, or give its id and --to to move it as it is")
 	}
 	switch {
 	case to.err != nil:

@@ -23,6 +23,8 @@ const (
 	Retry       Verdict = "retry"
 	Fail        Verdict = "fail"        // no retry
 	Unavailable Verdict = "unavailable" // an outage, and so no attempt
+	// Undecodable comes only from the bridge. It is a retry, but after the last the message is set aside.
+	Undecodable Verdict = "undecodable"
 )
 
 // Classes of the errors that msgctl reports for a handler.
@@ -40,6 +42,8 @@ type Request struct {
 	envelope.Record
 	Body    string
 	Headers string // a JSON object
+	// For the bridge: the application's names for the transport, and for its failure transport, if it is to move there.
+	Receiver, FailureReceiver string
 }
 
 // Result is the outcome of one attempt.
@@ -47,10 +51,22 @@ type Result struct {
 	Verdict Verdict
 	Error   envelope.Error // unless the verdict is Ack
 	Delay   *time.Duration // before the retry, in place of the strategy's
+	Resend  *Resend        // from the bridge, which has then applied the strategy itself
+
+	last  bool // the process takes no further message
+	broke bool // the outage is a connection that broke while the message ran
+}
+
+// Resend is a failed message as the application stamped it, in the encoding of a transport.
+type Resend struct {
+	Transport string
+	envelope.Encoded
 }
 
 // Handler handles messages, any number at once.
 type Handler interface {
+	// Start comes first, and says which of the application's transports the messages will be from.
+	Start(ctx context.Context, receivers []string) error
 	// Handle returns an error only if the handler cannot start, or if ctx ended
 	// and the handler was interrupted before it gave a verdict.
 	Handle(ctx context.Context, r *Request) (Result, error)
@@ -66,6 +82,7 @@ type Options struct {
 	Log            *slog.Logger
 	// MemoryLimit restarts a worker process that has grown past so many bytes.
 	MemoryLimit int64
+	Bridge      BridgeOptions
 }
 
 // New checks a handler's settings, as far as that is possible without a
@@ -80,6 +97,8 @@ func New(settings *config.Handler, opts Options) (Handler, error) {
 		return &execHandler{l}, nil
 	case config.WorkerHandler:
 		return newWorkerPool(l)
+	case config.BridgeHandler:
+		return newBridge(l), nil
 	default:
 		return nil, fmt.Errorf("unknown kind of handler %q", settings.Kind)
 	}

@@ -1,11 +1,13 @@
 package handler
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -33,7 +35,11 @@ type launcher struct {
 }
 
 func (l *launcher) cannotStart(format string, args ...any) error {
-	return fmt.Errorf("%w: %s: correct the %s command", ErrCannotStart, fmt.Sprintf(format, args...), l.settings.Kind)
+	next := "correct the " + l.settings.Kind + " command"
+	if l.settings.Kind == config.BridgeHandler {
+		next = "check that php bin/console lists msgctl:bridge; after msgctl setup-bridge, that takes a cache:clear"
+	}
+	return fmt.Errorf("%w: %s: %s", ErrCannotStart, strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "), next)
 }
 
 // check finds a syntax error or a missing program before any message is claimed.
@@ -66,10 +72,16 @@ func (l *launcher) check() error {
 	return nil
 }
 
-func (l *launcher) command() *exec.Cmd {
-	args := l.settings.Args
-	if l.settings.Shell != "" {
-		args = []string{shell, "-c", l.settings.Shell}
+// Start has nothing to do for most kinds, whose first process starts with the first message.
+func (l *launcher) Start(context.Context, []string) error { return nil }
+
+// command adds arguments to the configured command.
+func (l *launcher) command(more ...string) *exec.Cmd {
+	args := slices.Concat(l.settings.Args, more)
+	if line := l.settings.Shell; line != "" && len(more) > 0 {
+		args = append([]string{shell, "-c", strings.TrimSpace(line) + ` "$@"`, shell}, more...)
+	} else if line != "" {
+		args = []string{shell, "-c", line}
 	}
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = l.settings.Dir

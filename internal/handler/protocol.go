@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -12,17 +14,49 @@ import (
 	"msgctl/internal/envelope"
 )
 
-// encodeRecord returns the line that a worker reads.
-func encodeRecord(r *Request) ([]byte, error) {
-	line := bytes.NewBuffer(make([]byte, 0, 256+len(r.Payload)+len(r.Body)*3/2+len(r.Headers)))
-	enc := json.NewEncoder(line)
-	enc.SetEscapeHTML(false)
-	err := enc.Encode(struct {
+// protocol is how a pool talks to its long-lived processes, a line at a time.
+type protocol interface {
+	arguments() []string
+	attach(cmd *exec.Cmd, records, replies *os.File)
+	// greets reports whether a process says hello before it takes records.
+	greets() bool
+	checkHello(line []byte) error
+	encode(*Request) ([]byte, error)
+	maxReply() int
+	// decode reads the answer to record id. Any other line is an error.
+	decode(line []byte, id string) (Result, error)
+}
+
+// workerProtocol is the public one of docs/handlers.md.
+type workerProtocol struct{}
+
+func (workerProtocol) arguments() []string     { return nil }
+func (workerProtocol) greets() bool            { return false }
+func (workerProtocol) checkHello([]byte) error { return nil }
+func (workerProtocol) maxReply() int           { return 16 << 20 }
+
+func (workerProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
+	cmd.Stdin, cmd.ExtraFiles = records, []*os.File{replies}
+}
+
+func (workerProtocol) encode(r *Request) ([]byte, error) {
+	return jsonLine(struct {
 		envelope.Record
 		Body    string          `json:"body"`
 		Headers json.RawMessage `json:"headers"`
-	}{r.Record, r.Body, json.RawMessage(r.Headers)})
+	}{r.Record, r.Body, json.RawMessage(r.Headers)}, len(r.Payload)+len(r.Body)+len(r.Headers))
+}
+
+func jsonLine(value any, size int) ([]byte, error) {
+	line := bytes.NewBuffer(make([]byte, 0, 256+size*3/2))
+	enc := json.NewEncoder(line)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(value)
 	return line.Bytes(), err
+}
+
+func milliseconds(ms float64) *time.Duration {
+	return new(time.Duration(max(0, min(ms, float64(config.MaxDelay.Milliseconds())))) * time.Millisecond)
 }
 
 type reply struct {
@@ -34,8 +68,7 @@ type reply struct {
 	Dispatch   []json.RawMessage `json:"dispatch"`
 }
 
-// decodeReply reads a worker's answer to record id. Any other line is an error.
-func decodeReply(line []byte, id string) (Result, error) {
+func (workerProtocol) decode(line []byte, id string) (Result, error) {
 	var r reply
 	if json.Unmarshal(line, &r) != nil || r.ID != id || !slices.Contains([]Verdict{Ack, Retry, Fail, Unavailable}, r.Result) {
 		return Result{}, fmt.Errorf(`the worker wrote %.100q on file descriptor 3, where a line such as {"id":%q,"result":"ack"} belongs`, bytes.TrimSpace(line), id)
@@ -48,7 +81,7 @@ func decodeReply(line []byte, id string) (Result, error) {
 	}
 	result := failure(r.Result, cmp.Or(r.ErrorClass, errorClass), "%s", cmp.Or(r.Error, "the worker answered "+string(r.Result)))
 	if r.DelayMS != nil {
-		result.Delay = new(time.Duration(max(0, min(*r.DelayMS, float64(config.MaxDelay.Milliseconds())))) * time.Millisecond)
+		result.Delay = milliseconds(*r.DelayMS)
 	}
 	return result, nil
 }

@@ -19,8 +19,9 @@ const (
 // workerPool keeps long-lived processes, one for each message in hand.
 type workerPool struct {
 	*launcher
-	proven atomic.Bool // some process has read a record
-	busy   atomic.Int32
+	protocol protocol
+	proven   atomic.Bool // some process has read a record
+	busy     atomic.Int32
 
 	mu   sync.Mutex
 	idle []*workerProcess
@@ -30,11 +31,11 @@ func newWorkerPool(l *launcher) (Handler, error) {
 	if l.opts.MemoryLimit > 0 && !canMeasureMemory {
 		return nil, errors.New("--memory-limit can measure worker processes only on Linux: leave it out")
 	}
-	return &workerPool{launcher: l}, nil
+	return &workerPool{launcher: l, protocol: workerProtocol{}}, nil
 }
 
 func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) {
-	record, err := encodeRecord(r)
+	record, err := pool.protocol.encode(r)
 	if err != nil {
 		return failure(Fail, refusedClass, "write the record: %v", err), nil
 	}
@@ -44,19 +45,24 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		w := pool.take()
 		fresh := w == nil
 		if fresh {
-			if w, err = startWorker(pool.launcher); err != nil {
-				return pool.startFailure(err)
+			var result Result
+			if w, result, err = pool.spawn(ctx); w == nil {
+				return result, err
 			}
 		}
 		line, err := pool.exchange(ctx, w, record)
 		if err == nil {
 			pool.proven.Store(true)
-			result, err := decodeReply(line, r.ID)
-			if err != nil {
+			result, err := pool.protocol.decode(line, r.ID)
+			switch {
+			case err != nil:
 				w.abandon()
 				return failure(Retry, diedClass, "%v", err), nil
+			case result.last:
+				w.retire()
+			default:
+				pool.put(w)
 			}
-			pool.put(w)
 			return result, nil
 		}
 
@@ -64,20 +70,53 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		switch started := unread < w.written; {
 		case ctx.Err() != nil:
 			return Result{}, ctx.Err()
-		case w.couldNotStart():
+		case w.couldNotStart() && !pool.protocol.greets():
 			return Result{}, pool.cannotStart("%s", w.ending())
 		case errors.Is(err, errReplyTooLong):
 			return failure(Retry, diedClass, "%v", err), nil
 		case started:
 			pool.proven.Store(true)
 			return w.result(Retry, diedClass, "the worker ended without a reply on file descriptor 3: "+w.ending()), nil
-		case !fresh: // it ended between records, which is no attempt
-		case pool.proven.Load() || w.status() == statusUnavailable || w.status() < 0:
-			return w.result(Unavailable, diedClass, "the worker ended before it read a record: "+w.ending()), nil
-		default:
-			return Result{}, pool.cannotStart("it ended before it read a record: %s", w.ending())
+		case fresh:
+			return pool.stillborn(w)
 		}
+		// It ended between records, which is no attempt.
 	}
+}
+
+// spawn returns a new process that is ready for a record, or else what Handle should.
+func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, error) {
+	w, err := startWorker(pool.launcher, pool.protocol)
+	if err != nil {
+		result, err := pool.startFailure(err)
+		return nil, result, err
+	}
+	if !pool.protocol.greets() {
+		return w, Result{}, nil
+	}
+	hello, err := w.exchange(ctx, nil)
+	if err == nil {
+		if err = pool.protocol.checkHello(hello); err != nil {
+			w.retire()
+			return nil, Result{}, err
+		}
+		pool.proven.Store(true)
+		return w, Result{}, nil
+	}
+	if w.abandon(); ctx.Err() != nil {
+		return nil, failure(Unavailable, diedClass, "the application did not finish starting in time"), nil
+	}
+	result, err := pool.stillborn(w)
+	return nil, result, err
+}
+
+// stillborn judges a process that ended before it read a record. A command
+// that has worked before is down, as in a deploy. One that never has is wrong.
+func (pool *workerPool) stillborn(w *workerProcess) (Result, error) {
+	if pool.proven.Load() || w.status() == statusUnavailable || w.status() < 0 {
+		return w.result(Unavailable, diedClass, "the worker ended before it read a record: "+w.ending()), nil
+	}
+	return Result{}, pool.cannotStart("it ended before it read a record: %s", w.ending())
 }
 
 // exchange adds a hint for the usual first mistake, a reply written to stdout.
@@ -104,7 +143,8 @@ func (pool *workerPool) take() *workerProcess {
 }
 
 func (pool *workerPool) put(w *workerProcess) {
-	if limit := pool.opts.MemoryLimit; limit > 0 && time.Since(w.measuredAt) > memoryCheckInterval {
+	// Symfony's worker applies the limit itself, to PHP's own figure.
+	if limit := pool.opts.MemoryLimit; limit > 0 && !pool.protocol.greets() && time.Since(w.measuredAt) > memoryCheckInterval {
 		w.measuredAt = time.Now()
 		if size := residentBytes(strconv.Itoa(w.cmd.Process.Pid)); size > limit {
 			pool.opts.Log.Info("restarting a worker process past --memory-limit", "bytes", size)

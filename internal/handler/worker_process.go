@@ -10,36 +10,34 @@ import (
 	"time"
 )
 
-const (
-	maxReplySize = 16 << 20
-	// retireGrace is how long a worker has to exit once its stdin is closed.
-	retireGrace = 3 * time.Second
-)
+// retireGrace is how long a worker has to exit once its input is closed.
+const retireGrace = 3 * time.Second
 
-var errReplyTooLong = fmt.Errorf("the worker's reply is past the limit of %d MiB", maxReplySize>>20)
+var errReplyTooLong = errors.New("the worker's reply is too long")
 
 // workerProcess is one long-lived child and its two pipes.
 type workerProcess struct {
 	*process
-	// We keep the child's end of its stdin too. What is left in it after a death
+	// We keep the child's end of its input too. What is left in it after a death
 	// shows whether the child had begun on the record.
 	records, stdin *os.File
 	replyPipe      *os.File
 	replies        *bufio.Reader
+	maxReply       int
 	written        int // of the latest record
 	measuredAt     time.Time
 }
 
-func startWorker(l *launcher) (*workerProcess, error) {
+func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 	stdin, records, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	w := &workerProcess{records: records, stdin: stdin}
+	w := &workerProcess{records: records, stdin: stdin, maxReply: p.maxReply()}
 	var fd3 *os.File
 	if w.replyPipe, fd3, err = os.Pipe(); err == nil {
-		cmd := l.command()
-		cmd.Stdin, cmd.ExtraFiles = stdin, []*os.File{fd3}
+		cmd := l.command(p.arguments()...)
+		p.attach(cmd, stdin, fd3)
 		w.process, err = l.start(cmd)
 		_ = fd3.Close()
 	}
@@ -61,19 +59,21 @@ func (w *workerProcess) unblock() {
 	_ = w.replyPipe.SetReadDeadline(afterGrace())
 }
 
-// exchange sends a record and waits for one line. After an error the process must be abandoned.
+// exchange sends a record, if there is one, and waits for one line. After an error the process must be abandoned.
 func (w *workerProcess) exchange(ctx context.Context, record []byte) (line []byte, err error) {
 	defer context.AfterFunc(ctx, w.unblock)()
-	w.forgetLog()
-	if w.written, err = w.records.Write(record); err != nil {
-		return nil, err
+	if len(record) > 0 {
+		w.forgetLog()
+		if w.written, err = w.records.Write(record); err != nil {
+			return nil, err
+		}
 	}
 	for {
 		part, err := w.replies.ReadSlice('\n')
 		line = append(line, part...)
 		switch {
-		case len(line) > maxReplySize:
-			return nil, errReplyTooLong
+		case len(line) > w.maxReply:
+			return nil, fmt.Errorf("%w: it is past the limit of %d MiB", errReplyTooLong, w.maxReply>>20)
 		case errors.Is(err, io.EOF):
 			w.waitExit(termGrace) // so that its own exit status is the one reported
 			return nil, err

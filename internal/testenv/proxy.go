@@ -24,6 +24,7 @@ type Proxy struct {
 	target     string
 	breakEvery atomic.Int64
 	commits    atomic.Int64
+	refusing   atomic.Bool
 
 	mu     sync.Mutex
 	links  map[*link]bool
@@ -60,6 +61,10 @@ func StartProxy(port int) (*Proxy, error) {
 }
 
 func (p *Proxy) serve(client net.Conn) {
+	if p.refusing.Load() {
+		_ = client.Close()
+		return
+	}
 	server, err := net.Dial("tcp", p.target)
 	if err != nil {
 		_ = client.Close()
@@ -125,6 +130,13 @@ func (p *Proxy) Cut() {
 		l.close()
 	}
 	clear(p.links)
+}
+
+// SetRefusing starts or ends a spell in which the server seems to be down.
+func (p *Proxy) SetRefusing(refusing bool) {
+	if p.refusing.Store(refusing); refusing {
+		p.Cut()
+	}
 }
 
 // SetSilent starts or ends a spell in which connections swallow everything.

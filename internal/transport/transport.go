@@ -49,11 +49,16 @@ type Receipt interface {
 func (m *Message) Oversized() bool { return m.Size > envelope.MaxSize }
 
 // Decode returns the message's envelope, with a message id if it can have one.
-func (m *Message) Decode() (*envelope.Envelope, error) {
+// With opaque, its transport has a serializer of the application's own.
+func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
 	if err := envelope.CheckSize(m.Size); err != nil {
 		return nil, err
 	}
-	e, err := envelope.Decode(m.Encoded)
+	decode := envelope.Decode
+	if opaque {
+		decode = envelope.DecodeOpaque
+	}
+	e, err := decode(m.Encoded)
 	if err == nil && e.MessageID() == "" {
 		if id := m.Receipt.Fingerprint(m.Body); id != "" {
 			e.SetMessageID(id)

@@ -22,6 +22,7 @@ CREATE TABLE IF NOT EXISTS msgctl.claims (
   table_name text NOT NULL,
   queue_name text NOT NULL,
   versions xid[] NOT NULL,
+  alone boolean NOT NULL, -- it held one message in all when it wrote this
   only_table boolean NOT NULL, -- the worker consumes no other table
   timeout interval NOT NULL,
   noted_at timestamptz NOT NULL,

@@ -45,6 +45,9 @@ FROM (SELECT (now() - $3::interval) AT TIME ZONE {zone} AS at) clock`
 // Claim implements transport.Receiver. A queue that was empty is likely to be
 // so still, and a read of one round trip can tell.
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	if err := q.db.presence.ensureProbed(ctx); err != nil {
+		return batch, err
+	}
 	if q.wasEmpty {
 		if due, found, err := q.peek(ctx, limit); err != nil || !found || due > 0 {
 			return transport.Batch{NextDue: due}, err

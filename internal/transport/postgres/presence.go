@@ -28,7 +28,8 @@ SELECT stop_requested, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue 
 const tryFleetSQL = `
 INSERT INTO msgctl.claims SELECT * FROM msgctl.claims WHERE false; UPDATE msgctl.claims SET timeout = timeout WHERE false;
 INSERT INTO msgctl.suspects SELECT * FROM msgctl.suspects WHERE false; UPDATE msgctl.suspects SET blamed = 0 WHERE false;
-DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false`
+DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false;
+SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHERE false; INSERT INTO msgctl.workers SELECT * FROM msgctl.workers WHERE false`
 
 const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
 
@@ -44,6 +45,7 @@ type presence struct {
 	onlyTable bool
 
 	conn   *pgx.Conn   // reserved for heartbeats
+	probed atomic.Bool // active is known
 	active atomic.Bool // the msgctl schema is usable
 
 	mu   sync.Mutex
@@ -71,28 +73,47 @@ func (p *presence) tables() []string {
 	return keys
 }
 
+// probe finds out whether the msgctl schema is usable. It goes through the
+// pool, so that pauses and notes hold even if no heartbeat can connect.
+func (p *presence) probe(ctx context.Context) error {
+	_, err := p.db.pool.Exec(ctx, tryFleetSQL)
+	if err == nil || lacksFleet(err) {
+		p.active.Store(err == nil)
+		p.probed.Store(true)
+	}
+	return err
+}
+
+// ensureProbed keeps a claim from going ahead while it is unknown whether its queue is paused.
+func (p *presence) ensureProbed(ctx context.Context) error {
+	if p == nil || p.probed.Load() {
+		return nil
+	}
+	if err := p.db.patiently(ctx, p.probe); !lacksFleet(err) {
+		return explain(p.db.Database(), err)
+	}
+	return nil
+}
+
 func (p *presence) Beat(ctx context.Context, pulse transport.Pulse) (transport.Orders, error) {
 	orders, err := p.beat(ctx, pulse)
-	switch {
-	case err == nil:
-		p.active.Store(true)
-	case lacksFleet(err):
+	if lacksFleet(err) {
 		p.active.Store(false)
 		return orders, NoFleet(p.db.Database(), err)
-	default:
+	} else if err != nil {
 		p.disconnect() // the next one may reach another server, such as a new primary
 	}
 	return orders, explain(p.db.Database(), err)
 }
 
 func (p *presence) beat(ctx context.Context, pulse transport.Pulse) (orders transport.Orders, err error) {
-	if p.conn == nil {
-		if p.conn, err = pgx.ConnectConfig(ctx, p.db.pool.Config().ConnConfig); err != nil {
+	if !p.active.Load() {
+		if err := p.probe(ctx); err != nil {
 			return orders, err
 		}
 	}
-	if !p.active.Load() {
-		if _, err := p.conn.Exec(ctx, tryFleetSQL); err != nil {
+	if p.conn == nil {
+		if p.conn, err = pgx.ConnectConfig(ctx, p.db.pool.Config().ConnConfig); err != nil {
 			return orders, err
 		}
 	}

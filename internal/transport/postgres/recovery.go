@@ -17,9 +17,9 @@ import (
 // unnoted. It also says which of the new rows an earlier worker died with.
 const noteSQL = `
 WITH noted AS (
-  INSERT INTO msgctl.claims (worker, table_name, queue_name, versions, only_table, timeout, noted_at)
-  VALUES ($1, $2, $3, $4, $5, $6, now())
-  ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, noted_at = now())
+  INSERT INTO msgctl.claims (worker, table_name, queue_name, versions, only_table, timeout, alone, noted_at)
+  VALUES ($1, $2, $3, $4, $5, $6, $8, now())
+  ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, alone = excluded.alone, noted_at = now())
 SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
 
 // abandonedSQL finds the notes of dead workers on the tables $2. Silence counts
@@ -32,8 +32,12 @@ WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.
 
 const (
 	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + abandonedSQL
-	// takeNotesSQL fails at once if another worker is at it, or the owner has woken.
-	takeNotesSQL = `SELECT c.queue_name, c.versions, c.only_table ` + abandonedSQL + ` AND c.worker = $3 ORDER BY 1 FOR UPDATE OF c NOWAIT`
+	// takeNotesSQL gives the latest note first. It fails at once if another worker is at it, or the owner has woken.
+	// A worker that fell silent before an outage may have been stopped during it, which no message is to blame for.
+	takeNotesSQL = `
+SELECT c.queue_name, c.versions, c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
+  greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + abandonedSQL + `
+  AND c.worker = $3 ORDER BY c.noted_at DESC FOR UPDATE OF c NOWAIT`
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
 
 	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin.
@@ -73,14 +77,14 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 		ids[i] = receiptOf(m).id
 		byID[ids[i]] = m
 	}
-	versions := p.hold(q, messages)
+	versions, count := p.hold(q, messages)
 	if !p.isActive() {
 		return nil
 	}
 	var id int64
 	var createdAt pgtype.Timestamp
 	var deaths, blamed int
-	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids)
+	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids, count == 1)
 	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &blamed}, func() error {
 		// Once a slot may be reading the message, it must not change.
 		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
@@ -95,8 +99,8 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	return NoFleet(q.db.Database(), err)
 }
 
-// hold adds messages to what is held, and returns all the row versions held of their queue.
-func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uint32) {
+// hold adds messages to what is held, and returns all the row versions held of their queue, and how many messages in all.
+func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range messages {
@@ -110,7 +114,7 @@ func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uin
 			}
 		}
 	}
-	return versions
+	return versions, len(p.held)
 }
 
 // forget is called once messages are known to be held no longer.
@@ -164,9 +168,9 @@ func (p *presence) Recover(ctx context.Context) (total int, err error) {
 // release gives back what one dead worker held of one table.
 func (p *presence) release(ctx context.Context, worker string, table config.Table) (int, error) {
 	type note struct {
-		Queue     string
-		Versions  []uint32
-		OnlyTable bool
+		Queue            string
+		Versions         []uint32
+		OnlyTable, Alone bool
 	}
 	var ids []int64
 	err := p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
@@ -194,7 +198,7 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 				q.queueNotify(&batch)
 			}
 		}
-		batch.Queue(suspectSQL, table.Key(), ids, times, len(ids) == 1, notes[0].OnlyTable)
+		batch.Queue(suspectSQL, table.Key(), ids, times, len(ids) == 1 && notes[0].Alone, notes[0].OnlyTable)
 		batch.Queue(dropNotesSQL, worker, table.Key(), names)
 		return tx.SendBatch(ctx, &batch).Close()
 	})

@@ -1,0 +1,40 @@
+<?php
+
+declare(strict_types=1);
+
+namespace App\Trial;
+
+use Doctrine\DBAL\Connection;
+use Symfony\Component\Messenger\Attribute\AsMessageHandler;
+use Symfony\Component\Messenger\Handler\Acknowledger;
+use Symfony\Component\Messenger\Handler\BatchHandlerInterface;
+use Symfony\Component\Messenger\Handler\BatchHandlerTrait;
+
+#[AsMessageHandler]
+final class BatchHandler implements BatchHandlerInterface
+{
+    use BatchHandlerTrait;
+
+    public function __construct(private Connection $db)
+    {
+    }
+
+    public function __invoke(Batched $message, ?Acknowledger $ack = null): mixed
+    {
+        return $this->handle($message, $ack);
+    }
+
+    /** @param list<array{Batched, Acknowledger}> $jobs */
+    private function process(array $jobs): void
+    {
+        foreach ($jobs as [$message, $ack]) {
+            $run = Note::add('runs', "batch $message->do");
+            if ('nack' === $message->do || 'once' === $message->do && 1 === $run) {
+                $ack->nack(new \RuntimeException('nacked'));
+            } else {
+                $this->db->insert('effects', ['effect' => "batch $message->do"]);
+                $ack->ack();
+            }
+        }
+    }
+}

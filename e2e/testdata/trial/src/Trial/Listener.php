@@ -1,0 +1,56 @@
+<?php
+
+declare(strict_types=1);
+
+namespace App\Trial;
+
+use Symfony\Component\EventDispatcher\EventSubscriberInterface;
+use Symfony\Component\Messenger\Event;
+use Symfony\Contracts\Service\ResetInterface;
+
+final class Listener implements EventSubscriberInterface, ResetInterface
+{
+    private int $idle = 0;
+
+    /** @return array<string, mixed> */
+    public static function getSubscribedEvents(): array
+    {
+        return [
+            Event\WorkerMessageReceivedEvent::class => 'received',
+            Event\WorkerMessageHandledEvent::class => 'handled',
+            Event\WorkerMessageFailedEvent::class => ['failed', -200],
+            Event\WorkerRunningEvent::class => 'running',
+        ];
+    }
+
+    public function received(Event\WorkerMessageReceivedEvent $event): void
+    {
+        if ('veto' === ($event->getEnvelope()->getMessage()->do ?? null) && 1 === Note::add('vetoes', 'veto')) {
+            $event->shouldHandle(false);
+        }
+    }
+
+    public function handled(Event\WorkerMessageHandledEvent $event): void
+    {
+        Note::add('events', "handled {$event->getReceiverName()} {$event->getEnvelope()->getMessage()->do}");
+    }
+
+    public function failed(Event\WorkerMessageFailedEvent $event): void
+    {
+        Note::add('events', ($event->willRetry() ? 'retried' : 'failed')." {$event->getReceiverName()} {$event->getEnvelope()->getMessage()->do}");
+    }
+
+    /** Gives messenger:consume an --until-empty. */
+    public function running(Event\WorkerRunningEvent $event): void
+    {
+        $this->idle = $event->isWorkerIdle() ? $this->idle + 1 : 0;
+        if (getenv('UNTIL_EMPTY') && $this->idle > 2) {
+            $event->getWorker()->stop();
+        }
+    }
+
+    public function reset(): void
+    {
+        Note::add('resets', 'reset');
+    }
+}

@@ -1,0 +1,51 @@
+<?php
+
+declare(strict_types=1);
+
+namespace App\Trial;
+
+use App\Priority\PriorityStamp;
+use Doctrine\Persistence\ManagerRegistry;
+use Symfony\Component\Messenger\Attribute\AsMessageHandler;
+use Symfony\Component\Messenger\Exception;
+use Symfony\Component\Messenger\MessageBusInterface;
+use Symfony\Component\Messenger\Stamp\DispatchAfterCurrentBusStamp;
+
+#[AsMessageHandler]
+final class Second
+{
+    public function __construct(private ManagerRegistry $doctrine, private MessageBusInterface $bus)
+    {
+    }
+
+    public function __invoke(Job $job): void
+    {
+        $run = Note::add('runs', $job->do);
+        Note::add('pids', (string) getmypid());
+        $db = $this->doctrine->getConnection();
+        match (strtok($job->do, ' ')) {
+            'fail' => throw new \RuntimeException("always \xe9", 7),
+            'once' => $run > 1 || throw new \RuntimeException('once'),
+            'recoverable' => $run > 5 || throw new Exception\RecoverableMessageHandlingException('later'),
+            'unrecoverable' => throw new Exception\UnrecoverableMessageHandlingException('never'),
+            'dispatch' => [
+                $this->bus->dispatch(new Job('ok child'), [new PriorityStamp('medium')]),
+                $this->bus->dispatch(new Job('ok after'), [new PriorityStamp('high'), new DispatchAfterCurrentBusStamp()]),
+                $this->bus->dispatch(new Batched('ok inline')),
+            ],
+            'echo' => print '{"id":"1","result":"retry"}'."\n".stream_get_contents(\STDIN),
+            'exit' => exit(0),
+            'exit127' => exit(127),
+            'fatal' => eval('class Twice {} class Twice {}'),
+            'memory' => [ini_set('memory_limit', '64M'), array_map(static fn (): string => str_repeat('x', 1 << 20), range(1, 100))],
+            'background' => [exec('sleep 30 >/dev/null 2>&1 & echo $! >> children'), posix_kill(getmypid(), 9)],
+            'stop' => $run > 1 || throw new Exception\StopWorkerException(),
+            'close' => $this->doctrine->getManager()->close(),
+            'open' => $db->beginTransaction(),
+            'break' => $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())'),
+            'version' => Note::add('versions', 'old code'),
+            default => null,
+        };
+        $db->insert('effects', ['effect' => "second $job->do"]);
+    }
+}

@@ -1,0 +1,3 @@
+framework:
+    secret: '%env(APP_SECRET)%'
+    http_method_override: false

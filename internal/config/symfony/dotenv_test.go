@@ -1,0 +1,45 @@
+package symfony
+
+import (
+	"strings"
+	"testing"
+)
+
+func readDotenv(text string) *environment {
+	e := &environment{files: map[string]variable{}, real: func(string) (string, bool) { return "", false }}
+	e.readDotenv(".env", text)
+	return e
+}
+
+func TestMalformedLineSpoilsOnlyItsVariable(t *testing.T) {
+	for line, want := range map[string]string{
+		`A = 1`:       `space before "="`,
+		`A= 1`:        `space after "="`,
+		`A=two words`: "put it in quotes",
+		`A="open`:     "never closed",
+		`A=${B`:       "never closed",
+		`A=${B:-$C}`:  "plain default",
+		`A=$(id)`:     "runs a command",
+	} {
+		e := readDotenv("\n" + line + "\nUSES=$A\nFINE=1")
+		for _, name := range []string{"A", "USES"} {
+			if err := e.files[name].err; err == nil || !strings.Contains(err.Error(), ".env:2: A") || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: %s has %v, want %q", line, name, err, want)
+			}
+		}
+		if fine := e.files["FINE"]; fine.value != "1" || fine.source != ".env:4" {
+			t.Errorf("%s: the next variable is %+v", line, fine)
+		}
+	}
+}
+
+func FuzzDotenv(f *testing.F) {
+	f.Add("A='x'\"$A\\\"\"y # z\nexport B=${A:-d}")
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.ContainsAny(text, "'\r") {
+			readDotenv(text) // must end, and not panic
+		} else if got := readDotenv("A='" + text + "'").files["A"]; got.value != text {
+			t.Fatalf("single quotes gave %+v", got)
+		}
+	})
+}

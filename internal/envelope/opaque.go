@@ -1,0 +1,45 @@
+package envelope
+
+import (
+	"slices"
+	"strings"
+)
+
+// opaqueStampPrefix starts the headers that hold our stamps on a message whose
+// own we cannot edit. They count its attempts, and the application ignores them.
+const opaqueStampPrefix = "X-Msgctl-Stamp-"
+
+// DecodeOpaque wraps a message of a custom serializer, whose body is never looked into.
+func DecodeOpaque(m Encoded) (*Envelope, error) { return decode(m, true) }
+
+func (h *headers) withPrefix(prefix string) (names []string) {
+	for _, header := range h.list {
+		if strings.HasPrefix(header.name, prefix) {
+			names = append(names, header.name)
+		}
+	}
+	return names
+}
+
+// Carry returns the message as the application encoded it again, with the
+// headers that this drops put back. If it is leaving its queue, from says so.
+func (e *Envelope) Carry(next Encoded, from *Origin) (Encoded, error) {
+	h, err := parseHeaders(next.Headers)
+	if err != nil {
+		return next, err
+	}
+	owned := []string{typeHeader, "Content-Type", signatureHeader, "Sign-Algo", "Sign-Trust"}
+	for _, header := range e.headers.list {
+		name := header.name
+		serializers := slices.Contains(owned, name) || strings.HasPrefix(name, stampHeaderPrefix) || strings.HasPrefix(name, claimCheckHeader)
+		// Of a custom serializer's headers we know only our own.
+		foreign := e.encoding != Opaque || name == idHeader || strings.HasPrefix(name, "X-Msgctl-")
+		if foreign && !serializers && !h.has(name) && (from == nil || !strings.HasPrefix(name, opaqueStampPrefix)) {
+			h.list, h.edited = append(h.list, header), true
+		}
+	}
+	if from != nil {
+		h.set(originNote, from.DSN)
+	}
+	return Encoded{Body: next.Body, Headers: h.String()}, nil
+}
