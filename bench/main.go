@@ -22,7 +22,7 @@ import (
 const (
 	rounds = 3
 	// Each side gets a backlog that takes it some seconds.
-	symfonyMessages, msgctlMessages = 3_000, 50_000
+	symfonyMessages, msgctlMessages = 2_000, 30_000
 )
 
 const settings = `
@@ -43,6 +43,7 @@ fwrite(STDERR, json_encode(['handled' => $n])."\n");
 type bench struct {
 	tools *testenv.Tools
 	url   string
+	dir   string // where commands run
 	conn  *pgx.Conn
 }
 
@@ -52,6 +53,7 @@ type work struct {
 	send            []string
 	symfony, msgctl []string
 	relays          bool
+	inShop          bool // both sides run the example application
 }
 
 func main() {
@@ -72,7 +74,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	b := &bench{tools: tools, url: server.URL("postgres")}
+	b := &bench{tools: tools, url: server.URL("postgres"), dir: tools.Dir}
 	if b.conn, err = pgx.Connect(ctx, b.url); err != nil {
 		return err
 	}
@@ -89,11 +91,19 @@ func run(ctx context.Context) error {
 	for _, w := range []work{
 		{name: "no-op handler", queue: "async", symfony: []string{"--handler=noop"}, msgctl: []string{"--worker", "php worker.php"}},
 		{name: "relay", queue: "outbox", send: []string{"--outbox=async"}, symfony: []string{"--handler=relay"}, relays: true},
+		{name: "bridge", queue: "async", inShop: true},
 	} {
 		var theirs, ours []float64
+		symfony := slices.Concat([]string{tools.Peer, "consume", w.queue, "--until-empty", "--sleep=0"}, w.symfony)
+		if w.inShop {
+			if err := b.enterShop(); err != nil {
+				return err
+			}
+			symfony = []string{"bin/console", "messenger:consume", w.queue, fmt.Sprint("--limit=", symfonyMessages)}
+		}
 		for range rounds {
-			a, errA := b.measure(ctx, w, symfonyMessages, "php", slices.Concat([]string{tools.Peer, "consume", w.queue, "--until-empty", "--sleep=0"}, w.symfony))
-			c, errC := b.measure(ctx, w, msgctlMessages, tools.Msgctl, slices.Concat([]string{"consume", w.queue, "--until-empty", "-q"}, w.msgctl))
+			a, errA := b.measure(ctx, w, symfonyMessages, "php", symfony)
+			c, errC := b.measure(ctx, w, msgctlMessages, tools.Msgctl, slices.Concat([]string{"consume", w.queue, "--until-empty", "--failure-limit=1", "-q"}, w.msgctl))
 			if err := errors.Join(errA, errC); err != nil {
 				return fmt.Errorf("%s: %w", w.name, err)
 			}
@@ -111,7 +121,7 @@ func spread(sorted []float64) string {
 }
 
 // measure drains a fresh backlog, checks that every message arrived, and returns
-// the rate. Symfony's own figure leaves out its start-up; ours includes it.
+// the rate. peer.php's own figure leaves out its start-up; the others include it.
 func (b *bench) measure(ctx context.Context, w work, n int, program string, args []string) (float64, error) {
 	if _, err := b.conn.Exec(ctx, "TRUNCATE messenger_messages"); err != nil {
 		return 0, err
@@ -134,7 +144,7 @@ func (b *bench) measure(ctx context.Context, w work, n int, program string, args
 	}{Seconds: time.Since(start).Seconds()}
 	if out != "" {
 		if err := json.Unmarshal([]byte(out[strings.LastIndexByte(out, '\n')+1:]), &said); err != nil {
-			return 0, fmt.Errorf("unexpected output %q", out)
+			return 0, fmt.Errorf("unexpected output %.1000q", out)
 		}
 	}
 
@@ -148,7 +158,7 @@ func (b *bench) measure(ctx context.Context, w work, n int, program string, args
 
 func (b *bench) exec(program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = b.tools.Dir, append(os.Environ(), "DATABASE_URL="+b.url)
+	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: %s", cmd, err, out)
