@@ -22,7 +22,7 @@ import (
 const (
 	rounds = 3
 	// Each side gets a backlog that takes it some seconds.
-	symfonyMessages, msgctlMessages = 2_000, 30_000
+	symfonyMessages, msgctlMessages = 2_000, 50_000
 )
 
 const settings = `
@@ -39,6 +39,12 @@ for ($n = 0; false !== $line = fgets(STDIN); ++$n) {
 }
 fwrite(STDERR, json_encode(['handled' => $n])."\n");
 `
+
+// multiplySQL numbers copies of the one message that Symfony has written.
+const multiplySQL = `
+INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+SELECT replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), headers, queue_name, created_at, available_at
+FROM messenger_messages, generate_series(2, $1) n`
 
 type bench struct {
 	tools *testenv.Tools
@@ -126,7 +132,10 @@ func (b *bench) measure(ctx context.Context, w work, n int, program string, args
 	if _, err := b.conn.Exec(ctx, "TRUNCATE messenger_messages"); err != nil {
 		return 0, err
 	}
-	if _, err := b.exec("php", slices.Concat([]string{b.tools.Peer, "send", w.queue, fmt.Sprint("--count=", n), "--batch=1000"}, w.send)...); err != nil {
+	if _, err := b.exec("php", slices.Concat([]string{b.tools.Peer, "send", w.queue}, w.send)...); err != nil {
+		return 0, err
+	}
+	if _, err := b.conn.Exec(ctx, multiplySQL, n); err != nil {
 		return 0, err
 	}
 	if _, err := b.conn.Exec(ctx, "ANALYZE messenger_messages; CHECKPOINT"); err != nil {
