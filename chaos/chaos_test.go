@@ -11,7 +11,7 @@ import (
 
 func TestShortRunAccountsForEveryMessage(t *testing.T) {
 	t.Parallel()
-	if err := run(t.Context(), options{seed: 1, messages: 20_000, faults: 20, log: t.Output()}); err != nil {
+	if err := run(t.Context(), options{seed: 1, messages: 20_000, faults: 20, kinds: faults, log: t.Output()}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -44,7 +44,8 @@ func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
 	if err := errors.Join(os.WriteFile(dir+"/claim.go", []byte(mutant), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	err = run(t.Context(), options{seed: 1, messages: 20_000, faults: 10, buildFlags: []string{"-overlay", dir + "/overlay.json"}, log: t.Output()})
+	kills := []fault{{"SIGKILL of a consumer", kill(consumer)}}
+	err = run(t.Context(), options{seed: 1, messages: 20_000, faults: 30, kinds: kills, buildFlags: []string{"-overlay", dir + "/overlay.json"}, log: t.Output()})
 	if !errors.Is(err, errLost) {
 		t.Fatalf("got %v, want lost messages", err)
 	}

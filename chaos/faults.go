@@ -39,10 +39,10 @@ var faults = []fault{
 }
 
 // schedule deals the faults out evenly, in a random order.
-func schedule(r *rand.Rand, n int) []fault {
+func schedule(r *rand.Rand, kinds []fault, n int) []fault {
 	order := make([]fault, n)
 	for i := range order {
-		order[i] = faults[i%len(faults)]
+		order[i] = kinds[i%len(kinds)]
 	}
 	r.Shuffle(n, func(i, j int) { order[i], order[j] = order[j], order[i] })
 	return order

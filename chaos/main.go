@@ -15,13 +15,14 @@ import (
 type options struct {
 	seed             uint64
 	messages, faults int
+	kinds            []fault
 	// buildFlags lets a test run a broken msgctl, to see that the check can fail.
 	buildFlags []string
 	log        io.Writer
 }
 
 func main() {
-	opts := options{log: os.Stdout}
+	opts := options{kinds: faults, log: os.Stdout}
 	flag.Uint64Var(&opts.seed, "seed", rand.Uint64N(1_000_000), "decides the faults, their victims and their lengths")
 	flag.IntVar(&opts.messages, "messages", 200_000, "committed messages, at least")
 	flag.IntVar(&opts.faults, "faults", 120, "how many faults")
@@ -44,7 +45,7 @@ func run(ctx context.Context, opts options) error {
 	// Each fault strikes while its share of the messages is under way.
 	random := rand.New(rand.NewPCG(opts.seed, 0))
 	counts := map[string]int{}
-	for i, f := range schedule(random, opts.faults) {
+	for i, f := range schedule(random, opts.kinds, opts.faults) {
 		if err := w.release(ctx, opts.messages*(i+1)/opts.faults); err != nil {
 			return err
 		}
@@ -58,7 +59,7 @@ func run(ctx context.Context, opts options) error {
 		return err
 	}
 
-	for _, f := range faults {
+	for _, f := range opts.kinds {
 		_, _ = fmt.Fprintf(opts.log, "%7d  %s\n", counts[f.name], f.name)
 	}
 	account, err := w.account(ctx)

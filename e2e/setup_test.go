@@ -25,11 +25,12 @@ func statements(dump string) []string {
 
 func TestTablesAreThoseThatSymfonyMakes(t *testing.T) {
 	t.Parallel()
-	for _, version := range []string{"5.4", "6.4", "7.2"} {
+	// The files are pg_dump's, after messenger:setup-transports. That of 7.2 equals that of 6.4.
+	for version, dump := range map[string]string{"5.4": "5.4", "6.4": "6.4", "7.2": "6.4"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			p := newProject(t, "symfony_version: "+version)
-			want, err := os.ReadFile("testdata/schema-" + version + ".sql")
+			want, err := os.ReadFile("testdata/schema-" + dump + ".sql")
 			must(t, err)
 			equal(t, "schema", p.dump("-N", "msgctl", "-T", "messenger_inbox"), statements(string(want)))
 		})

@@ -70,7 +70,7 @@ func (x *expansion) text(text string, pattern *regexp.Regexp) (_ string, failure
 		}
 		part, ok := scalar(value)
 		if !ok {
-			failure = fmt.Errorf("%s is a list or a map, where text is needed: pick one value with key:", match)
+			failure = fmt.Errorf("%s is a list or a map, where text is needed: pick one value with the key processor", match)
 		}
 		return part
 	}), failure
