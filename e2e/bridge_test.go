@@ -185,7 +185,9 @@ func TestBridgeKeepsTheMessageIDAndFailuresThatSymfonyWouldDrop(t *testing.T) {
 	p.start("failed:retry", "--all", "--force", "--handle").wait(2)
 	equal(t, "rows", p.queues(), "msgctl_failed=2")
 	p.edit("src/Trial/Second.php", "'fail' =>", "'mended' =>")
-	p.ok("failed:retry", "--all", "--force", "--handle")
+	p.write("msgctl.yaml", "handler: {bridge: php -d memory_limit=1G bin/console}")
+	p.seed("msgctl_failed", 1, 1) // from no transport that the application has
+	contains(t, p.start("failed:retry", "--all", "--force", "--handle").wait(2).all(), "2 messages were handled", "has no transport")
 	equal(t, "each handler's effect once", p.effects(), []string{"first fail", "first fail custom", "second fail", "second fail custom"})
 }
 

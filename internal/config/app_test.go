@@ -236,6 +236,7 @@ func TestApplicationAsPeopleSaveItReadsTheSame(t *testing.T) {
 	for name, save := range map[string]func(string) string{
 		"clean":           func(s string) string { return s },
 		"CRLF":            func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+		"CR":              func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
 		"byte-order mark": func(s string) string { return "\uFEFF" + strings.TrimPrefix(s, "# é\n") },
 		"blank lines":     func(s string) string { return "\n \n" + strings.ReplaceAll(s, "\n", " \t\n\n") },
 		"double quotes":   func(s string) string { return strings.ReplaceAll(s, "'", `"`) },

@@ -145,7 +145,7 @@ func (p *planner) source(in Input) (*source, error) {
 			}
 			if t.InApp {
 				p.serve(r, t)
-			} else if !origin.InProcess() { // the application is told that the message comes straight from there
+			} else if origin.InApp && !origin.InProcess() { // the application is told that the message comes straight from there
 				p.serve(r, origin)
 			}
 			s.origins[origin.Name], usable = r, usable || r.usable()
@@ -159,7 +159,7 @@ func (p *planner) source(in Input) (*source, error) {
 
 // serve notes that a route's handler will be given messages of a transport.
 func (p *planner) serve(r *route, t *config.Transport) {
-	if r.bridged && !slices.Contains(p.receivers[r.handler], t.Name) {
+	if r.bridged && t.Name != config.FallbackFailureQueue && !slices.Contains(p.receivers[r.handler], t.Name) {
 		p.receivers[r.handler] = append(p.receivers[r.handler], t.Name)
 	}
 }

@@ -32,6 +32,7 @@ const (
 // bridgeHandler runs the application's own handlers, in its msgctl:bridge command.
 type bridgeHandler struct {
 	*workerPool
+	receivers []string
 
 	alone    sync.RWMutex
 	brokenMu sync.Mutex
@@ -44,7 +45,7 @@ func newBridge(l *launcher) Handler {
 
 // Start waits for the first process's hello, so that a broken application claims nothing.
 func (b *bridgeHandler) Start(ctx context.Context, receivers []string) error {
-	b.protocol = bridgeProtocol{receivers: receivers, opts: b.opts}
+	b.receivers, b.protocol = receivers, bridgeProtocol{receivers: receivers, opts: b.opts}
 	w, result, err := b.spawn(ctx)
 	if w != nil {
 		b.put(w)
@@ -57,6 +58,9 @@ func (b *bridgeHandler) Start(ctx context.Context, receivers []string) error {
 // Handle tells an outage from a message that breaks its own connection: such a
 // message runs alone next, and a second break counts as an attempt.
 func (b *bridgeHandler) Handle(ctx context.Context, r *Request) (Result, error) {
+	if !slices.Contains(b.receivers, r.Receiver) {
+		return failure(Fail, refusedClass, "the application has no transport %.200q: use failed:retry --to with one that it has", r.Receiver), nil
+	}
 	key := r.Receiver + "/" + r.ID
 	again := b.swapBroken(key, false)
 	if again {

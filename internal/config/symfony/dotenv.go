@@ -19,7 +19,7 @@ var (
 // readDotenv adds a file's variables, as Symfony's Dotenv reads them. A line
 // that it cannot read spoils only its own variable.
 func (e *environment) readDotenv(file, text string) {
-	text = strings.ReplaceAll(text, "\r\n", "\n")
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	for line := 1; text != ""; {
 		_, rest, _ := strings.Cut(text, "\n")
 		if m := assignment.FindStringSubmatch(text); m != nil {
@@ -90,7 +90,11 @@ func barePart(text string) (part, rest string) {
 	return strings.TrimRight(string(out), " \t"), ""
 }
 
+// maxExpansion bounds one value, since variables can multiply each other.
+const maxExpansion = 1 << 20
+
 func (e *environment) interpolate(text string) (_ string, err error) {
+	size := 0
 	text = reference.ReplaceAllStringFunc(text, func(match string) string {
 		m := reference.FindStringSubmatch(match)
 		backslashes, command, opening, name, fallback, closing := m[1], m[2], m[3], m[4], m[5], m[6]
@@ -116,6 +120,10 @@ func (e *environment) interpolate(text string) (_ string, err error) {
 			} else if fallback[1] == '=' {
 				e.files[name] = v
 			}
+		}
+		if size += len(v.value); size > maxExpansion {
+			err = errors.New("expands to more than 1 MiB: write it out")
+			return ""
 		}
 		if opening == "" {
 			v.value += closing

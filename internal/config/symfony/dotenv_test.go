@@ -33,6 +33,12 @@ func TestMalformedLineSpoilsOnlyItsVariable(t *testing.T) {
 	}
 }
 
+func TestVariablesCannotMultiplyWithoutEnd(t *testing.T) {
+	if err := readDotenv("A=x\n" + strings.Repeat("A=$A$A\n", 25)).files["A"].err; err == nil || !strings.Contains(err.Error(), "1 MiB") {
+		t.Fatalf("got %v", err)
+	}
+}
+
 func FuzzDotenv(f *testing.F) {
 	f.Add("A='x'\"$A\\\"\"y # z\nexport B=${A:-d}")
 	f.Fuzz(func(t *testing.T, text string) {
