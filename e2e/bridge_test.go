@@ -130,8 +130,9 @@ func TestBridgeNeverAcknowledgesADeath(t *testing.T) {
 	want := map[string]string{
 		"exit": "PHP exited", "exit127": "PHP exited", "fatal": "Twice", "memory": "Allowed memory size",
 		"background": "signal: killed", "open": "left a database transaction open", "break": "connection broke twice",
+		"begin": "left a database transaction open",
 	}
-	p.dispatch("high:echo", "high:exit", "high:exit127", "high:fatal", "high:memory", "high:background", "high:open", "high:break", "high:close", "high:ok")
+	p.dispatch("high:echo", "high:exit", "high:exit127", "high:fatal", "high:memory", "high:background", "high:open", "high:begin", "high:break", "high:close", "high:ok")
 	w := p.start("consume", "high")
 	p.waitCount("queue_name <> 'failed'", 0)
 	w.stop()
@@ -277,4 +278,13 @@ func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
 	rebuildCache()
 	contains(t, p.launch("", "php", "bin/console", "msgctl:bridge", "high").wait(1).all(), "for msgctl to start")
 	p.ok("consume", "high", "--until-empty")
+}
+
+func TestRetryNeverRequeuesIntoAnotherSerializer(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t)
+	p.dispatch("custom:unrecoverable")
+	p.drainBridged()
+	contains(t, p.start("failed:retry", "--all", "--force").wait(2).all(), "encoded as php", "CustomSerializer", "--handle")
+	equal(t, "rows", p.queues(), "failed=1")
 }

@@ -56,21 +56,22 @@ func TestApplicationFilesApplyInSymfonysOrder(t *testing.T) {
 	c := mustLoadApp(t, files{
 		"composer.lock": `{"packages": [{"name": "symfony/messenger", "version": "v6.4.13"}, {"name": "doctrine/dbal", "version": "4.1.0"}]}`,
 		"config/packages/a_first.yml": `
-imports: [{resource: ../shared/}, {resource: '@AcmeBundle/Resources/config.yaml'}, {resource: a_first.yml}]
+imports: [{resource: ../shared/}, {resource: '../more.{yaml,yml}'}, {resource: '@AcmeBundle/Resources/config.yaml'}, {resource: a_first.yml}]
 framework:
   mailer: {transports: {main: 'native://default'}}
   messenger:
     transports:
       iFood: {dsn: 'doctrine://default', options: '%queue_options%', retry_strategy: {max_retries: 1, delay: 5}}
 contao: {messenger: {transports: [decoy]}}`,
+		"config/more.yml":      "parameters: {unrelated: [http://a/?b=c, \"it\\/s\"], failed_queue: failed}",
 		"config/shared/x.yaml": "parameters: {queue_options: {queue_name: imported, redeliver_timeout: 120}, retries: 4}",
 		messengerYAML: `
 framework:
   messenger:
-    failure_transport : failed
+    failure-transport : failed
     buses: {default.bus: ~, sylius.command_bus: []}
     transports:
-      failed: doctrine://default?queue_name=failed&auto_setup=0
+      failed: { dsn: doctrine://default?queue_name=%failed_queue%&auto_setup=0 }
       Async: &async {dsn: "doctrine://default?queue_name=a", options: {queue_name: b}}
       async: {dsn: 'doctrine://default?queue_name=c', options: ~, failure_transport: Async}
       hooks: 'shop-webhook://default'
@@ -198,6 +199,8 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 		`the database is mysql, and msgctl works only on`:          url("'mysql://u:secret@h/d'"),
 		`the database is pdo_mysql`:                                {doctrineYAML: "doctrine: {dbal: {dbname: d}}"},
 		`names no database`:                                        {doctrineYAML: "doctrine: {dbal: {driver: pdo_pgsql, host: h}}"},
+		`.env has NUL bytes`:                                       with(url("'%env(X)%'"), ".env", "X\x00=\x001\x00"),
+		`default_connection: the environment variable NOPE`:        {doctrineYAML: "doctrine: {dbal: {default_connection: '%env(NOPE)%', connections: {default: {url: 'pgsql://h/a'}, b: {url: 'pgsql://h/b'}}}}"},
 		`the URL is empty`:                                         url("''"),
 		`connection "default" is not configured`:                   {doctrineYAML: "doctrine: {dbal: {connections: {main: {url: 'pgsql://h/d'}}}}"},
 		`PHP never reads msgctl.yaml`:                              withQueueName("a", files{FileName: "transports: {o: 'doctrine://default', a: {outbox: o}}"}),
@@ -211,10 +214,18 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 		if err == nil {
 			_, err = c.Connection("default")
 		}
+		if err == nil {
+			_, err = c.Connection(c.DefaultConnection)
+		}
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret%") || strings.Contains(err.Error(), ":secret") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestDatabaseURLBesideAnImportThatNeedsPHPGetsAWarning(t *testing.T) {
+	c := mustLoadApp(t, files{"config/packages/x.php": "<?php $c->import('../d.yaml');"}, "DATABASE_URL=pgsql://h/d")
+	equal(t, "warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], "x.php"), true)
 }
 
 func TestValueThatNobodyNeedsFailsNothing(t *testing.T) {
@@ -256,6 +267,7 @@ func TestSecretsAreMasked(t *testing.T) {
 		"postgresql://app:s3@c/r?t@h/d?serverVersion=16&password=x": "postgresql://app:***@h/d?serverVersion=16&password=***",
 		"mysql://app@h/d":                      "mysql://app@h/d",
 		"redis://s3cret@h/stream":              "redis://***@h/stream",
+		"redis://s3?cret@h/x":                  "redis://***@h/x",
 		"redis://:s3cret@h":                    "redis://***@h",
 		"redis://h?auth=s3@cret":               "redis://h?auth=***",
 		"sqs://default?secret_key=x&region=eu": "sqs://default?secret_key=***&region=***",

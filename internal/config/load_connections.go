@@ -25,6 +25,14 @@ func (l *loader) readConnections() {
 	} else if len(doctrine) == 0 {
 		l.readDatabaseURL()
 	}
+	if r := l.reader(nil); len(doctrine) > 1 {
+		for _, block := range l.app.DBAL {
+			r.text(block.Get("default_connection"))
+		}
+		if r.err != nil { // any of them may be the default
+			l.connections[l.DefaultConnection].err = r.err
+		}
+	}
 
 	own := l.settings.Get("connections")
 	for _, n := range own.Entries() {
@@ -125,4 +133,7 @@ func (l *loader) readDatabaseURL() {
 	conn.Sources["url"] = "DATABASE_URL from " + source
 	conn.Unresolved, conn.err = err, cmp.Or(err, conn.err)
 	l.connections[defaultConnection] = conn
+	if file := l.app.UnfollowedImport; file != "" && l.settings.Get("database_url") == nil {
+		l.Warnings = append(l.Warnings, fmt.Sprintf("using DATABASE_URL, but %s imports files that only PHP can find, which may name another database: set database_url in %s", file, FileName))
+	}
 }

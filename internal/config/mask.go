@@ -20,6 +20,10 @@ var (
 // MaskDSN hides the secrets in a DSN or URL, and all of one that it cannot read.
 func MaskDSN(dsn string) string {
 	m := dsnParts.FindStringSubmatch(dsn)
+	// A "?" that no "=" follows before the "@" is part of a password.
+	if head, tail, found := strings.Cut(dsn, "@"); found && m != nil && m[2]+m[3] == "" && !strings.Contains(head, "=") {
+		return MaskDSN(m[1] + ":" + Masked + "@" + tail)
+	}
 	if m == nil {
 		return strings.Repeat(Masked, min(len(dsn), 1))
 	}

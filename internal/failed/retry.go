@@ -118,8 +118,8 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
-	if serializer := to.settings.Serializer; (serializer == "php" || serializer == "json") && serializer != string(e.Envelope.Encoding()) {
-		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", e.Envelope.Encoding(), to.settings.Name, serializer)
+	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
+		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", has, to.settings.Name, reads)
 	}
 	if name, stamped := e.Envelope.OutboxTarget(); stamped && name == to.settings.Name {
 		e.Envelope.StampForward()
@@ -134,6 +134,18 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 		return next, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}
 	return next, nil
+}
+
+// serializerOf names the serializer that wrote a message. A custom one's rows may look like any other's.
+func (r *retrier) serializerOf(e *Entry) string {
+	writer := e.queue.settings
+	if origin := r.config.Configured(e.Failure.Transport); origin != nil && (e.SetAside || e.Envelope.Encoding() == envelope.Opaque) {
+		writer = origin // it was moved as it stood
+	}
+	if writer.Opaque {
+		return writer.Serializer
+	}
+	return string(e.Envelope.Encoding())
 }
 
 func (r *retrier) target(ctx context.Context, origin envelope.Origin) *target {

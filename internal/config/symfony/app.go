@@ -27,6 +27,8 @@ type App struct {
 	Messenger, DBAL []*tree.Node
 	// MessengerInPHP and DBALInPHP name a file that configures them in PHP or XML.
 	MessengerInPHP, DBALInPHP string
+	// UnfollowedImport names a file in PHP or XML that imports others, which may configure either.
+	UnfollowedImport string
 
 	loading []string // the files being read, to stop circles of imports
 }
@@ -36,6 +38,8 @@ var (
 	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports)['"]?\s*:`)
 	messengerInPHP = regexp.MustCompile(`->messenger\(|['"]messenger['"]\s*=>|extension\(\s*['"]messenger['"]|\bMessengerConfig\b|<framework:messenger`)
 	dbalInPHP      = regexp.MustCompile(`->dbal\(|['"]dbal['"]\s*=>|<doctrine:dbal`)
+	importInPHP    = regexp.MustCompile(`->import\(|<import\s`)
+	braces         = regexp.MustCompile(`\{([^{}]*)\}`)
 )
 
 // Read reads the application in dir. An env that is not empty overrides APP_ENV.
@@ -65,6 +69,7 @@ func Read(dir, env string, lookupEnv func(string) (string, bool)) (*App, error) 
 		a.importFiles(config, "services_"+a.Env+".*"))
 	for _, block := range slices.Concat(a.Messenger, a.DBAL) {
 		a.inlineParameters(block, 0)
+		normalizeKeys(block, 0)
 	}
 	return a, err
 }
@@ -101,6 +106,9 @@ func (a *App) importFile(file string) error {
 		if dbalInPHP.MatchString(text) {
 			a.DBALInPHP = file
 		}
+		if importInPHP.MatchString(text) {
+			a.UnfollowedImport = file
+		}
 		return nil
 	}
 	if !relevantYAML.MatchString(text) {
@@ -123,19 +131,9 @@ func (a *App) importFile(file string) error {
 func (a *App) apply(block *tree.Node, dir string) error {
 	if imports := block.Get("imports"); imports.Is(tree.List) {
 		for _, item := range imports.Items {
-			resource := cmp.Or(item.Get("resource"), item).Text
-			// A bundle's own files ("@AcmeBundle/...") are found only by PHP, and match nothing here.
-			if resource, _, _ = a.Expand(resource, Placeholders); !filepath.IsAbs(resource) {
-				resource = filepath.Join(dir, resource)
-			}
-			if info, err := os.Stat(resource); err == nil && info.IsDir() && resource != dir {
-				resource = filepath.Join(resource, "*")
-			}
-			files, _ := filepath.Glob(resource)
-			for _, file := range files {
-				if err := a.importFile(file); err != nil {
-					return err
-				}
+			resource, _, _ := a.Expand(cmp.Or(item.Get("resource"), item).Text, Placeholders)
+			if err := a.importResource(resource, dir); err != nil {
+				return err
 			}
 		}
 	}
@@ -154,6 +152,28 @@ func (a *App) apply(block *tree.Node, dir string) error {
 	return nil
 }
 
+// importResource reads a file, a directory or a glob. A bundle's own files
+// ("@AcmeBundle/...") are found only by PHP, and match nothing here.
+func (a *App) importResource(resource, dir string) (err error) {
+	if m := braces.FindStringSubmatchIndex(resource); m != nil {
+		for choice := range strings.SplitSeq(resource[m[2]:m[3]], ",") {
+			err = errors.Join(err, a.importResource(resource[:m[0]]+choice+resource[m[1]:], dir))
+		}
+		return err
+	}
+	if !filepath.IsAbs(resource) {
+		resource = filepath.Join(dir, resource)
+	}
+	if info, err := os.Stat(resource); err == nil && info.IsDir() && resource != dir {
+		resource = filepath.Join(resource, "*")
+	}
+	files, _ := filepath.Glob(resource)
+	for _, file := range files {
+		err = errors.Join(err, a.importFile(file))
+	}
+	return err
+}
+
 // inlineParameters replaces a value that is just "%name%" by that parameter, if it is a map or a list.
 func (a *App) inlineParameters(n *tree.Node, depth int) {
 	const maxDepth = 6 // deeper than any key that we read
@@ -163,6 +183,19 @@ func (a *App) inlineParameters(n *tree.Node, depth int) {
 	for _, child := range n.Items {
 		if depth < maxDepth {
 			a.inlineParameters(child, depth+1)
+		}
+	}
+}
+
+// normalizeKeys reads failure-transport as failure_transport, as Symfony's Config
+// component does. The names of transports and connections keep their spelling.
+func normalizeKeys(n *tree.Node, depth int) {
+	for _, child := range n.Entries() {
+		if named := n.Key == "transports" || n.Key == "connections"; !named && !strings.Contains(child.Key, "_") {
+			child.Key = strings.ReplaceAll(child.Key, "-", "_")
+		}
+		if depth < 3 && !slices.Contains([]string{"options", "routing", "buses"}, child.Key) {
+			normalizeKeys(child, depth+1)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 var (
 	assignment  = regexp.MustCompile(`^[ \t]*(?:export[ \t]+)?(_*[A-Za-z]\w*)([ \t]*=)`)
+	malformed   = regexp.MustCompile(`^[^\w#\n]*(?:export[ \t]+)?(_*[A-Za-z]\w*)`)
 	emptyValue  = regexp.MustCompile(`^[ \t]*(?:#.*)?(?:\n|$)`)
 	doubleQuote = regexp.MustCompile(`(?s)^"((?:[^"\\]|\\.)*)"`)
 	singleQuote = regexp.MustCompile(`^'([^']*)'`)
@@ -34,6 +35,8 @@ func (e *environment) readDotenv(file, text string) {
 				v.value, rest = value, after
 			}
 			e.files[m[1]] = v
+		} else if m := malformed.FindStringSubmatch(text); m != nil {
+			e.files[m[1]] = variable{err: fmt.Errorf("%s:%d: %s is not of the form NAME=value, or an invisible character precedes it: type the line again", file, line, m[1])}
 		}
 		line += strings.Count(text[:len(text)-len(rest)], "\n")
 		text = rest

@@ -13,13 +13,16 @@ func readDotenv(text string) *environment {
 
 func TestMalformedLineSpoilsOnlyItsVariable(t *testing.T) {
 	for line, want := range map[string]string{
-		`A = 1`:       `space before "="`,
-		`A= 1`:        `space after "="`,
-		`A=two words`: "put it in quotes",
-		`A="open`:     "never closed",
-		`A=${B`:       "never closed",
-		`A=${B:-$C}`:  "plain default",
-		`A=$(id)`:     "runs a command",
+		`A = 1`:            `space before "="`,
+		`A= 1`:             `space after "="`,
+		`A=two words`:      "put it in quotes",
+		`A="open`:          "never closed",
+		`A=${B`:            "never closed",
+		`A=${B:-$C}`:       "plain default",
+		`A: 1`:             "not of the form",
+		"\u00a0A=1":        "not of the form",
+		"\uFEFFexport A=1": "not of the form",
+		`A=$(id)`:          "runs a command",
 	} {
 		e := readDotenv("\n" + line + "\nUSES=$A\nFINE=1")
 		for _, name := range []string{"A", "USES"} {

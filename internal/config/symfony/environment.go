@@ -81,6 +81,8 @@ func (e *environment) read(name string) (file, text string, found bool) {
 	text, err := readText(file)
 	if err != nil {
 		e.unreadable = fmt.Errorf("%w: run msgctl as the application's user, or set real environment variables", err)
+	} else if strings.ContainsRune(text, 0) {
+		e.unreadable = fmt.Errorf("%s has NUL bytes: save it as UTF-8", file)
 	}
 	return file, text, true
 }

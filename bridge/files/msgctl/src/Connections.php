@@ -53,7 +53,9 @@ final class Connections
     public function leftTransactionOpen(): bool
     {
         foreach ($this->doctrine?->getConnections() ?? [] as $connection) {
-            if ($connection->isTransactionActive() && $connection->isAutoCommit()) {
+            // DBAL does not count a transaction that plain SQL began.
+            $native = $connection->isConnected() && method_exists($connection, 'getNativeConnection') ? $connection->getNativeConnection() : null;
+            if ($connection->isAutoCommit() && ($connection->isTransactionActive() || $native instanceof \PDO && $native->inTransaction())) {
                 return true;
             }
         }

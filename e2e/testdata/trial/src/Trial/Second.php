@@ -42,6 +42,7 @@ final class Second
             'stop' => $run > 1 || throw new Exception\StopWorkerException(),
             'close' => $this->doctrine->getManager()->close(),
             'open' => $db->beginTransaction(),
+            'begin' => $db->executeStatement('BEGIN'),
             'break' => $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())'),
             'version' => Note::add('versions', 'old code'),
             default => null,
