@@ -14,7 +14,7 @@ import (
 
 // Protocol is the version of what msgctl and these files say to each other. It
 // is private to the two, and equals Bridge::PROTOCOL.
-const Protocol = 1
+const Protocol = 2
 
 // mark is in every file, and tells them from the application's own.
 const mark = "Written by msgctl setup-bridge"

@@ -122,6 +122,16 @@ func (a *app) sourceOf(flag string) string {
 	return variableOf(flag)
 }
 
+// refuseEmpty keeps an unset shell variable from turning a filter into "everything", or a choice into the default.
+func (a *app) refuseEmpty(names ...string) error {
+	for _, name := range names {
+		if f := a.flags.Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
+		}
+	}
+	return nil
+}
+
 // load resolves the settings. It connects to nothing.
 func (a *app) load(handler *config.Handler) (err error) {
 	opts := config.Options{ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv}

@@ -107,7 +107,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	sum, err := worker.Run(ctx, app.abort)
 	if err == nil {
 		app.log.Info("stopped", "handled", sum.Handled, "forwarded", sum.Forwarded, "retried", sum.Retried,
-			"failed", sum.Failed, "set_aside", sum.SetAside, "postponed", sum.Postponed)
+			"failed", sum.Failed, "set_aside", sum.SetAside, "postponed", sum.Postponed, "duplicates", sum.Duplicates)
 	}
 	return err
 }

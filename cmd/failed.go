@@ -36,11 +36,8 @@ func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
 
 // resolve checks the selection and loads the settings. It connects to nothing.
 func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler) (*config.Transport, error) {
-	// An unset shell variable must not turn a filter into "everything".
-	for _, name := range []string{"class-filter", "error-filter", "original-transport", "to"} {
-		if f := app.flags.Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
-			return nil, fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
-		}
+	if err := app.refuseEmpty("class-filter", "error-filter", "original-transport", "to"); err != nil {
+		return nil, err
 	}
 	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
 		return nil, errors.New("ids cannot be combined with --all or a filter: pass one or the other")

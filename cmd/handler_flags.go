@@ -3,6 +3,7 @@ package cmd
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"msgctl/internal/consume"
 )
 
-var handlerKinds = []string{config.ExecHandler, config.WorkerHandler}
+var handlerKinds = []string{config.ExecHandler, config.WorkerHandler, config.HTTPHandler, config.SQLHandler}
 
 // addHandlerFlags declares the flags of every command that runs handlers.
 func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
@@ -21,8 +22,8 @@ func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
 	}
 	flags.String("exec", "", "run this `command` for each message, with the payload on stdin")
 	flags.String("worker", "", "keep this `command` running, and give it one record a line")
-	refuse(flags, "http", "", notSupported)
-	refuse(flags, "sql", "", notSupported)
+	flags.String("http", "", "post each payload to this `URL`, signed with MSGCTL_HTTP_SECRET")
+	flags.String("sql", "", "run this `statement` for each message, with @payload bound")
 	flags.Var((*rangeValue)(&opts.Concurrency), "concurrency", "messages to handle at once; a range follows the backlog")
 	flags.Var((*secondsValue)(&opts.HeartbeatTimeout), "heartbeat-timeout", "the silence after which other workers take over this one's messages")
 	flags.Var((*secondsValue)(&opts.HandlerTimeout), "handler-timeout", "end a handler that runs longer, and retry its message")
@@ -40,11 +41,11 @@ func handlerFromFlags(app *app) (*config.Handler, error) {
 			switch line := f.Value.String(); {
 			case f.Changed != flagged || !f.Changed && line == "":
 			case strings.TrimSpace(line) == "": // the shell would report success, and every message would be deleted
-				return nil, fmt.Errorf("%s is empty: give it a command", app.sourceOf(kind))
+				return nil, fmt.Errorf("%s is empty: give it a value", app.sourceOf(kind))
 			case found != nil:
 				return nil, fmt.Errorf("%s and %s exclude each other: give one", app.sourceOf(found.Kind), app.sourceOf(kind))
 			default:
-				found = &config.Handler{Kind: kind, Shell: line}
+				found = &config.Handler{Kind: kind, Text: line, Source: app.sourceOf(kind)}
 			}
 		}
 		if found != nil {
@@ -65,6 +66,7 @@ func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume
 	opts.Log = app.log
 	h := &opts.Handlers
 	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
+	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // no flag, which ps would show
 	h.Bridge.Env, h.Bridge.Verbosity = app.config.Env, app.verbosity
 	return consume.New(app.config, app.set, inputs, opts)
 }

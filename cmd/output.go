@@ -90,6 +90,19 @@ func (a *app) printTable(t *table) error {
 	return nil
 }
 
+// printEither prints a table, or as JSON one object a line.
+func (a *app) printEither(format formatValue, t *table, objects []any) error {
+	if format != jsonFormat {
+		return a.printTable(t)
+	}
+	for _, object := range objects {
+		if err := a.printJSON(object, ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // printable keeps text from the database on one line, and from steering the terminal.
 func printable(text string) string {
 	var out strings.Builder
@@ -119,6 +132,20 @@ func formatTime(t time.Time) string {
 		return ""
 	}
 	return t.UTC().Format(time.DateTime)
+}
+
+// formatSpan gives the two largest units of a span of time: 45s, 3m20s, 7d.
+func formatSpan(d time.Duration) string {
+	const day = 24 * time.Hour
+	units, names := []time.Duration{day, time.Hour, time.Minute, time.Second}, "dhms"
+	for i, unit := range units[:3] {
+		if text, rest := fmt.Sprintf("%d%c", d/unit, names[i]), d%unit/units[i+1]; d >= unit && rest > 0 {
+			return fmt.Sprintf("%s%d%c", text, rest, names[i+1])
+		} else if d >= unit {
+			return text
+		}
+	}
+	return fmt.Sprintf("%ds", d/time.Second)
 }
 
 // counted counts in words: "1 worker", "2 workers".

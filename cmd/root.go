@@ -125,6 +125,6 @@ func newRootCommand(app *app) *cobra.Command {
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
-		newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
+		newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
 	return root
 }

@@ -74,7 +74,7 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 			return err
 		}
 		if first {
-			app.notef("Keep Doctrine's diff away from the inbox and the msgctl schema, in doctrine.yaml: dbal.schema_filter: '%s'", schema.Filter)
+			app.notef("Keep Doctrine's diff away from the inbox and the msgctl schema, in doctrine.yaml: dbal.schema_filter: '%s'", plan.Filter())
 		}
 	}
 	if bare {

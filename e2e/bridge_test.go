@@ -264,9 +264,9 @@ func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
 	}
 
 	// The cache keeps the protocol that it was built with, also once the files are mended.
-	p.edit("config/msgctl/src/Bridge.php", "PROTOCOL = 1", "PROTOCOL = 99")
+	p.edit("config/msgctl/src/Bridge.php", "PROTOCOL = 2", "PROTOCOL = 99")
 	rebuildCache()
-	refused("protocol 99, and this msgctl 1: run msgctl setup-bridge, then php bin/console cache:clear", "high")
+	refused("protocol 99, and this msgctl 2: run msgctl setup-bridge, then php bin/console cache:clear", "high")
 	p.ok("setup-bridge")
 	refused("protocol 99", "high")
 

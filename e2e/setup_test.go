@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"testing"
 
-	"msgctl/internal/schema"
 	"msgctl/internal/testenv"
 )
 
@@ -49,14 +48,15 @@ func TestTablesAreThoseThatSymfonyMakes(t *testing.T) {
 func TestDoctrinesDiffIsEmpty(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
-	contains(t, p.ok("setup-transports", "--symfony-version=5.4").stderr.String(), schema.Filter)
+	const filter = `~^(?!(public\.)?messenger_inbox$|msgctl\.)~`
+	contains(t, p.ok("setup-transports", "--symfony-version=5.4").stderr.String(), filter)
 	script, err := os.ReadFile("testdata/diff.php")
 	must(t, err)
 	p.write("diff.php", string(script))
 	diff := func(filter string) string {
 		return p.launch("", "php", "diff.php", tools.Peer, filter).wait(0).stdout.String()
 	}
-	equal(t, "diff", diff(schema.Filter), "")
+	equal(t, "diff", diff(filter), "")
 	contains(t, diff("~.~"), "DROP TABLE messenger_inbox")
 }
 

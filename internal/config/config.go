@@ -32,11 +32,12 @@ type Config struct {
 	FailureTransport string
 	// Transports are the configured ones, in order. With none, a name means
 	// that queue of messenger_messages.
-	Transports []*Transport
-	// Routing is the application's, as it is written.
+	Transports     []*Transport
 	Routing        []Route
 	IdentityStamps bool
-	Sources        Sources // of the values above
+	// HasNewStamps is set if the application is known to have the stamps of Symfony 8.2.
+	HasNewStamps bool
+	Sources      Sources // of the values above
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
 
@@ -46,12 +47,6 @@ type Config struct {
 	connections     map[string]*Connection
 	connectionsErr  error    // why others may exist
 	bridge          *Handler // if the application has the bridge
-}
-
-// Route sends the messages of a class, interface or namespace to transports.
-type Route struct {
-	Class      string
-	Transports []string
 }
 
 // Transport returns the transport of that name, or says why it cannot be used.
@@ -139,20 +134,6 @@ func (c *Config) FailureTransports() []string {
 	return names
 }
 
-// HandlerOf returns the handler of a transport's messages, or nil.
-func (c *Config) HandlerOf(t *Transport) (*Handler, error) {
-	switch {
-	case c.handlerOverride != nil:
-		return c.handlerOverride, nil
-	case t.handler != nil || t.handlerErr != nil:
-		return t.handler, t.handlerErr
-	case c.handler == nil && c.handlerErr == nil && t.InApp:
-		return c.bridge, nil
-	default:
-		return c.handler, c.handlerErr
-	}
-}
-
 // Connection returns the database connection of that name.
 func (c *Config) Connection(name string) (*Connection, error) {
 	conn, found := c.connections[name]
@@ -184,13 +165,15 @@ func (c *Config) ConnectionsInUse() []string {
 
 // SameQueue reports whether two transports store their messages in one place.
 func (c *Config) SameQueue(a, b *Transport) bool {
-	if a.Kind != Doctrine || b.Kind != Doctrine || a.Err != nil || b.Err != nil ||
-		a.Queue.Name != b.Queue.Name || a.Queue.Table.Key() != b.Queue.Table.Key() {
-		return false
-	}
-	x, errX := c.Connection(a.Queue.Connection)
-	y, errY := c.Connection(b.Queue.Connection)
-	return a.Queue.Connection == b.Queue.Connection || errX == nil && errY == nil && x.Database.String() == y.Database.String()
+	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil &&
+		a.Queue.Name == b.Queue.Name && a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
+}
+
+// SameDatabase reports whether two connections lead to one database.
+func (c *Config) SameDatabase(a, b string) bool {
+	x, errX := c.Connection(a)
+	y, errY := c.Connection(b)
+	return a == b || errX == nil && errY == nil && x.Database.String() == y.Database.String()
 }
 
 // Select resolves the arguments of consume. As in Symfony 8.1, an argument that

@@ -78,7 +78,7 @@ when@test:
 	equal(t, "failure transports", c.FailureTransports(), []string{"msgctl_failed"})
 	handler, err := c.HandlerOf(lower)
 	equal(t, "error", err, nil)
-	equal(t, "handler", handler.Kind+" "+handler.Shell, "exec date +%s%N ${x%%.*} 7")
+	equal(t, "handler", handler.Kind+" "+handler.Text, "exec date +%s%N ${x%%.*} 7")
 }
 
 func TestFileAsPeopleSaveItReadsTheSame(t *testing.T) {

@@ -19,7 +19,10 @@ type key struct {
 
 var (
 	planned     = key{planned: true}
-	handlerKeys = key{keys: keys{ExecHandler: {}, WorkerHandler: {}, BridgeHandler: {}, "http": planned, "sql": planned}}
+	handlerKeys = key{keys: keys{
+		ExecHandler: {}, WorkerHandler: {}, BridgeHandler: {},
+		HTTPHandler: {keys: keys{"url": {}, "secret": {}}}, SQLHandler: {keys: keys{"statement": {}, "connection": {}}},
+	}}
 
 	transportKeys = keys{
 		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {}, "max_wait": {}, "weight": {},
@@ -27,7 +30,8 @@ var (
 		"rate_limiter":   {}, "claim_check": {},
 		"handler":  handlerKeys,
 		"relay_to": {keys: keys{"transport": {}, "routing_key": planned}},
-		"inbox":    planned, "sign": planned, "alarm": planned,
+		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
+		"sign":     planned, "alarm": planned,
 	}
 	topKeys = keys{
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
@@ -38,7 +42,7 @@ var (
 			"default_serializer": {}, "signing_secret": planned,
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
 		}},
-		"routing": planned, "buses": planned, "default_bus": planned, "identity_stamps": planned,
+		"routing": {}, "buses": planned, "default_bus": planned, "identity_stamps": planned,
 		"stop_worker_on_signals": planned, "reset_on_message": planned, "reject_redelivered_messages": planned,
 		"deduplication": planned, "enabled": planned,
 	}
@@ -86,7 +90,11 @@ func expandShortForms(settings *tree.Node) {
 		t.Expand("dsn")
 		t.Get("retry_strategy").Expand("service")
 		t.Get("relay_to").Expand("transport")
+		t.Get("inbox").Expand("enabled")
+		expandHandler(t.Get("handler"))
 	}
+	expandHandler(settings.Get("handler"))
+	expandRoutes(settings)
 	for _, c := range settings.Get("connections").Entries() {
 		c.Expand("url")
 	}

@@ -51,11 +51,6 @@ func Load(opts Options) (*Config, error) {
 	}}
 	for _, block := range app.Messenger {
 		expandShortForms(block)
-		for _, route := range block.Get("routing").Entries() { // an entry is replaced whole
-			if senders := route.Get("senders"); senders != nil {
-				route.Kind, route.Text, route.Items = senders.Kind, senders.Text, senders.Items
-			}
-		}
 		l.appSettings = tree.Merge(l.appSettings, block)
 	}
 	own, err := readFile(opts, l.Env)
@@ -152,20 +147,6 @@ func (l *loader) readVersions() {
 	}
 	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
 	l.DBALVersion, _ = strconv.Atoi(major)
-}
-
-// readRouting is only for display, so what cannot be resolved stays as it is written.
-func (l *loader) readRouting() {
-	for _, n := range l.settings.Get("routing").Entries() {
-		route := Route{Class: n.Key, Transports: []string{}}
-		for _, sender := range append([]*tree.Node{n}, n.Items...) {
-			if sender.Is(tree.Scalar) {
-				route.Transports = append(route.Transports, cmp.Or(l.reader(nil).text(sender), sender.Text))
-			}
-		}
-		l.Routing = append(l.Routing, route)
-	}
-	l.IdentityStamps = l.reader(l.Sources).enabled(l.settings.Get("identity_stamps"))
 }
 
 func (l *loader) readScalars() error {

@@ -81,9 +81,10 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	t.Weight = r.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
 
 	l.readSerializer(t, r, n)
-	t.Inbox, t.Sign = r.enabled(n.Get("inbox")), r.enabled(n.Get("sign"))
-	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service"), n.Get("inbox"), n.Get("sign")} {
-		if !setting.Is(tree.Null) && (setting.Key != "inbox" || t.Inbox) && (setting.Key != "sign" || t.Sign) {
+	l.readInbox(t, r, n.Get("inbox"))
+	t.Sign = r.enabled(n.Get("sign"))
+	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service"), n.Get("sign")} {
+		if !setting.Is(tree.Null) && (setting.Key != "sign" || t.Sign) {
 			t.needsPHP(setting)
 		}
 	}

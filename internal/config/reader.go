@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -69,7 +70,14 @@ func (r *reader) enabled(n *tree.Node) bool {
 			return true
 		}
 	}
-	return n != nil && (n.Is(tree.Null) || symfony.Truthy(r.text(n)))
+	if n.Is(tree.Null) {
+		return n != nil
+	}
+	text := r.text(n)
+	if !symfony.Truthy(text) && !slices.Contains([]string{"", "0", "false", "off", "no"}, strings.ToLower(text)) {
+		r.fail(n, "expected true or false")
+	}
+	return symfony.Truthy(text)
 }
 
 func (r *reader) number(n *tree.Node, fallback, lowest, highest float64) float64 {
@@ -120,34 +128,4 @@ func (r *reader) duration(n *tree.Node) time.Duration {
 		r.fail(n, "%w", err)
 	}
 	return d
-}
-
-func (r *reader) handler(n *tree.Node, dir string) *Handler {
-	if n.Is(tree.Null) {
-		return nil
-	}
-	if len(n.Entries()) != 1 {
-		r.fail(n, "give exactly one of exec, worker and bridge")
-		return nil
-	}
-	word := func(n *tree.Node) string {
-		text, _, err := r.resolver.Expand(r.raw(n), symfony.CommandPlaceholders)
-		if err != nil {
-			r.fail(n, "%w", err)
-		}
-		return text
-	}
-	command := n.Items[0]
-	h := &Handler{Kind: command.Key, Dir: dir, Source: command.Source}
-	if command.Is(tree.List) {
-		for _, item := range command.Items {
-			h.Args = append(h.Args, word(item))
-		}
-	} else {
-		h.Shell = word(command)
-	}
-	if strings.TrimSpace(h.Shell) == "" && len(h.Args) == 0 {
-		r.fail(command, "the command is empty: give a command line, or a list of a program and its arguments")
-	}
-	return h
 }

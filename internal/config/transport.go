@@ -15,15 +15,22 @@ const UndecodableSuffix = ".undecodable"
 // MaxDelay caps a computed delay, so that it cannot overflow.
 const MaxDelay = 100 * 365 * 24 * time.Hour
 
+// Milliseconds reads a delay that a handler gives.
+func Milliseconds(ms float64) time.Duration {
+	return time.Duration(max(0, min(ms, float64(MaxDelay.Milliseconds())))) * time.Millisecond
+}
+
 // Transport is the settings of one transport.
 type Transport struct {
-	Name        string
-	Kind        string // the DSN's scheme, or "other" if we do not know it
-	DSN         string // for display, secrets included
-	InApp       bool   // the application has it too
-	Inbox, Sign bool   // as the application sets them
-	Sources     Sources
-	Queue       Queue // of a Doctrine transport
+	Name     string
+	Kind     string // the DSN's scheme, or "other" if we do not know it
+	DSN      string // for display, secrets included
+	InApp    bool   // the application has it too
+	Sign     bool   // as the application sets it
+	Inbox    *Inbox // nil if it has none
+	InboxErr error  // why its settings cannot be used
+	Sources  Sources
+	Queue    Queue // of a Doctrine transport
 	// Serializer is "php", "json" or an application's service. It is empty
 	// when no setting names any serializer, so that we cannot know.
 	Serializer       string
@@ -94,21 +101,4 @@ func (s RetryStrategy) Wait(retries int, random float64) time.Duration {
 	ms := min(float64(s.Delay.Milliseconds())*math.Pow(s.Multiplier, float64(retries)), float64(MaxDelay.Milliseconds()))
 	ms += math.Trunc(ms*s.Jitter) * (2*random - 1)
 	return min(time.Duration(math.Ceil(ms))*time.Millisecond, limit)
-}
-
-// The kinds of Handler.
-const (
-	ExecHandler   = "exec"
-	WorkerHandler = "worker"
-	BridgeHandler = "bridge" // its command is the application's console
-)
-
-// Handler says what runs a transport's messages.
-type Handler struct {
-	Kind string
-	// Either Shell is a command line for sh -c, or Args is a program and its arguments.
-	Shell  string
-	Args   []string
-	Dir    string // where it runs; empty for the current directory
-	Source string // where it is configured
 }

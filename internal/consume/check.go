@@ -26,8 +26,13 @@ func (w *Worker) Check(ctx context.Context) error {
 			return err
 		}
 	}
-	for h, receivers := range w.receivers {
-		if err := h.Start(ctx, receivers); err != nil {
+	for in := range w.recording {
+		if err := in.Check(ctx); err != nil {
+			return err
+		}
+	}
+	for h, duties := range w.duties {
+		if err := h.Start(ctx, *duties); err != nil {
 			return err
 		}
 	}

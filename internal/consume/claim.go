@@ -5,12 +5,13 @@ import (
 	"slices"
 	"time"
 
+	"msgctl/internal/handler"
 	"msgctl/internal/transport"
 )
 
 // canClaim reports whether a slot is idle and a limit does not forbid more.
 func (w *Worker) canClaim() bool {
-	return w.taking.Err() == nil && w.out < w.slots.count() && w.solo == nil && (w.opts.Limit == 0 || w.counted+w.out < w.opts.Limit)
+	return w.taking.Err() == nil && w.out < w.slots.count() && w.solo == nil && (w.opts.Limit == 0 || w.counted+w.pending < w.opts.Limit)
 }
 
 // claim takes one batch from the first source that has any. If none has, it
@@ -89,7 +90,7 @@ func (w *Worker) limit(s *source) transport.Limit {
 		count = 1
 	}
 	if w.opts.Limit > 0 {
-		count = min(count, w.opts.Limit-w.counted-w.out)
+		count = min(count, w.opts.Limit-w.counted-w.pending)
 	}
 	closed, _ := s.closedTargets()
 	return transport.Limit{SkipTargets: closed, Count: count, Bytes: max(maxBytes-w.heldBytes, 1), Horizon: w.opts.Sleep}
@@ -100,6 +101,7 @@ func (w *Worker) limit(s *source) transport.Limit {
 func (w *Worker) hold(s *source, messages []*transport.Message, claimed bool) {
 	now, suspect := time.Now(), firstSuspect(messages)
 	s.suspicious = suspect >= 0
+	var ready []*job
 	for i, m := range messages {
 		j := &job{source: s, message: m, claimedAt: now, doubtful: !claimed}
 		w.held[m] = j
@@ -107,22 +109,36 @@ func (w *Worker) hold(s *source, messages []*transport.Message, claimed bool) {
 		s.refreshAt = earliest(s.refreshAt, now.Add(w.refreshInterval(s)))
 		switch {
 		case claimed && !s.suspicious:
-			w.dispatch(j)
+			ready = append(ready, j)
 		case claimed && i == suspect:
 			j.waiting, w.solo = true, j
 		default:
 			w.toSettle(j)
 		}
 	}
+	size := 1
+	if s.route.sql != nil && s.origins == nil && w.opts.FailureLimit == 0 {
+		idle := max(w.slots.count()-w.out, 1)
+		size = min((len(ready)+idle-1)/idle, handler.MaxSQLBatch)
+	}
+	for jobs := range slices.Chunk(ready, max(size, 1)) {
+		w.dispatch(jobs...)
+	}
 }
 
-func (w *Worker) dispatch(j *job) {
-	startBy := time.Now().Add(j.source.RedeliverTimeout())
+// dispatch gives jobs of one source to one slot.
+func (w *Worker) dispatch(jobs ...*job) {
+	s := jobs[0].source
+	startBy := time.Now().Add(s.RedeliverTimeout())
 	if w.opts.FetchSize == 0 {
 		startBy = time.Now().Add(staleTime)
 		w.staleAt = startBy
 	}
-	j.startBy.CompareAndSwap(nil, &startBy) // unless its claim was lost while it waited
+	for _, j := range jobs {
+		j.startBy.CompareAndSwap(nil, &startBy) // unless its claim was lost while it waited
+		j.writing = s.locksInSlot
+	}
 	w.out++
-	w.todo <- j
+	w.pending += len(jobs)
+	w.todo <- jobs
 }

@@ -22,11 +22,12 @@ type job struct {
 
 	// Set by the loop.
 	claimedAt time.Time
-	waiting   bool // it is a suspect, and other messages are still held
-	overdue   bool // it has been logged as outlasting redeliver_timeout
-	half      int  // keeps it apart from the rest of a batch that was refused
-	writing   bool // a write about it is under way
-	doubtful  bool // an earlier try to settle it may have succeeded
+	waiting   bool      // it is a suspect, and other messages are still held
+	overdue   bool      // it has been logged as outlasting redeliver_timeout
+	retryAt   time.Time // before which it is not tried again to settle it
+	half      int       // keeps it apart from the rest of a batch that was refused
+	writing   bool      // a write about it is under way
+	doubtful  bool      // an earlier try to settle it may have succeeded
 }
 
 // fate is what becomes of a message.
@@ -47,6 +48,11 @@ type outcome struct {
 	fate fate
 	to   *destination       // unless it is released, postponed or handled
 	next transport.Outgoing // what is written there; only its Delay if postponed
+
+	// If it is handled.
+	followUps []transport.Parcel
+	duplicate bool // the inbox had it
+	settled   bool // the sql handler has removed its row
 
 	// For the log.
 	messageType string

@@ -4,7 +4,8 @@
 // One goroutine, the loop in worker.go, starts every claim, refresh and write,
 // so a message's refresh and its settlement can never overlap. Slots
 // (slot.go) run the handlers and say what should become of each message
-// (decide.go). Only settle.go makes that happen.
+// (decide.go). Only settle.go makes that happen, except that the sql handler
+// removes the rows that it has handled in its own transaction.
 package consume
 
 import (
@@ -46,6 +47,7 @@ type Options struct {
 // Summary counts what became of the messages.
 type Summary struct {
 	Handled, Forwarded int
+	Duplicates         int // that the inbox stopped
 	Retried, Failed    int
 	SetAside           int
 	Postponed          int // through an outage, at no attempt

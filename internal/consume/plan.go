@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/handler"
+	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
 )
 
@@ -23,6 +23,7 @@ type Input struct {
 
 // Transports is how the worker reaches what the settings describe.
 type Transports interface {
+	inbox.Databases
 	Open(*config.Transport) (transport.Transport, error)
 	Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error))
 	Join(transport.Member, []*config.Transport) []transport.Presence
@@ -34,6 +35,10 @@ type source struct {
 	receiver transport.Receiver
 	// Where a message goes for a retry, after its last one, and if it cannot be read.
 	self, failure, aside *destination
+	// followUps stands for wherever its handlers dispatch to.
+	followUps *destination
+	// locksInSlot is set if the sql handler locks and removes its rows, which a refresh must then leave alone.
+	locksInSlot bool
 
 	route *route
 	// origins is set on a failure transport: the route of each transport that a message may come from.
@@ -53,13 +58,16 @@ type source struct {
 // route says what is done with the messages of one transport.
 type route struct {
 	handler handler.Handler
-	bridged bool // the handler is the application's
+	bridged bool         // the handler is the application's
+	sql     *handler.SQL // the same as handler, if that is its kind
 	relayTo *destination
 	targets map[string]*destination // that an OutboxStamp may name
 	err     error                   // why an origin's messages cannot be processed
 }
 
 func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
+
+func (r *route) locks(source transport.Sender) bool { return r.sql != nil && r.sql.DB.Has(source) }
 
 // closedTargets returns the outbox targets that take nothing just now, and
 // whether that leaves none of the source's messages a way to go.
@@ -95,12 +103,8 @@ func (d *destination) closed() bool { return d.stalled || d.down.Load() }
 
 // planner resolves the settings into sources, and refuses what cannot be honoured.
 type planner struct {
-	config       *config.Config
-	transports   Transports
-	opts         Options
-	destinations map[string]*destination
-	handlers     map[*config.Handler]handler.Handler
-	receivers    map[handler.Handler][]string // the application's transports that a bridge serves
+	*Worker
+	config *config.Config
 }
 
 func (p *planner) source(in Input) (*source, error) {
@@ -112,7 +116,7 @@ func (p *planner) source(in Input) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &source{Transport: t, receiver: cmp.Or[transport.Receiver](in.Receiver, opened)}
+	s := &source{Transport: t, receiver: cmp.Or[transport.Receiver](in.Receiver, opened), followUps: &destination{}}
 	failure, err := p.failureTransport(t)
 	if err != nil {
 		return nil, err
@@ -132,7 +136,9 @@ func (p *planner) source(in Input) (*source, error) {
 		return nil, err
 	}
 	p.serve(s.route, t)
+	p.record(s.route, t)
 	usable := s.route.usable()
+	s.locksInSlot = s.route.locks(opened)
 	if p.config.TakesFailures(t.Name) {
 		s.origins = map[string]*route{}
 		for _, origin := range p.config.Transports {
@@ -141,8 +147,10 @@ func (p *planner) source(in Input) (*source, error) {
 				r = &route{err: err}
 			}
 			if r.handler == nil {
-				r.handler, r.bridged = s.route.handler, s.route.bridged
+				r.handler, r.bridged, r.sql = s.route.handler, s.route.bridged, s.route.sql
 			}
+			p.record(r, origin)
+			s.locksInSlot = s.locksInSlot || r.locks(opened)
 			if t.InApp {
 				p.serve(r, t)
 			} else if origin.InApp && !origin.InProcess() { // the application is told that the message comes straight from there
@@ -152,16 +160,9 @@ func (p *planner) source(in Input) (*source, error) {
 		}
 	}
 	if !usable {
-		return nil, fmt.Errorf("transport %q has no handler: pass --exec or --worker, set handler in %s, or run msgctl setup-bridge to use the application's own", t.Name, config.FileName)
+		return nil, fmt.Errorf("transport %q has no handler: pass --exec, --worker, --http or --sql, set handler in %s, or run msgctl setup-bridge to use the application's own", t.Name, config.FileName)
 	}
 	return s, nil
-}
-
-// serve notes that a route's handler will be given messages of a transport.
-func (p *planner) serve(r *route, t *config.Transport) {
-	if r.bridged && t.Name != config.FallbackFailureQueue && !slices.Contains(p.receivers[r.handler], t.Name) {
-		p.receivers[r.handler] = append(p.receivers[r.handler], t.Name)
-	}
 }
 
 func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
@@ -212,24 +213,13 @@ func (p *planner) route(t *config.Transport) (*route, error) {
 	if err != nil || r.relayTo != nil {
 		return r, err
 	}
-	if r.bridged = settings != nil && settings.Kind == config.BridgeHandler; t.NeedsPHP != nil && !r.bridged {
+	if t.NeedsPHP != nil && (settings == nil || settings.Kind != config.BridgeHandler) {
 		return nil, t.NeedsPHP
 	}
 	if settings == nil {
 		return r, nil
 	}
-	if p.opts.Handlers.Bridge.Bus != "" && !r.bridged {
-		return nil, fmt.Errorf("--bus needs the bridge, and transport %q has another handler: leave it out", t.Name)
-	}
-	if p.handlers[settings] == nil {
-		h, err := handler.New(settings, p.opts.Handlers)
-		if err != nil {
-			return nil, err
-		}
-		p.handlers[settings] = h
-	}
-	r.handler = p.handlers[settings]
-	return r, nil
+	return r, p.setHandler(r, t, settings)
 }
 
 func (p *planner) destination(t *config.Transport) (*destination, error) {

@@ -36,10 +36,14 @@ type writeResult struct {
 }
 
 func (j *job) write() write {
-	if o := j.outcome; o.to == nil {
+	switch o := j.outcome; {
+	case len(o.followUps) > 0:
+		return write{source: j.source, half: j.half, to: j.source.followUps}
+	case o.to == nil:
 		return write{source: j.source, half: j.half, delete: o.fate == handled, delay: o.next.Delay}
+	default:
+		return write{source: j.source, half: j.half, to: o.to}
 	}
-	return write{source: j.source, half: j.half, to: j.outcome.to}
 }
 
 func (w *Worker) toSettle(j *job) {
@@ -56,6 +60,13 @@ func (w *Worker) settle(ctx context.Context) {
 		var order []write
 		groups := map[write][]*job{}
 		for _, j := range w.finished {
+			if j.outcome.settled {
+				w.settled(j, false)
+				continue
+			} else if time.Now().Before(j.retryAt) {
+				w.stuck = append(w.stuck, j)
+				continue
+			}
 			key := j.write()
 			if groups[key] == nil {
 				order = append(order, key)
@@ -131,14 +142,22 @@ func (w *Worker) concludeLate(ctx context.Context, result writeResult) {
 
 func (key write) apply(ctx context.Context, jobs []*job) writeResult {
 	result, receiver := writeResult{write: key, jobs: jobs}, key.source.receiver
-	messages, moves := make([]*transport.Message, len(jobs)), []transport.Move(nil)
+	messages := make([]*transport.Message, len(jobs))
 	for i, j := range jobs {
-		if messages[i] = j.message; key.to != nil {
-			moves = append(moves, transport.Move{From: j.message, Outgoing: j.outcome.next})
-		}
+		messages[i] = j.message
 	}
 	switch {
+	case key.to == key.source.followUps:
+		parents := make([]transport.Parent, len(jobs))
+		for i, j := range jobs {
+			parents[i] = transport.Parent{Message: j.message, FollowUps: j.outcome.followUps}
+		}
+		result.lost, result.err = receiver.Dispatch(ctx, parents)
 	case key.to != nil:
+		moves := make([]transport.Move, len(jobs))
+		for i, j := range jobs {
+			moves[i] = transport.Move{From: j.message, Outgoing: j.outcome.next}
+		}
 		result.lost, result.err = receiver.Move(ctx, key.to.sender, moves)
 	case key.delete:
 		result.lost, result.err = receiver.Delete(ctx, messages)
@@ -153,6 +172,9 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 	_, byTarget := errors.AsType[*transport.TargetError](r.err)
 	// A refused release has no fallback, so it is waited out like an outage.
 	refused := errors.Is(r.err, transport.ErrRefused) && (r.to != nil || r.delete)
+	// A follow-up's target is not checked at the start, so it may lack its table too.
+	dispatch := r.to == r.source.followUps
+	refused = refused || dispatch && byTarget && !errors.Is(r.err, transport.ErrUnreachable)
 	switch first := r.jobs[0]; {
 	case r.err == nil:
 		w.noteOutcome(ctx, r.source, nil)
@@ -168,7 +190,7 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 	case refused && !byTarget:
 		w.opts.Log.Error("a message's row cannot be deleted, so it will run again", "transport", r.source.Name, "id", first.message.ID, "error", r.err)
 		w.putBack(r.jobs, pinnedDelay)
-	case refused && first.outcome.fate == forwarded:
+	case refused && (dispatch || first.outcome.fate == forwarded):
 		first.outcome = w.afterRefusal(first, r.err)
 		w.countFailure(first.outcome)
 		w.toSettle(first)
@@ -176,6 +198,12 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 		w.opts.Log.Error("a transport refused a message, which stays where it is and will run again",
 			"transport", r.source.Name, "id", first.message.ID, "refused_by", r.to.name, "error", r.err)
 		w.putBack(r.jobs, blockedDelay)
+	case byTarget && dispatch: // putting these back would run their handlers again
+		w.logOutage("waiting for the target of a follow-up", r.source.Name, r.err.Error())
+		for _, j := range r.jobs {
+			j.retryAt = time.Now().Add(probeInterval)
+		}
+		w.stuck = append(w.stuck, r.jobs...)
 	case byTarget:
 		w.markDown(ctx, r.to, r.err)
 		w.putBack(r.jobs, blockedDelay)

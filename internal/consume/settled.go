@@ -28,6 +28,9 @@ func (w *Worker) settled(j *job, lost bool) {
 		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
 	case o.fate == postponed:
 		w.summary.Postponed++
+	case o.duplicate:
+		w.summary.Duplicates++
+		log(slog.LevelDebug, "skipped a duplicate", "type", o.messageType)
 	case o.fate == handled:
 		w.summary.Handled++
 		log(slog.LevelDebug, "handled", "type", o.messageType, "attempt", o.attempt)

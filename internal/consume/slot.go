@@ -22,7 +22,7 @@ func (g *slotGate) resize(count int) {
 	}
 }
 
-// runSlot works on one message at a time, until the worker stops taking more.
+// runSlot works on one message at a time, or one batch of the sql handler, until the worker stops taking more.
 func (w *Worker) runSlot(abort context.Context, number int) {
 	for {
 		level, todo := w.slots.current.Load(), w.todo
@@ -33,27 +33,39 @@ func (w *Worker) runSlot(abort context.Context, number int) {
 		case <-w.taking.Done():
 			return
 		case <-level.changed:
-		case j := <-todo:
-			// A job that has waited too long keeps its zero outcome, and is released.
-			if w.taking.Err() == nil && time.Now().Before(*j.startBy.Load()) {
-				w.work(abort, j)
-			}
-			w.done <- j
+		case jobs := <-todo:
+			w.work(abort, jobs)
+			w.done <- jobs
 		}
 	}
 }
 
-func (w *Worker) work(abort context.Context, j *job) {
-	start := time.Now()
-	j.source.busy.Add(1)
-	j.outcome, j.fatal = w.decide(abort, j)
-	j.source.busy.Add(-1)
-	j.took = time.Since(start)
-	// Here and not in the loop, or this slot would start another message first.
-	if j.fatal != nil {
-		w.stopTaking()
+// work sets the outcomes of one source's jobs. One that has waited too long keeps its zero outcome, and is released.
+func (w *Worker) work(abort context.Context, jobs []*job) {
+	start, s := time.Now(), jobs[0].source
+	s.busy.Add(1)
+	var attempts []*attempt
+	for _, j := range jobs {
+		var a *attempt
+		if w.taking.Err() == nil && start.Before(*j.startBy.Load()) {
+			j.outcome, a = w.decide(j)
+		}
+		if a != nil {
+			attempts = append(attempts, a)
+		}
 	}
-	w.countFailure(j.outcome)
+	if len(attempts) > 0 {
+		w.run(abort, attempts)
+	}
+	s.busy.Add(-1)
+	took := time.Since(start) / time.Duration(len(jobs))
+	for _, j := range jobs {
+		// Here and not in the loop, or this slot would start another message first.
+		if j.took = took; j.fatal != nil {
+			w.stopTaking()
+		}
+		w.countFailure(j.outcome)
+	}
 }
 
 func (w *Worker) countFailure(o outcome) {

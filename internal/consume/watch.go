@@ -22,6 +22,9 @@ func (w *Worker) startWatching(ctx context.Context) {
 	if w.opts.Once {
 		return
 	}
+	for in := range w.recording {
+		w.background.Go(func() { w.prune(ctx, in) })
+	}
 	w.background.Go(func() { w.watchClocks(ctx) })
 	w.background.Go(func() {
 		w.transports.Watch(ctx, w.consumed(), w.wake, func(err error) { w.logOutage("cannot listen, so polling only", "", err.Error()) })

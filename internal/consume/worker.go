@@ -10,6 +10,8 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/handler"
+	"msgctl/internal/inbox"
+	"msgctl/internal/produce"
 	"msgctl/internal/transport"
 )
 
@@ -26,11 +28,14 @@ type Worker struct {
 	sources      []*source // by priority
 	deadlines    int       // how many of them have a max_wait
 	destinations map[string]*destination
-	handlers     map[*config.Handler]handler.Handler
-	receivers    map[handler.Handler][]string
+	handlers     map[handlerKey]handler.Handler
+	duties       map[handler.Handler]*handler.Duties
+	inboxes      map[string]openedInbox // by transport
+	recording    map[*inbox.Inbox]bool  // those of the sources
+	producer     *produce.Producer
 
 	// Shared with the slots and the listener.
-	todo, done chan *job
+	todo, done chan []*job
 	late       chan writeResult // of writes that the loop stopped waiting for
 	woken      chan struct{}
 	taking     context.Context // ends when no further message may start
@@ -44,7 +49,8 @@ type Worker struct {
 	// The rest belongs to the loop.
 	held      map[*transport.Message]*job // claimed and not yet settled
 	heldBytes int
-	out       int    // jobs that wait for a slot or run in one
+	out       int    // turns of a slot that are waited for or under way
+	pending   int    // the jobs in those
 	finished  []*job // that wait to be settled
 	stuck     []*job // that could not be, last time
 	solo      *job   // a suspect that is being kept apart
@@ -59,17 +65,18 @@ type Worker struct {
 
 // New resolves the settings, and refuses by name what cannot be honoured. It does not connect.
 func New(cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
-	p := planner{
-		config: cfg, transports: transports, opts: opts,
-		destinations: map[string]*destination{}, handlers: map[*config.Handler]handler.Handler{},
-		receivers: map[handler.Handler][]string{},
-	}
+	h := &opts.Handlers
+	h.Slots, h.Timeout, h.IdleLimit = opts.Concurrency.Max, opts.HandlerTimeout, opts.HeartbeatTimeout
 	capacity := MaxBatch + opts.Concurrency.Max
 	w := &Worker{
-		opts: opts, transports: transports, destinations: p.destinations, handlers: p.handlers, receivers: p.receivers,
-		todo: make(chan *job, capacity), done: make(chan *job, capacity), woken: make(chan struct{}, 1),
+		opts: opts, transports: transports, producer: produce.New(cfg, transports),
+		destinations: map[string]*destination{}, handlers: map[handlerKey]handler.Handler{}, duties: map[handler.Handler]*handler.Duties{},
+		inboxes: map[string]openedInbox{}, recording: map[*inbox.Inbox]bool{},
+		todo: make(chan []*job, capacity), done: make(chan []*job, capacity), woken: make(chan struct{}, 1),
 		held: map[*transport.Message]*job{},
 	}
+	p := planner{Worker: w, config: cfg}
+	p.openInboxes()
 	for _, in := range inputs {
 		s, err := p.source(in)
 		if err != nil {
@@ -79,7 +86,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 			w.deadlines++
 		}
 	}
-	w.late = make(chan writeResult, len(w.destinations))
+	w.late = make(chan writeResult, len(w.destinations)+len(w.sources))
 	w.slots.resize(opts.Concurrency.Min)
 	return w, nil
 }
@@ -170,16 +177,24 @@ func (w *Worker) withdraw() {
 	w.staleAt = time.Time{}
 	for {
 		select {
-		case j := <-w.todo:
-			w.finish(j)
+		case jobs := <-w.todo:
+			w.finish(jobs)
 		default:
 			return
 		}
 	}
 }
 
-func (w *Worker) finish(j *job) {
+func (w *Worker) finish(jobs []*job) {
 	w.out--
+	for _, j := range jobs {
+		w.finishJob(j)
+	}
+}
+
+func (w *Worker) finishJob(j *job) {
+	w.pending--
+	j.writing = false
 	w.toSettle(j)
 	w.fatal = cmp.Or(w.fatal, j.fatal)
 	switch s := j.source; {
@@ -222,9 +237,9 @@ func (w *Worker) wait(ctx context.Context) {
 	}
 	for {
 		select {
-		case j := <-w.done:
+		case jobs := <-w.done:
 			alone := len(w.finished) == 0
-			if w.finish(j); !alone && w.out >= w.slots.count() {
+			if w.finish(jobs); !alone && w.out >= w.slots.count() {
 				continue // the slots are busy, and a time to settle is set
 			}
 		case result := <-w.late:
@@ -251,8 +266,8 @@ func (w *Worker) pastMemoryLimit() bool {
 	if w.opts.MemoryLimit == 0 {
 		return false
 	}
-	for settings := range w.handlers {
-		if settings.Kind != config.ExecHandler {
+	for key := range w.handlers {
+		if key.Kind == config.WorkerHandler || key.Kind == config.BridgeHandler {
 			return false
 		}
 	}

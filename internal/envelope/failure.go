@@ -9,9 +9,11 @@ const (
 	reasonNote     = "X-Msgctl-Error"       // set aside: why
 	timeNote       = "X-Msgctl-Failed-At"   // set aside: when
 	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object
+	targetNote     = "X-Msgctl-Target"      // in an outbox: what an OutboxStamp would say
+	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )
 
-var allNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote}
+var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote}
 
 // UndecodableClass is the error class of a message that was set aside.
 const UndecodableClass = `Msgctl\Undecodable`
@@ -78,7 +80,7 @@ func TakeBack(m Encoded) Encoded {
 	if h.has(rawHeadersNote) {
 		return Encoded{Body: m.Body, Headers: h.get(rawHeadersNote)}
 	}
-	h.remove(append(h.withPrefix(opaqueStampPrefix), allNotes...)...)
+	h.remove(append(h.withPrefix(opaqueStampPrefix), failureNotes...)...)
 	return Encoded{Body: m.Body, Headers: h.String()}
 }
 
@@ -88,5 +90,15 @@ func asideFailure(h *headers) Failure {
 		Origin: Origin{Transport: h.get(transportNote), DSN: h.get(originNote)},
 		Error:  Error{Class: UndecodableClass, Message: h.get(reasonNote)},
 		At:     at,
+	}
+}
+
+// Consumer returns the transport in whose inbox a moved message counts, or "".
+func (e *Envelope) Consumer() string { return e.headers.get(consumerNote) }
+
+// KeepConsumer notes that transport on a message that is about to be moved, unless it has been before.
+func (e *Envelope) KeepConsumer(name string) {
+	if !e.headers.has(consumerNote) {
+		e.headers.set(consumerNote, name)
 	}
 }

@@ -103,6 +103,8 @@ func (c *jsonCodec) newStamp(_ string, fields []field) stamp {
 			out = strconv.AppendInt(out, v, 10)
 		case time.Time:
 			out = phpser.AppendJSONString(out, v.UTC().Format("2006-01-02T15:04:05-07:00"))
+		case emptyList:
+			out = append(out, "[]"...)
 		default:
 			out = append(out, "null"...)
 		}

@@ -101,6 +101,8 @@ func (c *phpCodec) newStamp(class string, fields []field) stamp {
 			value = phpser.NewString(v)
 		case int64:
 			value = phpser.NewInt(v)
+		case emptyList:
+			value = phpser.NewList(nil)
 		case time.Time:
 			value = phpser.NewObject("DateTimeImmutable",
 				phpser.Entry{Key: "date", Value: phpser.NewString(v.UTC().Format(phpDateLayout))},

@@ -19,7 +19,7 @@ const (
 	errorDetailsStamp  = messenger + `Stamp\ErrorDetailsStamp`
 	sentToFailureStamp = messenger + `Stamp\SentToFailureTransportStamp`
 
-	// These are only read.
+	// These are Symfony 8.2's.
 	messageIDStamp = messenger + `Stamp\MessageIdStamp`
 	outboxStamp    = messenger + `Stamp\OutboxStamp`
 	chainStamp     = messenger + `Stamp\ChainStamp`
@@ -39,11 +39,13 @@ type stamp interface {
 	time(name string) time.Time
 }
 
-// field is a property of a new stamp: a string, an int64, a time.Time or nil.
+// field is a property of a new stamp: a string, an int64, a time.Time, an emptyList or nil.
 type field struct {
 	name  string
 	value any
 }
+
+type emptyList struct{}
 
 // Error is why an attempt failed, as an ErrorDetailsStamp holds it.
 type Error struct {
@@ -86,8 +88,11 @@ func (e *Envelope) RetryCount() int {
 	return int(max(n, 0))
 }
 
-// OutboxTarget returns the transport that an OutboxStamp names, if there is one.
+// OutboxTarget returns the transport that an OutboxStamp or our note names, if there is one.
 func (e *Envelope) OutboxTarget() (string, bool) {
+	if e.headers.has(targetNote) {
+		return e.headers.get(targetNote), true
+	}
 	return e.last(outboxStamp).text("transportName"), e.has(outboxStamp)
 }
 
@@ -161,26 +166,28 @@ func (e *Envelope) StampFailure(cause Error, from Origin, now time.Time) {
 // Its errors stay, as history.
 func (e *Envelope) StampRequeue() {
 	e.remove(sentToFailureStamp, delayStamp, redeliveryStamp)
-	e.headers.remove(allNotes...)
+	e.headers.remove(failureNotes...)
 }
 
 // StampForward prepares an outbox message for its target, as Symfony's relay does.
 func (e *Envelope) StampForward() {
 	e.remove(outboxStamp, errorDetailsStamp)
+	e.headers.remove(targetNote)
 	e.StampRequeue()
 }
 
 // TargetMarks returns text that the stored body or headers of a message for an
 // outbox target hold, so that a query can pass over it without decoding it.
 // A body in base64 has neither.
-func TargetMarks(target string) (inBody, inHeaders string) {
+func TargetMarks(target string) (inBody string, inHeaders []string) {
 	property := fmt.Sprintf(`%s";s:%d:"%s"`, phpser.PrivateKey(outboxStamp, "transportName"), len(target), target)
-	quoted := phpser.AppendJSONString(nil, `"transportName":`+string(phpser.AppendJSONString(nil, target)))
-	return phpser.AddSlashes([]byte(property)), string(quoted[1 : len(quoted)-1])
+	name := string(phpser.AppendJSONString(nil, target))
+	quoted := phpser.AppendJSONString(nil, `"transportName":`+name)
+	return phpser.AddSlashes([]byte(property)), []string{string(quoted[1 : len(quoted)-1]), `"` + targetNote + `":` + name}
 }
 
 // MarkedFor reports whether a query for TargetMarks finds the message.
 func (m Encoded) MarkedFor(target string) bool {
 	inBody, inHeaders := TargetMarks(target)
-	return strings.Contains(m.Body, inBody) || strings.Contains(m.Headers, inHeaders)
+	return strings.Contains(m.Body, inBody) || slices.ContainsFunc(inHeaders, func(mark string) bool { return strings.Contains(m.Headers, mark) })
 }

@@ -121,6 +121,9 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
 		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", has, to.settings.Name, reads)
 	}
+	if origin := r.config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to.settings {
+		e.Envelope.KeepConsumer(origin.Name)
+	}
 	if name, stamped := e.Envelope.OutboxTarget(); stamped && name == to.settings.Name {
 		e.Envelope.StampForward()
 	} else {

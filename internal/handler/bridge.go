@@ -9,9 +9,9 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
-	"sync"
 
 	"msgctl/bridge"
+	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 )
 
@@ -21,31 +21,25 @@ type BridgeOptions struct {
 	// NoReset is the whole flag, such as --no-reset, or empty.
 	NoReset   string
 	Verbosity int
+	// Transactional lists, by connection, the transports to which the application can send in a transaction there.
+	Transactional map[string][]string
 }
-
-const (
-	brokeClass = `Msgctl\ConnectionBroke`
-	// maxBroken bounds the memory of broken connections, whose messages another worker may take.
-	maxBroken = 10_000
-)
 
 // bridgeHandler runs the application's own handlers, in its msgctl:bridge command.
 type bridgeHandler struct {
 	*workerPool
 	receivers []string
-
-	alone    sync.RWMutex
-	brokenMu sync.Mutex
-	broken   map[string]bool // messages during which a connection broke once
+	breaks    breaks
 }
 
-func newBridge(l *launcher) Handler {
-	return &bridgeHandler{workerPool: &workerPool{launcher: l}, broken: map[string]bool{}}
-}
+func newBridge(l *launcher) Handler { return &bridgeHandler{workerPool: &workerPool{launcher: l}} }
 
 // Start waits for the first process's hello, so that a broken application claims nothing.
-func (b *bridgeHandler) Start(ctx context.Context, receivers []string) error {
-	b.receivers, b.protocol = receivers, bridgeProtocol{receivers: receivers, opts: b.opts}
+func (b *bridgeHandler) Start(ctx context.Context, duties Duties) error {
+	if len(duties.Receivers) == 0 {
+		return nil
+	}
+	b.receivers, b.protocol = duties.Receivers, bridgeProtocol{Duties: duties, opts: b.opts}
 	w, result, err := b.spawn(ctx)
 	if w != nil {
 		b.put(w)
@@ -55,51 +49,23 @@ func (b *bridgeHandler) Start(ctx context.Context, receivers []string) error {
 	return err
 }
 
-// Handle tells an outage from a message that breaks its own connection: such a
-// message runs alone next, and a second break counts as an attempt.
 func (b *bridgeHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	if !slices.Contains(b.receivers, r.Receiver) {
 		return failure(Fail, refusedClass, "the application has no transport %.200q: use failed:retry --to with one that it has", r.Receiver), nil
 	}
-	key := r.Receiver + "/" + r.ID
-	again := b.swapBroken(key, false)
-	if again {
-		b.alone.Lock()
-		defer b.alone.Unlock()
-	} else {
-		b.alone.RLock()
-		defer b.alone.RUnlock()
-	}
-	result, err := b.workerPool.Handle(ctx, r)
-	if result.Verdict == Unavailable && result.last {
-		b.Trim(0) // the idle processes have lost their connections too
-	}
-	switch {
-	case result.broke && again:
-		return failure(Retry, brokeClass, "the database connection broke twice while this message ran: %s", result.Error.Message), nil
-	case result.broke:
-		b.swapBroken(key, true)
-	}
-	return result, err
-}
-
-func (b *bridgeHandler) swapBroken(key string, broken bool) (was bool) {
-	b.brokenMu.Lock()
-	defer b.brokenMu.Unlock()
-	if len(b.broken) >= maxBroken {
-		clear(b.broken)
-	}
-	was = b.broken[key]
-	if delete(b.broken, key); broken {
-		b.broken[key] = true
-	}
-	return was
+	return b.breaks.run(r, func() (Result, error) {
+		result, err := b.workerPool.Handle(ctx, r)
+		if result.Verdict == Unavailable && result.last {
+			b.Trim(0) // the idle processes have lost their connections too
+		}
+		return result, err
+	})
 }
 
 // bridgeProtocol is private to msgctl and the files of setup-bridge.
 type bridgeProtocol struct {
-	receivers []string
-	opts      Options
+	Duties
+	opts Options
 }
 
 func (p bridgeProtocol) arguments() []string {
@@ -117,7 +83,7 @@ func (p bridgeProtocol) arguments() []string {
 	if b.Verbosity > 0 {
 		args = append(args, "-vv")
 	}
-	return slices.Concat(args, []string{"--"}, p.receivers)
+	return slices.Concat(args, []string{"--"}, p.Receivers)
 }
 
 // attach leaves stdin empty: a handler that read the records there would hang.
@@ -131,31 +97,65 @@ func (bridgeProtocol) greets() bool { return true }
 // A reply can hold a whole message, with every byte escaped.
 func (bridgeProtocol) maxReply() int { return 4 * envelope.MaxSize }
 
-func (bridgeProtocol) checkHello(line []byte) error {
-	var hello struct{ Hello int }
+func (p bridgeProtocol) checkHello(line []byte) error {
+	var hello struct {
+		Hello int
+		// The transports that the application records itself, the connections
+		// that can hold an inbox entry, and the buses that close them.
+		Native, Connections, Closing []string
+	}
 	if json.Unmarshal(line, &hello) != nil || hello.Hello != bridge.Protocol {
 		return fmt.Errorf("%w: the application's bridge speaks protocol %d, and this msgctl %d: run msgctl setup-bridge, then php bin/console cache:clear",
 			ErrCannotStart, hello.Hello, bridge.Protocol)
 	}
+	for _, in := range p.Inboxes {
+		var problem string
+		switch native := in.Native || slices.Contains(hello.Native, in.Consumer); {
+		case native && len(in.Keys) > 0:
+			problem = "is the application's own, which knows no key: remove key, or keep the inbox in " + config.FileName + " alone"
+		case native:
+		case !slices.Contains(hello.Connections, in.Connection):
+			problem = fmt.Sprintf("needs a Doctrine connection %q with auto_commit in the application: set inbox.connection to the one that its handlers write to", in.Connection)
+		case len(hello.Closing) > 0:
+			problem = fmt.Sprintf("could never commit, since the bus %s has doctrine_close_connection: remove that middleware", hello.Closing[0])
+		}
+		if problem != "" {
+			return fmt.Errorf("%w: the inbox of %q %s", ErrCannotStart, in.Consumer, problem)
+		}
+	}
 	return nil
 }
 
-func (bridgeProtocol) encode(r *Request) ([]byte, error) {
+type bridgeEntry struct {
+	Connection    string   `json:"connection"`
+	Table         string   `json:"table"`
+	Consumer      string   `json:"consumer"`
+	ID            string   `json:"id"`
+	Native        bool     `json:"native"`
+	Transactional []string `json:"transactional"`
+}
+
+func (p bridgeProtocol) encode(r *Request) ([]byte, error) {
+	var entry *bridgeEntry
+	if e := r.Entry; e.Inbox != nil {
+		entry = &bridgeEntry{e.Connection, e.Table.SQL(), e.Consumer, e.ID, e.Native, p.opts.Bridge.Transactional[e.Connection]}
+	}
 	return jsonLine(struct {
 		ID        string          `json:"id"`
 		Transport string          `json:"transport"`
 		Failure   string          `json:"failure_transport"`
+		Inbox     *bridgeEntry    `json:"inbox"`
 		Body      string          `json:"body"`
 		Headers   json.RawMessage `json:"headers"`
-	}{r.ID, r.Receiver, r.FailureReceiver, r.Body, json.RawMessage(r.Headers)}, len(r.Body)+len(r.Headers))
+	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Body, json.RawMessage(r.Headers)}, len(r.Body)+len(r.Headers))
 }
 
 func (bridgeProtocol) decode(line []byte, id string) (Result, error) {
 	var r struct {
 		reply
-		ErrorCode       string `json:"error_code"`
-		Stopping, Broke bool
-		Resend          *struct {
+		ErrorCode                  string `json:"error_code"`
+		Stopping, Broke, Duplicate bool
+		Resend                     *struct {
 			Resend
 			DelayMS float64 `json:"delay_ms"`
 		}
@@ -163,7 +163,7 @@ func (bridgeProtocol) decode(line []byte, id string) (Result, error) {
 	if json.Unmarshal(line, &r) != nil || r.ID != id {
 		return Result{}, errors.New("the application wrote something other than a reply on file descriptor 3")
 	}
-	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, last: r.Stopping, broke: r.Broke}
+	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, Duplicate: r.Duplicate, last: r.Stopping, broke: r.Broke}
 	switch r.Result {
 	case Ack, Retry, Fail, Unavailable, Undecodable:
 	case "skipped":
@@ -174,7 +174,7 @@ func (bridgeProtocol) decode(line []byte, id string) (Result, error) {
 		return Result{}, fmt.Errorf("the bridge answered %.100q", r.Result)
 	}
 	if r.Resend != nil {
-		result.Resend, result.Delay = &r.Resend.Resend, milliseconds(r.Resend.DelayMS)
+		result.Resend, result.Delay = &r.Resend.Resend, new(config.Milliseconds(r.Resend.DelayMS))
 	}
 	return result, nil
 }

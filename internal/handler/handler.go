@@ -4,6 +4,7 @@ package handler
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,8 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/inbox"
+	"msgctl/internal/transport"
 )
 
 // Verdict is how an attempt ended. The values are those of the worker protocol.
@@ -25,6 +28,8 @@ const (
 	Unavailable Verdict = "unavailable" // an outage, and so no attempt
 	// Undecodable comes only from the bridge. It is a retry, but after the last the message is set aside.
 	Undecodable Verdict = "undecodable"
+	// NotStarted is for a message of a batch that goes back untouched.
+	NotStarted Verdict = "not started"
 )
 
 // Classes of the errors that msgctl reports for a handler.
@@ -44,6 +49,11 @@ type Request struct {
 	Headers string // a JSON object
 	// For the bridge: the application's names for the transport, and for its failure transport, if it is to move there.
 	Receiver, FailureReceiver string
+	// Entry is its place in an inbox. The bridge and sql record it with their effects. For the others, the caller does.
+	Entry inbox.Entry
+	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
+	Message  *transport.Message
+	Stopping context.Context
 }
 
 // Result is the outcome of one attempt.
@@ -53,8 +63,14 @@ type Result struct {
 	Delay   *time.Duration // before the retry, in place of the strategy's
 	Resend  *Resend        // from the bridge, which has then applied the strategy itself
 
+	// With an Ack.
+	Dispatch  json.RawMessage // a worker's follow-ups
+	Duplicate bool            // the inbox had it, so nothing ran
+	Settled   bool            // its row went with its effects
+
 	last  bool // the process takes no further message
 	broke bool // the outage is a connection that broke while the message ran
+	down  bool // the outage is not about this message
 }
 
 // Resend is a failed message as the application stamped it, in the encoding of a transport.
@@ -65,8 +81,8 @@ type Resend struct {
 
 // Handler handles messages, any number at once.
 type Handler interface {
-	// Start comes first, and says which of the application's transports the messages will be from.
-	Start(ctx context.Context, receivers []string) error
+	// Start comes first, and reports why the handler could not do its duties.
+	Start(ctx context.Context, duties Duties) error
 	// Handle returns an error only if the handler cannot start, or if ctx ended
 	// and the handler was interrupted before it gave a verdict.
 	Handle(ctx context.Context, r *Request) (Result, error)
@@ -76,18 +92,31 @@ type Handler interface {
 	Close()
 }
 
+// Duties is what the bridge has to know in advance.
+type Duties struct {
+	Receivers []string        // the application's transports that the messages will be from
+	Inboxes   []*config.Inbox // that they will count in
+}
+
 // Options is what all the handlers of one command share.
 type Options struct {
 	Stdout, Stderr *os.File
 	Log            *slog.Logger
 	// MemoryLimit restarts a worker process that has grown past so many bytes.
 	MemoryLimit int64
+	Slots       int           // the most messages at once
+	Timeout     time.Duration // of one message; 0 for none
+	IdleLimit   time.Duration // of a transaction
+	HTTPSecret  string        // beats the configured one
 	Bridge      BridgeOptions
 }
 
 // New checks a handler's settings, as far as that is possible without a
-// message, and starts nothing.
+// message, and starts nothing. The kind sql has NewSQL.
 func New(settings *config.Handler, opts Options) (Handler, error) {
+	if settings.Kind == config.HTTPHandler {
+		return newHTTP(settings, opts)
+	}
 	l := &launcher{settings: settings, opts: opts}
 	if err := l.check(); err != nil {
 		return nil, err

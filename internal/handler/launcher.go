@@ -45,7 +45,7 @@ func (l *launcher) cannotStart(format string, args ...any) error {
 // check finds a syntax error or a missing program before any message is claimed.
 func (l *launcher) check() error {
 	var program string
-	if line := l.settings.Shell; line == "" {
+	if line := l.settings.Text; line == "" {
 		program = l.settings.Args[0]
 	} else {
 		// The shell would report success, and every message would be deleted.
@@ -73,12 +73,12 @@ func (l *launcher) check() error {
 }
 
 // Start has nothing to do for most kinds, whose first process starts with the first message.
-func (l *launcher) Start(context.Context, []string) error { return nil }
+func (l *launcher) Start(context.Context, Duties) error { return nil }
 
 // command adds arguments to the configured command.
 func (l *launcher) command(more ...string) *exec.Cmd {
 	args := slices.Concat(l.settings.Args, more)
-	if line := l.settings.Shell; line != "" && len(more) > 0 {
+	if line := l.settings.Text; line != "" && len(more) > 0 {
 		args = append([]string{shell, "-c", strings.TrimSpace(line) + ` "$@"`, shell}, more...)
 	} else if line != "" {
 		args = []string{shell, "-c", line}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
@@ -33,7 +32,7 @@ type workerProtocol struct{}
 func (workerProtocol) arguments() []string     { return nil }
 func (workerProtocol) greets() bool            { return false }
 func (workerProtocol) checkHello([]byte) error { return nil }
-func (workerProtocol) maxReply() int           { return 16 << 20 }
+func (workerProtocol) maxReply() int           { return 256 << 20 }
 
 func (workerProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 	cmd.Stdin, cmd.ExtraFiles = records, []*os.File{replies}
@@ -55,17 +54,13 @@ func jsonLine(value any, size int) ([]byte, error) {
 	return line.Bytes(), err
 }
 
-func milliseconds(ms float64) *time.Duration {
-	return new(time.Duration(max(0, min(ms, float64(config.MaxDelay.Milliseconds())))) * time.Millisecond)
-}
-
 type reply struct {
-	ID         string            `json:"id"`
-	Result     Verdict           `json:"result"`
-	Error      string            `json:"error"`
-	ErrorClass string            `json:"error_class"`
-	DelayMS    *float64          `json:"delay_ms"`
-	Dispatch   []json.RawMessage `json:"dispatch"`
+	ID         string          `json:"id"`
+	Result     Verdict         `json:"result"`
+	Error      string          `json:"error"`
+	ErrorClass string          `json:"error_class"`
+	DelayMS    *float64        `json:"delay_ms"`
+	Dispatch   json.RawMessage `json:"dispatch"`
 }
 
 func (workerProtocol) decode(line []byte, id string) (Result, error) {
@@ -73,15 +68,12 @@ func (workerProtocol) decode(line []byte, id string) (Result, error) {
 	if json.Unmarshal(line, &r) != nil || r.ID != id || !slices.Contains([]Verdict{Ack, Retry, Fail, Unavailable}, r.Result) {
 		return Result{}, fmt.Errorf(`the worker wrote %.100q on file descriptor 3, where a line such as {"id":%q,"result":"ack"} belongs`, bytes.TrimSpace(line), id)
 	}
-	if r.Result == Ack && len(r.Dispatch) > 0 { // an ack would drop them
-		return failure(Fail, refusedClass, "this version of msgctl does not support dispatch in a reply: send those messages from the handler"), nil
-	}
 	if r.Result == Ack {
-		return Result{Verdict: Ack}, nil
+		return Result{Verdict: Ack, Dispatch: r.Dispatch}, nil
 	}
 	result := failure(r.Result, cmp.Or(r.ErrorClass, errorClass), "%s", cmp.Or(r.Error, "the worker answered "+string(r.Result)))
 	if r.DelayMS != nil {
-		result.Delay = milliseconds(*r.DelayMS)
+		result.Delay = new(config.Milliseconds(*r.DelayMS))
 	}
 	return result, nil
 }

@@ -74,6 +74,11 @@ func (p *Plan) Check(ctx context.Context, db *postgres.DB) (problems []string, e
 			problems = append(problems, "the msgctl schema is missing")
 		case version < latestVersion():
 			problems = append(problems, fmt.Sprintf("the msgctl schema is at version %d of %d", version, latestVersion()))
+		default:
+			problem, err := p.checkRoutes(ctx, tx)
+			if problems = append(problems, problem); err != nil {
+				return err
+			}
 		}
 		for _, t := range p.tables {
 			missing, misfit, err := t.inspect(ctx, tx)

@@ -3,32 +3,30 @@ package schema
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"msgctl/internal/config"
 )
-
-// InboxTable is Symfony's default inbox.
-const InboxTable config.Table = "messenger_inbox"
-
-// Filter is the schema_filter that keeps Doctrine's diff from dropping what it does not know.
-const Filter = `~^(?!(public\.)?messenger_inbox$|msgctl\.)~`
 
 // Plan is what one database should hold.
 type Plan struct {
 	Connection string
 	tables     []*table
+	routes     []string // rows of msgctl.routes
 }
 
 // Plans returns what the transports need, by connection.
 func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) {
 	var plans []*Plan
-	add := func(t *config.Transport) {
-		i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Connection == t.Queue.Connection })
+	planOf := func(connection string) *Plan {
+		i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Connection == connection })
 		if i < 0 {
-			i, plans = len(plans), append(plans, &Plan{Connection: t.Queue.Connection})
+			i, plans = len(plans), append(plans, &Plan{Connection: connection})
+			plans[i].addRoutes(cfg)
 		}
-		plans[i].addQueue(t.Queue, cfg)
+		return plans[i]
 	}
 	for _, t := range transports {
 		// A transport is of no use without the places that its messages pass through.
@@ -41,16 +39,38 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 				return nil, err
 			}
 			if needed.Kind == config.Doctrine {
-				add(needed)
+				planOf(needed.Queue.Connection).addQueue(needed.Queue, cfg)
 			}
+		}
+		if t.InboxErr != nil {
+			return nil, t.InboxErr
+		} else if t.Inbox != nil {
+			planOf(t.Inbox.Connection).addInbox(t.Inbox.Table)
 		}
 	}
 	for _, p := range plans {
 		if p.Connection == cfg.DefaultConnection {
-			p.tables = append(p.tables, newInbox(InboxTable))
+			p.addInbox(config.DefaultInboxTable)
 		}
 	}
 	return plans, nil
+}
+
+func (p *Plan) addInbox(name config.Table) {
+	if !slices.ContainsFunc(p.tables, func(t *table) bool { return t.Table == name.SQL() && t.isInbox() }) {
+		p.tables = append(p.tables, newInbox(name))
+	}
+}
+
+// Filter returns the schema_filter that keeps Doctrine's diff from dropping what it does not know.
+func (p *Plan) Filter() string {
+	var patterns string
+	for _, t := range p.tables {
+		if t.isInbox() {
+			patterns += `(public\.)?` + regexp.QuoteMeta(strings.ReplaceAll(config.Table(t.Name).Key(), `"`, "")) + "$|"
+		}
+	}
+	return `~^(?!` + patterns + `msgctl\.)~`
 }
 
 func (p *Plan) addQueue(q config.Queue, cfg *config.Config) {
@@ -87,5 +107,5 @@ func (p *Plan) run(d *driver) error {
 			return err
 		}
 	}
-	return nil
+	return d.exec(p.routesSQL())
 }

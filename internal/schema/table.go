@@ -49,8 +49,12 @@ func newTable(template string, name config.Table, columns ...column) *table {
 	return t
 }
 
+const inboxTemplate = "inbox.sql"
+
+func (t *table) isInbox() bool { return t.template == inboxTemplate }
+
 func newInbox(name config.Table) *table {
-	return newTable("inbox.sql", name, column{"consumer", textTypes}, column{"message_id", textTypes}, column{"handled_at", timeTypes})
+	return newTable(inboxTemplate, name, column{"consumer", textTypes}, column{"message_id", textTypes}, column{"handled_at", timeTypes})
 }
 
 // newQueue lays a table out as that version does, so that Doctrine's diff is

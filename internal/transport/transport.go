@@ -5,6 +5,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"msgctl/internal/envelope"
@@ -18,7 +19,7 @@ var (
 	ErrRefused = errors.New("refused")
 )
 
-// TargetError is a failure of the transport that a Move writes to. The messages
+// TargetError is a failure of the transport that a Move or a Dispatch writes to. The messages
 // are still held in their source.
 type TargetError struct{ Err error }
 
@@ -79,6 +80,28 @@ type Move struct {
 	Outgoing
 }
 
+// Parcel is messages for one transport.
+type Parcel struct {
+	To       Sender
+	Messages []Outgoing
+}
+
+// Pack adds messages to the parcel for their transport.
+func Pack(parcels []Parcel, to Sender, messages ...Outgoing) []Parcel {
+	i := slices.IndexFunc(parcels, func(p Parcel) bool { return p.To == to })
+	if i < 0 {
+		i, parcels = len(parcels), append(parcels, Parcel{To: to})
+	}
+	parcels[i].Messages = append(parcels[i].Messages, messages...)
+	return parcels
+}
+
+// Parent is a handled message, and the messages that its handler dispatched.
+type Parent struct {
+	*Message
+	FollowUps []Parcel
+}
+
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
@@ -128,6 +151,8 @@ type Receiver interface {
 	// Move writes to a transport, which may be this one, and removes the
 	// originals: in one transaction if it can, and otherwise in that order.
 	Move(ctx context.Context, to Sender, moves []Move) (lost []*Message, err error)
+	// Dispatch writes follow-ups and removes their parents, in the manner of Move.
+	Dispatch(ctx context.Context, parents []Parent) (lost []*Message, err error)
 }
 
 // Backlog counts a transport's messages by state.

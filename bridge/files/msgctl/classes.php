@@ -11,6 +11,9 @@ if (!class_exists(Msgctl\Bridge::class, false)) {
     require __DIR__.'/src/Bridge.php';
     require __DIR__.'/src/CapturingSenders.php';
     require __DIR__.'/src/Connections.php';
+    require __DIR__.'/src/FollowUpMiddleware.php';
+    require __DIR__.'/src/Inbox.php';
+    require __DIR__.'/src/InboxMiddleware.php';
     require __DIR__.'/src/Pipe.php';
     require __DIR__.'/src/Receivers.php';
 }

@@ -53,7 +53,7 @@ func (q *Queue) checkTable(ctx context.Context, tx pgx.Tx) (deniedSequence strin
 	err = tx.QueryRow(ctx, tableSQL, q.settings.Table.SQL()).Scan(&plain, &deniedSequence)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return "", q.missing()
+		return "", q.db.missing(q.settings.Table)
 	case err == nil && !plain:
 		return "", Problem("%q is a view, or a partitioned or inherited table, which msgctl does not support: give table_name a plain table", string(q.settings.Table))
 	}

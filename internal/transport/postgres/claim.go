@@ -64,7 +64,7 @@ func (q *Queue) peek(ctx context.Context, limit transport.Limit) (due time.Durat
 	batch.Queue(pinPlansSQL)
 	batch.Queue(q.sql(q.unlessPaused(peekSQL)), q.settings.Name, limit.Horizon, limit.MinAge).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&wait) })
-	err = q.db.patiently(ctx, func(ctx context.Context) error { return q.explain(q.db.pool.SendBatch(ctx, &batch).Close()) })
+	err = q.db.patiently(ctx, 0, func(ctx context.Context) error { return q.explain(q.db.pool.SendBatch(ctx, &batch).Close()) })
 	if wait == nil {
 		return 0, false, err
 	}
@@ -77,7 +77,10 @@ func (q *Queue) claim(ctx context.Context, limit transport.Limit) (transport.Bat
 	skipBodies, skipHeaders := []string{}, []string{}
 	for _, target := range limit.SkipTargets {
 		inBody, inHeaders := envelope.TargetMarks(target)
-		skipBodies, skipHeaders = append(skipBodies, containing(inBody)), append(skipHeaders, containing(inHeaders))
+		skipBodies = append(skipBodies, containing(inBody))
+		for _, mark := range inHeaders {
+			skipHeaders = append(skipHeaders, containing(mark))
+		}
 	}
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
 		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(claimSQL)), q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders)

@@ -26,11 +26,19 @@ const (
 	maxDoublings = 5
 	// Few are ever in use at once, but one that went silent takes a while to be closed.
 	maxConns = 8
+	// The number of slots is the real bound on these.
+	maxWorkConns = 1 << 20
+	workIdleTime = time.Minute
 )
 
 // A queue table swings between empty and huge, so its statistics are often
 // wrong. These settings keep the planner on the indexes all the same.
-const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']) name;`
+const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM unnest(ARRAY[` + plannerSettings + `]) name;`
+
+const plannerSettings = `'enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit'`
+
+// durableSQL is for a commit after which a copy elsewhere is deleted, so that it must be on disk.
+const durableSQL = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';`
 
 // The time-outs make a frozen or cut-off client let go of its row locks.
 const beginLockingSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';
@@ -45,8 +53,9 @@ type DB struct {
 	settings *config.Connection
 	timezone string
 	pool     *pgxpool.Pool
-	timeouts atomic.Int32 // in a row
-	presence *presence    // of the worker, if this process is one
+	workPool *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
+	timeouts atomic.Int32  // in a row
+	presence *presence     // of the worker, if this process is one
 }
 
 // Open prepares a pool. Times are stored in the given zone.
@@ -61,7 +70,10 @@ func Open(settings *config.Connection, timezone string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DB{settings: settings, timezone: timezone, pool: pool}, nil
+	cfg = cfg.Copy()
+	cfg.MaxConns, cfg.MaxConnIdleTime = maxWorkConns, workIdleTime
+	workPool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	return &DB{settings: settings, timezone: timezone, pool: pool, workPool: workPool}, err
 }
 
 func poolConfig(database config.Database) (*pgxpool.Config, error) {
@@ -93,6 +105,7 @@ func (db *DB) Close() {
 	closed := make(chan struct{})
 	go func() {
 		db.pool.Close()
+		db.workPool.Close()
 		close(closed)
 	}()
 	select {
@@ -110,16 +123,31 @@ func (db *DB) Transact(ctx context.Context, begin string, fn func(pgx.Tx) error)
 	return explain(db.settings.Database, pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, fn))
 }
 
-// transact is Transact with a time limit.
-func (db *DB) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
-	return db.patiently(ctx, func(ctx context.Context) error {
+// Read runs queries that may have to look at every row, so only ctx limits them.
+func (db *DB) Read(ctx context.Context, fn func(pgx.Tx) error) error {
+	return db.Transact(ctx, beginReadSQL, fn)
+}
+
+// Write runs a short transaction, whose statements keep to the indexes.
+func (db *DB) Write(ctx context.Context, fn func(context.Context, pgx.Tx) error) error {
+	return db.transact(ctx, beginWriteSQL, 0, fn)
+}
+
+// transact is Transact with a time limit, which is longer by more.
+func (db *DB) transact(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
+	return db.patiently(ctx, more, func(ctx context.Context) error {
 		return db.Transact(ctx, begin, func(tx pgx.Tx) error { return fn(ctx, tx) })
 	})
 }
 
-// patiently gives fn a time limit, and drops the pool's connections if they are of no more use.
-func (db *DB) patiently(ctx context.Context, fn func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, basePatience<<min(db.timeouts.Load(), maxDoublings))
+func (db *DB) reset() {
+	db.pool.Reset()
+	db.workPool.Reset()
+}
+
+// patiently gives fn a time limit, and drops the pools' connections if they are of no more use.
+func (db *DB) patiently(ctx context.Context, more time.Duration, fn func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, more+basePatience<<min(db.timeouts.Load(), maxDoublings))
 	defer cancel()
 	err := fn(limited)
 	switch _, connecting := errors.AsType[*pgconn.ConnectError](err); {
@@ -129,9 +157,9 @@ func (db *DB) patiently(ctx context.Context, fn func(context.Context) error) err
 		if !connecting {
 			db.timeouts.Add(1)
 		}
-		db.pool.Reset() // the idle connections are likely to be silent too
+		db.reset() // the idle connections are likely to be silent too
 	case SQLState(err) == readOnlyTransaction:
-		db.pool.Reset() // after a failover, a new connection reaches the new primary
+		db.reset() // after a failover, a new connection reaches the new primary
 	}
 	return err
 }

@@ -57,6 +57,24 @@ func SQLState(err error) string {
 	return ""
 }
 
+// GaveUpWaiting reports whether a statement ran into its time limit for a lock.
+func GaveUpWaiting(err error) bool { return SQLState(err) == lockNotAvailable }
+
+// Explain puts a driver's error in the operator's words.
+func (db *DB) Explain(err error) error { return explain(db.Database(), err) }
+
+// ExplainTable is Explain for a statement on a table that setup-transports makes.
+func (db *DB) ExplainTable(table config.Table, err error) error {
+	if code := SQLState(err); (code == undefinedTable || code == undefinedSchema) && !errors.As(err, new(*explained)) {
+		return db.missing(table)
+	}
+	return db.Explain(err)
+}
+
+func (db *DB) missing(table config.Table) error {
+	return Problem("table %q is missing in %s: run msgctl setup-transports", string(table), db.Database())
+}
+
 // explain rewrites a driver error as one line, without credentials or row data.
 func explain(db config.Database, err error) error {
 	if known := new(*explained); err == nil || errors.As(err, known) {

@@ -48,13 +48,17 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 		}
 		return q.delete(ctx, tx, ours)
 	})
-	// A deferred constraint refuses a row as late as the commit.
+	return lost, blameCommit(err, messages)
+}
+
+// blameCommit puts a refusal down to the target: a deferred constraint refuses a row as late as the commit.
+func blameCommit(err error, messages []*transport.Message) error {
 	if _, blamed := errors.AsType[*transport.TargetError](err); !blamed && errors.Is(err, transport.ErrRefused) {
 		if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).sent }) {
-			err = &transport.TargetError{Err: err}
+			return &transport.TargetError{Err: err}
 		}
 	}
-	return lost, err
+	return err
 }
 
 func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []transport.Move) error {
@@ -91,8 +95,12 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 	if err == nil {
 		err = target.insert(ctx, tx, messages)
 	}
-	// A fault of the whole database is the source's as much as the target's.
-	if err = target.explain(err); err != nil && (!errors.Is(err, transport.ErrUnreachable) || SQLState(err) == lockNotAvailable) {
+	return target.blame(err)
+}
+
+// blame marks the error of a write to q as the target's, unless the whole database is at fault.
+func (q *Queue) blame(err error) error {
+	if err = q.explain(err); err != nil && (!errors.Is(err, transport.ErrUnreachable) || SQLState(err) == lockNotAvailable) {
 		return &transport.TargetError{Err: err}
 	}
 	return err
@@ -110,11 +118,19 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 			}
 		}
 	}
-	if err := to.Send(ctx, messages); err != nil {
-		return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
+	if err := sendOutside(ctx, to, messages); err != nil {
+		return err
 	}
 	for _, move := range moves {
 		receiptOf(move.From).sent = true
+	}
+	return nil
+}
+
+// sendOutside keeps the target's error from being explained as one of this database.
+func sendOutside(ctx context.Context, to transport.Sender, messages []transport.Outgoing) error {
+	if err := to.Send(ctx, messages); err != nil {
+		return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
 	}
 	return nil
 }

@@ -89,7 +89,7 @@ func (p *presence) ensureProbed(ctx context.Context) error {
 	if p == nil || p.probed.Load() {
 		return nil
 	}
-	if err := p.db.patiently(ctx, p.probe); !lacksFleet(err) {
+	if err := p.db.patiently(ctx, 0, p.probe); !lacksFleet(err) {
 		return explain(p.db.Database(), err)
 	}
 	return nil

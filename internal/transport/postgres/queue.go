@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -62,21 +61,14 @@ func Literal(text string) string {
 }
 
 func (q *Queue) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
-	return q.db.transact(ctx, begin, func(ctx context.Context, tx pgx.Tx) error { return q.explain(fn(ctx, tx)) })
+	return q.transactLong(ctx, begin, 0, fn)
 }
 
-func (q *Queue) explain(err error) error {
-	if code := SQLState(err); code == undefinedTable || code == undefinedSchema {
-		if known := new(*explained); !errors.As(err, known) {
-			return q.missing()
-		}
-	}
-	return explain(q.db.Database(), err)
+func (q *Queue) transactLong(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
+	return q.db.transact(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error { return q.explain(fn(ctx, tx)) })
 }
 
-func (q *Queue) missing() error {
-	return Problem("table %q is missing in %s: run msgctl setup-transports", string(q.settings.Table), q.db.Database())
-}
+func (q *Queue) explain(err error) error { return q.db.ExplainTable(q.settings.Table, err) }
 
 // receipt says which version of which row a Message is.
 type receipt struct {

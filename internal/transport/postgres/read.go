@@ -79,7 +79,7 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 
 // readFleet reads the msgctl schema, if there is one that we may read.
 func (q *Queue) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
-	if err := q.db.Transact(ctx, beginReadSQL, fn); !lacksFleet(err) {
+	if err := q.db.Read(ctx, fn); !lacksFleet(err) {
 		return err
 	}
 	return nil

@@ -146,7 +146,7 @@ func (q *Queue) queueAcquittal(batch *pgx.Batch, ours held, rewritten bool) {
 func (p *presence) Recover(ctx context.Context) (total int, err error) {
 	type dead struct{ Worker, Table string }
 	var found []dead
-	err = p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) (err error) {
 		if _, err := tx.Exec(ctx, pruneSQL); err != nil {
 			return err
 		}
@@ -173,7 +173,7 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 		OnlyTable, Alone bool
 	}
 	var ids []int64
-	err := p.db.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err := p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{table.Key()}, worker)
 		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
 		if err != nil || len(notes) == 0 {

@@ -14,27 +14,33 @@ const insertSQL = `
 INSERT INTO {table} (body, headers, queue_name, created_at, available_at)
 SELECT body, headers, $1::text, {now}, {due} FROM unnest($2::text[], $3::text[], $4::interval[]) AS m(body, headers, delay)`
 
-// The sender deletes its own copy once we have committed, so the commit must be on disk.
-const beginSendSQL = beginWriteSQL + `
-SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`
+// insertBytes bounds one statement, give or take a message.
+const insertBytes = 8 << 20
 
 // Send implements transport.Sender.
 func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
-	return q.transact(ctx, beginSendSQL, func(ctx context.Context, tx pgx.Tx) error {
+	more := allowanceFor([]transport.Parcel{{Messages: messages}})
+	return q.transactLong(ctx, beginWriteSQL+durableSQL, more, func(ctx context.Context, tx pgx.Tx) error {
 		return q.insert(ctx, tx, messages)
 	})
 }
 
 func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outgoing) error {
-	bodies, headers := make([]string, len(messages)), make([]string, len(messages))
-	delays := make([]time.Duration, len(messages))
-	for i, m := range messages {
-		bodies[i], headers[i], delays[i] = m.Body, m.Headers, m.Delay
+	for {
+		var bodies, headers []string
+		var delays []time.Duration
+		for size := 0; len(messages) > 0 && size < insertBytes; messages = messages[1:] {
+			m := messages[0]
+			bodies, headers, delays = append(bodies, m.Body), append(headers, m.Headers), append(delays, m.Delay)
+			size += len(m.Body) + len(m.Headers)
+		}
+		var batch pgx.Batch
+		q.queueWrite(&batch, len(bodies), q.sql(insertSQL), q.settings.Name, bodies, headers, delays)
+		q.queueNotify(&batch)
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil || len(messages) == 0 {
+			return err
+		}
 	}
-	var batch pgx.Batch
-	q.queueWrite(&batch, len(messages), q.sql(insertSQL), q.settings.Name, bodies, headers, delays)
-	q.queueNotify(&batch)
-	return tx.SendBatch(ctx, &batch).Close()
 }
 
 // queueWrite adds a statement that must affect so many rows. A trigger or a

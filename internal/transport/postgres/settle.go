@@ -42,42 +42,48 @@ func (h held) ctids() []pgtype.TID {
 	return ctids
 }
 
-// fenced locks the messages' rows, and calls write with those that are still
-// the version that we read. All changes to existing rows go through here.
-func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
+// lock is the fence: it locks the messages' rows, and tells those that are still
+// the version that we read from the others. All changes to existing rows follow it.
+func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Message) (ours held, lost []*transport.Message, err error) {
 	ids := make([]int64, len(messages))
 	for i, m := range messages {
 		ids[i] = receiptOf(m).id
 	}
-	ours := make(held, len(messages))
-	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
-		type rowVersion struct {
-			id   int64
-			xmin uint32
+	type rowVersion struct {
+		id   int64
+		xmin uint32
+	}
+	var row rowVersion
+	var ctid pgtype.TID
+	locked := make(map[rowVersion]pgtype.TID, len(ids))
+	rows, _ := tx.Query(ctx, q.sql(lockSQL), ids)
+	if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &ctid}, func() error {
+		locked[row] = ctid
+		return nil
+	}); err != nil {
+		return nil, nil, err
+	}
+	ours = make(held, len(messages))
+	for _, m := range messages {
+		r := receiptOf(m)
+		if _, refreshed := locked[rowVersion{r.id, r.nextVersion}]; refreshed {
+			r.version = r.nextVersion
 		}
-		var row rowVersion
-		var ctid pgtype.TID
-		locked := make(map[rowVersion]pgtype.TID, len(ids))
-		rows, _ := tx.Query(ctx, q.sql(lockSQL), ids)
-		if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &ctid}, func() error {
-			locked[row] = ctid
-			return nil
-		}); err != nil {
+		if ctid, ok := locked[rowVersion{r.id, r.version}]; ok {
+			ours[r] = ctid
+		} else {
+			lost = append(lost, m)
+		}
+	}
+	return ours, lost, nil
+}
+
+// fenced calls write with the rows that are still ours, in a transaction that may take longer than usual by more.
+func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
+	err = q.transactLong(ctx, beginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
+		var ours held
+		if ours, lost, err = q.lock(ctx, tx, messages); len(ours) == 0 {
 			return err
-		}
-		for _, m := range messages {
-			r := receiptOf(m)
-			if _, refreshed := locked[rowVersion{r.id, r.nextVersion}]; refreshed {
-				r.version = r.nextVersion
-			}
-			if ctid, ok := locked[rowVersion{r.id, r.version}]; ok {
-				ours[r] = ctid
-			} else {
-				lost = append(lost, m)
-			}
-		}
-		if len(ours) == 0 {
-			return nil
 		}
 		return write(ctx, tx, ours)
 	})
@@ -89,7 +95,7 @@ func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, write
 
 // Refresh implements transport.Receiver.
 func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	lost, err := q.fenced(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
+	lost, err := q.fenced(ctx, messages, 0, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		rows, _ := tx.Query(ctx, q.sql(refreshSQL), ours.ctids())
 		versions, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
 		if err != nil || len(versions) == 0 {
@@ -106,7 +112,7 @@ func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*
 
 // settle is a fenced write after which the messages are held no longer.
 func (q *Queue) settle(ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error) ([]*transport.Message, error) {
-	lost, err := q.fenced(ctx, messages, write)
+	lost, err := q.fenced(ctx, messages, 0, write)
 	if err == nil {
 		q.forget(messages)
 	}

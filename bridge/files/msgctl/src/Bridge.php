@@ -25,7 +25,7 @@ use Symfony\Component\Messenger\Worker;
  */
 final class Bridge
 {
-    public const PROTOCOL = 1;
+    public const PROTOCOL = 2;
 
     private ?Pipe $pipe = null;
     private ?Worker $worker = null;
@@ -44,6 +44,7 @@ final class Bridge
         private ContainerInterface $serializers,
         private EventDispatcherInterface $events,
         private Connections $connections,
+        private ?Inbox $inbox = null, // which a container from before protocol 2 lacks
     ) {
     }
 
@@ -63,7 +64,7 @@ final class Bridge
         $this->events->addListener(WorkerStartedEvent::class, function (WorkerStartedEvent $event): void {
             $this->worker = $event->getWorker();
             $this->removeIdleWait();
-            $this->pipe->write(['hello' => $this->protocol, 'transports' => $this->transports]);
+            $this->pipe->write(['hello' => $this->protocol] + ($this->inbox?->describe() ?? []));
         }, -4096);
         $this->events->addListener(WorkerMessageFailedEvent::class, function (WorkerMessageFailedEvent $event): void {
             $this->error = $event->getThrowable();
@@ -108,6 +109,7 @@ final class Bridge
         }
         $this->delivered = true;
         $id = $this->record['id'];
+        $envelope = $this->inbox->expect($this->record['inbox'], $envelope);
 
         return [$envelope->withoutAll(TransportMessageIdStamp::class)->with(new TransportMessageIdStamp(is_numeric($id) ? (int) $id : $id))];
     }
@@ -122,7 +124,7 @@ final class Bridge
         if ($this->connections->leftTransactionOpen()) { // its work may yet be rolled back
             $this->reply('crash', ['error' => 'the handler left a database transaction open'], last: true);
         } else {
-            $this->reply('ack', last: $this->connections->areSpoilt());
+            $this->reply('ack', ['duplicate' => $this->inbox->wasDuplicate()], last: $this->connections->areSpoilt());
         }
     }
 
@@ -150,7 +152,7 @@ final class Bridge
     private function encode(Envelope $envelope, string $transport): ?array
     {
         try {
-            $encoded = $this->serializers->get($transport)->encode($envelope);
+            $encoded = $this->serializers->get($transport)->encode($this->inbox->afterFailure($envelope));
             $headers = json_encode($encoded['headers'] ?? [], \JSON_THROW_ON_ERROR);
         } catch (\Throwable) {
             return null;
@@ -169,6 +171,7 @@ final class Bridge
     {
         $this->pipe->write(['id' => $this->record['id'], 'result' => $result, 'stopping' => $last] + $details);
         [$this->record, $this->delivered, $this->error, $this->captured] = [null, false, null, null];
+        $this->inbox->forget();
         if ($last) {
             $this->worker->stop();
         }

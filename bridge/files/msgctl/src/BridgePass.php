@@ -33,12 +33,20 @@ final class BridgePass implements CompilerPassInterface
         }
 
         $serializers = self::serializers($container);
-        $bridge = new Reference('msgctl.bridge');
+        $stacks = self::stacks($container);
+        [$bridge, $inbox] = [new Reference('msgctl.bridge'), new Reference('msgctl.inbox')];
+        $doctrine = new Reference('doctrine', ContainerBuilder::NULL_ON_INVALID_REFERENCE);
+        $container->setDefinition('msgctl.inbox', self::define(Inbox::class, [
+            $doctrine,
+            array_values(array_filter(array_map('strval', array_keys($serializers)), static fn (string $name): bool => $container->has(".messenger.transport.$name.inbox"))),
+            array_keys(array_filter($stacks, static fn (array $stack): bool => (bool) preg_grep('/doctrine_close_connection|DoctrineCloseConnection/', array_map('strval', $stack)))),
+        ]));
         $container->setDefinition('msgctl.bridge', self::define(Bridge::class, [
             Bridge::PROTOCOL, // as it was when this container was built, so that a stale cache shows
             ServiceLocatorTagPass::register($container, $serializers),
             new Reference('event_dispatcher'),
-            self::define(Connections::class, [new Reference('doctrine', ContainerBuilder::NULL_ON_INVALID_REFERENCE)]),
+            self::define(Connections::class, [$doctrine]),
+            $inbox,
         ]));
 
         $command = clone $container->getDefinition(self::CONSUME_COMMAND);
@@ -54,12 +62,25 @@ final class BridgePass implements CompilerPassInterface
         }
 
         $batches = self::add($container, 'middleware.batch', BatchMiddleware::class, [$bridge], MiddlewareInterface::class);
+        $followUps = self::add($container, 'middleware.follow_up', FollowUpMiddleware::class, [$inbox, new Reference('messenger.senders_locator')], MiddlewareInterface::class);
+        $first = self::add($container, 'middleware.inbox', InboxMiddleware::class, [$inbox, new Reference("$followUps.inner")], MiddlewareInterface::class);
+        foreach ($stacks as $id => $stack) {
+            $stack = self::insertBefore('send_message', $followUps, self::insertBefore('handle_message', $batches, $stack));
+            $container->getDefinition($id)->replaceArgument(0, new IteratorArgument([$first, ...$stack]));
+        }
+    }
+
+    /** @return array<string, Reference[]> the middleware of each bus */
+    private static function stacks(ContainerBuilder $container): array
+    {
+        $stacks = [];
         foreach (array_keys($container->findTaggedServiceIds('messenger.bus')) as $id) {
-            $bus = $container->getDefinition($id);
-            if (($stack = $bus->getArguments()[0] ?? null) instanceof IteratorArgument) {
-                $bus->replaceArgument(0, new IteratorArgument(self::beforeHandlers($stack->getValues(), $batches)));
+            if (($stack = $container->getDefinition($id)->getArguments()[0] ?? null) instanceof IteratorArgument) {
+                $stacks[$id] = $stack->getValues();
             }
         }
+
+        return $stacks;
     }
 
     /** @return array<string, Reference> the serializer of each transport */
@@ -81,11 +102,11 @@ final class BridgePass implements CompilerPassInterface
      *
      * @return Reference[]
      */
-    private static function beforeHandlers(array $stack, Reference $middleware): array
+    private static function insertBefore(string $name, Reference $middleware, array $stack): array
     {
         $edited = [];
         foreach ($stack as $reference) {
-            if (str_contains((string) $reference, '.middleware.handle_message')) {
+            if (str_contains((string) $reference, "middleware.$name")) {
                 $edited[] = $middleware;
             }
             $edited[] = $reference;

@@ -1,0 +1,132 @@
+package cmd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"msgctl/internal/config"
+	"msgctl/internal/produce"
+)
+
+// maxInput bounds stdin, all of which is checked before any of it is sent.
+const maxInput = 256 << 20
+
+func newSendCommand(app *app) *cobra.Command {
+	var m produce.Message
+	cmd := &cobra.Command{
+		Use:   "send [payload]",
+		Short: "Dispatch a message, or one for each line of stdin",
+		Long: `Dispatch a JSON object as a message, in its transport's own encoding and through its outbox if it has one.
+Without the argument, each line of stdin is a payload, and one that is not valid keeps all from being sent. It prints each message's id.`,
+		Example: `  msgctl send '{"orderId": 42}' --type 'App\Message\OrderPlaced'
+  msgctl send --type 'App\Message\Reindex' --transport low --delay 5m < products.jsonl`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return runSend(cmd.Context(), app, m, args) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&m.Type, "type", "", "the message's `class`")
+	flags.StringVar(&m.Transport, "transport", "", "where to send it, in place of what routing gives")
+	flags.Var((*secondsValue)(&m.Delay), "delay", "make it wait so long")
+	flags.StringVar(&m.ID, "id", "", "its message id, by which an inbox knows a repeat (default a new UUID)")
+	return cmd
+}
+
+func runSend(ctx context.Context, app *app, m produce.Message, args []string) error {
+	switch err := app.refuseEmpty("type", "transport", "id"); {
+	case err != nil:
+		return err
+	case m.Type == "":
+		return errors.New("the message has no type: pass --type with its class")
+	case m.Delay > config.MaxDelay:
+		return errors.New("--delay is past the limit of 100 years: shorten it")
+	case len(args) == 0 && term.IsTerminal(int(app.stdin.Fd())):
+		return errors.New("there is no payload: give it as the argument, or pipe in one on each line")
+	}
+	if err := app.load(nil); err != nil {
+		return err
+	}
+	var input io.Reader = app.stdin
+	if len(args) > 0 {
+		input = strings.NewReader(args[0])
+	}
+	batch := produce.New(app.config, app.set).NewBatch()
+	ids, err := readPayloads(ctx, input, m, batch)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w (nothing was sent)", err)
+	case len(ids) == 0 && len(args) > 0:
+		return errors.New(`the payload is empty: give a JSON object, such as {}`)
+	case len(ids) == 0:
+		app.notef("Stdin is empty, so nothing was sent.")
+		return nil
+	}
+	for _, p := range batch.Parcels {
+		if err := p.To.CheckSend(ctx); err != nil {
+			return err
+		}
+	}
+	for i, p := range batch.Parcels {
+		// An interrupt waits for the write, so that the exit status is right.
+		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); err != nil && i > 0 {
+			return fmt.Errorf("%w (%s of the routing had the messages by then)", err, counted(i, "transport"))
+		} else if err != nil {
+			return err
+		}
+	}
+	return app.printf("%s\n", strings.Join(ids, "\n"))
+}
+
+// readPayloads adds a message like m for each JSON value of the input, and returns their ids.
+func readPayloads(ctx context.Context, input io.Reader, m produce.Message, batch *produce.Batch) (ids []string, err error) {
+	var data []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxInput+1))
+		read <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case err := <-read:
+		if err != nil {
+			return nil, fmt.Errorf("read stdin: %w", err)
+		} else if len(data) > maxInput {
+			return nil, fmt.Errorf("stdin is past the limit of %d MiB: send it in parts", maxInput>>20)
+		}
+	}
+	for dec := json.NewDecoder(bytes.NewReader(data)); ; {
+		var payload json.RawMessage
+		var id string
+		rest := bytes.TrimLeft(data[dec.InputOffset():], " \t\r\n")
+		switch err = dec.Decode(&payload); {
+		case errors.Is(err, io.EOF):
+			return ids, nil
+		case err != nil:
+			err = fmt.Errorf("not valid JSON (%w): write each payload as one object", err)
+		case len(ids) > 0 && m.ID != "":
+			err = errors.New("--id would make a second message a duplicate of the first: leave it out, or send one")
+		default:
+			m.Payload = payload
+			id, err = batch.Add(m)
+		}
+		if err != nil {
+			if line := 1 + bytes.Count(data[:len(data)-len(rest)], []byte("\n")); line > 1 {
+				err = fmt.Errorf("line %d: %w", line, err)
+			}
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+}

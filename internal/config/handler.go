@@ -1,0 +1,90 @@
+package config
+
+import (
+	"strings"
+
+	"msgctl/internal/config/symfony"
+	"msgctl/internal/config/tree"
+)
+
+// The kinds of Handler.
+const (
+	ExecHandler   = "exec"
+	WorkerHandler = "worker"
+	BridgeHandler = "bridge" // its command is the application's console
+	HTTPHandler   = "http"
+	SQLHandler    = "sql"
+)
+
+// Handler says what runs a transport's messages.
+type Handler struct {
+	Kind   string
+	Source string // where it is configured
+	// Text is a command line for sh -c, a URL or a statement.
+	Text string
+
+	Args []string // a program and its arguments, in place of Text
+	Dir  string   // where a command runs; empty for the current directory
+
+	Secret     string // signs requests
+	Connection string // runs the statement; empty for the inbox's, else the default one
+}
+
+// HandlerOf returns the handler of a transport's messages, or nil.
+func (c *Config) HandlerOf(t *Transport) (*Handler, error) {
+	switch {
+	case c.handlerOverride != nil:
+		return c.handlerOverride, nil
+	case t.handler != nil || t.handlerErr != nil:
+		return t.handler, t.handlerErr
+	case c.handler == nil && c.handlerErr == nil && t.InApp:
+		return c.bridge, nil
+	default:
+		return c.handler, c.handlerErr
+	}
+}
+
+func expandHandler(n *tree.Node) {
+	n.Get(HTTPHandler).Expand("url")
+	n.Get(SQLHandler).Expand("statement")
+}
+
+func (r *reader) handler(n *tree.Node, dir string) *Handler {
+	if n.Is(tree.Null) {
+		return nil
+	}
+	if len(n.Entries()) != 1 {
+		r.fail(n, "give exactly one of exec, worker, bridge, http and sql")
+		return nil
+	}
+	// Percent signs mean something in a command, a URL and SQL alike.
+	word := func(n *tree.Node) string {
+		text, _, err := r.resolver.Expand(r.raw(n), symfony.CommandPlaceholders)
+		if err != nil {
+			r.fail(n, "%w", err)
+		}
+		return text
+	}
+	n = n.Items[0]
+	h := &Handler{Kind: n.Key, Dir: dir, Source: n.Source}
+	need := "a command line, or a list of a program and its arguments"
+	switch {
+	case h.Kind == HTTPHandler:
+		need, h.Text, h.Secret = "a URL", word(n.Get("url")), r.text(n.Get("secret"))
+		if n.Get("secret") != nil && h.Secret == "" {
+			r.fail(n.Get("secret"), "it is empty: give one, or leave the key out to send requests unsigned")
+		}
+	case h.Kind == SQLHandler:
+		need, h.Text, h.Connection = "a statement", word(n.Get("statement")), r.text(n.Get("connection"))
+	case n.Is(tree.List):
+		for _, item := range n.Items {
+			h.Args = append(h.Args, word(item))
+		}
+	default:
+		h.Text = word(n)
+	}
+	if strings.TrimSpace(h.Text) == "" && len(h.Args) == 0 {
+		r.fail(n, "the handler is empty: give %s", need)
+	}
+	return h
+}

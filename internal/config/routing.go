@@ -1,0 +1,83 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"msgctl/internal/config/tree"
+)
+
+// Route sends the messages of a class, interface or namespace to transports.
+type Route struct {
+	Class      string
+	Transports []string
+}
+
+// RoutesOf returns the transports to which routing sends a type: those of its
+// own name, else of its nearest namespace, else of "*". Only PHP knows its
+// parents and interfaces.
+func (c *Config) RoutesOf(messageType string) []string {
+	keys := []string{messageType}
+	for i := len(messageType) - 1; i > 0; i-- {
+		if messageType[i] == '\\' {
+			keys = append(keys, messageType[:i+1]+"*")
+		}
+	}
+	for _, key := range append(keys, "*") {
+		if i := slices.IndexFunc(c.Routing, func(r Route) bool { return r.Class == key && len(r.Transports) > 0 }); i >= 0 {
+			return c.Routing[i].Transports
+		}
+	}
+	return nil
+}
+
+// Entrance returns the transport to which a new message for t is written: its outbox, if it has one.
+func (c *Config) Entrance(t *Transport) (*Transport, error) {
+	entrance := t
+	if t.Outbox != "" {
+		entrance = c.Configured(t.Outbox)
+	}
+	switch {
+	case t.InProcess():
+		return nil, fmt.Errorf("transport %q is %s, which exists only inside a PHP process: name one that stores messages", t.Name, t.Kind)
+	case t.ConsumeErr != nil: // its outbox or serializer may be the value that is not known
+		return nil, t.ConsumeErr
+	case entrance.Err != nil || entrance.ConsumeErr != nil:
+		return nil, cmp.Or(entrance.Err, entrance.ConsumeErr)
+	case strings.HasSuffix(entrance.Queue.Name, UndecodableSuffix):
+		return nil, fmt.Errorf("no worker reads %q: name another transport", t.Name)
+	case entrance.Opaque:
+		return nil, fmt.Errorf("only the application can encode messages for transport %q: dispatch them from PHP", entrance.Name)
+	case entrance.Sign:
+		return nil, fmt.Errorf("transport %q takes only signed messages: dispatch them from PHP", entrance.Name)
+	}
+	return entrance, nil
+}
+
+// expandRoutes makes each entry a plain list, which an overlay replaces whole.
+func expandRoutes(settings *tree.Node) {
+	for _, route := range settings.Get("routing").Entries() {
+		if senders := route.Get("senders"); senders != nil {
+			route.Kind, route.Text, route.Items = senders.Kind, senders.Text, senders.Items
+		}
+	}
+}
+
+// readRouting leaves a name that cannot be resolved as it is written, to be refused when it is used.
+func (l *loader) readRouting() {
+	for _, n := range l.settings.Get("routing").Entries() {
+		route := Route{Class: n.Key, Transports: []string{}}
+		for _, sender := range append([]*tree.Node{n}, n.Items...) {
+			if name := cmp.Or(l.reader(nil).text(sender), sender.Text); sender.Is(tree.Scalar) && !slices.Contains(route.Transports, name) {
+				route.Transports = append(route.Transports, name)
+			}
+		}
+		l.Routing = append(l.Routing, route)
+	}
+	l.IdentityStamps = l.reader(l.Sources).enabled(l.settings.Get("identity_stamps"))
+	// An older application would not boot with these keys.
+	l.HasNewStamps = l.SymfonyVersion.AtLeast(8, 2) || l.IdentityStamps ||
+		slices.ContainsFunc(l.appSettings.Get("transports").Entries(), func(t *tree.Node) bool { return t.Get("outbox") != nil })
+}

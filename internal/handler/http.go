@@ -1,0 +1,145 @@
+package handler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"msgctl/internal/config"
+	"msgctl/internal/inbox"
+)
+
+const (
+	httpErrorClass = `Msgctl\HttpError`
+	dialTimeout    = 5 * time.Second
+	// The status is the verdict. Of the rest, so much is read for so long, to quote it and to keep the connection.
+	maxReplyRead  = 64 << 10
+	replyPatience = time.Second
+	maxRetryAfter = 24 * time.Hour
+)
+
+// httpHandler posts each payload. Errors never quote its URL, which may hold a token.
+type httpHandler struct {
+	url    *url.URL
+	signer *webhooks.Webhook // nil to send unsigned
+	client *http.Client
+	breaks breaks
+}
+
+func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
+	h := &httpHandler{}
+	if h.url, err = url.Parse(strings.TrimSpace(settings.Text)); err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
+		return nil, fmt.Errorf("%s: not an HTTP URL: write it as in https://example.com/hook", settings.Source)
+	}
+	if secret := cmp.Or(opts.HTTPSecret, settings.Secret); secret != "" {
+		if h.signer, err = webhooks.NewWebhook(strings.TrimSpace(secret)); err != nil {
+			return nil, errors.New("the secret of the http handler is not base64: make one with echo whsec_$(openssl rand -base64 32)")
+		}
+	}
+	t := http.DefaultTransport.(*http.Transport).Clone()
+	t.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	t.MaxIdleConns, t.MaxIdleConnsPerHost, t.MaxResponseHeaderBytes, t.DisableCompression = 0, opts.Slots, maxReplyRead, true
+	h.client = &http.Client{Transport: t, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return h, nil
+}
+
+func (h *httpHandler) Start(context.Context, Duties) error { return nil }
+func (h *httpHandler) Trim(int)                            {}
+func (h *httpHandler) Close()                              { h.client.CloseIdleConnections() }
+
+func (h *httpHandler) Handle(ctx context.Context, r *Request) (Result, error) {
+	if strings.ContainsFunc(r.Type+r.Transport, unicode.IsControl) {
+		return failure(Fail, refusedClass, "its type or transport holds a control character, so it cannot be a header: use a worker handler"), nil
+	}
+	return h.breaks.run(r, func() (Result, error) { return h.post(ctx, r) })
+}
+
+func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
+	var connected atomic.Bool
+	limited, cancel := context.WithCancel(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	}))
+	defer cancel()
+	request, err := http.NewRequestWithContext(limited, http.MethodPost, h.url.String(), bytes.NewReader(r.Payload))
+	if err != nil {
+		return Result{}, fmt.Errorf("%w: correct the URL", ErrCannotStart)
+	}
+	h.setHeaders(request.Header, r)
+	response, err := h.client.Do(request)
+	switch {
+	case err == nil:
+	case !connected.Load(): // also when it is our own time-out that ends the wait
+		return failure(Unavailable, httpErrorClass, "cannot reach %s: %v", h.url.Host, errors.Unwrap(err)), nil
+	case ctx.Err() != nil:
+		return Result{}, ctx.Err()
+	default:
+		result := failure(Unavailable, httpErrorClass, "%s gave no answer: %v", h.url.Host, errors.Unwrap(err))
+		result.broke = true
+		return result, nil
+	}
+	defer time.AfterFunc(replyPatience, cancel).Stop()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyRead))
+	_ = response.Body.Close()
+	return judge(response, body), nil
+}
+
+func (h *httpHandler) setHeaders(header http.Header, r *Request) {
+	id, now := r.Entry.ID, time.Now()
+	if id == "" {
+		id = inbox.StoredID(cmp.Or(r.MessageID, rand.Text()))
+	}
+	if id != strings.TrimSpace(id) { // HTTP would trim it, and the signature would not match
+		id = url.PathEscape(id)
+	}
+	header.Set("Content-Type", "application/json")
+	header.Set("User-Agent", "msgctl")
+	header.Set("Idempotency-Key", id)
+	header.Set("Message-Type", r.Type)
+	header.Set("Message-Transport", r.Transport)
+	header.Set("Message-Attempt", strconv.Itoa(r.Attempt))
+	header.Set(webhooks.HeaderWebhookID, id)
+	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	if h.signer != nil {
+		signature, _ := h.signer.Sign(id, now, r.Payload) // it cannot fail
+		header.Set(webhooks.HeaderWebhookSignature, signature)
+	}
+}
+
+func judge(response *http.Response, body []byte) Result {
+	verdict, detail := Retry, strings.TrimSpace(string(body[:min(len(body), tailSize)]))
+	switch status := response.StatusCode; {
+	case status/100 == 2:
+		return Result{Verdict: Ack}
+	case status/100 == 3:
+		detail = "redirects are not followed: give the handler the final URL"
+	case status == http.StatusUnprocessableEntity:
+		verdict = Fail
+	case status == http.StatusTooManyRequests || status == http.StatusBadGateway || status == http.StatusServiceUnavailable:
+		verdict = Unavailable
+	}
+	result := failure(verdict, httpErrorClass, "%s", strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", response.StatusCode, detail), ": "))
+	result.Error.Code = strconv.Itoa(response.StatusCode)
+	after := response.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(after, 10, 64); err == nil {
+		result.Delay = new(time.Duration(min(seconds, uint64(maxRetryAfter.Seconds()))) * time.Second)
+	} else if at, err := http.ParseTime(after); err == nil {
+		result.Delay = new(min(max(time.Until(at), 0), maxRetryAfter))
+	}
+	return result
+}

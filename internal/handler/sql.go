@@ -1,0 +1,106 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
+)
+
+// MaxSQLBatch keeps a transaction under 64 savepoints, past which PostgreSQL slows every other session.
+const MaxSQLBatch = 50
+
+// SQL runs a statement for each message, many in one transaction. That holds
+// their inbox entries too and, if they are rows of the same database, their acks.
+type SQL struct {
+	DB *postgres.DB
+
+	source    string
+	statement *statement
+	opts      Options
+	breaks    breaks
+}
+
+// NewSQL checks the statement as far as that is possible without connecting.
+func NewSQL(settings *config.Handler, db *postgres.DB, opts Options) (*SQL, error) {
+	s, err := parseStatement(settings.Text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: the statement cannot be a handler: %w", settings.Source, err)
+	}
+	return &SQL{DB: db, source: settings.Source, statement: s, opts: opts}, nil
+}
+
+// Start has the server parse the statement, so that a mistake in it costs no message an attempt.
+func (h *SQL) Start(ctx context.Context, _ Duties) error {
+	return h.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Conn().PgConn().Prepare(ctx, "", h.statement.sql, h.statement.oids)
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.SeverityUnlocalized == "ERROR" {
+			return postgres.Problem("%s: %s refuses the statement: %s: correct it (@payload is jsonb, @attempt an integer, the rest text)", h.source, h.DB.Database(), pgErr.Message)
+		}
+		return err
+	})
+}
+
+// Trim implements Handler.
+func (h *SQL) Trim(int) {}
+
+// Close implements Handler.
+func (h *SQL) Close() {}
+
+// Handle implements Handler. Its time limit is the server's, so ctx needs none.
+func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
+	return h.breaks.run(r, func() (Result, error) {
+		for {
+			b := newSQLBatch(h, []*Request{r})
+			switch err := b.run(ctx); {
+			case err == nil:
+				return b.results[0], nil
+			case ctx.Err() != nil:
+				return Result{}, ctx.Err()
+			case b.stage == recording && postgres.GaveUpWaiting(err): // for a duplicate that is being handled
+				if r.Stopping.Err() != nil {
+					return Result{Verdict: NotStarted}, nil
+				}
+			case b.stage == committing && postgres.SQLState(err) != "" && !errors.Is(err, transport.ErrUnreachable):
+				return sqlFailure(err, r), nil // a deferred constraint or trigger
+			default:
+				result := failure(Unavailable, sqlErrorClass, "%v", err)
+				result.broke = b.stage == running && connectionBroke(err)
+				result.down = b.stage == beginning
+				return result, nil
+			}
+		}
+	})
+}
+
+// HandleBatch gives each request a result. If the transaction fails as a whole,
+// as after a deadlock or at its commit, they are run again singly, at no attempt.
+func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
+	if len(requests) > 1 && !slices.ContainsFunc(requests, h.breaks.suspects) {
+		b := newSQLBatch(h, requests)
+		h.breaks.alone.RLock()
+		err := b.run(ctx)
+		h.breaks.alone.RUnlock()
+		if err == nil {
+			return b.results
+		}
+	}
+	results := slices.Repeat([]Result{{Verdict: NotStarted}}, len(requests))
+	for i, r := range requests {
+		result, err := h.Handle(ctx, r)
+		if err != nil {
+			break
+		}
+		if results[i] = result; result.down || r.Stopping.Err() != nil {
+			break
+		}
+	}
+	return results
+}

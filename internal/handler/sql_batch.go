@@ -1,0 +1,231 @@
+package handler
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"msgctl/internal/inbox"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
+)
+
+const sqlErrorClass = `Msgctl\SqlError`
+
+const (
+	// pipelineSize statements go out at once. Between two such rounds, a batch
+	// that has outlasted batchPatience gives the rest of its messages back.
+	pipelineSize  = 17
+	batchPatience = 150 * time.Millisecond
+)
+
+const (
+	failState        = "MC001"
+	untranslatable   = "22P05"
+	notInRepertoire  = "22021"
+	readOnlyState    = "25006"
+	diskFullState    = "53100"
+	deadlockState    = "40P01"
+	serializingState = "40001"
+)
+
+// stage is how far a transaction has come.
+type stage int
+
+const (
+	beginning stage = iota
+	recording
+	running
+	settling
+	committing
+)
+
+// sqlBatch is one transaction of the sql handler.
+type sqlBatch struct {
+	*SQL
+	requests []*Request
+	results  []Result
+	stage    stage
+	work     *postgres.Work
+	acks     bool                // the messages are rows of this database
+	first    map[inbox.Entry]int // the request that each new entry was taken for
+}
+
+func newSQLBatch(h *SQL, requests []*Request) *sqlBatch {
+	return &sqlBatch{
+		SQL: h, requests: requests, results: slices.Repeat([]Result{{Verdict: NotStarted}}, len(requests)),
+		acks: h.DB.Stores(requests[0].Message), first: map[inbox.Entry]int{},
+	}
+}
+
+// run returns nil once the results hold. After an error nothing is committed, unless the commit's outcome is unknown.
+func (b *sqlBatch) run(ctx context.Context) (err error) {
+	b.work, err = b.DB.BeginWork(ctx, postgres.WorkOptions{IdleLimit: b.opts.IdleLimit, UsersIsolation: true, Durable: !b.acks})
+	defer b.work.End()
+	if err != nil {
+		return err
+	}
+	ours, err := b.fence(ctx)
+	if err != nil {
+		return err
+	}
+	b.stage = recording
+	todo, err := b.record(ctx, ours)
+	if err != nil {
+		return err
+	}
+	if err := b.execute(ctx, todo); err != nil {
+		return err
+	}
+	b.stage = settling
+	if err := b.settle(ctx, ours); err != nil {
+		return err
+	}
+	b.stage = committing
+	return b.work.Commit(ctx)
+}
+
+// fence returns the requests whose claims still hold. Nothing is written about the others.
+func (b *sqlBatch) fence(ctx context.Context) (ours []int, err error) {
+	var messages, lost []*transport.Message
+	for _, r := range b.requests {
+		messages = append(messages, r.Message)
+	}
+	if b.acks {
+		lost, err = b.work.Lock(ctx, messages)
+	}
+	for i, m := range messages {
+		if !slices.Contains(lost, m) {
+			ours = append(ours, i)
+		}
+	}
+	return ours, err
+}
+
+// record takes the inbox entries, and returns the requests that are to run.
+func (b *sqlBatch) record(ctx context.Context, ours []int) (todo []int, err error) {
+	var entries []inbox.Entry
+	for _, i := range ours {
+		if e := b.requests[i].Entry; e.Inbox != nil {
+			entries = append(entries, e)
+		}
+	}
+	fresh, err := inbox.Record(ctx, b.work, entries)
+	for _, i := range ours {
+		e := b.requests[i].Entry
+		_, twin := b.first[e]
+		switch {
+		case e.Inbox == nil:
+			todo = append(todo, i)
+		case !fresh[e]:
+			b.results[i] = Result{Verdict: Ack, Duplicate: true}
+		case !twin:
+			b.first[e], todo = i, append(todo, i)
+		}
+	}
+	return todo, err
+}
+
+// execute gives each statement a savepoint, so that one that fails undoes only itself.
+func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
+	if len(todo) == 0 {
+		return nil
+	}
+	tx, err := b.work.ForUser(ctx, b.opts.Timeout)
+	if err != nil {
+		return err
+	}
+	b.stage = running
+	conn, start := tx.Conn().PgConn(), time.Now()
+	for len(todo) > 0 {
+		round := todo[:min(len(todo), pipelineSize)]
+		done, err := b.pipeline(ctx, conn, round)
+		for _, i := range round[:done] {
+			b.results[i] = Result{Verdict: Ack}
+		}
+		if todo = todo[done:]; err != nil {
+			if done == len(round) || connectionBroke(err) || slices.Contains([]string{readOnlyState, diskFullState, deadlockState, serializingState}, postgres.SQLState(err)) {
+				return b.DB.Explain(err)
+			}
+			b.results[todo[0]], todo = sqlFailure(err, b.requests[todo[0]]), todo[1:]
+			if _, err := tx.Exec(ctx, "ROLLBACK TO SAVEPOINT msgctl"); err != nil {
+				return b.DB.Explain(err)
+			}
+		}
+		if time.Since(start) > batchPatience || b.requests[0].Stopping.Err() != nil {
+			break
+		}
+	}
+	b.stage = settling
+	return b.work.Reclaim(ctx)
+}
+
+// pipeline returns how many statements succeeded, and the error of the next.
+func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int) (done int, err error) {
+	var batch pgconn.Batch
+	for _, i := range round {
+		batch.ExecParams("SAVEPOINT msgctl", nil, nil, nil, nil)
+		batch.ExecParams(b.statement.sql, b.statement.values(b.requests[i]), b.statement.oids, nil, nil)
+	}
+	results, succeeded := conn.ExecBatch(ctx, &batch), 0
+	for results.NextResult() {
+		if _, err := results.ResultReader().Close(); err == nil {
+			succeeded++
+		}
+	}
+	if err = results.Close(); err != nil && succeeded%2 == 0 { // the savepoint itself failed, and so there is none to go back to
+		return len(round), err
+	}
+	return succeeded / 2, err
+}
+
+// settle takes back the entries of what did not succeed, and deletes the rows of what did.
+func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
+	var undone []inbox.Entry
+	var acked []*transport.Message
+	for _, i := range ours {
+		r := b.requests[i]
+		switch first, taken := b.first[r.Entry]; {
+		case !taken:
+		case first == i && b.results[i].Verdict != Ack:
+			undone = append(undone, r.Entry)
+		case first != i && b.results[first].Verdict == Ack:
+			b.results[i] = Result{Verdict: Ack, Duplicate: true}
+		}
+		if b.acks && b.results[i].Verdict == Ack {
+			b.results[i].Settled, acked = true, append(acked, r.Message)
+		}
+	}
+	if len(undone) > 0 {
+		if err := inbox.Erase(ctx, b.work, undone); err != nil {
+			return err
+		}
+	}
+	if len(acked) == 0 {
+		return nil
+	}
+	return b.work.Delete(ctx, acked)
+}
+
+func connectionBroke(err error) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return !ok || pgErr.SeverityUnlocalized != "ERROR"
+}
+
+// sqlFailure leaves out the server's detail, which quotes the row.
+func sqlFailure(err error, r *Request) Result {
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	verdict := Retry
+	switch {
+	case pgErr.Code == failState:
+		verdict = Fail
+	case pgErr.Code == untranslatable && bytes.Contains(r.Payload, []byte(`\u0000`)),
+		pgErr.Code == notInRepertoire && bytes.ContainsRune([]byte(r.Type+r.MessageID), 0):
+		return failure(Fail, refusedClass, "the message holds a NUL character, which PostgreSQL's jsonb and text cannot: use another kind of handler, or send such data as base64")
+	}
+	return failure(verdict, sqlErrorClass, "%s (SQLSTATE %s)", pgErr.Message, pgErr.Code)
+}

@@ -1,0 +1,65 @@
+// Package inbox records which messages have been handled, in the table of
+// Symfony 8.2's DoctrineInbox, so that a redelivery changes nothing.
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport/postgres"
+)
+
+// Unlike a queue's, an inbox's times are always UTC.
+const nowSQL = `date_trunc('second', now() AT TIME ZONE 'UTC')`
+
+// checkSQL touches no row, but meets every check of privileges, columns and the key.
+const checkSQL = `
+INSERT INTO {table} (consumer, message_id, handled_at) SELECT '', '', ` + nowSQL + ` WHERE false ON CONFLICT (consumer, message_id) DO NOTHING;
+SELECT FROM {table} WHERE false FOR UPDATE; DELETE FROM {table} WHERE false`
+
+// Inbox is one transport's entries.
+type Inbox struct {
+	*config.Inbox
+	DB *postgres.DB
+}
+
+// Databases opens connections by name.
+type Databases interface {
+	DB(connection string) (*postgres.DB, error)
+}
+
+// Open returns the inbox of a transport, or nil if it has none. It does not connect.
+func Open(t *config.Transport, databases Databases) (*Inbox, error) {
+	if t.Inbox == nil || t.InboxErr != nil {
+		return nil, t.InboxErr
+	}
+	db, err := databases.DB(t.Inbox.Connection)
+	if err != nil {
+		return nil, fmt.Errorf("the inbox of %q: %w", t.Name, err)
+	}
+	return &Inbox{Inbox: t.Inbox, DB: db}, nil
+}
+
+func (in *Inbox) sql(statement string) string {
+	return strings.ReplaceAll(statement, "{table}", in.Table.SQL())
+}
+
+// Check reports why entries could not be recorded or pruned, and writes nothing.
+func (in *Inbox) Check(ctx context.Context) error {
+	return in.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, in.sql(checkSQL))
+		return in.explain(err)
+	})
+}
+
+func (in *Inbox) explain(err error) error {
+	const noUniqueKey = "42P10"
+	if postgres.SQLState(err) == noUniqueKey {
+		return postgres.Problem("the inbox %q has no primary key on (consumer, message_id), so it would stop no duplicate: add one", string(in.Table))
+	}
+	return in.DB.ExplainTable(in.Table, err)
+}

@@ -1,0 +1,43 @@
+package inbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// pruneBatch is how many entries one transaction deletes.
+const pruneBatch = 1000
+
+const expiredSQL = `FROM {table} WHERE consumer = $1 AND handled_at < ` + nowSQL + ` - $2::interval`
+
+// pruneSQL skips what another prune has locked, so that it never waits and cannot deadlock.
+const pruneSQL = `
+DELETE FROM {table} WHERE consumer = $1 AND message_id = ANY(ARRAY(
+  SELECT message_id ` + expiredSQL + ` ORDER BY handled_at LIMIT $3 FOR UPDATE SKIP LOCKED))`
+
+// Prune deletes the entries that are past the retention, in small transactions.
+// After each it rests for so many times as long as that took.
+func (in *Inbox) Prune(ctx context.Context, rest int) (total int64, err error) {
+	for {
+		var n int64
+		start := time.Now()
+		err := in.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
+			tag, err := tx.Exec(ctx, in.sql(pruneSQL), in.Consumer, in.Retention, pruneBatch)
+			n = tag.RowsAffected()
+			return in.explain(err)
+		})
+		if err != nil {
+			return total, err
+		}
+		if total += n; n < pruneBatch {
+			return total, nil
+		}
+		select {
+		case <-ctx.Done():
+			return total, ctx.Err()
+		case <-time.After(time.Duration(rest) * time.Since(start)):
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package schema
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport/postgres"
+)
+
+// Routes of transports that the settings no longer have stay: another application may share the database.
+const saveRoutesSQL = `-- Where msgctl.send writes.
+INSERT INTO msgctl.routes AS r (transport, refusal, table_name, channel, queue_name, timezone, headers, id_stamp) VALUES
+  %s
+ON CONFLICT (transport) DO UPDATE SET refusal = excluded.refusal, table_name = excluded.table_name, channel = excluded.channel,
+  queue_name = excluded.queue_name, timezone = excluded.timezone, headers = excluded.headers, id_stamp = excluded.id_stamp
+WHERE r IS DISTINCT FROM excluded;
+`
+
+const staleRoutesSQL = `
+SELECT column1 FROM (VALUES %s
+  EXCEPT SELECT transport, refusal, table_name, channel, queue_name, timezone, headers, id_stamp FROM msgctl.routes) stale ORDER BY 1`
+
+// addRoutes tells msgctl.send about every transport, also those that it has to refuse.
+func (p *Plan) addRoutes(cfg *config.Config) {
+	transports := cfg.Transports
+	if len(transports) == 0 {
+		anyQueue, _ := cfg.Transport(cfg.FailureTransport)
+		anyQueue.Name, anyQueue.Queue.Name = "", ""
+		transports = []*config.Transport{anyQueue}
+	}
+	for _, t := range transports {
+		refusal, table, channel, queue, headers := "NULL", "", "", "", "{}"
+		if to, err := p.entrance(cfg, t); err != nil {
+			refusal = postgres.Literal(err.Error())
+		} else {
+			if table, queue = to.Queue.Table.SQL(), to.Queue.Name; to.Queue.UseNotify {
+				channel = string(to.Queue.Table)
+			}
+			if to != t {
+				headers = envelope.AddressHeaders(t.Name, cfg.HasNewStamps)
+			}
+		}
+		p.routes = append(p.routes, fmt.Sprintf("(%s, %s, %s, %s, %s, %s, %s::jsonb, %t)", postgres.Literal(t.Name), refusal,
+			postgres.Literal(table), postgres.Literal(channel), postgres.Literal(queue), postgres.Literal(cfg.Timezone), postgres.Literal(headers), cfg.HasNewStamps))
+	}
+}
+
+// entrance's errors are stored, so they quote no path of this machine.
+func (p *Plan) entrance(cfg *config.Config, t *config.Transport) (*config.Transport, error) {
+	switch to, err := cfg.Entrance(t); {
+	case err != nil:
+		return nil, fmt.Errorf("transport %q takes no message from outside the application: msgctl send says why", t.Name)
+	case to.Kind != config.Doctrine || !cfg.SameDatabase(to.Queue.Connection, p.Connection):
+		return nil, fmt.Errorf("transport %q is not in this database: give it an outbox here, or send to a transport here that has relay_to", t.Name)
+	case to.Sign:
+		return nil, fmt.Errorf("transport %q takes only signed messages, and the database has no secret: use msgctl send", t.Name)
+	case to.Serializer == string(envelope.PHP):
+		return nil, fmt.Errorf("transport %q has PHP's serializer, so Symfony would delete a JSON message: give it messenger.transport.symfony_serializer, or use msgctl send", to.Name)
+	default:
+		return to, nil
+	}
+}
+
+func (p *Plan) routesSQL() string { return fmt.Sprintf(saveRoutesSQL, strings.Join(p.routes, ",\n  ")) }
+
+func (p *Plan) checkRoutes(ctx context.Context, tx pgx.Tx) (problem string, err error) {
+	rows, _ := tx.Query(ctx, fmt.Sprintf(staleRoutesSQL, strings.Join(p.routes, ",")))
+	stale, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if len(stale) > 0 {
+		problem = fmt.Sprintf("msgctl.send has not got the current settings of %q", stale)
+	}
+	return problem, err
+}
