@@ -1,6 +1,6 @@
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build demo test lint bench chaos
+.PHONY: build demo test soak lint bench chaos
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/msgctl .
@@ -12,11 +12,15 @@ demo: build
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
 test:
 	@scripts/install.sh test
-	go test -race -count=1 -parallel 4 -timeout 20m ./...
+	go test -race -count=1 -parallel 8 -timeout 20m ./...
+
+# The same tests, with the large backlogs and long outages.
+soak:
+	@scripts/install.sh test
+	SOAK=1 go test -count=1 -parallel 4 -timeout 60m ./e2e
 
 lint:
-	go vet ./...
-	go run $(GOLANGCI_LINT) run
+	$(GOLANGCI_LINT) run
 
 chaos:
 	@scripts/install.sh test

@@ -22,6 +22,9 @@ type account struct {
 	charged         int // sound messages that were charged an attempt
 	recovered       int // claims of dead workers, as the log has it
 
+	// Of the messages that pass an inbox.
+	effects, missingEffects, extraEffects int
+
 	lost, phantom, doubled, changedID, wronglyAcked, misrouted, wronglyFailed int
 }
 
@@ -33,6 +36,7 @@ func (a *account) String() string {
 %7d  duplicates of moves between the two servers
 %7d  messages charged an attempt for a death
 %7d  claims of dead workers released
+%7d  effects behind the inbox, with %d missing and %d too many
 %7d  lost
 %7d  from a transaction that was rolled back
 %7d  doubled by a move within one database
@@ -41,20 +45,33 @@ func (a *account) String() string {
 %7d  in the wrong queue
 %7d  failed for another reason than their handler or a death`,
 		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.charged, a.recovered,
+		a.effects, a.missingEffects, a.extraEffects,
 		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked, a.misrouted, a.wronglyFailed)
 }
 
-var errLost = errors.New("messages were lost")
+var (
+	errLost     = errors.New("messages were lost")
+	errRepeated = errors.New("an effect behind the inbox was repeated")
+)
+
+// effectsSQL counts the points that were granted, that are owed and not among the failures, and that are too many.
+const effectsSQL = `
+WITH owed AS (SELECT n FROM orders WHERE n % 5 = 0)
+SELECT ARRAY[(SELECT count(*) FROM points),
+  (SELECT count(*) FROM (TABLE owed EXCEPT TABLE points EXCEPT SELECT (body::json->>'points')::int FROM messenger_messages WHERE headers LIKE '%WorkerDied%') missing),
+  (SELECT count(*) FROM (TABLE points EXCEPT ALL TABLE owed) extra)]`
 
 func (a *account) verdict(faults int) error {
 	switch {
-	case a.lost+a.wronglyAcked > 0:
+	case a.lost+a.wronglyAcked+a.missingEffects > 0:
 		return errLost
+	case a.extraEffects > 0:
+		return errRepeated
 	case a.phantom+a.doubled+a.changedID+a.misrouted > 0:
 		return errors.New("messages were invented, doubled, changed or misrouted")
 	case a.wronglyFailed > 0 || a.charged+a.failedByCrashes > faults: // one death is blamed on one message at most
 		return errors.New("retries were spent on faults")
-	case a.handled == 0 || a.rolledBack == 0 || faults >= 100 && a.recovered == 0:
+	case a.handled == 0 || a.effects == 0 || a.rolledBack == 0 || faults >= 100 && a.recovered == 0:
 		return errors.New("the run did not do its work")
 	}
 	return nil
@@ -78,16 +95,17 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		Died  bool
 	}
 	failures, err3 := query(ctx, near, pgx.RowToStructByPos[failure],
-		"SELECT (body::json->>'n')::int, headers LIKE '%WorkerDied%' FROM messenger_messages WHERE queue_name LIKE 'failed%'")
+		"SELECT (body::json->>'n')::int, headers LIKE '%WorkerDied%' FROM messenger_messages WHERE queue_name LIKE 'failed%' AND body::jsonb ? 'n'")
 	nearArrivals, err4 := query(ctx, near, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	farArrivals, err5 := query(ctx, far, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	ledger, err6 := os.ReadFile(w.path("ledger"))
 	log, err7 := os.ReadFile(w.path("log"))
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
+	effects, err8 := query(ctx, near, pgx.RowTo[[]int], effectsSQL)
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8); err != nil {
 		return nil, err
 	}
 
-	a := &account{committed: len(orders), rolledBack: undone[0]}
+	a := &account{committed: len(orders), rolledBack: undone[0], effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
 		// Odd orders go to the other server, and their failures come back from it.

@@ -30,7 +30,7 @@ type site struct {
 }
 
 // world is two servers and the processes that work on them. The first has the
-// shop, its outbox and the queue "near", and the second the queue "far".
+// shop, its outbox and the queue "near", and the second the queues "far" and "points".
 type world struct {
 	tools  *testenv.Tools
 	sites  []*site
@@ -81,6 +81,7 @@ func (w *world) start(buildFlags []string) (err error) {
 	for range 2 {
 		add(producer, []string{"php", "producer.php", strconv.Itoa(w.sites[0].proxy.Port), testenv.User, testenv.Password})
 		add(relay, consume, "outbox")
+		add(consumer, consume, "points")
 	}
 	add(consumer, consume, handle("near", "--concurrency=2")...)
 	add(consumer, consume, handle("far")...)

@@ -11,41 +11,6 @@ import (
 	"testing"
 )
 
-// eachHandlerKind runs a test with the flags of a handler that acts on the
-// payload's "do", and notes each attempt in "attempts".
-func eachHandlerKind(t *testing.T, test func(t *testing.T, p *project, consume func(...string) *process)) {
-	t.Parallel()
-	for _, kind := range []string{"exec", "worker"} {
-		t.Run(kind, func(t *testing.T) {
-			t.Parallel()
-			p := newProject(t, fastRetries)
-			command := `do=$(cut -d'"' -f4); echo "$do $MESSAGE_ATTEMPT" >> attempts; case $do in
-				retry) exit 1;; fail) exit 65;; unavailable) [ -e up ] || exit 69;; die) kill -9 $$;; absent) no-such-program;;
-				hang) sleep 600 & echo $! >> children; wait;; esac`
-			if kind == "worker" {
-				command = "exec " + p.phpWorker(`$do = $m['payload']['do']; note('attempts', "$do {$m['attempt']}");
-					if ($do === 'die') exec('kill -9 '.getmypid());
-					if ($do === 'absent') exit(127);
-					if ($do === 'hang') exec('echo $$ >> children; exec sleep 600');
-					if ($do !== 'unavailable' || !file_exists('up')) $reply['result'] = $do;`)
-			}
-			test(t, p, func(flags ...string) *process {
-				return p.start(slices.Concat([]string{"consume", "async", "--" + kind, command}, flags)...)
-			})
-		})
-	}
-}
-
-func (p *project) order(actions ...string) {
-	for _, action := range actions {
-		p.insert("async", `{"do":"`+action+`"}`, `{"type":"Order"}`)
-	}
-}
-
-func (p *project) attempts() string {
-	return strings.Join(slices.Sorted(slices.Values(p.lines("attempts"))), ", ")
-}
-
 // waitChildrenGone waits for the processes that handlers noted in "children".
 func (p *project) waitChildrenGone() {
 	p.t.Helper()
@@ -57,48 +22,8 @@ func (p *project) waitChildrenGone() {
 	}
 }
 
-func TestVerdictsSettleTheMessage(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
-		p.order("ack", "retry", "fail")
-		consume("--until-empty").wait(0)
-		equal(t, "attempts", p.attempts(), "ack 1, fail 1, retry 1, retry 2, retry 3")
-		equal(t, "rows", p.queues(), "failed=2")
-	})
-}
-
-func TestMessageThatKillsItsHandlerUsesUpItsRetries(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
-		p.order("ack", "die", "ack")
-		consume("--until-empty").wait(0)
-		equal(t, "attempts", p.attempts(), "ack 1, ack 1, die 1, die 2, die 3")
-		contains(t, p.failures()[0]["error"].(string), "signal: killed")
-	})
-}
-
-func TestUnavailableSpendsNoRetryAndLetsOthersFlow(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
-		p.order("unavailable", "ack")
-		w := consume()
-		p.waitLines("attempts", 3)
-		equal(t, "untouched rows", p.count(`headers = '{"type":"Order"}'`), 1)
-		p.write("up", "")
-		p.waitCount("true", 0)
-		w.stop()
-		equal(t, "attempts", slices.Compact(slices.Sorted(slices.Values(p.lines("attempts")))), []string{"ack 1", "unavailable 1"})
-	})
-}
-
-func TestHandlerTimeoutIsARetry(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
-		p.order("hang")
-		consume("--until-empty", "--handler-timeout=1s").wait(0)
-		contains(t, p.failures()[0]["error"].(string), "--handler-timeout of 1s")
-		p.waitChildrenGone()
-	})
-}
-
 func TestStatus127ReleasesTheMessageAndStops(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
+	eachKindOf(t, []string{"exec", "worker"}, func(t *testing.T, p *project, consume func(...string) *process) {
 		p.order("absent", "ack")
 		before := p.snapshot()
 		contains(t, consume("--fetch-size=2").wait(1).all(), "msgctl: the handler cannot start: exit status 127")
@@ -106,27 +31,8 @@ func TestStatus127ReleasesTheMessageAndStops(t *testing.T) {
 	})
 }
 
-func TestInterruptedHandlerKeepsItsRetries(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
-		p.order("hang")
-		before := p.snapshot()
-
-		w := consume()
-		p.waitLines("children", 1)
-		w.signal(syscall.SIGINT).waitLog("stopping")
-		w.signal(syscall.SIGINT).wait(130)
-		equal(t, "rows after two SIGINTs", p.snapshot(), before)
-
-		w = consume("--stop-timeout=0.2")
-		p.waitLines("children", 2)
-		w.stop()
-		equal(t, "rows after --stop-timeout", p.snapshot(), before)
-		p.waitChildrenGone()
-	})
-}
-
 func TestNoChildOutlivesASIGKILL(t *testing.T) {
-	eachHandlerKind(t, func(t *testing.T, p *project, consume func(...string) *process) {
+	eachKindOf(t, []string{"exec", "worker"}, func(t *testing.T, p *project, consume func(...string) *process) {
 		p.order("hang", "hang")
 		w := consume("--concurrency=2")
 		p.waitLines("children", 2)
@@ -180,13 +86,14 @@ func TestWorkerReplyGivesItsOwnErrorAndDelay(t *testing.T) {
 func TestOnlyAProperReplyAcknowledges(t *testing.T) {
 	t.Parallel()
 	for want, code := range map[string]string{
-		"wrote \"ok\"":         `fwrite($out, "ok\n");`,
-		`\"id\":\"99\"`:        `$reply['id'] = '99';`,
-		`\"result\":\"done\"`:  `$reply['result'] = 'done';`,
-		"without a reply":      `exit(0);`,
-		"exit status 255":      `throw new Exception('fatal');`,
-		"limit of 16 MiB":      `fwrite($out, str_repeat('x', 17 << 20));`,
-		"not support dispatch": `$reply['dispatch'] = [['type' => 'A', 'payload' => 1]];`,
+		"wrote \"ok\"":        `fwrite($out, "ok\n");`,
+		`\"id\":\"99\"`:       `$reply['id'] = '99';`,
+		`\"result\":\"done\"`: `$reply['result'] = 'done';`,
+		"without a reply":     `exit(0);`,
+		"exit status 255":     `throw new Exception('fatal');`,
+		"dispatch entry 2":    `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async'], ['type' => 'A', 'transport' => 'async', 'payload' => 1]];`,
+		"no routing matches":  `$reply['dispatch'] = [['type' => 'A']];`,
+		"unknown field":       `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async', 'delay' => 5]];`,
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()

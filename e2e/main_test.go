@@ -44,6 +44,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// scaled picks a test's size: the small one keeps make test short, and make soak runs the large one.
+func scaled[T any](small, large T) T {
+	if os.Getenv("SOAK") != "" {
+		return large
+	}
+	return small
+}
+
 // project is a directory and a database of one test's own.
 type project struct {
 	t        *testing.T

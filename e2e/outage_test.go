@@ -66,7 +66,7 @@ func TestOutageCostsNoRetryAndReleasesNoLivingWorkersClaim(t *testing.T) {
 		p.write("early", "")
 		time.Sleep(time.Second)
 		stopped.stop()
-		time.Sleep(time.Until(start.Add(20 * time.Second)))
+		time.Sleep(time.Until(start.Add(scaled(9*time.Second, 20*time.Second))))
 		must(t, p.pg.Start("default_transaction_read_only=on"))
 		idle.waitLog("read-only")
 		time.Sleep(6 * time.Second)

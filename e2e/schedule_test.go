@@ -112,7 +112,7 @@ func TestLargeBacklogIsSharedByEightMixedWorkers(t *testing.T) {
 	t.Parallel()
 	for name, version := range map[string]string{"three indexes": "5.4", "composite index": "7.4"} {
 		t.Run(name, func(t *testing.T) {
-			const total = 200_000
+			total := scaled(10_000, 200_000)
 			p := newProject(t, "symfony_version: "+version)
 			p.symfony("send", "async", "--serializer=json")
 			p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
@@ -171,7 +171,7 @@ func TestMemoryAndConnectionsStayFlatWhileIdle(t *testing.T) {
 		return pages, p.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'msgctl'")
 	}
 	early, _ := measureAt(10_000)
-	late, connections := measureAt(110_000)
+	late, connections := measureAt(scaled(30_000, 110_000))
 	w.stop()
 	if late > early*5/4 || connections > 4 {
 		t.Fatalf("%d pages grew to %d, with %d connections", early, late, connections)

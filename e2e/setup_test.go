@@ -223,5 +223,10 @@ func (p *project) useEveryCommand() {
 	p.ok("failed:retry", p.failures()[0]["id"].(string), "--force")
 	p.start("failed:retry", "--all", "--force", "--handle", "--exec=false").wait(2)
 	p.ok("failed:remove", "--all", "--force")
+	p.ok("send", "{}", "--type=A", "--transport=async")
+	p.write("inbox.yaml", "transports: {async: {dsn: 'doctrine://default?queue_name=async', inbox: true}}")
+	p.ok("consume", "async", "--config=inbox.yaml", "--limit=1", "--sql=SELECT msgctl.send('async', 'A', @payload)")
+	p.ok("consume", "async", "--config=inbox.yaml", "--limit=1", "--exec=true")
+	p.ok("inbox:prune", "--config=inbox.yaml")
 	equal(p.t, "rows", p.queues(), "async=1")
 }

@@ -4,4 +4,9 @@ transports:
   outbox: doctrine://default?queue_name=outbox
   near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox, retry_strategy: {delay: 0}}
   far: {dsn: 'doctrine://far?queue_name=far', outbox: outbox, retry_strategy: {delay: 0}}
+  points:
+    dsn: doctrine://far?queue_name=points
+    outbox: outbox
+    inbox: true
+    handler: {sql: "INSERT INTO points VALUES ((@payload->>'points')::int)"}
   failed: doctrine://default?queue_name=failed

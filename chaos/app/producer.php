@@ -1,6 +1,7 @@
 <?php
 
 // Saves orders with their outbox rows, 25 in a transaction, and rolls every tenth transaction back.
+// Every fifth order also earns points.
 
 declare(strict_types=1);
 
@@ -9,10 +10,11 @@ $db = new PDO("pgsql:host=127.0.0.1;port=$port;dbname=postgres;application_name=
 $save = $db->prepare(<<<'SQL'
     WITH saved AS (INSERT INTO orders SELECT FROM generate_series(1, 25) RETURNING n)
     INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
-    SELECT json_build_object('n', n), json_build_object('type', 'App\OrderPlaced',
-        'X-Message-Stamp-Symfony\Component\Messenger\Stamp\OutboxStamp', '[{"transportName":"' || CASE n % 2 WHEN 0 THEN 'near' ELSE 'far' END || '"}]'),
+    SELECT json_build_object(field, n), json_build_object('type', 'App\OrderPlaced',
+        'X-Message-Stamp-Symfony\Component\Messenger\Stamp\OutboxStamp', '[{"transportName":"' || target || '"}]'),
       'outbox', now, now
-    FROM saved, date_trunc('second', now() AT TIME ZONE 'UTC') now
+    FROM saved, date_trunc('second', now() AT TIME ZONE 'UTC') now,
+      LATERAL (SELECT 'n', (ARRAY['near', 'far'])[n % 2 + 1] UNION ALL SELECT 'points', 'points' WHERE n % 5 = 0) m(field, target)
     SQL);
 
 for ($turn = 0; true; usleep(50000)) {

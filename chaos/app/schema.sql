@@ -1,4 +1,5 @@
 CREATE TABLE orders (n serial PRIMARY KEY);
+CREATE TABLE points (n int);
 CREATE TABLE rollbacks ();
 CREATE TABLE quota (orders int);
 INSERT INTO quota VALUES (0);
@@ -7,7 +8,7 @@ INSERT INTO quota VALUES (0);
 CREATE TABLE arrivals (queue_name text, n int);
 CREATE FUNCTION note_arrivals() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-  INSERT INTO arrivals SELECT queue_name, (body::json->>'n')::int FROM inserted;
+  INSERT INTO arrivals SELECT queue_name, (body::json->>'n')::int FROM inserted WHERE body::jsonb ? 'n';
   RETURN NULL;
 END $$;
 CREATE TRIGGER note_arrivals AFTER INSERT ON messenger_messages REFERENCING NEW TABLE AS inserted EXECUTE FUNCTION note_arrivals();

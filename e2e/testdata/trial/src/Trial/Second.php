@@ -43,10 +43,25 @@ final class Second
             'close' => $this->doctrine->getManager()->close(),
             'open' => $db->beginTransaction(),
             'begin' => $db->executeStatement('BEGIN'),
+            'commit' => [$db->executeStatement('COMMIT'), $run > 1 || throw new \RuntimeException('once')],
+            'swallow' => self::swallow(static fn () => $db->executeQuery('SELECT 1 / 0')),
+            'nested' => self::swallow(static fn () => $db->transactional(static fn () => $db->executeQuery('SELECT 1 / 0'))),
+            'follow' => [
+                $this->bus->dispatch(new Job('ok after'), [new PriorityStamp(strtok(' ')), new DispatchAfterCurrentBusStamp()]),
+                $run > 1 || throw new \RuntimeException('once'),
+            ],
             'break' => $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())'),
             'version' => Note::add('versions', 'old code'),
             default => null,
         };
-        $db->insert('effects', ['effect' => "second $job->do"]);
+        'swallow' === $job->do || $db->insert('effects', ['effect' => "second $job->do"]);
+    }
+
+    private static function swallow(callable $work): void
+    {
+        try {
+            $work();
+        } catch (\Exception) {
+        }
     }
 }
