@@ -10,9 +10,10 @@ demo: build
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
+# They build the binary under test with the race detector.
 test:
 	@scripts/install.sh test
-	go test -race -count=1 -parallel 8 -timeout 20m ./...
+	go test -count=1 -parallel 8 -timeout 20m ./...
 
 # The same tests, with the large backlogs and long outages.
 soak:

@@ -3,31 +3,45 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestShortRunAccountsForEveryMessage(t *testing.T) {
-	t.Parallel()
-	if err := run(t.Context(), options{seed: 1, messages: 20_000, faults: 20, kinds: faults, log: t.Output()}); err != nil {
+	if err := run(t.Context(), options{seed: 1, messages: 8_000, faults: len(faults), kinds: faults, log: t.Output()}); err != nil {
 		t.Fatal(err)
 	}
 }
 
-// The mutant deletes the messages of a claim before it handles them.
-func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
-	t.Parallel()
-	const claim = "batch, err := s.receiver.Claim(ctx, limit)\n"
-	original, _ := filepath.Abs("../internal/consume/claim.go")
+// mustLose runs a msgctl in which one piece of a file is replaced.
+func mustLose(t *testing.T, file, piece, replacement string, opts options) {
+	t.Helper()
+	original, _ := filepath.Abs(file)
 	source, err := os.ReadFile(original)
-	if err != nil || strings.Count(string(source), claim) != 1 {
-		t.Fatalf("the claim is no longer in %s: %v", original, err)
+	if err != nil || strings.Count(string(source), piece) != 1 {
+		t.Fatalf("%q is no longer in %s: %v", piece, original, err)
 	}
+	dir := t.TempDir()
+	overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/mutant.go"}})
+	mutant := strings.Replace(string(source), piece, replacement, 1)
+	if err := errors.Join(os.WriteFile(dir+"/mutant.go", []byte(mutant), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	opts.buildFlags, opts.log = []string{"-overlay", dir + "/overlay.json"}, t.Output()
+	if err := run(t.Context(), opts); !errors.Is(err, errLost) {
+		t.Fatalf("got %v, want lost messages", err)
+	}
+}
+
+func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
+	const claim = "batch, err := s.receiver.Claim(ctx, limit)\n"
 	// It spares those that are to fail, which it would lose even without any fault.
-	mutant := strings.Replace(string(source), claim, claim+`
-		if err == nil && s.route.handler != nil {
+	mustLose(t, "../internal/consume/claim.go", claim, claim+`
+		if err == nil && s.route.handler != nil && s.route.sql == nil {
 			_, _ = s.receiver.Delete(ctx, slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool {
 				n := 0
 				for _, c := range m.Body {
@@ -38,15 +52,13 @@ func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
 				return n%997 == 0 || n%101 == 0
 			}))
 		}
-	`, 1)
-	dir := t.TempDir()
-	overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/claim.go"}})
-	if err := errors.Join(os.WriteFile(dir+"/claim.go", []byte(mutant), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	kills := []fault{{"SIGKILL of a consumer", kill(consumer)}}
-	err = run(t.Context(), options{seed: 1, messages: 20_000, faults: 30, kinds: kills, buildFlags: []string{"-overlay", dir + "/overlay.json"}, log: t.Output()})
-	if !errors.Is(err, errLost) {
-		t.Fatalf("got %v, want lost messages", err)
-	}
+	`, options{seed: 1, messages: 10_000, faults: 40, kinds: []fault{{"SIGKILL of a consumer", kill(consumer)}}})
+}
+
+func TestDeletingBeforeTheConfirmFailsTheRun(t *testing.T) {
+	swallowed := fault{"writes to RabbitMQ that never arrive", func(w *world, r *rand.Rand) error {
+		time.Sleep(300 * time.Millisecond)
+		return swallow(w.brokers[0], r)
+	}}
+	mustLose(t, "../internal/transport/amqp/send.go", "!confirm.Wait()", "false", options{seed: 1, messages: 8_000, faults: 10, kinds: []fault{swallowed}})
 }

@@ -25,6 +25,9 @@ var faults = []fault{
 	{"SIGSTOP of a producer", freeze(producer)},
 	{"server restart", restart((*testenv.Postgres).Stop)},
 	{"server crash", restart((*testenv.Postgres).Crash)},
+	{"RabbitMQ restart or crash", restartBroker(0)},
+	{"Redis restart or crash", restartBroker(1)},
+	{"writes to a broker that never arrive", func(w *world, r *rand.Rand) error { return swallow(pick(r, w.brokers), r) }},
 	{"cut connections", func(w *world, r *rand.Rand) error {
 		pick(r, w.sites).proxy.Cut()
 		return nil
@@ -81,4 +84,19 @@ func restart(stop func(*testenv.Postgres)) func(*world, *rand.Rand) error {
 		time.Sleep(between(r, 0, time.Second))
 		return server.Start()
 	}
+}
+
+func restartBroker(i int) func(*world, *rand.Rand) error {
+	return func(w *world, r *rand.Rand) error {
+		pick(r, []func(){w.brokers[i].Stop, w.brokers[i].Crash})()
+		return w.brokers[i].Start()
+	}
+}
+
+func swallow(b *broker, r *rand.Rand) error {
+	b.proxy.SetSilent(true)
+	time.Sleep(between(r, 200*time.Millisecond, time.Second))
+	b.proxy.SetSilent(false)
+	b.proxy.Cut()
+	return nil
 }

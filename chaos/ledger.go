@@ -33,7 +33,7 @@ func (a *account) String() string {
 %7d  handled
 %7d  in the failure transport, %d of them only through crashes
 %7d  repeated handlings
-%7d  duplicates of moves between the two servers
+%7d  duplicates of moves into a table from another server
 %7d  messages charged an attempt for a death
 %7d  claims of dead workers released
 %7d  effects behind the inbox, with %d missing and %d too many
@@ -77,7 +77,8 @@ func (a *account) verdict(faults int) error {
 	return nil
 }
 
-// These match app/handler.php.
+// These match app/producer.php and app/handler.php.
+func targetOf(order int) string  { return []string{"near", "far", "amqp", "redis"}[order%4] }
 func failsOnce(order int) bool   { return order%101 == 0 }
 func alwaysFails(order int) bool { return order%997 == 0 }
 
@@ -108,8 +109,8 @@ func (w *world) account(ctx context.Context) (*account, error) {
 	a := &account{committed: len(orders), rolledBack: undone[0], effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
-		// Odd orders go to the other server, and their failures come back from it.
-		if seen[r.Order] = true; r.Order%2 == 1 && r.Queue != "outbox" {
+		// Most orders go to another server, and their failures come back from it.
+		if seen[r.Order] = true; targetOf(r.Order) != "near" && r.Queue != "outbox" {
 			a.doubledAcross += r.Times - 1
 		} else {
 			a.doubled += r.Times - 1
@@ -122,7 +123,7 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		if _, err := fmt.Sscan(string(line), &order, &id, &attempt, &transport, &result); err != nil {
 			return nil, fmt.Errorf("ledger line %q: %w", line, err)
 		}
-		if transport != []string{"near", "far"}[order%2] {
+		if transport != targetOf(order) {
 			a.misrouted++
 		}
 		if !alwaysFails(order) && (attempt > 2 || attempt == 2 && !failsOnce(order)) {

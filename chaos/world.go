@@ -29,14 +29,21 @@ type site struct {
 	proxy  *testenv.Proxy
 }
 
-// world is two servers and the processes that work on them. The first has the
+// broker is a site of another kind.
+type broker struct {
+	*testenv.Broker
+	proxy *testenv.Proxy
+}
+
+// world is two servers, two brokers and the processes that work on them. The first has the
 // shop, its outbox and the queue "near", and the second the queues "far" and "points".
 type world struct {
-	tools  *testenv.Tools
-	sites  []*site
-	actors map[role][]*actor
-	frozen sync.WaitGroup
-	log    *os.File
+	tools   *testenv.Tools
+	sites   []*site
+	brokers []*broker // RabbitMQ and Redis
+	actors  map[role][]*actor
+	frozen  sync.WaitGroup
+	log     *os.File
 }
 
 func (w *world) start(buildFlags []string) (err error) {
@@ -58,6 +65,17 @@ func (w *world) start(buildFlags []string) (err error) {
 		s := &site{server: server}
 		w.sites = append(w.sites, s)
 		if s.proxy, err = testenv.StartProxy(server.Port); err != nil {
+			return err
+		}
+	}
+	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, func() (*testenv.Broker, error) { return testenv.StartRedis() }} {
+		started, err := start()
+		if err != nil {
+			return err
+		}
+		b := &broker{Broker: started}
+		w.brokers = append(w.brokers, b)
+		if b.proxy, err = testenv.StartProxy(b.Port); err != nil {
 			return err
 		}
 	}
@@ -84,7 +102,9 @@ func (w *world) start(buildFlags []string) (err error) {
 		add(consumer, consume, "points")
 	}
 	add(consumer, consume, handle("near", "--concurrency=2")...)
-	add(consumer, consume, handle("far")...)
+	add(consumer, consume, handle("far", "amqp")...)
+	add(consumer, consume, handle("redis")...)
+	add(consumer, consume, handle("amqp", "redis", "--concurrency=2")...)
 	add(consumer, consume, handle("near", "far", "--concurrency=1..3")...)
 	return nil
 }
@@ -95,7 +115,8 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = w.path("."), w.log, w.log
 	cmd.Env = append(os.Environ(),
-		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"))
+		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"),
+		"AMQP_DSN="+w.brokers[0].DSNAt(w.brokers[0].proxy.Port, "orders"), "REDIS_DSN="+w.brokers[1].DSNAt(w.brokers[1].proxy.Port, "orders"))
 	return cmd
 }
 
@@ -136,31 +157,47 @@ func (w *world) drain(ctx context.Context, orders int) error {
 		return err
 	}
 	// Messages flow from the first site to the second, so in this order none slips between the counts.
-	err := w.await(ctx, "SELECT count(*) FROM messenger_messages WHERE queue_name NOT LIKE 'failed%'", w.sites)
+	if err := w.await(ctx, "SELECT count(*) FROM messenger_messages WHERE queue_name NOT LIKE 'failed%'", w.sites); err != nil {
+		return err
+	}
+	stream := w.brokers[1].RedisClient()
+	defer func() { _ = stream.Close() }()
+	if err := w.awaitNone("the stream", func() (int64, error) { return stream.XLen(ctx, "orders").Result() }); err != nil {
+		return err
+	}
+	// RabbitMQ does not tell what is in flight, so the last of it goes to one worker that nothing disturbs.
 	w.stop(relay, consumer)
-	return err
+	w.brokers[0].proxy.Cut()
+	time.Sleep(time.Second) // for it to requeue
+	return w.command(w.tools.Msgctl, "consume", "amqp", "--until-empty", "--worker", "php handler.php").Run()
 }
 
 // await waits until a count is 0 at all the sites.
 func (w *world) await(ctx context.Context, sql string, sites []*site) error {
-	lowest, since := -1, time.Now()
-	for ; time.Since(since) < stallLimit; time.Sleep(50 * time.Millisecond) {
-		total := 0
+	return w.awaitNone(sql, func() (total int64, _ error) {
 		for _, s := range sites {
-			n, err := query(ctx, s, pgx.RowTo[int], sql)
+			n, err := query(ctx, s, pgx.RowTo[int64], sql)
 			if err != nil {
-				return err
+				return 0, err
 			}
 			total += n[0]
 		}
-		if total == 0 {
-			return nil
+		return total, nil
+	})
+}
+
+func (w *world) awaitNone(what string, count func() (int64, error)) error {
+	lowest, since := int64(-1), time.Now()
+	for ; time.Since(since) < stallLimit; time.Sleep(100 * time.Millisecond) {
+		n, err := count()
+		if n == 0 || err != nil {
+			return err
 		}
-		if lowest < 0 || total < lowest {
-			lowest, since = total, time.Now()
+		if lowest < 0 || n < lowest {
+			lowest, since = n, time.Now()
 		}
 	}
-	return fmt.Errorf("stuck at %d for %v: %s\n%s", lowest, stallLimit, sql, w.logTail())
+	return fmt.Errorf("stuck at %d for %v: %s\n%s", lowest, stallLimit, what, w.logTail())
 }
 
 func (w *world) stop(roles ...role) {
@@ -178,6 +215,12 @@ func (w *world) close() {
 			s.proxy.Close()
 		}
 		s.server.Close()
+	}
+	for _, b := range w.brokers {
+		if b.proxy != nil {
+			b.proxy.Close()
+		}
+		b.Close()
 	}
 	if w.tools != nil {
 		_ = w.log.Close()

@@ -116,7 +116,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		Name: t.Name, Kind: t.Kind, DSN: config.MaskDSN(t.DSN), Sources: maps.Clone(t.Sources),
 		MaxRetries: t.Retry.MaxRetries, Delay: t.Retry.Delay.Milliseconds(), Multiplier: t.Retry.Multiplier,
 		MaxDelay: t.Retry.MaxDelay.Milliseconds(), Jitter: t.Retry.Jitter, Serializer: t.Serializer,
-		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Sign, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
+		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
 	}
 	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
 		v.queueView = &queueView{q.Connection, string(q.Table), q.Name, int(q.RedeliverTimeout.Seconds()), q.UseNotify, q.AutoSetup}
@@ -126,7 +126,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	}
 	// Only the kind of handler is shown, since its command may hold a secret.
 	handler, err := c.HandlerOf(t)
-	if handler != nil && t.RelayTo == "" && v.queueView != nil {
+	if handler != nil && t.RelayTo == "" && t.Err == nil && !t.InProcess() {
 		v.Handler, v.Sources["handler"] = handler.Kind, handler.Source
 	}
 	if v.Problem = errorText(cmp.Or(t.ConsumeErr, err)); t.Unsupported {

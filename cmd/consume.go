@@ -21,9 +21,9 @@ const minSleep = 10 * time.Millisecond
 
 type consumeOptions struct {
 	consume.Options
-	all     bool
-	exclude []string
-	noReset anyValue
+	all             bool
+	exclude, queues []string
+	noReset         anyValue
 }
 
 func newConsumeCommand(app *app) *cobra.Command {
@@ -54,7 +54,7 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	flags.Var(countValue{&opts.FetchSize, consume.MaxBatch}, "fetch-size", "claim so many messages at a time, in place of self-sized batches")
 	flags.VarPF(&opts.noReset, "no-reset", "", "have the bridge not reset the application's services after each message").NoOptDefVal = "true"
 	flags.StringVarP(&opts.Handlers.Bridge.Bus, "bus", "b", "", "have the bridge dispatch to this bus, in place of each message's own")
-	refuse(flags, "queues", "", "is for AMQP transports: name a transport for each queue instead")
+	flags.StringArrayVar(&opts.queues, "queues", nil, "of AMQP transports, read only this `queue`")
 	refuse(flags, "listen", "", notSupported)
 	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "listen")
 	return cmd
@@ -80,6 +80,9 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	}
 	transports, err := chooseTransports(app.config, opts, names)
 	if err != nil {
+		return err
+	}
+	if err := config.LimitQueues(transports, opts.queues); err != nil {
 		return err
 	}
 	inputs, names := make([]consume.Input, len(transports)), make([]string, len(transports))

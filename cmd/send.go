@@ -17,6 +17,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/produce"
+	"msgctl/internal/transport"
 )
 
 // maxInput bounds stdin, all of which is checked before any of it is sent.
@@ -78,7 +79,9 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 	}
 	for i, p := range batch.Parcels {
 		// An interrupt waits for the write, so that the exit status is right.
-		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); err != nil && i > 0 {
+		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); errors.As(err, new(*transport.PartialError)) {
+			return fmt.Errorf("%w (the broker has taken some of the messages)", err)
+		} else if err != nil && i > 0 {
 			return fmt.Errorf("%w (%s of the routing had the messages by then)", err, counted(i, "transport"))
 		} else if err != nil {
 			return err

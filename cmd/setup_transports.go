@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/schema"
+	"msgctl/internal/transport"
 )
 
 type setupOptions struct{ dryRun, check bool }
@@ -18,9 +20,9 @@ func newSetupCommand(app *app) *cobra.Command {
 	var opts setupOptions
 	cmd := &cobra.Command{
 		Use:   "setup-transports [transport]",
-		Short: "Create the tables that are missing",
-		Long: `Create the queue tables, the inbox and msgctl's own schema, in one transaction for each database.
-Tables that exist are left as they are, so it is safe to run at every deploy.`,
+		Short: "Create the tables, queues and streams that are missing",
+		Long: `Create the queue tables, the inbox and msgctl's own schema, in one transaction for each database, and then what the brokers need.
+What exists is left as it is, so it is safe to run at every deploy.`,
 		Example: "  msgctl setup-transports\n  msgctl setup-transports --dry-run > messenger.sql",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -59,9 +61,9 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 	case err != nil:
 		return err
 	case opts.dryRun:
-		return printPlans(app, plans)
+		return printPlans(app, plans, transports)
 	case opts.check:
-		return checkPlans(ctx, app, plans)
+		return checkPlans(ctx, app, plans, transports)
 	}
 
 	for _, plan := range plans {
@@ -81,16 +83,30 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 		return app.printf("The table %q was set up successfully.\n", config.DefaultTable)
 	}
 	for _, t := range transports {
+		if t.Broker != nil {
+			b, err := app.set.Broker(t)
+			if err == nil {
+				err = b.Setup(ctx)
+			}
+			if err != nil {
+				return fmt.Errorf("set up transport %q: %w", t.Name, err)
+			}
+		}
 		if t.InProcess() {
 			app.notef("The %q transport does not support setup.", t.Name)
-		} else if err := app.printf("The %q transport was set up successfully.\n", t.Name); err != nil {
-			return err
+		} else {
+			_ = app.printf("The %q transport was set up successfully.\n", t.Name) // the others must be done even if nobody reads this
 		}
 	}
 	return nil
 }
 
-func printPlans(app *app, plans []*schema.Plan) error {
+func printPlans(app *app, plans []*schema.Plan, transports []*config.Transport) error {
+	for _, t := range transports {
+		if t.Broker != nil {
+			app.notef("The %q transport is on a broker, which SQL cannot set up: run msgctl setup-transports for it.", t.Name)
+		}
+	}
 	var scripts []string
 	for _, plan := range plans {
 		sql, err := plan.SQL()
@@ -102,8 +118,22 @@ func printPlans(app *app, plans []*schema.Plan) error {
 	return app.printf("%s", strings.Join(scripts, "\n"))
 }
 
-func checkPlans(ctx context.Context, app *app, plans []*schema.Plan) error {
+func checkPlans(ctx context.Context, app *app, plans []*schema.Plan, transports []*config.Transport) error {
 	var found []string
+	for _, t := range transports {
+		if t.Broker == nil {
+			continue
+		}
+		b, err := app.set.Broker(t)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(b.CheckSend(ctx), b.CheckReceive(ctx)); errors.Is(err, transport.ErrUnreachable) {
+			return err
+		} else if err != nil {
+			found = append(found, printable(err.Error()))
+		}
+	}
 	for _, plan := range plans {
 		db, err := app.set.DB(plan.Connection)
 		if err != nil {

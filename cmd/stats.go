@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -81,9 +82,11 @@ func printStats(app *app, report *stats.Report) error {
 	for _, row := range report.Rows {
 		cells := []string{row.Name}
 		for _, n := range []int64{row.Count(), row.Ready, row.Delayed, row.InFlight, row.Expired} {
-			cells = append(cells, strconv.FormatInt(n, 10))
+			cells = append(cells, strings.Replace(strconv.FormatInt(n, 10), "-1", "?", 1))
 		}
-		if cells = append(cells, "-"); row.Ready > 0 {
+		if cells = append(cells, "-"); row.Ready > 0 && row.OldestAge == transport.Unknown {
+			cells[len(cells)-1] = "?"
+		} else if row.Ready > 0 {
 			cells[len(cells)-1] = row.OldestAge.String()
 		}
 		cells = append(cells, crewText(row.Crew))
@@ -130,14 +133,14 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 	out := []byte("{")
 	for i, row := range rows {
 		var value any = struct {
-			Count    int64 `json:"count"`
-			Ready    int64 `json:"ready"`
-			Delayed  int64 `json:"delayed"`
-			InFlight int64 `json:"in_flight"`
-			Expired  int64 `json:"expired"`
-			Age      int64 `json:"oldest_age_seconds"`
+			Count    int64  `json:"count"`
+			Ready    int64  `json:"ready"`
+			Delayed  *int64 `json:"delayed"`
+			InFlight *int64 `json:"in_flight"`
+			Expired  *int64 `json:"expired"`
+			Age      *int64 `json:"oldest_age_seconds"`
 			*crewJSON
-		}{row.Count(), row.Ready, row.Delayed, row.InFlight, row.Expired, int64(row.OldestAge.Seconds()), (*crewJSON)(row.Crew)}
+		}{row.Count(), row.Ready, known(row.Delayed, 1), known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second), (*crewJSON)(row.Crew)}
 		if row.Err != nil {
 			value = map[string]string{"error": row.Err.Error()}
 		}
@@ -151,4 +154,12 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 		out = append(out, entry[1:len(entry)-1]...)
 	}
 	return append(out, '}'), nil
+}
+
+// known returns a figure in its unit, or nil.
+func known[N ~int64](n, unit N) *int64 {
+	if n == transport.Unknown {
+		return nil
+	}
+	return new(int64(n / unit))
 }

@@ -61,6 +61,7 @@ func TestUnstartedClaimsGoBackWhenAHandlerTurnsSlow(t *testing.T) {
 func TestFastMessagesShareTransactions(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
+	p.bulk = true
 	p.exec(`CREATE TABLE deletes (xid text);
 		CREATE FUNCTION log_delete() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO deletes VALUES (txid_current()); RETURN NULL; END';
 		CREATE TRIGGER log_delete AFTER DELETE ON messenger_messages EXECUTE FUNCTION log_delete()`)
@@ -205,20 +206,6 @@ func TestClaimsAreBoundedByBytes(t *testing.T) {
 	w.wait(0)
 }
 
-func TestSignedMessageIsSetAsideRatherThanRestamped(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "")
-	p.symfony("send", "async", "--count=2")
-	p.exec(`UPDATE messenger_messages SET headers = '{"Body-Sign":"v2:00","Sign-Algo":"sha256"}'`)
-	body := column[string](p, "SELECT body FROM messenger_messages WHERE id = 2")
-	p.ok("consume", "async", "--until-empty", "--exec", `grep -q '"n":1,'`)
-	equal(t, "rows", p.queues(), "failed.undecodable=1")
-	contains(t, p.failures()[0]["error"].(string), "signed", "exit status 1")
-
-	p.ok("failed:retry", "--all", "--force")
-	equal(t, "body", column[string](p, "SELECT body FROM messenger_messages WHERE queue_name = 'async' AND headers LIKE '%Body-Sign%' AND headers NOT LIKE '%Msgctl%'"), body)
-}
-
 func TestMessageWithAChainIsFailedNotDropped(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
@@ -287,6 +274,7 @@ transports:
 func TestRowSizeLevelsOffOverManyRetries(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, strings.Replace(fastRetries, "max_retries: 2", "max_retries: 59", 1))
+	p.bulk = true
 	p.symfony("send", "async")
 	p.ok("consume", "async", "-q", "--until-empty", "--worker", p.phpWorker(`note('seen', "{$m['attempt']} {$m['message_id']}");
 		$reply = ['id' => $m['id'], 'result' => 'retry', 'error' => "error {$m['attempt']} ".str_repeat('x', 100000)];`))

@@ -44,7 +44,7 @@ func TestRetryingNeverChasesItsOwnRows(t *testing.T) {
 	equal(t, "attempts", len(p.lines("once")), 3)
 
 	p.ok("consume", "failed", "--until-empty", "--exec", "cat >> again; exit 1")
-	equal(t, "attempts, of the three that the strategy gives", len(p.lines("again")), 3*2)
+	equal(t, "attempts, of the three that the strategy gives", len(p.lines("again")), 3*3)
 	equal(t, "postponed by an hour", p.count("queue_name = 'failed' AND available_at > "+utcNow+" + interval '50 minutes'"), 3)
 	equal(t, "listed", len(p.failures()), 3)
 }
@@ -89,6 +89,7 @@ func TestClaimedFailuresAreLeftAlone(t *testing.T) {
 func TestFailedCommandsSelectTheSameMessages(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
+	p.bulk = true
 	p.seed("a", 1, 1500)
 	p.seed("b", 1, 2)
 	p.exec(`UPDATE messenger_messages SET headers = '{"type":"Mail"}' WHERE id % 500 = 0`)

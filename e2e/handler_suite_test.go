@@ -61,7 +61,7 @@ var handlerKinds = map[string]func(*testing.T) (*project, []string){
 			WHEN 'unavailable' THEN IF pg_stat_file('DIR/up', true) IS NULL THEN RAISE disk_full; END IF;
 			WHEN 'die' THEN PERFORM pg_terminate_backend(pg_backend_pid());
 			WHEN 'hang' THEN PERFORM pg_sleep(600);
-			WHEN 'keep' THEN PERFORM lo_export(lo_from_bytea(0, convert_to(payload->>'text', 'UTF8')), 'DIR/kept');
+			WHEN 'keep' THEN PERFORM lo_from_bytea(1, convert_to(payload->>'text', 'UTF8')); PERFORM lo_export(1, 'DIR/kept');
 			ELSE END CASE; END $$`, "DIR", p.dir))
 		return p, []string{"--sql", "SELECT act(@payload, @attempt)"}
 	},

@@ -208,6 +208,7 @@ func TestEntriesAreSharedWithSymfonysInbox(t *testing.T) {
 func TestTwoPrunesUnderLoadKeepWhatIsInRetention(t *testing.T) {
 	t.Parallel()
 	p := newInboxProject(t)
+	p.bulk = true
 	p.exec(`INSERT INTO messenger_inbox SELECT consumer, 'e' || n, ` + utcNow + ` - interval '7 days' + CASE WHEN n % 10 = 0 THEN interval '1 hour' ELSE -n * interval '1s' END
 		FROM generate_series(1, 30000) n, unnest(ARRAY['async', 'elsewhere']) consumer;
 		CREATE TABLE batches (size int);

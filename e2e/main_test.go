@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -41,6 +42,7 @@ func TestMain(m *testing.M) {
 	}
 	defer tools.Close()
 	defer server.Close()
+	defer closeBrokers()
 	m.Run()
 }
 
@@ -60,6 +62,7 @@ type project struct {
 	pg       *testenv.Postgres
 	db       *pgxpool.Pool
 	env      []string
+	bulk     bool // it moves too many messages for the race detector
 }
 
 // emptyProject has no tables yet.
@@ -284,9 +287,12 @@ func (p *project) launch(stdin string, program string, args ...string) *process 
 	return proc
 }
 
-// start runs msgctl in the background.
+// start runs msgctl in the background: under the race detector if it is to run handlers.
 func (p *project) start(args ...string) *process {
 	p.t.Helper()
+	if p.bulk || args[0] != "consume" && !slices.Contains(args, "--handle") {
+		return p.launch("", tools.Fast, args...)
+	}
 	return p.launch("", tools.Msgctl, args...)
 }
 
@@ -304,6 +310,13 @@ func (p *project) startSymfony(args ...string) *process {
 func (p *project) symfony(args ...string) *process {
 	p.t.Helper()
 	return p.startSymfony(args...).wait(0)
+}
+
+// php runs code with Symfony's classes at hand.
+func (p *project) php(code string, args ...string) string {
+	p.t.Helper()
+	p.write("script.php", "<?php require '"+tools.Peer+"';\n"+code)
+	return p.launch("", "php", append([]string{"script.php"}, args...)...).wait(0).stdout.String()
 }
 
 func (proc *process) wait(status int) *process {

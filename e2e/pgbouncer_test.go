@@ -19,6 +19,7 @@ func (p *project) behindPgBouncer() *testenv.PgBouncer {
 func TestEveryCommandWorksBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
+	p.bulk = true
 	pooled := testenv.URL(p.behindPgBouncer().Port, p.database)
 	p.setUpInParallel(3)
 	p.ok("setup-transports", "--check")

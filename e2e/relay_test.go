@@ -110,8 +110,9 @@ func TestUnreachableTargetHoldsUpNoOther(t *testing.T) {
 
 func TestKilledRelayLosesNothingAndDoublesNothingInOneDatabase(t *testing.T) {
 	t.Parallel()
-	const total = 20_000
+	total := scaled(5_000, 20_000)
 	p, far := newRelay(t)
+	p.bulk = true
 	p.seed("events", 1, total)
 	p.seed("exports", 1, total)
 	for _, source := range []string{"events", "exports"} {

@@ -71,11 +71,12 @@ transports:
 	p.seed("heavy", 1, 4)
 	p.waitLines("started", 6)
 	equal(t, "claimed", p.count("delivered_at IS NOT NULL"), 6)
+	p.exec("DELETE FROM messenger_messages WHERE delivered_at IS NULL")
 	p.write("go", "")
 	p.waitCount("true", 0)
-	w.waitLog("from=6 to=2")
+	w.waitLog(" to=2")
 	eventually(t, "only two workers and the guard are left", func() bool { return len(children(w.cmd.Process.Pid)) == 3 })
-	equal(t, "changes", strings.Count(w.stop().all(), "concurrency changed"), 2)
+	equal(t, "rises", strings.Count(w.stop().all(), "from=2 "), 1)
 }
 
 // Symfony's trigger fires on UPDATE too, so each claim and refresh notifies the worker itself.

@@ -156,8 +156,9 @@ func TestFixturesSurviveRetryFailureAndRequeue(t *testing.T) {
 
 func TestMixedWorkersHandleEachMessageOnce(t *testing.T) {
 	t.Parallel()
-	const total = 20_000
+	total := scaled(3_000, 20_000)
 	p := newProject(t, "")
+	p.bulk = true
 	p.symfony("send", "async", fmt.Sprint("--count=", total), "--batch=1000")
 	// Ours wait until both Symfony workers are at work, so that all four share the queue.
 	worker := p.phpWorker(`await('go'); note(getenv('LEDGER'), $n); if ($n % 10 === 0) usleep(1000);`)

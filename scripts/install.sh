@@ -10,7 +10,8 @@ if [ "$1" = test ] && command -v dpkg-query >/dev/null; then
 	for package in gcc libc6-dev bsdutils pgbouncer php-cli php-pgsql php-doctrine-dbal \
 		php-symfony-messenger php-symfony-doctrine-messenger php-symfony-serializer php-symfony-property-access \
 		php-symfony-console php-symfony-event-dispatcher php-symfony-error-handler php-symfony-uid \
-		php-symfony-framework-bundle php-symfony-yaml php-symfony-dotenv php-symfony-doctrine-bridge php-doctrine-orm php-xml python3 jq; do
+		php-symfony-framework-bundle php-symfony-yaml php-symfony-dotenv php-symfony-doctrine-bridge php-doctrine-orm php-xml python3 jq \
+		rabbitmq-server redis-server php-amqp php-redis php-symfony-amqp-messenger php-symfony-redis-messenger; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done
 fi

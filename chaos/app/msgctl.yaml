@@ -4,6 +4,8 @@ transports:
   outbox: doctrine://default?queue_name=outbox
   near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox, retry_strategy: {delay: 0}}
   far: {dsn: 'doctrine://far?queue_name=far', outbox: outbox, retry_strategy: {delay: 0}}
+  amqp: {dsn: '%env(AMQP_DSN)%', outbox: outbox, retry_strategy: {delay: 0}}
+  redis: {dsn: '%env(REDIS_DSN)%', outbox: outbox, retry_strategy: {delay: 0}}
   points:
     dsn: doctrine://far?queue_name=points
     outbox: outbox

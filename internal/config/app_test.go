@@ -101,7 +101,7 @@ when@test:
 	equal(t, "the DSN beats options", mustTransport(t, c, "Async").Queue.Name, "a")
 	equal(t, "auto_setup", mustTransport(t, c, "failed").Queue.AutoSetup, false)
 	lower := mustTransport(t, c, "async")
-	equal(t, "8.2 keys", []any{lower.Priority, lower.Inbox.Native, lower.Sign, c.IdentityStamps}, []any{3, true, false, true})
+	equal(t, "8.2 keys", []any{lower.Priority, lower.Inbox.Native, lower.Signing.Required, c.IdentityStamps}, []any{3, true, false, true})
 	equal(t, "kinds", []string{c.Configured("hooks").Kind, c.Configured("pubsub").Kind, c.Configured("rabbit").Kind}, []string{"other", "other", "amqp"})
 	equal(t, "failure transports", c.FailureTransports(), []string{"failed", "Async"})
 	equal(t, "routing", c.Routing, []Route{{`App\Message\Order`, []string{"failed"}}, {`App\Mail\*`, []string{"iFood"}}, {"*", []string{"async"}}})

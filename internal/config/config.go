@@ -44,6 +44,7 @@ type Config struct {
 	handler         *Handler // for transports without their own
 	handlerErr      error
 	handlerOverride *Handler // from a flag or variable: beats every other
+	secrets         []string // that sign messages
 	connections     map[string]*Connection
 	connectionsErr  error    // why others may exist
 	bridge          *Handler // if the application has the bridge
@@ -58,7 +59,7 @@ func (c *Config) Transport(name string) (*Transport, error) {
 		return nil, c.unknownTransport(name)
 	}
 	t := c.newTransport(name)
-	t.Queue.Name = name
+	t.Queue.Name, t.Signing.Failures = name, name == c.FailureTransport
 	t.Queue.UseNotify = len(c.Transports) == 0 // no Symfony producer writes to the fallback queue
 	if err := checkQueueName(name); err != nil {
 		return nil, fmt.Errorf("transport %.200q: %w", name, err)
@@ -165,6 +166,9 @@ func (c *Config) ConnectionsInUse() []string {
 
 // SameQueue reports whether two transports store their messages in one place.
 func (c *Config) SameQueue(a, b *Transport) bool {
+	if a.Broker != nil && b.Broker != nil {
+		return a.Broker.Address() == b.Broker.Address()
+	}
 	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil &&
 		a.Queue.Name == b.Queue.Name && a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
 }

@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -73,10 +72,7 @@ func (d Database) readURL(raw string) error {
 	}
 	for i, key := range []string{"user", "password", "host", "port", "dbname"} {
 		if value := m[i+2]; value != "" {
-			d.params[key] = percentCode.ReplaceAllStringFunc(value, func(code string) string {
-				b, _ := strconv.ParseUint(code[1:], 16, 8)
-				return string([]byte{byte(b)})
-			})
+			d.params[key] = percentDecode(value)
 		}
 	}
 	query, _ := url.ParseQuery(m[7]) // like PHP, keep the pairs that parse

@@ -29,9 +29,9 @@ var (
 		"retry_strategy": {keys: keys{"max_retries": {}, "delay": {}, "multiplier": {}, "max_delay": {}, "jitter": {}, "service": {}}},
 		"rate_limiter":   {}, "claim_check": {},
 		"handler":  handlerKeys,
-		"relay_to": {keys: keys{"transport": {}, "routing_key": planned}},
+		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
-		"sign":     planned, "alarm": planned,
+		"sign":     {}, "alarm": planned,
 	}
 	topKeys = keys{
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
@@ -39,7 +39,7 @@ var (
 		"transports":  {each: transportKeys},
 		"handler":     handlerKeys,
 		"serializer": {keys: keys{
-			"default_serializer": {}, "signing_secret": planned,
+			"default_serializer": {}, "signing_secret": {},
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
 		}},
 		"routing": {}, "buses": planned, "default_bus": planned, "identity_stamps": planned,

@@ -72,6 +72,7 @@ func Load(opts Options) (*Config, error) {
 	}
 	l.readConnections()
 	l.readRouting()
+	l.readSecrets()
 	if err := l.readTransports(); err != nil {
 		return nil, err
 	}

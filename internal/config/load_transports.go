@@ -42,12 +42,12 @@ func (l *loader) readTransports() error {
 	}
 	for i, t := range l.Transports {
 		for _, earlier := range l.Transports[:i] {
-			if l.SameQueue(t, earlier) {
+			if l.SameQueue(t, earlier) && t.Kind == Doctrine {
 				l.Warnings = append(l.Warnings, fmt.Sprintf("transports %q and %q share the queue %q: give each its own queue_name, in the DSN or under options but not both", earlier.Name, t.Name, t.Queue.Name))
 			}
 		}
 	}
-	return l.refuseRelayCycles()
+	return cmp.Or(l.checkSigning(), l.refuseRelayCycles())
 }
 
 func (l *loader) readTransport(n *tree.Node) *Transport {
@@ -76,15 +76,18 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	if relay := n.Get("relay_to", "transport"); relay != nil {
 		t.RelayTo, t.Sources["relay_to"] = r.textFrom(relay)
 	}
+	if key := n.Get("relay_to", "routing_key"); key != nil {
+		t.RoutingKey = new(r.text(key))
+	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
 	t.Weight = r.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
 
 	l.readSerializer(t, r, n)
 	l.readInbox(t, r, n.Get("inbox"))
-	t.Sign = r.enabled(n.Get("sign"))
-	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service"), n.Get("sign")} {
-		if !setting.Is(tree.Null) && (setting.Key != "sign" || t.Sign) {
+	l.readSigning(t, r, n.Get("sign"))
+	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service")} {
+		if !setting.Is(tree.Null) {
 			t.needsPHP(setting)
 		}
 	}
@@ -133,6 +136,7 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 	dsn := r.text(dsnNode)
 	scheme, _, _ := strings.Cut(dsn, ":")
 	t.DSN, t.Kind = dsn, cmp.Or(kinds[scheme], "other")
+	read := map[string]func(*brokerDSN) Broker{"amqp": readAMQP, "redis": l.readRedis}[t.Kind]
 	switch {
 	case r.err != nil || !strings.Contains(dsn, ":") || !plainWord.MatchString(scheme):
 		t.DSN, t.Kind = "", "other"
@@ -158,9 +162,15 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 				delete(t.Sources, key)
 			}
 		}
+	case read != nil:
+		if d := l.parseBrokerDSN(r, dsn, dsnNode, optionsNode); d != nil {
+			if settings := read(d); r.err == nil {
+				t.Broker = settings
+			}
+		}
 	case !t.InProcess():
 		t.Unsupported = true
-		r.fail(dsnNode, "this version of msgctl does not support %s transports: name only doctrine:// ones", scheme)
+		r.fail(dsnNode, "msgctl does not support %s transports: leave this one to Symfony's workers", scheme)
 	}
 }
 
@@ -180,8 +190,8 @@ func (l *loader) link(t *Transport, n *tree.Node) error {
 		dsn.Key = "dsn"
 		outbox := l.readTransport(&tree.Node{Kind: tree.Map, Key: t.Outbox, Items: []*tree.Node{&dsn}})
 		outbox.Retry, outbox.FailureTransport, outbox.InApp = t.Retry, t.FailureTransport, t.InApp
-		if outbox.Sign = t.Sign; t.Sign {
-			outbox.needsPHP(n.Get("sign"))
+		if outbox.Signing = t.Signing; t.Signing.Required && len(l.secrets) == 0 {
+			outbox.NeedsPHP = t.NeedsPHP
 		}
 		l.Transports = append(l.Transports, outbox)
 	}
@@ -189,6 +199,9 @@ func (l *loader) link(t *Transport, n *tree.Node) error {
 		if at, name := n.Get(ref[0]), ref[1]; t.ConsumeErr == nil && !at.Is(tree.Null) && l.Configured(name) == nil {
 			return at.Errorf("%w", l.unknownTransport(name))
 		}
+	}
+	if target := l.Configured(t.RelayTo); t.RoutingKey != nil && (target == nil || target.Err == nil && target.Kind != "amqp") {
+		return n.Get("relay_to", "routing_key").Errorf("only an amqp:// transport has routing keys: name one in relay_to.transport, or remove the key")
 	}
 	return nil
 }

@@ -50,8 +50,6 @@ func (c *Config) Entrance(t *Transport) (*Transport, error) {
 		return nil, fmt.Errorf("no worker reads %q: name another transport", t.Name)
 	case entrance.Opaque:
 		return nil, fmt.Errorf("only the application can encode messages for transport %q: dispatch them from PHP", entrance.Name)
-	case entrance.Sign:
-		return nil, fmt.Errorf("transport %q takes only signed messages: dispatch them from PHP", entrance.Name)
 	}
 	return entrance, nil
 }

@@ -3,6 +3,8 @@ package config
 import (
 	"math"
 	"time"
+
+	"msgctl/internal/envelope"
 )
 
 // Doctrine is the Kind of a transport that is a queue in a PostgreSQL table.
@@ -26,11 +28,12 @@ type Transport struct {
 	Kind     string // the DSN's scheme, or "other" if we do not know it
 	DSN      string // for display, secrets included
 	InApp    bool   // the application has it too
-	Sign     bool   // as the application sets it
+	Signing  envelope.Signing
 	Inbox    *Inbox // nil if it has none
 	InboxErr error  // why its settings cannot be used
 	Sources  Sources
-	Queue    Queue // of a Doctrine transport
+	Queue    Queue  // of a Doctrine transport
+	Broker   Broker // of any other that stores messages
 	// Serializer is "php", "json" or an application's service. It is empty
 	// when no setting names any serializer, so that we cannot know.
 	Serializer       string
@@ -38,6 +41,7 @@ type Transport struct {
 	FailureTransport string
 	Outbox           string        // the transport that holds its messages first
 	RelayTo          string        // where all of its messages are forwarded
+	RoutingKey       *string       // with which they are, unless they have their own
 	Priority         int           // orders consume --all, highest first
 	MaxWait          time.Duration // by when a message should start; 0 for no deadline
 	Weight           float64       // of each message in the weighted backlog
@@ -63,7 +67,7 @@ func (c *Config) newTransport(name string) *Transport {
 	queue.Connection = c.DefaultConnection
 	return &Transport{
 		Name: name, Kind: Doctrine, Queue: queue, Weight: 1, Sources: Sources{}, FailureTransport: c.FailureTransport,
-		Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
+		Signing: envelope.Signing{Secrets: c.secrets}, Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
 	}
 }
 

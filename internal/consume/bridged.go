@@ -28,7 +28,7 @@ func (w *Worker) afterResend(j *job, e *envelope.Envelope, result handler.Result
 	if result.Verdict == handler.Fail && s.failure != s.self && result.Resend.Transport == s.failure.name {
 		o.fate, o.to, from = failed, s.failure, new(s.origin())
 	}
-	next, err := e.Carry(result.Resend.Encoded, from)
+	next, err := e.Carry(result.Resend.Encoded, from, o.to.signing)
 	if err == nil && (from != nil || result.Verdict == handler.Retry && !w.opts.Once) {
 		o.next = transport.Outgoing{Encoded: next, Delay: *result.Delay}
 		return o
@@ -37,7 +37,7 @@ func (w *Worker) afterResend(j *job, e *envelope.Envelope, result handler.Result
 	// stamps still say which handlers succeeded.
 	if err == nil {
 		stamped := transport.Message{Encoded: next, Receipt: j.message.Receipt}
-		if again, err := stamped.Decode(e.Encoding() == envelope.Opaque); err == nil {
+		if again, err := s.decode(&stamped); err == nil {
 			e = again
 		}
 	}

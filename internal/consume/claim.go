@@ -28,6 +28,9 @@ func (w *Worker) claim(ctx context.Context) {
 	empty, start := len(w.held) == 0, time.Now()
 	w.pollAt = start.Add(w.opts.Sleep)
 	for _, s := range w.sources {
+		if s.ordered.Load() {
+			continue
+		}
 		closed, blocked := s.closedTargets()
 		if empty && w.opts.UntilEmpty && (blocked || len(closed) > 0) { // what waits for a target still counts
 			n, err := s.receiver.CountReady(ctx, 1)
@@ -129,7 +132,7 @@ func (w *Worker) hold(s *source, messages []*transport.Message, claimed bool) {
 // dispatch gives jobs of one source to one slot.
 func (w *Worker) dispatch(jobs ...*job) {
 	s := jobs[0].source
-	startBy := time.Now().Add(s.RedeliverTimeout())
+	startBy := time.Now().Add(s.receiver.Lease())
 	if w.opts.FetchSize == 0 {
 		startBy = time.Now().Add(staleTime)
 		w.staleAt = startBy

@@ -20,7 +20,7 @@ func (w *Worker) claimAtRisk(ctx context.Context) bool {
 			slowest = max(slowest, s.pace.average)
 		}
 		// A first transport that no later one can overtake is served in time by the ordinary order.
-		if s.MaxWait == 0 || i == 0 && w.deadlines == 1 || now.Before(s.riskAt) || w.paused(s) || s.blocked() {
+		if s.MaxWait == 0 || i == 0 && w.deadlines == 1 || now.Before(s.riskAt) || w.paused(s) || s.blocked() || s.ordered.Load() {
 			continue
 		}
 		limit := w.limit(s)

@@ -1,11 +1,13 @@
 package consume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
+	"msgctl/internal/transport"
 )
 
 // Classes of the errors that the worker itself stamps.
@@ -24,7 +26,7 @@ func (w *Worker) decide(j *job) (outcome, *attempt) {
 	if n := j.message.Blamed; n >= maxBlamed {
 		return w.setAside(j, "", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", n)), nil
 	}
-	e, err := j.message.Decode(j.source.Opaque)
+	e, err := j.source.decode(j.message)
 	if err != nil {
 		return w.setAside(j, "", err), nil
 	}
@@ -40,6 +42,9 @@ func (w *Worker) decide(j *job) (outcome, *attempt) {
 		if origin := j.source.origins[name]; origin != nil {
 			r = origin
 		}
+		if err := e.Admits(r.signing); err != nil && len(r.signing.Secrets) > 0 {
+			return w.setAside(j, e.MessageID(), err), nil
+		}
 	}
 
 	refuse := func(format string, args ...any) (outcome, *attempt) {
@@ -52,9 +57,9 @@ func (w *Worker) decide(j *job) (outcome, *attempt) {
 	case stamped && r.targets[target] == nil:
 		return refuse("its OutboxStamp names %.200q, which is not a transport with \"outbox: %s\": configure it so", target, name)
 	case stamped:
-		return w.forward(j, e, r.targets[target]), nil
+		return w.forward(j, e, r.targets[target], nil), nil
 	case r.relayTo != nil:
-		return w.forward(j, e, r.relayTo), nil
+		return w.forward(j, e, r.relayTo, r.routingKey), nil
 	case r.handler == nil:
 		return refuse("it has no OutboxStamp, and transport %.200q has no handler: set handler or relay_to", name)
 	case r.bridged:
@@ -69,14 +74,31 @@ func (w *Worker) decide(j *job) (outcome, *attempt) {
 			return w.setAside(j, e.MessageID(), err), nil
 		}
 	}
-	if a.request.Entry, err = w.entryOf(e, name, r); err != nil {
+	if a.request.Entry, err = w.entryOf(j, e, name, r); err != nil {
 		return w.afterError(j, e, handler.Fail, inboxClass, err), nil
 	}
 	a.request.Body, a.request.Headers = j.message.Body, e.Headers()
 	return outcome{}, a
 }
 
-func (w *Worker) forward(j *job, e *envelope.Envelope, to *destination) outcome {
+// decode also verifies, unless only the application has the secret.
+func (s *source) decode(m *transport.Message) (*envelope.Envelope, error) {
+	e, err := m.Decode(s.Opaque)
+	if err != nil || s.route.bridged && len(s.Signing.Secrets) == 0 {
+		return e, err
+	}
+	return e, e.Verify(s.Signing)
+}
+
+func (w *Worker) forward(j *job, e *envelope.Envelope, to *destination, routingKey *string) outcome {
+	o := outcome{fate: forwarded, to: to}
+	if to.broker {
+		hints, err := e.SenderHints()
+		if err != nil {
+			return w.afterError(j, e, handler.Fail, unroutableClass, err)
+		}
+		o.next.Hints, hints.RoutingKey = hints, cmp.Or(hints.RoutingKey, routingKey)
+	}
 	e.StampForward()
-	return w.write(j, e, outcome{fate: forwarded, to: to})
+	return w.write(j, e, o)
 }

@@ -46,14 +46,16 @@ func (w *Worker) afterFailure(j *job, e *envelope.Envelope, result handler.Resul
 	return w.write(j, e, o)
 }
 
-// afterRefusal treats a forward or follow-ups that their target refused as a failed attempt.
+// afterRefusal treats a forward or follow-ups that their target refused as a failed attempt, and a refused retry as the last.
 func (w *Worker) afterRefusal(j *job, refusal error) outcome {
-	e, err := j.message.Decode(false) // afresh, with its OutboxStamp
+	e, err := j.source.decode(j.message) // afresh, with its OutboxStamp
 	switch {
 	case err != nil:
 		return w.setAside(j, "", err)
 	case j.outcome.fate == forwarded:
 		return w.afterError(j, e, handler.Retry, refusedClass, fmt.Errorf("transport %q refused the message: %w", j.outcome.to.name, refusal))
+	case j.outcome.fate == retried:
+		return w.afterError(j, e, handler.Fail, j.outcome.cause.Class, fmt.Errorf("%s (and its retry was refused: %w)", brief(j.outcome.cause.Message), refusal))
 	default:
 		return w.afterError(j, e, handler.Retry, dispatchClass, fmt.Errorf("its follow-ups could not be sent: %w", refusal))
 	}
@@ -62,7 +64,7 @@ func (w *Worker) afterRefusal(j *job, refusal error) outcome {
 // write completes an outcome with the edited message.
 func (w *Worker) write(j *job, e *envelope.Envelope, o outcome) outcome {
 	var err error
-	if o.next.Encoded, err = e.Encode(); err != nil {
+	if o.next.Encoded, err = e.Encode(o.to.signing); err != nil {
 		if o.cause.Message != "" {
 			err = fmt.Errorf("%w, after this failure: %s", err, o.cause.Message)
 		}
@@ -82,5 +84,8 @@ func (w *Worker) setAside(j *job, messageID string, reason error) outcome {
 }
 
 func (s *source) origin() envelope.Origin {
+	if s.Broker != nil { // its DSN holds a password, and it is always configured
+		return envelope.Origin{Transport: s.Name}
+	}
 	return envelope.Origin{Transport: s.Name, DSN: s.Queue.DSN()}
 }

@@ -33,7 +33,7 @@ func (w *Worker) join(ctx context.Context, stop func()) []*heart {
 	member := transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Timeout: w.opts.HeartbeatTimeout}
 	for _, s := range w.sources {
 		member.Transports = append(member.Transports, s.Name)
-		if s.RedeliverTimeout() <= w.opts.HeartbeatTimeout {
+		if s.Broker == nil && s.receiver.Lease() <= w.opts.HeartbeatTimeout {
 			w.opts.Log.Warn("redeliver_timeout is not above --heartbeat-timeout, so a message that kills msgctl would come back for ever: raise it", "transport", s.Name)
 		}
 	}
@@ -99,7 +99,12 @@ func (w *Worker) beat(ctx context.Context, h *heart, stop func()) {
 		stop()
 	}
 	if !slices.Equal(orders.Paused, h.orders.Paused) && !w.opts.Once {
-		w.opts.Log.Info("the paused queues are now", "queues", orders.Paused)
+		w.opts.Log.Info("the paused transports are now", "transports", orders.Paused)
+		for _, s := range w.sources {
+			if was, is := slices.Contains(h.orders.Paused, s.Name), slices.Contains(orders.Paused, s.Name); was != is && s.Broker != nil {
+				s.ordered.Store(is)
+			}
+		}
 		w.wake()
 	}
 	if orders.Recover && len(h.recovery) == 0 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
 	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
@@ -45,6 +46,8 @@ type source struct {
 	origins map[string]*route
 
 	busy atomic.Int32 // slots at work on its messages
+	// ordered is set while a broker is paused. A table's claims see to that themselves.
+	ordered atomic.Bool
 
 	// The rest belongs to the loop.
 	pace        pace
@@ -57,12 +60,14 @@ type source struct {
 
 // route says what is done with the messages of one transport.
 type route struct {
-	handler handler.Handler
-	bridged bool         // the handler is the application's
-	sql     *handler.SQL // the same as handler, if that is its kind
-	relayTo *destination
-	targets map[string]*destination // that an OutboxStamp may name
-	err     error                   // why an origin's messages cannot be processed
+	handler    handler.Handler
+	bridged    bool         // the handler is the application's
+	sql        *handler.SQL // the same as handler, if that is its kind
+	relayTo    *destination
+	routingKey *string
+	signing    envelope.Signing
+	targets    map[string]*destination // that an OutboxStamp may name
+	err        error                   // why an origin's messages cannot be processed
 }
 
 func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
@@ -94,6 +99,8 @@ type destination struct {
 	name       string
 	inApp      bool
 	serializer string // empty if no Symfony worker is known to read it
+	signing    envelope.Signing
+	broker     bool
 	sender     transport.Sender
 	down       atomic.Bool // until a probe succeeds
 	stalled    bool        // a write to it is taking long; this belongs to the loop
@@ -111,6 +118,9 @@ func (p *planner) source(in Input) (*source, error) {
 	t := in.Transport
 	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
 		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
+	}
+	if t.MaxWait > 0 && t.Broker != nil && t.Kind != "redis" {
+		return nil, fmt.Errorf("transport %q cannot tell how long a message has waited: remove its max_wait", t.Name)
 	}
 	opened, err := p.transports.Open(t)
 	if err != nil {
@@ -168,6 +178,8 @@ func (p *planner) source(in Input) (*source, error) {
 func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
 	failure, err := p.config.FailureTransportOf(t)
 	switch {
+	case err == nil && failure.Kind != config.Doctrine:
+		return nil, fmt.Errorf("the failure transport %q is not a table, so its messages could not be listed or set aside: give it a doctrine:// DSN", failure.Name)
 	case err != nil || failure == t:
 		return failure, err
 	case p.config.SameQueue(t, failure):
@@ -190,9 +202,9 @@ func (p *planner) route(t *config.Transport) (*route, error) {
 	if err := cmp.Or(t.Err, t.ConsumeErr); err != nil {
 		return nil, err
 	}
-	r := &route{targets: map[string]*destination{}}
+	r := &route{targets: map[string]*destination{}, routingKey: t.RoutingKey, signing: t.Signing}
 	for _, target := range p.config.RelayTargets(t) {
-		if target.Sign || target.Opaque {
+		if target.Opaque {
 			return nil, target.NeedsPHP
 		}
 		if err := cmp.Or(t.NeedsPHP, sameSerializer(t, target)); err != nil {
@@ -228,7 +240,7 @@ func (p *planner) destination(t *config.Transport) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.destinations[t.Name] = &destination{name: t.Name, inApp: t.InApp, serializer: t.Serializer, sender: sender}
+		p.destinations[t.Name] = &destination{name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing, broker: t.Broker != nil, sender: sender}
 	}
 	return p.destinations[t.Name], nil
 }

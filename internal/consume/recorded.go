@@ -20,7 +20,7 @@ const (
 
 // entryOf returns a message's place in the inbox of the transport that it was
 // moved from, else of the one that it is handled for. It may have none.
-func (w *Worker) entryOf(e *envelope.Envelope, name string, r *route) (inbox.Entry, error) {
+func (w *Worker) entryOf(j *job, e *envelope.Envelope, name string, r *route) (inbox.Entry, error) {
 	opened, found := w.inboxes[e.Consumer()]
 	if !found {
 		opened = w.inboxes[name]
@@ -31,7 +31,7 @@ func (w *Worker) entryOf(e *envelope.Envelope, name string, r *route) (inbox.Ent
 	case r.sql != nil && r.sql.DB != in.DB:
 		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there", in.Consumer)
 	default:
-		return in.EntryOf(e)
+		return in.EntryOf(e, j.message.Anonymous())
 	}
 }
 

@@ -8,11 +8,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// RedeliverTimeout is how long a claim lasts unless it is refreshed.
-func (s *source) RedeliverTimeout() time.Duration { return s.Queue.RedeliverTimeout }
-
 func (w *Worker) refreshInterval(s *source) time.Duration {
-	return min(w.opts.Keepalive, s.RedeliverTimeout()/4)
+	return min(w.opts.Keepalive, s.receiver.Lease()/4)
 }
 
 // refresh extends the claims that are held, so that no other worker takes a message whose handler is slow.
@@ -49,14 +46,14 @@ func (w *Worker) refresh(ctx context.Context) {
 }
 
 func (w *Worker) refreshed(j *job, at time.Time, lost bool) {
-	timeout := j.source.RedeliverTimeout()
+	timeout := j.source.receiver.Lease()
 	switch {
 	case lost:
 		j.startBy.Store(&time.Time{})
 	case w.opts.FetchSize > 0 && !j.waiting:
 		j.startBy.Store(new(at.Add(timeout)))
 	}
-	if !lost && !j.overdue && at.Sub(j.claimedAt) > timeout {
+	if !lost && !j.overdue && j.source.Broker == nil && at.Sub(j.claimedAt) > timeout {
 		j.overdue = true
 		w.opts.Log.Warn("a message is taking longer than redeliver_timeout; its claim is being refreshed", "transport", j.source.Name, "id", j.message.ID)
 	}

@@ -39,6 +39,8 @@ func (j *job) write() write {
 	switch o := j.outcome; {
 	case len(o.followUps) > 0:
 		return write{source: j.source, half: j.half, to: j.source.followUps}
+	case j.message.Sent:
+		return write{source: j.source, half: j.half, delete: true}
 	case o.to == nil:
 		return write{source: j.source, half: j.half, delete: o.fate == handled, delay: o.next.Delay}
 	default:
@@ -117,7 +119,7 @@ func (w *Worker) writeAway(ctx context.Context, key write, jobs []*job) {
 	})
 	patience := stallTime
 	for _, s := range w.sources {
-		patience = min(patience, s.RedeliverTimeout()/4)
+		patience = min(patience, s.receiver.Lease()/4)
 	}
 	select {
 	case result := <-prompt:
@@ -157,6 +159,11 @@ func (key write) apply(ctx context.Context, jobs []*job) writeResult {
 		moves := make([]transport.Move, len(jobs))
 		for i, j := range jobs {
 			moves[i] = transport.Move{From: j.message, Outgoing: j.outcome.next}
+			if hints := j.message.Hints; hints != nil && key.to == key.source.self {
+				moves[i].Hints = hints
+			} else if hints != nil && j.outcome.fate != forwarded {
+				moves[i].Encoded = moves[i].WithHints(hints)
+			}
 		}
 		result.lost, result.err = receiver.Move(ctx, key.to.sender, moves)
 	case key.delete:
@@ -175,6 +182,14 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 	// A follow-up's target is not checked at the start, so it may lack its table too.
 	dispatch := r.to == r.source.followUps
 	refused = refused || dispatch && byTarget && !errors.Is(r.err, transport.ErrUnreachable)
+	if byTarget && !dispatch { // it may have taken some
+		r.jobs = slices.DeleteFunc(r.jobs, func(j *job) bool {
+			if j.message.Sent {
+				w.toSettle(j)
+			}
+			return j.message.Sent
+		})
+	}
 	switch first := r.jobs[0]; {
 	case r.err == nil:
 		w.noteOutcome(ctx, r.source, nil)
@@ -190,9 +205,11 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 	case refused && !byTarget:
 		w.opts.Log.Error("a message's row cannot be deleted, so it will run again", "transport", r.source.Name, "id", first.message.ID, "error", r.err)
 		w.putBack(r.jobs, pinnedDelay)
-	case refused && (dispatch || first.outcome.fate == forwarded):
-		first.outcome = w.afterRefusal(first, r.err)
-		w.countFailure(first.outcome)
+	case refused && (dispatch || first.outcome.fate == forwarded || first.outcome.fate == retried):
+		counted := first.outcome.isFailure()
+		if first.outcome, first.message.Sent = w.afterRefusal(first, r.err), false; !counted {
+			w.countFailure(first.outcome)
+		}
 		w.toSettle(first)
 	case refused:
 		w.opts.Log.Error("a transport refused a message, which stays where it is and will run again",
@@ -227,7 +244,7 @@ func (w *Worker) putBack(jobs []*job, delay time.Duration) {
 				next.Delay = 0
 			}
 		}
-		j.outcome = outcome{fate: postponed, next: next}
+		j.outcome, j.message.Sent = outcome{fate: postponed, next: next}, false
 		w.toSettle(j)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 // Limits on one message.
@@ -29,11 +30,8 @@ const (
 const (
 	typeHeader       = "type"
 	idHeader         = "message_id"
-	signatureHeader  = "Body-Sign"
 	claimCheckHeader = "X-Symfony-Messenger-Claim-Check"
 )
-
-var errSigned = errors.New("the message is signed, and changing a stamp would break its signature")
 
 // Encoded is a message as stored. Headers is a JSON object, or "[]" when empty.
 type Encoded struct {
@@ -48,6 +46,7 @@ type Envelope struct {
 	encoding  Encoding
 	body      string
 	restamped bool
+	trust     trust
 }
 
 // codec is one encoding's view of a message. Stamp lists run oldest first.
@@ -81,6 +80,9 @@ func decode(m Encoded, opaque bool) (*Envelope, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !isText(m.Body) || h.has(base64Note) {
+		return nil, errors.New("the body is binary, which a failure transport's text column could not hold: have its serializer write text")
+	}
 	e := &Envelope{headers: h, body: m.Body}
 	switch {
 	case h.has(rawHeadersNote):
@@ -103,16 +105,22 @@ func decode(m Encoded, opaque bool) (*Envelope, error) {
 	return e, nil
 }
 
-// Encode returns the message with the edits made so far.
-func (e *Envelope) Encode() (Encoded, error) {
-	if !e.restamped {
-		return Encoded{Body: e.body, Headers: e.headers.String()}, nil
+// isText reports whether PostgreSQL can store it.
+func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
+
+// Encode returns the message with the edits made so far, signed as a transport needs it.
+func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
+	body := e.body
+	if e.restamped {
+		if body, err = e.codec.encodeBody(); err != nil {
+			return Encoded{}, err
+		}
 	}
-	if e.headers.has(signatureHeader) && e.encoding != Opaque { // our own headers are not signed
-		return Encoded{}, errSigned
+	// An opaque message's stamps are notes of ours, which no signature covers.
+	if err := e.seal(body, e.headers, to, e.restamped && e.encoding != Opaque); err != nil {
+		return Encoded{}, err
 	}
-	body, err := e.codec.encodeBody()
-	return Encoded{Body: body, Headers: e.headers.String()}, err
+	return Encoded{Body: body, Headers: e.headers.String()}, nil
 }
 
 // Encoding returns the encoding that the message arrived in.

@@ -47,7 +47,7 @@ func TestSignedMessageIsNeverRestamped(t *testing.T) {
 		e.StampForward() // nothing to remove
 		equal(t, "body", mustEncode(t, e).Body, m.Body)
 		e.StampRetry(Error{}, 0, time.Now())
-		if _, err := e.Encode(); err == nil || !strings.Contains(err.Error(), "signed") {
+		if _, err := e.Encode(Signing{}); err == nil || !strings.Contains(err.Error(), "signed") {
 			t.Fatalf("got %v, want a refusal", err)
 		}
 	})

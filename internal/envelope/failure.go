@@ -1,6 +1,9 @@
 package envelope
 
-import "time"
+import (
+	"encoding/base64"
+	"time"
+)
 
 // Our own notes travel in headers, which Symfony ignores.
 const (
@@ -9,11 +12,13 @@ const (
 	reasonNote     = "X-Msgctl-Error"       // set aside: why
 	timeNote       = "X-Msgctl-Failed-At"   // set aside: when
 	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object
+	base64Note     = "X-Msgctl-Base64"      // set aside: the body was binary
+	hintsNote      = "X-Msgctl-Hints"       // what its broker knew about it
 	targetNote     = "X-Msgctl-Target"      // in an outbox: what an OutboxStamp would say
 	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )
 
-var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote}
+var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote}
 
 // UndecodableClass is the error class of a message that was set aside.
 const UndecodableClass = `Msgctl\Undecodable`
@@ -44,8 +49,8 @@ func (e *Envelope) Failure() (Failure, bool) {
 	}, e.has(sentToFailureStamp)
 }
 
-// SetAside notes on a message why it left its queue. The body is untouched,
-// and TakeBack undoes the rest.
+// SetAside notes on a message why it left its queue. The body is untouched
+// unless it is binary, and TakeBack undoes it all.
 func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) Encoded {
 	h, err := parseHeaders(m.Headers)
 	if err != nil {
@@ -54,6 +59,10 @@ func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) E
 	}
 	if id != "" && !h.has(idHeader) {
 		h.set(idHeader, id)
+	}
+	if !isText(m.Body) {
+		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body))
+		h.set(base64Note, "1")
 	}
 	h.set(originNote, from.DSN)
 	h.set(transportNote, from.Transport)
@@ -76,6 +85,9 @@ func TakeBack(m Encoded) Encoded {
 	h, err := parseHeaders(m.Headers)
 	if err != nil {
 		return m
+	}
+	if raw, err := base64.StdEncoding.DecodeString(m.Body); err == nil && h.has(base64Note) {
+		m.Body = string(raw)
 	}
 	if h.has(rawHeadersNote) {
 		return Encoded{Body: m.Body, Headers: h.get(rawHeadersNote)}

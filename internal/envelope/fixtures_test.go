@@ -72,7 +72,7 @@ func mustDecode(t *testing.T, m Encoded) *Envelope {
 
 func mustEncode(t *testing.T, e *Envelope) Encoded {
 	t.Helper()
-	m, err := e.Encode()
+	m, err := e.Encode(Signing{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -198,7 +198,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		e.StampFailure(Error{Message: "boom"}, Origin{Transport: "async"}, time.Now())
-		if m, err := e.Encode(); err == nil {
+		if m, err := e.Encode(Signing{}); err == nil {
 			again := mustDecode(t, m)
 			equal(t, "type", again.Type(), e.Type())
 			equal(t, "retry count", again.RetryCount(), 0)

@@ -112,3 +112,16 @@ func scalarText(value json.RawMessage) string {
 	}
 	return s
 }
+
+// HeaderMap returns a message's headers by name, for a broker that has such.
+func (m Encoded) HeaderMap() (map[string]json.RawMessage, error) {
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[string]json.RawMessage, len(h.list))
+	for _, header := range h.list {
+		values[header.name] = header.value
+	}
+	return values, nil
+}

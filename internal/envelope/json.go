@@ -124,6 +124,16 @@ func (s jsonStamp) text(name string) string {
 	return scalarText(fields[name])
 }
 
+func (s jsonStamp) texts(name string) map[string]string {
+	var entries map[string]json.RawMessage
+	_ = json.Unmarshal([]byte(s.text(name)), &entries) // PHP writes an empty map as a list
+	texts := map[string]string{}
+	for key, value := range entries {
+		texts[key] = scalarText(value)
+	}
+	return texts
+}
+
 func (s jsonStamp) time(name string) time.Time {
 	t, _ := time.Parse(time.RFC3339, s.text(name))
 	return t

@@ -41,7 +41,7 @@ func New(encoding Encoding, messageType string, payload []byte) (*Envelope, erro
 	case json.Compact(&body, payload) != nil || body.Bytes()[0] != '{':
 		return nil, errors.New(`the payload is not a JSON object: write it as in {"orderId": 42}`)
 	}
-	e := &Envelope{headers: &headers{stored: "[]"}, encoding: encoding, restamped: true}
+	e := &Envelope{headers: &headers{stored: "[]"}, encoding: encoding, restamped: true, trust: ours}
 	if encoding == JSON {
 		e.headers.set(typeHeader, messageType)
 		e.headers.set("Content-Type", "application/json")

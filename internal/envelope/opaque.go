@@ -23,12 +23,12 @@ func (h *headers) withPrefix(prefix string) (names []string) {
 
 // Carry returns the message as the application encoded it again, with the
 // headers that this drops put back. If it is leaving its queue, from says so.
-func (e *Envelope) Carry(next Encoded, from *Origin) (Encoded, error) {
+func (e *Envelope) Carry(next Encoded, from *Origin, to Signing) (Encoded, error) {
 	h, err := parseHeaders(next.Headers)
 	if err != nil {
 		return next, err
 	}
-	owned := []string{typeHeader, "Content-Type", signatureHeader, "Sign-Algo", "Sign-Trust"}
+	owned := []string{typeHeader, "Content-Type", signatureHeader, algorithmHeader, trustHeader}
 	for _, header := range e.headers.list {
 		name := header.name
 		serializers := slices.Contains(owned, name) || strings.HasPrefix(name, stampHeaderPrefix) || strings.HasPrefix(name, claimCheckHeader)
@@ -41,5 +41,8 @@ func (e *Envelope) Carry(next Encoded, from *Origin) (Encoded, error) {
 	if from != nil {
 		h.set(originNote, from.DSN)
 	}
-	return Encoded{Body: next.Body, Headers: h.String()}, nil
+	if !h.has(signatureHeader) { // the application may know nothing of signing
+		err = e.seal(next.Body, h, to, true)
+	}
+	return Encoded{Body: next.Body, Headers: h.String()}, err
 }

@@ -135,6 +135,16 @@ func (s phpStamp) text(name string) string {
 	return ""
 }
 
+func (s phpStamp) texts(name string) map[string]string {
+	texts := map[string]string{}
+	if v := s.value.Resolve().Property(name); v != nil {
+		for _, e := range v.Entries {
+			texts[e.Key] = e.Value.Resolve().Text
+		}
+	}
+	return texts
+}
+
 func (s phpStamp) time(name string) time.Time {
 	v := s.value.Resolve().Property(name)
 	if v == nil {

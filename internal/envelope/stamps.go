@@ -36,6 +36,7 @@ const (
 // stamp reads the properties of one stamp. A missing property is the zero value.
 type stamp interface {
 	text(name string) string
+	texts(name string) map[string]string
 	time(name string) time.Time
 }
 

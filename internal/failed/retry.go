@@ -1,6 +1,7 @@
 package failed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 	moves := map[*Entry]transport.Move{}
 	for _, e := range entries {
 		to := r.target(ctx, e.Failure.Origin)
+		hints := hintsFor(e, to)
 		next, err := r.requeued(e, to)
 		if err != nil {
 			r.report.stay(e, err.Error())
@@ -62,7 +64,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 			order = append(order, to)
 		}
 		byTarget[to] = append(byTarget[to], e)
-		moves[e] = transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: next}}
+		moves[e] = transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: next, Hints: hints}}
 	}
 	for _, to := range order {
 		if err := r.move(ctx, to, byTarget[to], moves); err != nil {
@@ -97,11 +99,31 @@ func (r *retrier) move(ctx context.Context, to *target, entries []*Entry, moves 
 		if !refused {
 			to.err = err
 		}
+		var sent []*Entry
 		for _, e := range entries {
-			r.report.stay(e, err.Error())
+			if e.Sent {
+				sent = append(sent, e)
+			} else {
+				r.report.stay(e, err.Error())
+			}
+		}
+		if len(sent) > 0 && len(sent) < len(entries) { // they only have to be removed
+			return r.move(ctx, to, sent, moves)
 		}
 	}
 	return nil
+}
+
+// hintsFor sends a message back to the very queue that it came from, or else as its stamps say.
+func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
+	switch {
+	case to.err != nil || to.settings.Broker == nil:
+	case to.settings.Name == e.Failure.Transport:
+		hints = e.NotedHints()
+	case e.Envelope != nil:
+		hints, _ = e.Envelope.SenderHints() // the operator has chosen where it goes
+	}
+	return hints
 }
 
 // requeued returns a message as its queue should get it.
@@ -121,6 +143,10 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
 		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", has, to.settings.Name, reads)
 	}
+	// A row that was set aside never had to pass the failure transport's check.
+	signing := e.queue.settings.Signing
+	signing.Required = signing.Required && !e.SetAside
+	unverified := e.Envelope.Verify(signing)
 	if origin := r.config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to.settings {
 		e.Envelope.KeepConsumer(origin.Name)
 	}
@@ -129,12 +155,12 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	} else {
 		e.Envelope.StampRequeue()
 	}
-	next, err := e.Envelope.Encode()
-	switch {
-	case err != nil && e.SetAside && r.To == nil: // back as it came, for a Symfony worker
+	next, err := e.Envelope.Encode(to.settings.Signing)
+	switch err = cmp.Or(unverified, err); {
+	case err != nil && e.SetAside && r.To == nil: // back as it came, to be checked again
 		return envelope.TakeBack(e.Encoded), nil
 	case err != nil:
-		return next, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
+		return next, err
 	}
 	return next, nil
 }

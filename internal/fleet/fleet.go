@@ -18,14 +18,14 @@ import (
 const listSQL = `
 SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
   CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping'
-    WHEN cardinality(queues) > 0 AND queues <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END
+    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END
 FROM msgctl.workers w
-WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues && $1)
+WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues::text[] && $1)
 ORDER BY host, started_at`
 
 // stopSQL marks silent workers too, so that one which comes back still stops.
 const stopSQL = `
-WITH asked AS (UPDATE msgctl.workers SET stop_requested = true WHERE $1::text[] IS NULL OR queues && $1 RETURNING id, seen_at, timeout)
+WITH asked AS (UPDATE msgctl.workers SET stop_requested = true WHERE $1::text[] IS NULL OR queues::text[] && $1 RETURNING id, seen_at, timeout)
 SELECT id FROM asked WHERE now() - seen_at <= timeout`
 
 const (
@@ -59,7 +59,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 	f := &Fleet{queues: map[*postgres.DB][]string{}}
 	all := len(transports) == 0
 	if all {
-		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.Kind != config.Doctrine || t.Err != nil })
+		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.InProcess() || t.Err != nil })
 	}
 	if len(transports) == 0 {
 		db, err := set.DB(cfg.DefaultConnection)
@@ -75,7 +75,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 			f.dbs = append(f.dbs, db)
 		}
 		if !all {
-			f.queues[db] = append(f.queues[db], postgres.QueueKey(t.Queue))
+			f.queues[db] = append(f.queues[db], postgres.FleetKey(t))
 		}
 	}
 	return f, nil
@@ -85,7 +85,7 @@ func database(set *connect.Set, t *config.Transport) (*postgres.DB, error) {
 	if _, err := set.Open(t); err != nil {
 		return nil, err
 	}
-	return set.DB(t.Queue.Connection)
+	return set.Home(t)
 }
 
 func transact(ctx context.Context, db *postgres.DB, fn func(pgx.Tx) error) error {
@@ -137,7 +137,7 @@ func SetPaused(ctx context.Context, set *connect.Set, t *config.Transport, pause
 		sql = pauseSQL
 	}
 	err = transact(ctx, db, func(tx pgx.Tx) error {
-		tag, err := tx.Exec(ctx, sql, postgres.QueueKey(t.Queue))
+		tag, err := tx.Exec(ctx, sql, postgres.FleetKey(t))
 		changed = tag.RowsAffected() > 0
 		return err
 	})

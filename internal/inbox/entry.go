@@ -30,11 +30,11 @@ type Entry struct {
 	ID string
 }
 
-// EntryOf returns a message's entry, or says why it can have none.
-func (in *Inbox) EntryOf(e *envelope.Envelope) (Entry, error) {
+// EntryOf returns a message's entry, or says why it can have none. With anonymous, its id is made up.
+func (in *Inbox) EntryOf(e *envelope.Envelope, anonymous bool) (Entry, error) {
 	field, listed := in.Keys[strings.TrimPrefix(e.Type(), `\`)]
 	if !listed {
-		if e.MessageID() == "" {
+		if anonymous {
 			return Entry{}, errors.New("it has no message id, so the inbox could not tell a redelivery: send it through msgctl, give it a message_id header, or list its type under inbox.key")
 		}
 		return Entry{in, StoredID(e.MessageID())}, nil

@@ -135,7 +135,7 @@ func (b *Batch) addFor(name string, m Message) error {
 	if e.Identify(m.ID, stamps); to.Name != name {
 		e.Address(name, stamps)
 	}
-	encoded, err := e.Encode()
+	encoded, err := e.Encode(to.Signing)
 	if err = cmp.Or(err, envelope.CheckSize(len(encoded.Body)+len(encoded.Headers))); err != nil {
 		return err
 	}

@@ -15,11 +15,12 @@ import (
 type Row struct {
 	Name string
 	transport.Backlog
-	Err error
+	Crew *transport.Crew // nil if that cannot be known
+	Err  error
 }
 
 // Count is Symfony's number: the messages that a worker could take now.
-func (r Row) Count() int64 { return r.Ready + r.Expired }
+func (r Row) Count() int64 { return r.Ready + max(r.Expired, 0) }
 
 // Report is the result of Collect.
 type Report struct {
@@ -94,8 +95,10 @@ func (r *Report) measure(ctx context.Context, set *connect.Set, t *config.Transp
 	if err == nil {
 		row.Backlog, err = opened.Backlog(ctx)
 	}
+	if db, dbErr := set.Home(t); err == nil && dbErr == nil {
+		row.Crew, _ = db.Crew(ctx, t) // the figures stand even if this fails
+	}
 	if clocked, ok := opened.(transport.Clocked); ok && err == nil {
-		// The figures stand even if this fails.
 		if warning, _ := clocked.ClockWarning(ctx); warning != "" && !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
 		}

@@ -5,11 +5,13 @@ package testenv
 import (
 	_ "embed" // for peer.php
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -22,7 +24,7 @@ var peerScript []byte
 type Tools struct {
 	Dir    string
 	Msgctl string // the built binary
-	Fast   string // the same without the build flags, for tests that move many messages
+	Fast   string // the same without the race detector, for tests that move many messages
 	Peer   string // peer.php, which drives real Symfony Messenger
 }
 
@@ -40,7 +42,7 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 		return nil, fmt.Errorf("%w (make test installs PHP and Symfony)", err)
 	}
 	args := append(append([]string{"build"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
-	if tools.Fast = tools.Msgctl; len(buildFlags) > 0 {
+	if tools.Fast = tools.Msgctl; slices.Contains(buildFlags, "-race") {
 		tools.Fast += "-fast"
 		if err := run(exec.Command("go", "build", "-o", tools.Fast, "msgctl")); err != nil {
 			return nil, err
@@ -59,13 +61,17 @@ func run(cmd *exec.Cmd) error {
 	return nil
 }
 
-// FreePort returns a loopback port that nothing listens on.
-func FreePort() (int, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
+// FreePort returns a loopback port that nothing listens on. It is below the range
+// that the kernel gives to clients, so that a server can stop and get it back.
+func FreePort() (port int, err error) {
+	for range 100 {
+		var l net.Listener
+		port = 10_000 + rand.IntN(20_000)
+		if l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			return port, l.Close()
+		}
 	}
-	return l.Addr().(*net.TCPAddr).Port, l.Close()
+	return 0, err
 }
 
 // daemon is a server process with a directory of its own. Servers refuse to run
@@ -76,6 +82,7 @@ type daemon struct {
 	user *syscall.Credential
 	cmd  *exec.Cmd
 	gone chan struct{}
+	env  []string
 }
 
 func newDaemon(name string) (d *daemon, err error) {
@@ -98,7 +105,7 @@ func newDaemon(name string) (d *daemon, err error) {
 
 func (d *daemon) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir = d.dir
+	cmd.Dir, cmd.Env = d.dir, append(os.Environ(), d.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: d.user, Pdeathsig: syscall.SIGQUIT}
 	return cmd
 }

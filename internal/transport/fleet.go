@@ -29,7 +29,7 @@ type Pulse struct {
 type Orders struct {
 	Stop    bool
 	Recover bool     // a dead worker has left claims
-	Paused  []string // the names of its queues that are paused
+	Paused  []string // the names of its transports that are paused
 }
 
 // Presence is a worker's place in the fleet of one database. While its

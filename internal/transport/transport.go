@@ -3,10 +3,13 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/google/uuid"
 
 	"msgctl/internal/envelope"
 )
@@ -26,6 +29,21 @@ type TargetError struct{ Err error }
 func (e *TargetError) Error() string { return e.Err.Error() }
 func (e *TargetError) Unwrap() error { return e.Err }
 
+// PartialError is the failure of a Send that has stored some of its messages.
+type PartialError struct {
+	Err    error
+	Stored []bool
+}
+
+func (e *PartialError) Error() string { return e.Err.Error() }
+func (e *PartialError) Unwrap() error { return e.Err }
+
+// Stored reports whether a Send that returned err has stored its i-th message.
+func Stored(err error, i int) bool {
+	partial, ok := errors.AsType[*PartialError](err)
+	return err == nil || ok && partial.Stored[i]
+}
+
 // Message is one stored message.
 type Message struct {
 	ID string
@@ -37,7 +55,13 @@ type Message struct {
 	// Deaths counts the workers that died holding it. Blamed counts those of them
 	// that held nothing else, and whose death is yet to be counted as an attempt.
 	Deaths, Blamed int
-	Receipt        Receipt
+	// Hints is set by a broker.
+	Hints *envelope.Hints
+	// Sent is set by a Move or a Dispatch once another server has what replaces it. Only its removal is then left to do.
+	Sent    bool
+	Receipt Receipt
+
+	madeUpID string
 }
 
 // Receipt is the transport's own record of a Message that it handed out.
@@ -49,7 +73,7 @@ type Receipt interface {
 // Oversized reports whether the body was left unread.
 func (m *Message) Oversized() bool { return m.Size > envelope.MaxSize }
 
-// Decode returns the message's envelope, with a message id if it can have one.
+// Decode returns the message's envelope, with a message id.
 // With opaque, its transport has a serializer of the application's own.
 func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
 	if err := envelope.CheckSize(m.Size); err != nil {
@@ -61,17 +85,24 @@ func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
 	}
 	e, err := decode(m.Encoded)
 	if err == nil && e.MessageID() == "" {
-		if id := m.Receipt.Fingerprint(m.Body); id != "" {
-			e.SetMessageID(id)
+		id := cmp.Or(m.madeUpID, m.Receipt.Fingerprint(m.Body))
+		if id == "" {
+			id = uuid.NewString()
+			m.madeUpID = id
 		}
+		e.SetMessageID(id)
 	}
 	return e, err
 }
+
+// Anonymous reports whether Decode had to make an id up, so that a redelivery will have another.
+func (m *Message) Anonymous() bool { return m.madeUpID != "" }
 
 // Outgoing is a message to write.
 type Outgoing struct {
 	envelope.Encoded
 	Delay time.Duration
+	Hints *envelope.Hints // may be nil
 }
 
 // Move replaces a message by another. An oversized message keeps its body.
@@ -128,18 +159,20 @@ type Sender interface {
 	Send(ctx context.Context, messages []Outgoing) error
 }
 
-// Receiver hands out messages and settles them.
+// Holder hands out messages and settles them.
 //
 // Every method that takes messages is fenced: it returns as lost those that
 // have changed since they were read, and writes nothing about them anywhere.
 // So a call that failed, even with an unknown outcome, can be repeated.
 // Calls about one message must not overlap.
-type Receiver interface {
+type Holder interface {
 	// CheckReceive reports why the other methods cannot work, and writes nothing.
 	CheckReceive(ctx context.Context) error
 	// Claim takes available messages, oldest first. If it fails, the messages
 	// that it returns may be claimed all the same, and should be released.
 	Claim(ctx context.Context, limit Limit) (Batch, error)
+	// Lease is how long a claim lasts unless it is refreshed.
+	Lease() time.Duration
 	// CountReady counts the messages that Claim could take, up to limit. It may run beside the others.
 	CountReady(ctx context.Context, limit int) (int, error)
 	// Refresh extends the claims on messages, or claims listed ones.
@@ -148,6 +181,11 @@ type Receiver interface {
 	Release(ctx context.Context, messages []*Message, delay time.Duration) (lost []*Message, err error)
 	// Delete removes messages.
 	Delete(ctx context.Context, messages []*Message) (lost []*Message, err error)
+}
+
+// Receiver is a Holder that can also replace its messages, fenced in the same way.
+type Receiver interface {
+	Holder
 	// Move writes to a transport, which may be this one, and removes the
 	// originals: in one transaction if it can, and otherwise in that order.
 	Move(ctx context.Context, to Sender, moves []Move) (lost []*Message, err error)
@@ -155,16 +193,20 @@ type Receiver interface {
 	Dispatch(ctx context.Context, parents []Parent) (lost []*Message, err error)
 }
 
-// Backlog counts a transport's messages by state.
+// Unknown stands for a figure that a transport cannot give.
+const Unknown = -1
+
+// Backlog counts a transport's messages by state. All but Ready may be Unknown.
 type Backlog struct {
 	Ready, Delayed, InFlight int64
 	Expired                  int64         // claims older than redeliver_timeout
 	OldestAge                time.Duration // of the ready messages
-	Crew                     *Crew         // nil if that cannot be known
 }
 
-// Total counts the messages in every state.
-func (b Backlog) Total() int64 { return b.Ready + b.Delayed + b.InFlight + b.Expired }
+// Total counts the messages in every state that can be counted.
+func (b Backlog) Total() int64 {
+	return b.Ready + max(b.Delayed, 0) + max(b.InFlight, 0) + max(b.Expired, 0)
+}
 
 // Transport is all that every kind can do.
 type Transport interface {

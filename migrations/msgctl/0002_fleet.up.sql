@@ -1,12 +1,13 @@
--- A table is named as it is quoted in SQL, without "public". A queue is TABLE/QUEUE_NAME.
+-- A table is named as it is quoted in SQL, without "public". A queue is TABLE/QUEUE_NAME, and a broker's
+-- transport/NAME. Columns have only types that Doctrine knows, or its diff would stop at them.
 
 -- One row for each running msgctl worker, which it rewrites about once a second.
 CREATE TABLE IF NOT EXISTS msgctl.workers (
   id text PRIMARY KEY,
   host text NOT NULL,
   pid integer NOT NULL,
-  transports text[] NOT NULL,
-  queues text[] NOT NULL,
+  transports varchar[] NOT NULL,
+  queues varchar[] NOT NULL,
   concurrency integer NOT NULL,
   rate double precision NOT NULL,
   timeout interval NOT NULL, -- the silence after which it counts as dead
@@ -21,7 +22,7 @@ CREATE TABLE IF NOT EXISTS msgctl.claims (
   worker text NOT NULL,
   table_name text NOT NULL,
   queue_name text NOT NULL,
-  versions xid[] NOT NULL,
+  versions text NOT NULL, -- an xid[]
   alone boolean NOT NULL, -- it held one message in all when it wrote this
   only_table boolean NOT NULL, -- the worker consumes no other table
   timeout interval NOT NULL,

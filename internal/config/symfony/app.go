@@ -25,6 +25,7 @@ type App struct {
 	Env string
 	// Messenger and DBAL are the blocks of framework.messenger and doctrine.dbal, in the order in which they apply.
 	Messenger, DBAL []*tree.Node
+	Secret          *tree.Node // framework.secret
 	// MessengerInPHP and DBALInPHP name a file that configures them in PHP or XML.
 	MessengerInPHP, DBALInPHP string
 	// UnfollowedImport names a file in PHP or XML that imports others, which may configure either.
@@ -35,7 +36,7 @@ type App struct {
 
 var (
 	// Other files are not parsed, so that nothing in them can fail a command.
-	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports)['"]?\s*:`)
+	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports|secret)['"]?\s*:`)
 	messengerInPHP = regexp.MustCompile(`->messenger\(|['"]messenger['"]\s*=>|extension\(\s*['"]messenger['"]|\bMessengerConfig\b|<framework:messenger`)
 	dbalInPHP      = regexp.MustCompile(`->dbal\(|['"]dbal['"]\s*=>|<doctrine:dbal`)
 	importInPHP    = regexp.MustCompile(`->import\(|<import\s`)
@@ -140,6 +141,7 @@ func (a *App) apply(block *tree.Node, dir string) error {
 	for _, n := range block.Get("parameters").Entries() {
 		a.parameters[n.Key] = n
 	}
+	a.Secret = cmp.Or(block.Get("framework", "secret"), a.Secret)
 	// Since Symfony 8.2, messenger may stand at the top.
 	for _, n := range []*tree.Node{block.Get("framework", "messenger"), block.Get("messenger")} {
 		if n.Is(tree.Map) {

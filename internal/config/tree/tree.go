@@ -34,6 +34,7 @@ type Node struct {
 	Path   string  // the keys from the top, for messages
 	Source string  // "file:line", or the variable or flag that gave it
 	Text   string  // of a Scalar
+	Typed  bool    // the Scalar is a number or a boolean
 	Tag    string  // an application tag such as !php/const
 	KeyTag string  // the same, on its key
 	Items  []*Node // of a List or a Map
@@ -93,7 +94,7 @@ func (r *reader) node(y *yaml.Node, path string) (*Node, error) {
 			n.Items = append(n.Items, child)
 		}
 	case y.ShortTag() != "!!null":
-		n.Kind, n.Text = Scalar, y.Value
+		n.Kind, n.Text, n.Typed = Scalar, y.Value, slices.Contains([]string{"!!int", "!!float", "!!bool"}, y.ShortTag())
 	}
 	return n, nil
 }

@@ -4,30 +4,40 @@ package connect
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/amqp"
+	"msgctl/internal/transport/broker"
 	"msgctl/internal/transport/postgres"
+	"msgctl/internal/transport/redis"
 )
 
 // Set holds the connections of one command. Each is made on first use.
 type Set struct {
 	config *config.Config
 
-	mu  sync.Mutex
-	dbs []*postgres.DB
+	mu      sync.Mutex
+	dbs     []*postgres.DB
+	brokers map[string]*broker.Transport // by name
 }
 
 // NewSet returns an empty set.
-func NewSet(cfg *config.Config) *Set { return &Set{config: cfg} }
+func NewSet(cfg *config.Config) *Set {
+	return &Set{config: cfg, brokers: map[string]*broker.Transport{}}
+}
 
 // Close ends all connections.
 func (s *Set) Close() {
+	var closing sync.WaitGroup
 	for _, db := range s.dbs {
-		db.Close()
+		closing.Go(db.Close)
 	}
+	for _, b := range s.brokers {
+		closing.Go(b.Close)
+	}
+	closing.Wait()
 }
 
 // DB returns the database of a connection. Connections with the same URL share
@@ -67,6 +77,8 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	switch {
 	case t.Err != nil:
 		return nil, t.Err
+	case t.Broker != nil:
+		return s.Broker(t)
 	case t.Kind != config.Doctrine:
 		return nil, fmt.Errorf("transport %q is %s, which exists only inside a PHP process: name one that stores messages", t.Name, t.Kind)
 	}
@@ -86,35 +98,83 @@ func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
 	return db.Queue(config.Queue{Table: config.DefaultTable}).QueueNames(ctx)
 }
 
-// byDatabase groups the queues of Doctrine transports that have been opened.
-func (s *Set) byDatabase(transports []*config.Transport) map[*postgres.DB][]config.Queue {
-	queues := map[*postgres.DB][]config.Queue{}
-	for _, t := range transports {
-		if db, err := s.DB(t.Queue.Connection); err == nil && t.Kind == config.Doctrine {
-			queues[db] = append(queues[db], t.Queue)
-		}
+// Broker is Open for a transport that has the settings of one.
+func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.brokers[t.Name] != nil {
+		return s.brokers[t.Name], nil
 	}
-	return queues
+	var wire broker.Wire
+	switch settings := t.Broker.(type) {
+	case *config.AMQP:
+		wire = amqp.Open(settings)
+	case *config.Redis:
+		wire, err = redis.Open(settings)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("transport %q: %w", t.Name, err)
+	}
+	s.brokers[t.Name] = &broker.Transport{Wire: wire}
+	return s.brokers[t.Name], nil
 }
 
-// Watch calls wake when one of the transports may have a new message, until
-// ctx ends. It uses one connection for each database.
+// Home returns the database in which a transport's workers are known: for a broker, that of its failures.
+func (s *Set) Home(t *config.Transport) (*postgres.DB, error) {
+	if t.Kind != config.Doctrine {
+		var err error
+		if t, err = s.config.FailureTransportOf(t); err != nil {
+			return nil, err
+		}
+	}
+	return s.DB(t.Queue.Connection)
+}
+
+// byHome groups transports that have been opened.
+func (s *Set) byHome(transports []*config.Transport) map[*postgres.DB][]*config.Transport {
+	groups := map[*postgres.DB][]*config.Transport{}
+	for _, t := range transports {
+		if db, err := s.Home(t); err == nil {
+			groups[db] = append(groups[db], t)
+		}
+	}
+	return groups
+}
+
+// Watch calls wake when one of the transports, which have been opened, may have
+// a new message, until ctx ends. It uses one connection for each database.
 func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error)) {
 	var listeners sync.WaitGroup
-	for db, queues := range s.byDatabase(transports) {
-		if queues := slices.DeleteFunc(queues, func(q config.Queue) bool { return !q.UseNotify }); len(queues) > 0 {
+	for db, group := range s.byHome(transports) {
+		var queues []config.Queue
+		for _, t := range group {
+			if t.Broker != nil {
+				b, _ := s.Broker(t)
+				listeners.Go(func() { b.Watch(ctx, wake) })
+			} else if t.Queue.UseNotify {
+				queues = append(queues, t.Queue)
+			}
+		}
+		if len(queues) > 0 {
 			listeners.Go(func() { db.Listen(ctx, queues, wake, report) })
 		}
 	}
 	listeners.Wait()
 }
 
-// Join enters a worker in the fleet of each database that it consumes from.
+// Join enters a worker in the fleet of each transport's home.
 func (s *Set) Join(member transport.Member, transports []*config.Transport) []transport.Presence {
+	for _, t := range transports {
+		if b := s.brokers[t.Name]; b != nil {
+			if wire, ok := b.Wire.(broker.Enlisted); ok {
+				wire.Enlist(member)
+			}
+		}
+	}
 	var presences []transport.Presence
-	byDatabase := s.byDatabase(transports)
-	for db, queues := range byDatabase {
-		presences = append(presences, db.Join(member, queues, len(byDatabase) > 1))
+	groups := s.byHome(transports)
+	for db, group := range groups {
+		presences = append(presences, db.Join(member, group, len(groups) > 1))
 	}
 	return presences
 }

@@ -24,7 +24,7 @@ func (q *Queue) Dispatch(ctx context.Context, parents []transport.Parent) ([]*tr
 				case !ours.has(parent.Message):
 				case q.db.Has(p.To):
 					near = transport.Pack(near, p.To, p.Messages...)
-				case !receiptOf(parent.Message).sent:
+				case !parent.Sent:
 					far = transport.Pack(far, p.To, p.Messages...)
 				}
 			}
@@ -40,8 +40,8 @@ func (q *Queue) Dispatch(ctx context.Context, parents []transport.Parent) ([]*tr
 				return err
 			}
 		}
-		for r := range ours {
-			r.sent = r.sent || len(far) > 0
+		for _, m := range messages {
+			m.Sent = m.Sent || len(far) > 0
 		}
 		return q.delete(ctx, tx, ours)
 	})

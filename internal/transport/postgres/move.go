@@ -31,7 +31,7 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 	}
 	lost, err := q.settle(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		moves := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool {
-			return !ours.has(move.From) || receiptOf(move.From).sent
+			return !ours.has(move.From) || move.From.Sent
 		})
 		var err error
 		switch target, _ := to.(*Queue); {
@@ -54,7 +54,7 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 // blameCommit puts a refusal down to the target: a deferred constraint refuses a row as late as the commit.
 func blameCommit(err error, messages []*transport.Message) error {
 	if _, blamed := errors.AsType[*transport.TargetError](err); !blamed && errors.Is(err, transport.ErrRefused) {
-		if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).sent }) {
+		if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return m.Sent }) {
 			return &transport.TargetError{Err: err}
 		}
 	}
@@ -118,13 +118,11 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 			}
 		}
 	}
-	if err := sendOutside(ctx, to, messages); err != nil {
-		return err
+	err := sendOutside(ctx, to, messages)
+	for i, move := range moves {
+		move.From.Sent = transport.Stored(err, i)
 	}
-	for _, move := range moves {
-		receiptOf(move.From).sent = true
-	}
-	return nil
+	return err
 }
 
 // sendOutside keeps the target's error from being explained as one of this database.

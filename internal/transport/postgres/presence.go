@@ -18,7 +18,7 @@ import (
 const beatSQL = `
 WITH beat AS (
   INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate)
-  VALUES ($1, $3, $4, $5, $6, $7, $8, $9)
+  VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9)
   ON CONFLICT (id) DO UPDATE SET seen_at = now(), concurrency = excluded.concurrency, rate = excluded.rate,
     steady_since = CASE WHEN now() - w.seen_at > w.timeout / 3 THEN now() ELSE w.steady_since END
   RETURNING stop_requested)
@@ -36,11 +36,20 @@ const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE
 // QueueKey names a queue in the msgctl schema. It is stored, so it must never change.
 func QueueKey(q config.Queue) string { return q.Table.Key() + "/" + q.Name }
 
+// FleetKey is QueueKey for a transport of any kind.
+func FleetKey(t *config.Transport) string {
+	if t.Kind == config.Doctrine {
+		return QueueKey(t.Queue)
+	}
+	return "transport/" + t.Name
+}
+
 // presence implements transport.Presence.
 type presence struct {
-	db     *DB
-	member transport.Member
-	queues []config.Queue
+	db         *DB
+	member     transport.Member
+	transports []*config.Transport
+	queues     []config.Queue // of those that are in this database
 	// onlyTable is set if the worker consumes one table in all, so that what it held can be counted.
 	onlyTable bool
 
@@ -54,13 +63,16 @@ type presence struct {
 
 // Join enters a worker in this database's fleet, with its first heartbeat.
 // elsewhere says whether it consumes from other databases too.
-func (db *DB) Join(member transport.Member, queues []config.Queue, elsewhere bool) transport.Presence {
-	other := func(q config.Queue) bool { return q.Table.Key() != queues[0].Table.Key() }
-	db.presence = &presence{
-		db: db, member: member, queues: queues, held: map[*receipt][2]uint32{},
-		onlyTable: !elsewhere && !slices.ContainsFunc(queues, other),
+func (db *DB) Join(member transport.Member, transports []*config.Transport, elsewhere bool) transport.Presence {
+	p := &presence{db: db, member: member, transports: transports, held: map[*receipt][2]uint32{}, onlyTable: !elsewhere}
+	for _, t := range transports {
+		if t.Kind == config.Doctrine {
+			p.queues = append(p.queues, t.Queue)
+		}
+		p.onlyTable = p.onlyTable && t.Kind == config.Doctrine && t.Queue.Table.Key() == p.queues[0].Table.Key()
 	}
-	return db.presence
+	db.presence = p
+	return p
 }
 
 func (p *presence) isActive() bool { return p != nil && p.active.Load() }
@@ -118,14 +130,14 @@ func (p *presence) beat(ctx context.Context, pulse transport.Pulse) (orders tran
 		}
 	}
 	var keys, paused []string
-	for _, q := range p.queues {
-		keys = append(keys, QueueKey(q))
+	for _, t := range p.transports {
+		keys = append(keys, FleetKey(t))
 	}
 	m := p.member
 	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, pulse.Concurrency, pulse.Rate).
 		Scan(&orders.Stop, &orders.Recover, &paused)
 	for _, key := range paused {
-		orders.Paused = append(orders.Paused, p.queues[slices.Index(keys, key)].Name)
+		orders.Paused = append(orders.Paused, p.transports[slices.Index(keys, key)].Name)
 	}
 	return orders, err
 }

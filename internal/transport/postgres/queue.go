@@ -48,6 +48,9 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 	)}
 }
 
+// Lease implements transport.Holder.
+func (q *Queue) Lease() time.Duration { return q.settings.RedeliverTimeout }
+
 // sql fills in a statement's {macros}.
 func (q *Queue) sql(statement string) string { return q.macros.Replace(statement) }
 
@@ -79,10 +82,8 @@ type receipt struct {
 	version, nextVersion uint32
 	// What msgctl.suspects said of it, once that has been looked up.
 	looked, suspect, blamed bool
-	// sent is set once another database has the message.
-	sent                   bool
-	createdAt, availableAt pgtype.Timestamp
-	database               string
+	createdAt, availableAt  pgtype.Timestamp
+	database                string
 }
 
 func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }

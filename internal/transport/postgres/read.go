@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/config"
 	"msgctl/internal/transport"
 )
 
@@ -64,22 +65,26 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age)
 	})
-	if b.OldestAge = seconds(age); err != nil {
-		return b, err
-	}
-	return b, q.readFleet(ctx, func(tx pgx.Tx) error {
+	b.OldestAge = seconds(age)
+	return b, err
+}
+
+// Crew returns who consumes a transport, or nil if the msgctl schema cannot be read.
+func (db *DB) Crew(ctx context.Context, t *config.Transport) (found *transport.Crew, err error) {
+	err = db.readFleet(ctx, func(tx pgx.Tx) error {
 		var crew transport.Crew
-		err := tx.QueryRow(ctx, crewSQL, q.key).Scan(&crew.Workers, &crew.Paused)
+		err := tx.QueryRow(ctx, crewSQL, FleetKey(t)).Scan(&crew.Workers, &crew.Paused)
 		if err == nil {
-			b.Crew = &crew
+			found = &crew
 		}
 		return err
 	})
+	return found, err
 }
 
 // readFleet reads the msgctl schema, if there is one that we may read.
-func (q *Queue) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
-	if err := q.db.Read(ctx, fn); !lacksFleet(err) {
+func (db *DB) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
+	if err := db.Read(ctx, fn); !lacksFleet(err) {
 		return err
 	}
 	return nil
@@ -109,7 +114,7 @@ func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = q.readFleet(ctx, func(tx pgx.Tx) error {
+	err = q.db.readFleet(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, crewedQueuesSQL, q.settings.Table.Key()+"/")
 		more, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		names = append(names, more...)

@@ -18,7 +18,7 @@ import (
 const noteSQL = `
 WITH noted AS (
   INSERT INTO msgctl.claims (worker, table_name, queue_name, versions, only_table, timeout, alone, noted_at)
-  VALUES ($1, $2, $3, $4, $5, $6, $8, now())
+  VALUES ($1, $2, $3, $4::xid[], $5, $6, $8, now())
   ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, alone = excluded.alone, noted_at = now())
 SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
 
@@ -35,7 +35,7 @@ const (
 	// takeNotesSQL gives the latest note first. It fails at once if another worker is at it, or the owner has woken.
 	// A worker that fell silent before an outage may have been stopped during it, which no message is to blame for.
 	takeNotesSQL = `
-SELECT c.queue_name, c.versions, c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
+SELECT c.queue_name, c.versions::xid[], c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
   greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + abandonedSQL + `
   AND c.worker = $3 ORDER BY c.noted_at DESC FOR UPDATE OF c NOWAIT`
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`

@@ -132,11 +132,11 @@ final class Inbox
                 while ($db->isTransactionActive()) {
                     $db->rollBack();
                 }
-                // If a handler's plain COMMIT took the entry along, the retry would be skipped.
-                false === $version || $db->executeStatement("DELETE FROM $row", [...$key, $version]);
             } catch (\Throwable) {
                 $db->close();
             }
+            // If a handler's plain COMMIT took the entry along, the retry would be skipped.
+            false === $version || $db->executeStatement("DELETE FROM $row", [...$key, $version]);
 
             throw $e;
         }

@@ -39,7 +39,7 @@ final class OrderHandler
             'retry' => throw new \RuntimeException('boom'),
             'fail' => throw new UnrecoverableMessageHandlingException('never'),
             'die' => posix_kill(getmypid(), 9),
-            'hang' => exec('echo $$ >> children; exec sleep 600'),
+            'hang' => array_map(static fn (): mixed => exec('echo $$ >> children; exec sleep 600'), range(1, 9)),
             default => null,
         };
     }

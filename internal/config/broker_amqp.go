@@ -1,0 +1,158 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"msgctl/internal/config/tree"
+)
+
+// AMQP is the settings of an amqp:// transport.
+type AMQP struct {
+	Host, VHost    string
+	User, Password string
+	ExternalAuth   bool
+	TLS            *TLS
+	ConnectionName string
+	AutoSetup      bool
+
+	Exchange   AMQPEntity
+	DefaultKey string
+	Queues     []AMQPEntity
+	Consumed   []string // the names of the queues, unless --queues gives others
+	Delay      struct {
+		Exchange, Pattern string
+		Arguments         map[string]any
+		Daily             bool
+	}
+}
+
+// AMQPEntity is an exchange or a queue.
+type AMQPEntity struct {
+	Name, Type string
+	Flags      int
+	Arguments  map[string]any
+	Bindings   []AMQPBinding
+}
+
+// AMQPBinding ties an entity to the exchange that feeds it.
+type AMQPBinding struct {
+	Source, Key string
+	Arguments   map[string]any
+}
+
+// Address implements Broker.
+func (a *AMQP) Address() string {
+	return fmt.Sprintf("amqp://%s %q %q %q %q", a.Host, a.VHost, a.Exchange.Name, a.DefaultKey, a.Consumed)
+}
+
+// MayGet reports whether a queue may get what is published with a key, on the default exchange or on its own.
+func (q AMQPEntity) MayGet(exchange, key, exchangeType string) bool {
+	if exchange == "" {
+		return key == q.Name
+	}
+	return exchangeType != "direct" || slices.ContainsFunc(q.Bindings, func(b AMQPBinding) bool { return b.Key == key })
+}
+
+// Those that tune PHP's own client are accepted, and change nothing here.
+const amqpOptions = `host port vhost user login password queues exchange delay auto_setup cacert cert key verify sasl_method connection_name
+	retry persistent frame_max channel_max heartbeat read_timeout write_timeout confirm_timeout connect_timeout rpc_timeout prefetch_count`
+
+// readAMQP matches Symfony's Connection::fromDsn.
+func readAMQP(d *brokerDSN) Broker {
+	o := d.only(tree.Merge(d.options, d.query), amqpOptions)
+	vhost, name, port := "/", "messages", "5672"
+	if len(d.path) > 0 {
+		vhost = percentDecode(d.path[0])
+	}
+	if len(d.path) > 1 {
+		name = d.path[1]
+	}
+	a := &AMQP{
+		VHost: d.textOr(o.Get("vhost"), vhost), AutoSetup: d.flag(o.Get("auto_setup"), true), ExternalAuth: d.text(o.Get("sasl_method")) == "1",
+		User:     cmp.Or(d.user, d.text(o.Get("login")), d.text(o.Get("user")), "guest"),
+		Password: cmp.Or(d.password, d.text(o.Get("password")), "guest"), ConnectionName: d.textOr(o.Get("connection_name"), "msgctl"),
+	}
+	if d.scheme == "amqps" {
+		port, a.TLS = "5671", &TLS{CAFile: d.file(o.Get("cacert")), CertFile: d.file(o.Get("cert")), KeyFile: d.file(o.Get("key")), Verify: d.flag(o.Get("verify"), true)}
+	}
+	a.Host = d.address(d.textOr(o.Get("host"), d.host), d.textOr(o.Get("port"), cmp.Or(d.port, port)))
+
+	x := d.only(o.Get("exchange"), "name type default_publish_routing_key flags arguments bindings")
+	a.Exchange, a.DefaultKey = d.amqpEntity(d.textOr(x.Get("name"), name), x), d.text(x.Get("default_publish_routing_key"))
+	a.Exchange.Type = d.textOr(x.Get("type"), "fanout")
+	for _, source := range x.Get("bindings").Entries() {
+		a.Exchange.Bindings = append(a.Exchange.Bindings, d.amqpBindings(source.Key, d.only(source, "binding_keys binding_arguments"))...)
+	}
+
+	queues := o.Get("queues")
+	if queues.Is(tree.Null) { // it is named after the DSN's exchange, even if an option renames that
+		queues = &tree.Node{Kind: tree.Map, Items: []*tree.Node{{Key: name}}}
+	} else if queues.Is(tree.List) && len(queues.Items) > 0 {
+		d.fail(queues, "expected a map from the names of queues to their options")
+	}
+	for _, n := range queues.Entries() {
+		q := d.amqpEntity(n.Key, n)
+		if !n.Is(tree.Scalar) {
+			d.only(n, "binding_keys binding_arguments flags arguments")
+		}
+		if a.Exchange.Name != "" {
+			q.Bindings = d.amqpBindings(a.Exchange.Name, n)
+		}
+		a.Queues, a.Consumed = append(a.Queues, q), append(a.Consumed, q.Name)
+	}
+
+	delay := o.Get("delay")
+	a.Delay.Exchange, a.Delay.Arguments = d.textOr(delay.Get("exchange_name"), "delays"), d.amqpEntity("", delay).Arguments
+	a.Delay.Pattern = d.textOr(delay.Get("queue_name_pattern"), "delay_%exchange_name%_%routing_key%_%delay%")
+	a.Delay.Daily = d.flag(delay.Get("daily_delay_queues"), false)
+	return a
+}
+
+func (d *brokerDSN) amqpEntity(name string, n *tree.Node) AMQPEntity {
+	const durable = 2
+	e := AMQPEntity{Name: name, Flags: int(d.integer(n.Get("flags"), durable, 0, math.MaxInt32)), Arguments: d.values(n.Get("arguments"))}
+	for _, key := range []string{"x-delay", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl", "x-delivery-limit"} {
+		if argument := n.Get("arguments", key); argument != nil {
+			e.Arguments[key] = d.integer(argument, 0, -1, 1<<53)
+		}
+	}
+	return e
+}
+
+func (d *brokerDSN) amqpBindings(source string, n *tree.Node) (bindings []AMQPBinding) {
+	keys := []*tree.Node{n.Get("binding_keys")}
+	if keys[0].Is(tree.List) || keys[0].Is(tree.Map) {
+		keys = keys[0].Items
+	}
+	for _, key := range keys {
+		bindings = append(bindings, AMQPBinding{Source: source, Key: d.text(key), Arguments: d.values(n.Get("binding_arguments"))})
+	}
+	return bindings
+}
+
+// LimitQueues has each of the transports consume only those of its queues that are named, if any are.
+func LimitQueues(transports []*Transport, names []string) error {
+	var found []string
+	for _, t := range transports {
+		a, isAMQP := t.Broker.(*AMQP)
+		if len(names) > 0 && !isAMQP {
+			return fmt.Errorf("--queues is for AMQP transports, and %q is not one: name a transport for each queue instead", t.Name)
+		} else if !isAMQP {
+			continue
+		}
+		known := slices.Clone(a.Consumed)
+		if a.Consumed = slices.DeleteFunc(a.Consumed, func(name string) bool { return len(names) > 0 && !slices.Contains(names, name) }); len(a.Consumed) == 0 {
+			return fmt.Errorf("transport %q has no queue to consume, among %q: add it under options.queues", t.Name, known)
+		}
+		found = append(found, a.Consumed...)
+	}
+	for _, name := range names {
+		if !slices.Contains(found, name) {
+			return fmt.Errorf("no transport has the queue %q: add it under options.queues", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+// Package amqp is Symfony's AMQP transport, on RabbitMQ.
+//
+// It reads with basic.get, as Symfony does. A consumer's prefetch would get
+// ahead of higher priorities, and come back flagged as redelivered, which
+// Symfony's workers count as a failed attempt.
+package amqp
+
+import (
+	"context"
+	"sync/atomic"
+
+	rabbit "github.com/rabbitmq/amqp091-go"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// The bits of the option "flags".
+const (
+	durable    = 2
+	passive    = 4
+	exclusive  = 8
+	autoDelete = 16
+	internal   = 32
+)
+
+// Wire implements broker.Wire.
+type Wire struct {
+	settings *config.AMQP
+	// A broker that is short of memory stops reading from a connection that
+	// publishes, and acknowledgements must still get through.
+	in, out *link
+	idle    atomic.Bool
+	next    int // the queue to read first
+}
+
+// Open returns a wire, which connects on first use.
+func Open(settings *config.AMQP) *Wire {
+	return &Wire{settings: settings, in: newLink(settings, false), out: newLink(settings, true)}
+}
+
+// Close implements broker.Wire.
+func (w *Wire) Close() {
+	w.in.close()
+	w.out.close()
+}
+
+// Watch implements broker.Wire.
+func (w *Wire) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+
+// Setup implements broker.Wire, with the declarations of Symfony's Connection::setup.
+func (w *Wire) Setup(ctx context.Context) error {
+	return w.in.do(ctx, 0, func(ch *channel) error {
+		x := w.settings.Exchange
+		if x.Name != "" {
+			declare := ch.ExchangeDeclare
+			if x.Flags&passive != 0 {
+				declare = ch.ExchangeDeclarePassive
+			}
+			if err := declare(x.Name, x.Type, x.Flags&durable != 0, x.Flags&autoDelete != 0, x.Flags&internal != 0, false, table(x.Arguments)); err != nil {
+				return err
+			}
+			for _, b := range x.Bindings {
+				if err := ch.ExchangeBind(x.Name, b.Key, b.Source, false, table(b.Arguments)); err != nil {
+					return err
+				}
+			}
+		}
+		for _, q := range w.settings.Queues {
+			declare := ch.QueueDeclare
+			if q.Flags&passive != 0 {
+				declare = ch.QueueDeclarePassive
+			}
+			if _, err := declare(q.Name, q.Flags&durable != 0, q.Flags&autoDelete != 0, q.Flags&exclusive != 0, false, table(q.Arguments)); err != nil {
+				return err
+			}
+			for _, b := range q.Bindings {
+				if err := ch.QueueBind(q.Name, b.Key, b.Source, false, table(b.Arguments)); err != nil {
+					return err
+				}
+			}
+		}
+		return w.declareDelayExchange(ch)
+	})
+}
+
+func (w *Wire) declareDelayExchange(ch *channel) error {
+	return ch.ExchangeDeclare(w.settings.Delay.Exchange, rabbit.ExchangeDirect, true, false, false, false, nil)
+}
+
+// CheckSend implements transport.Sender.
+func (w *Wire) CheckSend(ctx context.Context) error {
+	return w.out.do(ctx, 0, func(ch *channel) error {
+		if x := w.settings.Exchange; x.Name != "" {
+			return ch.ExchangeDeclarePassive(x.Name, x.Type, false, false, false, false, nil)
+		}
+		return nil
+	})
+}
+
+// CheckReceive implements transport.Holder.
+func (w *Wire) CheckReceive(ctx context.Context) error {
+	_, err := w.CountReady(ctx, 1)
+	return err
+}
+
+func (ch *channel) count(queue string) (int, error) {
+	q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+	return q.Messages, err
+}
+
+// CountReady implements transport.Holder.
+func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := w.Backlog(ctx)
+	return int(min(b.Ready, int64(limit))), err
+}
+
+// Backlog implements broker.Wire. AMQP tells nothing but the ready messages.
+func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
+	var ready atomic.Int64
+	err := w.in.do(ctx, 0, func(ch *channel) error {
+		for _, name := range w.settings.Consumed {
+			n, err := ch.count(name)
+			if ready.Add(int64(n)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	const unknown = transport.Unknown
+	return transport.Backlog{Ready: ready.Load(), Delayed: unknown, InFlight: unknown, Expired: unknown, OldestAge: unknown}, err
+}

@@ -1,0 +1,205 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	rabbit "github.com/rabbitmq/amqp091-go"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// address is where a message is published.
+type address struct{ exchange, key string }
+
+// Send implements transport.Sender. A message counts as stored only once it is confirmed, and was not returned.
+func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+	var results []error
+	for part := range slices.Chunk(messages, maxPipeline) {
+		size := 0
+		for _, m := range part {
+			size += len(m.Body)
+		}
+		var own []error
+		err := w.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
+			own = (&pipeline{Wire: w, channel: ch, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
+			return nil
+		})
+		if err != nil {
+			return broker.Outcome(append(results, slices.Repeat([]error{err}, len(messages)-len(results))...))
+		}
+		results = append(results, own...)
+	}
+	return broker.Outcome(results)
+}
+
+// pipeline is publishes that wait for their confirms together.
+type pipeline struct {
+	*Wire
+	*channel
+	declared map[string]bool // delay queues
+	waiting  map[string]int  // messages in each queue that has a limit, ours included
+}
+
+func (p *pipeline) run(messages []transport.Outgoing) []error {
+	results := make([]error, len(messages))
+	addresses, confirms := make([]address, len(messages)), make([]*rabbit.DeferredConfirmation, len(messages))
+	for i, m := range messages {
+		addresses[i], confirms[i], results[i] = p.publish(m)
+	}
+	for i, confirm := range confirms {
+		if confirm != nil && !confirm.Wait() {
+			results[i] = rabbit.ErrClosed
+		}
+	}
+	// A return comes before its confirm, and carries no tag. Twins in address and body share its fate.
+	type twin struct {
+		address
+		body string
+	}
+	returned := map[twin]bool{}
+	for len(p.returns) > 0 {
+		r := <-p.returns
+		returned[twin{address{r.Exchange, r.RoutingKey}, string(r.Body)}] = true
+	}
+	unconfirmed := p.whyUnconfirmed()
+	for i, err := range results {
+		switch at := addresses[i]; {
+		case errors.Is(err, rabbit.ErrClosed):
+			results[i] = unconfirmed
+		case err == nil && returned[twin{at, messages[i].Body}]:
+			results[i] = broker.Refused("the exchange %q has no queue for the routing key %q: bind one, or correct the key", at.exchange, at.key)
+		default:
+			results[i] = p.out.explain(err)
+		}
+	}
+	return results
+}
+
+func (p *pipeline) whyUnconfirmed() error {
+	if !p.IsClosed() {
+		return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", p.out.server())
+	}
+	switch cause := <-p.closing; {
+	case cause == nil:
+		return p.out.explain(rabbit.ErrClosed)
+	case cause.Code == rabbit.PreconditionFailed: // such as its size, or its user_id
+		return broker.Refused("%s: %s", p.out.server(), cause.Reason)
+	default:
+		return p.out.explain(cause)
+	}
+}
+
+func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.DeferredConfirmation, err error) {
+	hints, s := m.Hints, p.settings
+	if hints == nil {
+		hints = &envelope.Hints{}
+	}
+	// One that has been here goes back to its own queue, so that no other gets it twice.
+	switch at = (address{s.Exchange.Name, s.DefaultKey}); {
+	case hints.Again && hints.Queue != "":
+		at = address{key: hints.Queue}
+	case hints.Again && len(s.Queues) == 1:
+		at = address{key: s.Queues[0].Name}
+	case hints.RoutingKey != nil:
+		at.key = *hints.RoutingKey
+	}
+	message, headerSize, err := publishing(m.Encoded, hints)
+	switch {
+	case err != nil:
+		return at, nil, err
+	case len(at.key) > maxShort:
+		return at, nil, broker.Refused("the routing key is past AMQP's limit of %d bytes: shorten it", maxShort)
+	case p.frameSize > 0 && headerSize > p.frameSize-1024: // the broker would close the connection
+		return at, nil, broker.Refused("its headers are past the broker's frame_max of %d bytes: use PHP's serializer, which keeps stamps in the body", p.frameSize)
+	}
+	if err := p.checkRoom(at, m.Delay > 0, hints.Again); err != nil {
+		return at, nil, err
+	}
+	if m.Delay > 0 {
+		if at, err = p.delay(at, m.Delay); err != nil {
+			return at, nil, err
+		}
+	}
+	confirm, err := p.PublishWithDeferredConfirm(at.exchange, at.key, true, false, message)
+	return at, confirm, err
+}
+
+// checkRoom keeps to the x-max-length of the configured queues. At that limit
+// RabbitMQ drops the oldest message by default, and any that comes from a delay queue.
+func (p *pipeline) checkRoom(at address, delayed, again bool) error {
+	for _, q := range p.settings.Queues {
+		limit, _ := q.Arguments["x-max-length"].(int64)
+		if limit == 0 || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {
+			continue
+		}
+		if _, counted := p.waiting[q.Name]; !counted {
+			n, err := p.count(q.Name)
+			if err != nil {
+				return err
+			}
+			p.waiting[q.Name] = n
+		}
+		if delayed { // there must still be room when it arrives
+			limit = (limit + 1) / 2
+		}
+		if full := "the queue %q is too near its x-max-length to take the message safely: see that its consumers run"; int64(p.waiting[q.Name]) < limit {
+			p.waiting[q.Name]++
+		} else if again { // its consumer is the caller, which must not wait for itself
+			return broker.Refused(full, q.Name)
+		} else {
+			return broker.Unreachable(full, q.Name)
+		}
+	}
+	return nil
+}
+
+// delay declares the queue in which a message waits before it goes on to an address, under Symfony's name.
+func (p *pipeline) delay(to address, delay time.Duration) (address, error) {
+	// As in Symfony 8.2, two significant digits keep jitter from making a queue for each message.
+	ms, unit := (delay + time.Millisecond - 1).Milliseconds(), int64(1)
+	for ms/unit >= 100 {
+		unit *= 10
+	}
+	ms = (ms + unit - 1) / unit * unit
+	s, expires := p.settings, ms+10_000
+	name := strings.NewReplacer("%delay%", strconv.FormatInt(ms, 10), "%exchange_name%", s.Exchange.Name, "%routing_key%", to.key).Replace(s.Delay.Pattern)
+	if to.exchange == s.Exchange.Name {
+		name += "_delay"
+	} else {
+		name += "_retry"
+	}
+	if s.Delay.Daily {
+		name, expires = name+time.Now().UTC().Format("_2006-01-02"), expires+86_400_000
+	}
+	at := address{s.Delay.Exchange, name}
+	switch {
+	case len(name) > maxShort:
+		return at, broker.Refused("the name of its delay queue is past AMQP's limit of %d bytes: shorten the routing key", maxShort)
+	case p.declared[name]:
+		return at, nil
+	}
+	arguments := rabbit.Table{"x-message-ttl": ms, "x-expires": expires, "x-dead-letter-exchange": to.exchange, "x-dead-letter-routing-key": to.key}
+	maps.Copy(arguments, table(s.Delay.Arguments))
+	var err error
+	if len(p.declared) == 0 && s.AutoSetup { // Symfony makes it only with its first delay
+		err = p.declareDelayExchange(p.channel)
+	}
+	if err == nil {
+		_, err = p.QueueDeclare(name, true, false, false, false, arguments)
+	}
+	if err == nil {
+		err = p.QueueBind(name, name, s.Delay.Exchange, false, nil)
+	}
+	if p.declared[name] = err == nil; err != nil && p.IsClosed() {
+		err = rabbit.ErrClosed // run says why
+	}
+	return at, err
+}

@@ -1,0 +1,124 @@
+// Package broker holds what all brokers have in common: with no transaction to
+// span two writes, each writes first and removes second.
+package broker
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"msgctl/internal/transport"
+)
+
+// Patience bounds one call to a broker, so that a silent connection is noticed.
+const Patience = 10 * time.Second
+
+// Wire is what a kind of broker implements. It connects on first use, and again after a fault.
+type Wire interface {
+	transport.Sender
+	transport.Holder
+	Backlog(ctx context.Context) (transport.Backlog, error)
+	// Setup creates what is missing.
+	Setup(ctx context.Context) error
+	// Watch calls wake when there may be a new message, until ctx ends. It comes
+	// with a worker, whose faults the other methods report.
+	Watch(ctx context.Context, wake func())
+	// Close gives back what is still held.
+	Close()
+}
+
+// Enlisted is a Wire that tells a dead worker's claims by their silence.
+type Enlisted interface {
+	// Enlist comes before the first Claim.
+	Enlist(transport.Member)
+}
+
+// Transport completes a Wire to a transport.Transport.
+type Transport struct{ Wire }
+
+// Move implements transport.Receiver.
+func (t *Transport) Move(ctx context.Context, to transport.Sender, moves []transport.Move) ([]*transport.Message, error) {
+	messages := make([]*transport.Message, len(moves))
+	for i, move := range moves {
+		messages[i] = move.From
+	}
+	return t.replace(ctx, messages, func(due func(*transport.Message) bool) error {
+		moves := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool { return !due(move.From) })
+		outgoing := make([]transport.Outgoing, len(moves))
+		for i, move := range moves {
+			outgoing[i] = move.Outgoing
+		}
+		err := to.Send(ctx, outgoing)
+		for i, move := range moves {
+			move.From.Sent = transport.Stored(err, i)
+		}
+		return err
+	})
+}
+
+// Dispatch implements transport.Receiver.
+func (t *Transport) Dispatch(ctx context.Context, parents []transport.Parent) ([]*transport.Message, error) {
+	messages := make([]*transport.Message, len(parents))
+	for i, p := range parents {
+		messages[i] = p.Message
+	}
+	return t.replace(ctx, messages, func(due func(*transport.Message) bool) error {
+		parents := slices.DeleteFunc(slices.Clone(parents), func(p transport.Parent) bool { return !due(p.Message) })
+		var parcels []transport.Parcel
+		for _, parent := range parents {
+			for _, p := range parent.FollowUps {
+				parcels = transport.Pack(parcels, p.To, p.Messages...)
+			}
+		}
+		for _, p := range parcels {
+			if err := p.To.Send(ctx, p.Messages); err != nil {
+				return err
+			}
+		}
+		for _, parent := range parents {
+			parent.Sent = true
+		}
+		return nil
+	})
+}
+
+// replace has send write for the messages that are due: still ours, and not sent by an earlier call.
+func (t *Transport) replace(ctx context.Context, messages []*transport.Message, send func(due func(*transport.Message) bool) error) ([]*transport.Message, error) {
+	lost, err := t.Refresh(ctx, messages)
+	if err != nil {
+		return nil, err
+	}
+	due := func(m *transport.Message) bool { return !m.Sent && !slices.Contains(lost, m) }
+	if slices.ContainsFunc(messages, due) {
+		if err := send(due); err != nil {
+			return nil, &transport.TargetError{Err: err}
+		}
+	}
+	return t.Delete(ctx, messages)
+}
+
+// Poll is Watch for a broker that cannot announce a message without handing it out.
+// It asks only while idle says that the last Claim found nothing.
+func Poll(ctx context.Context, h transport.Holder, idle func() bool, wake func()) {
+	const interval = 100 * time.Millisecond
+	for pause := interval; Sleep(ctx, pause); {
+		if pause = interval; !idle() {
+			continue
+		}
+		if n, err := h.CountReady(ctx, 1); err != nil {
+			pause = time.Second
+		} else if n > 0 {
+			wake()
+		}
+	}
+}
+
+// Sleep returns false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,64 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"msgctl/internal/transport"
+)
+
+// Error is a fault in the operator's words.
+type Error struct {
+	text  string
+	class error
+}
+
+func (e *Error) Error() string { return e.text }
+func (e *Error) Unwrap() error { return e.class }
+
+// Unreachable returns a fault that passes by itself.
+func Unreachable(format string, args ...any) error {
+	return &Error{fmt.Sprintf(format, args...), transport.ErrUnreachable}
+}
+
+// Refused returns the fault of a message.
+func Refused(format string, args ...any) error {
+	return &Error{fmt.Sprintf(format, args...), transport.ErrRefused}
+}
+
+// Problem returns a fault of the settings, or of what has been set up.
+func Problem(format string, args ...any) error { return &Error{text: fmt.Sprintf(format, args...)} }
+
+// CannotReach explains a fault of the network. It passes on nil, and an Error.
+func CannotReach(server string, err error) error {
+	if err == nil || errors.As(err, new(*Error)) {
+		return err
+	}
+	cause := err.Error()
+	if op, ok := errors.AsType[*net.OpError](err); errors.Is(err, context.DeadlineExceeded) || ok && op.Timeout() {
+		cause = "no answer in time"
+	} else if ok {
+		cause = op.Err.Error()
+	}
+	return Unreachable("cannot reach %s (%s): check that it is running, and the transport's DSN", server, cause)
+}
+
+// Outcome turns the result of each message into that of a Send. An outage
+// counts before a refusal, since it may have struck any of them.
+func Outcome(results []error) error {
+	partial := &transport.PartialError{Stored: make([]bool, len(results))}
+	for i, err := range results {
+		if partial.Stored[i] = err == nil; err != nil && (partial.Err == nil || errors.Is(partial.Err, transport.ErrRefused)) {
+			partial.Err = err
+		}
+	}
+	if !slices.Contains(partial.Stored, true) {
+		return partial.Err
+	} else if partial.Err == nil {
+		return nil
+	}
+	return partial
+}

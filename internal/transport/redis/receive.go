@@ -1,0 +1,216 @@
+package redis
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// maxRead bounds one read, since Redis cannot bound its bytes.
+const maxRead = 100
+
+// receipt is an entry's value as it was stored.
+type receipt struct {
+	broker.Anonymous
+	value string
+}
+
+// Claim implements transport.Holder.
+func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	batch, err := w.claim(ctx, limit)
+	if lacksGroup(err) && w.settings.AutoSetup { // a restart without persistence has taken it
+		err = w.createGroup(ctx)
+		batch.NextDue = time.Millisecond
+	}
+	return batch, w.explain(err)
+}
+
+func (w *Wire) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	s, now := w.settings, time.Now()
+	next, err := promoteScript.Run(ctx, w.client, w.keys, s.Group, now.UnixMilli(), s.Serializer, max(limit.Count, maxRead)).Float64()
+	if err != nil {
+		return batch, err
+	}
+	if limit.MinAge > 0 {
+		if b, err := w.backlog(ctx); err != nil || b.OldestAge < limit.MinAge {
+			return batch, err
+		}
+	} else if wait := time.UnixMilli(int64(next)).Sub(now); next > 0 && wait <= limit.Horizon {
+		batch.NextDue = max(wait, 10*time.Millisecond)
+	}
+	entries, err := w.reclaim(ctx, min(limit.Count, maxRead))
+	// It starts with one entry, and goes on by the size of those so far.
+	for size, count := 0, 1; ; {
+		for _, entry := range entries {
+			batch.Messages = append(batch.Messages, w.hold(entry))
+			size += batch.Messages[len(batch.Messages)-1].Size
+		}
+		if n := len(batch.Messages); n > 0 {
+			count = min(limit.Count-n, (limit.Bytes-size)/(size/n+1), 8*n, maxRead)
+		}
+		if err != nil || count <= 0 {
+			return batch, err
+		}
+		streams, err := w.client.XReadGroup(ctx, &goredis.XReadGroupArgs{Group: s.Group, Consumer: w.consumer, Streams: []string{s.Stream, ">"}, Count: int64(count), Block: -1}).Result()
+		if errors.Is(err, goredis.Nil) {
+			return batch, nil
+		} else if err != nil {
+			return batch, err
+		}
+		entries = streams[0].Messages
+	}
+}
+
+func (w *Wire) hold(entry goredis.XMessage) *transport.Message {
+	value, ok := entry.Values[field].(string)
+	if !ok {
+		all, _ := json.Marshal(entry.Values)
+		value = string(all)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.held[entry.ID] = true
+	return broker.Unpack(entry.ID, unwrap(value), &receipt{value: value})
+}
+
+// reclaim takes over entries whose consumer has fallen silent: Symfony's after
+// redeliver_timeout, and ours after their lease. As in PostgreSQL, silence
+// counts only while we could reach the server ourselves.
+func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, error) {
+	w.mu.Lock()
+	since := w.steadySince
+	w.mu.Unlock()
+	s, now := w.settings, time.Now()
+	if since.IsZero() || now.Before(w.reclaimAt) {
+		return nil, nil
+	}
+	consumers, err := w.client.XInfoConsumers(ctx, s.Stream, s.Group).Result()
+	for _, c := range consumers {
+		var ms int64
+		timeout := s.RedeliverTimeout
+		if _, err := fmt.Sscanf(c.Name, ownPrefix+"%d-", &ms); err == nil {
+			if timeout = max(time.Duration(ms)*time.Millisecond, w.lease); now.Sub(since) < timeout {
+				continue
+			} else if c.Pending == 0 && c.Idle > time.Hour {
+				_ = leaveScript.Run(ctx, w.client, w.keys, s.Group, c.Name)
+			}
+		}
+		if c.Pending > 0 {
+			if entries, err := w.takeOver(ctx, c.Name, timeout, count); len(entries) > 0 || err != nil {
+				return entries, err
+			}
+		}
+	}
+	w.reclaimAt = now.Add(w.lease / 8)
+	return nil, err
+}
+
+// takeOver covers our own name too, for a read whose reply never came.
+func (w *Wire) takeOver(ctx context.Context, consumer string, idle time.Duration, count int) ([]goredis.XMessage, error) {
+	s := w.settings
+	pending, err := w.client.XPendingExt(ctx, &goredis.XPendingExtArgs{Stream: s.Stream, Group: s.Group, Consumer: consumer, Idle: idle, Start: "-", End: "+", Count: int64(count)}).Result()
+	var ids []string
+	w.mu.Lock()
+	for _, p := range pending {
+		if !w.held[p.ID] {
+			ids = append(ids, p.ID)
+		}
+	}
+	w.mu.Unlock()
+	if len(ids) == 0 {
+		return nil, err
+	}
+	if ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids}).Result(); err != nil {
+		return nil, err
+	}
+	var entries []goredis.XMessage
+	for _, id := range ids {
+		found, err := w.client.XRange(ctx, s.Stream, id, id).Result()
+		if err == nil && len(found) == 0 { // a producer has trimmed it, and Redis 6 still lists it
+			err = w.client.XAck(ctx, s.Stream, s.Group, id).Err()
+		}
+		if entries = append(entries, found...); err != nil {
+			return entries, err
+		}
+	}
+	return entries, nil
+}
+
+// Refresh implements transport.Holder.
+func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return w.settle(ctx, "refresh", 0, messages)
+}
+
+// Delete implements transport.Holder.
+func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return w.settle(ctx, "delete", 0, messages)
+}
+
+// Release implements transport.Holder. A stream cannot take an entry back, so it gets a copy.
+func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	if delay > 0 {
+		return w.settle(ctx, "postpone", delay, messages)
+	}
+	return w.settle(ctx, "release", 0, messages)
+}
+
+func (w *Wire) settle(ctx context.Context, action string, delay time.Duration, messages []*transport.Message) (lost []*transport.Message, err error) {
+	args := []any{w.settings.Group, w.consumer, action, w.settings.DeleteAfterAck, dueIn(delay)}
+	for _, m := range messages {
+		value := ""
+		if action == "release" {
+			value = m.Receipt.(*receipt).value
+		} else if action == "postpone" {
+			packet, err := broker.Pack(m.Encoded)
+			if value = m.Receipt.(*receipt).value; err == nil {
+				value = member(packet)
+			}
+		}
+		args = append(args, m.ID, value)
+	}
+	ids, err := settleScript.Run(ctx, w.client, w.keys, args...).StringSlice()
+	// With no memory for the copy, it is taken over after the lease. Waiting would keep us from making room.
+	gone := lacksGroup(err)
+	if err != nil && !gone && !says(err, "OOM ") {
+		return nil, w.explain(err)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range messages {
+		isLost := gone || slices.Contains(ids, m.ID)
+		if isLost {
+			lost = append(lost, m)
+		}
+		if isLost || action != "refresh" {
+			delete(w.held, m.ID)
+		}
+	}
+	return lost, nil
+}
+
+// Watch implements broker.Wire. A plain read waits for an entry, and takes nothing from the group.
+func (w *Wire) Watch(ctx context.Context, wake func()) {
+	listener := goredis.NewClient(w.client.Options())
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	for rest := time.Duration(0); broker.Sleep(ctx, rest); {
+		last := "0"
+		entries, err := listener.XRevRangeN(ctx, w.settings.Stream, "+", "-", 1).Result()
+		if wake(); len(entries) > 0 {
+			last = entries[0].ID
+		}
+		if err == nil {
+			err = listener.XRead(ctx, &goredis.XReadArgs{Streams: []string{w.settings.Stream, last}, Count: 1, Block: time.Minute}).Err()
+		}
+		if rest = 5 * time.Millisecond; err != nil && !errors.Is(err, goredis.Nil) {
+			rest = time.Second
+		}
+	}
+}

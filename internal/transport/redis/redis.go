@@ -1,0 +1,160 @@
+// Package redis is Symfony's Redis transport: a stream with a consumer group, and
+// a sorted set of delayed messages. It needs Redis 6.2.
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// ownPrefix starts the name of each of our consumers. Its lease in milliseconds comes next, and then the worker's id.
+const ownPrefix = "msgctl-"
+
+// Wire implements broker.Wire.
+type Wire struct {
+	settings *config.Redis
+	client   *goredis.Client
+	keys     []string // the stream and the delay set
+	consumer string
+	lease    time.Duration
+
+	mu          sync.Mutex
+	held        map[string]bool
+	steadySince time.Time // the end of the last fault; zero during one
+	reclaimAt   time.Time
+}
+
+var silence sync.Once
+
+// Open returns a wire, which connects on first use.
+func Open(s *config.Redis) (*Wire, error) {
+	silence.Do(logging.Disable) // we report faults ourselves
+	host, _, _ := net.SplitHostPort(s.Host)
+	secure, err := broker.TLS(s.TLS, host)
+	if err != nil {
+		return nil, err
+	}
+	return &Wire{
+		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, lease: s.RedeliverTimeout, held: map[string]bool{},
+		client: goredis.NewClient(&goredis.Options{
+			Addr: s.Host, Username: s.User, Password: s.Password, DB: s.Database, TLSConfig: secure, Protocol: 2, DisableIdentity: true,
+			MaxRetries: -1, DialerRetries: 1, DialTimeout: broker.Patience / 2, ReadTimeout: broker.Patience, ContextTimeoutEnabled: true,
+			MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+		}),
+	}, nil
+}
+
+// Enlist implements broker.Enlisted.
+func (w *Wire) Enlist(m transport.Member) {
+	w.lease = min(w.settings.RedeliverTimeout, m.Timeout)
+	w.consumer = fmt.Sprintf("%s%d-%s", ownPrefix, w.lease.Milliseconds(), m.ID)
+}
+
+// Lease implements transport.Holder.
+func (w *Wire) Lease() time.Duration { return w.lease }
+
+// Close implements broker.Wire.
+func (w *Wire) Close() {
+	if w.consumer != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = leaveScript.Run(ctx, w.client, w.keys, w.settings.Group, w.consumer) // another worker will tidy up
+	}
+	_ = w.client.Close()
+}
+
+// Setup implements broker.Wire.
+func (w *Wire) Setup(ctx context.Context) error {
+	if err := w.createGroup(ctx); err != nil {
+		return w.explain(err)
+	}
+	return w.CheckReceive(ctx)
+}
+
+func (w *Wire) createGroup(ctx context.Context) error {
+	if err := w.client.XGroupCreateMkStream(ctx, w.settings.Stream, w.settings.Group, "0").Err(); !goredis.HasErrorPrefix(err, "BUSYGROUP") {
+		return err
+	}
+	return nil
+}
+
+// CheckSend implements transport.Sender. A stream comes with its first entry, and a later group starts there.
+func (w *Wire) CheckSend(ctx context.Context) error {
+	return w.explain(w.client.XLen(ctx, w.settings.Stream).Err())
+}
+
+// CheckReceive implements transport.Holder.
+func (w *Wire) CheckReceive(ctx context.Context) error {
+	_, count, err := w.group(ctx)
+	if err == nil && count > 1 && w.settings.DeleteAfterAck {
+		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false", w.settings.Stream, count)
+	}
+	return w.explain(err)
+}
+
+var errNoGroup = errors.New("no group")
+
+// group describes ours, and counts all.
+func (w *Wire) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
+	groups, err := w.client.XInfoGroups(ctx, w.settings.Stream).Result()
+	for _, g := range groups {
+		if g.Name == w.settings.Group {
+			return g, len(groups), nil
+		}
+	}
+	if err == nil {
+		err = errNoGroup
+	}
+	return goredis.XInfoGroup{}, 0, err
+}
+
+func lacksGroup(err error) bool {
+	return errors.Is(err, errNoGroup) || says(err, "NOGROUP", "no such key")
+}
+
+// says looks for an error's code. Redis has no other way to tell them apart, and a script wraps them.
+func says(err error, codes ...string) bool {
+	for _, code := range codes {
+		if errors.As(err, new(goredis.Error)) && strings.Contains(err.Error(), code) {
+			return true
+		}
+	}
+	return false
+}
+
+// explain also keeps track of faults.
+func (w *Wire) explain(err error) error {
+	w.mu.Lock()
+	if err != nil && !errors.Is(err, context.Canceled) {
+		w.steadySince = time.Time{}
+	} else if w.steadySince.IsZero() {
+		w.steadySince = time.Now()
+	}
+	w.mu.Unlock()
+
+	switch server := "Redis at " + w.settings.Host; {
+	case lacksGroup(err):
+		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, w.settings.Stream, w.settings.Group)
+	case says(err, "WRONGPASS", "NOAUTH", "AUTH <password>"):
+		return broker.Problem("%s refused the login: check the user and password in the transport's DSN", server)
+	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ", "MASTERDOWN", "NOREPLICAS", "max number of clients"):
+		return broker.Unreachable("%s: %.200v", server, err)
+	case errors.As(err, new(goredis.Error)):
+		return broker.Problem("%s: %.200v: check the transport's DSN, the user's ACL, and that the server is Redis 6.2 or later", server, err)
+	default:
+		return broker.CannotReach(server, err)
+	}
+}

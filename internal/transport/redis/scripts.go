@@ -1,0 +1,67 @@
+package redis
+
+import goredis "github.com/redis/go-redis/v9"
+
+// Redis runs each script in one step. KEYS are the stream and the delay set, and ARGV[1] is the group.
+// A script that both adds and removes adds first, so that an error between the two loses nothing.
+
+const luaHelpers = `
+local stream, delayed, group = KEYS[1], KEYS[2], ARGV[1]
+local function map(list)
+  local t = {}
+  for i = 1, #list, 2 do t[list[i]] = list[i + 1] end
+  return t
+end
+`
+
+// promoteScript moves up to ARGV[4] members that are due at ARGV[2] to the stream, wrapped for
+// the serializer ARGV[3]. It returns the score of the next.
+var promoteScript = goredis.NewScript(luaHelpers + `
+for _, member in ipairs(redis.call('ZRANGEBYSCORE', delayed, '-inf', ARGV[2], 'LIMIT', 0, ARGV[4])) do
+  local value = member
+  if ARGV[3] == '1' then value = 's:' .. #member .. ':"' .. member .. '";' elseif ARGV[3] == '4' then value = cjson.encode(member) end
+  if redis.pcall('XADD', stream, '*', 'message', value).err then break end -- out of memory: reading will make room
+  redis.call('ZREM', delayed, member)
+end
+return redis.call('ZRANGE', delayed, 0, 0, 'WITHSCORES')[2] or '0'`)
+
+// settleScript is the fence: it acts only on entries that the consumer ARGV[2] holds, and returns the
+// others. ARGV[3] is the action, ARGV[4] whether to delete, ARGV[5] a due time, and then come pairs of an id and a member.
+var settleScript = goredis.NewScript(luaHelpers + `
+local consumer, action, lost = ARGV[2], ARGV[3], {}
+local delete = ARGV[4] == '1' and #redis.call('XINFO', 'GROUPS', stream) == 1
+for i = 6, #ARGV, 2 do
+  local id = ARGV[i]
+  if #redis.call('XPENDING', stream, group, id, id, 1, consumer) == 0 then
+    lost[#lost + 1] = id
+  elseif action == 'refresh' then
+    redis.call('XCLAIM', stream, group, consumer, 0, id, 'JUSTID')
+  else
+    if action == 'postpone' then redis.call('ZADD', delayed, ARGV[5], ARGV[i + 1]) end
+    if action == 'release' then redis.call('XADD', stream, '*', 'message', ARGV[i + 1]) end
+    redis.call('XACK', stream, group, id)
+    if delete then redis.call('XDEL', stream, id) end
+  end
+end
+return lost`)
+
+// roomScript trims the stream to ARGV[2] entries as far as every group is done with them, and returns the room that is left.
+var roomScript = goredis.NewScript(luaHelpers + `
+local limit = tonumber(ARGV[2])
+if redis.call('XLEN', stream) + tonumber(ARGV[3]) > limit and redis.call('EXISTS', stream) == 1 then
+  local keepMs, keepN
+  for _, g in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+    g = map(g)
+    local pending = redis.call('XPENDING', stream, g.name)[2]
+    local ms, n = string.match(pending or g['last-delivered-id'], '(%d+)-(%d+)')
+    ms, n = tonumber(ms), tonumber(n) + (pending and 0 or 1)
+    if not keepMs or ms < keepMs or ms == keepMs and n < keepN then keepMs, keepN = ms, n end
+  end
+  if keepMs then redis.call('XTRIM', stream, 'MINID', string.format('%.0f-%.0f', keepMs, keepN)) end
+end
+return limit - redis.call('XLEN', stream)`)
+
+// leaveScript removes the consumer ARGV[2], unless it holds an entry, which would be forgotten with it.
+var leaveScript = goredis.NewScript(luaHelpers + `
+if #redis.call('XPENDING', stream, group, '-', '+', 1, ARGV[2]) == 0 then redis.call('XGROUP', 'DELCONSUMER', stream, group, ARGV[2]) end
+return 0`)
