@@ -260,8 +260,8 @@ func TestBridgeNeverSkipsAMessageWhoseHandlerCommittedAndThrew(t *testing.T) {
 	p := newTrial(t)
 	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
 	p.dispatch("high:commit")
-	contains(t, p.drainBridged().all(), "duplicates=0")
-	equal(t, "it ran again", len(p.lines("runs")) > 1, true)
+	p.drainBridged()
+	equal(t, "times that it finished", p.number("SELECT count(*) FROM effects WHERE effect = 'second commit'"), 1)
 }
 
 // Symfony 8.2 registers this service for a transport with an inbox.
