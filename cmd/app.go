@@ -29,9 +29,10 @@ type app struct {
 	stdin, stdout, stderr *os.File
 	abort                 context.Context // ends at the second signal
 
-	projectDir, configFile, env  string
-	quiet, silent, noInteraction bool
-	verbosity                    int
+	projectDir, configFile, env          string
+	quiet, silent, noInteraction, noANSI bool
+	logFormat                            string
+	verbosity                            int
 
 	flags  *pflag.FlagSet
 	log    *slog.Logger
@@ -47,13 +48,16 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 		flags.String(setting.name, "", setting.usage)
 		fromEnvironment(flags, setting.name)
 	}
-	fromEnvironment(flags, "project-dir", "config", "env")
+	a.logFormat = "text"
+	flags.Var(choice(&a.logFormat, "text", jsonFormat), "log-format", "how to log")
+	fromEnvironment(flags, "project-dir", "config", "env", "log-format")
 	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only results and errors")
 	flags.BoolVar(&a.silent, "silent", false, "log nothing, not even errors")
 	flags.CountVarP(&a.verbosity, "verbose", "v", "log every message")
 	flags.BoolVarP(&a.noInteraction, "no-interaction", "n", false, "never ask a question")
-	// Symfony's console takes these. We have no debug mode and print no colours.
-	for _, name := range []string{"no-debug", "ansi", "no-ansi"} {
+	flags.BoolVar(&a.noANSI, "no-ansi", false, "print no colours, as with NO_COLOR")
+	// Symfony's console takes these. We have no debug mode, and colour only terminals.
+	for _, name := range []string{"no-debug", "ansi"} {
 		flags.Bool(name, false, "")
 		flags.Lookup(name).Hidden = true
 	}
@@ -76,8 +80,6 @@ func refuse(flags *pflag.FlagSet, name, shorthand, reason string) {
 	f := flags.VarPF(new(anyValue), name, shorthand, "")
 	f.Hidden, f.NoOptDefVal, f.Annotations = true, "true", map[string][]string{refusedAnnotation: {reason}}
 }
-
-const notSupported = "is not supported by this version of msgctl: leave it out"
 
 func variableOf(flag string) string {
 	return "MSGCTL_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
@@ -110,7 +112,9 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 	case a.verbosity > 0:
 		level = slog.LevelDebug
 	}
-	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	if a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})); a.logFormat == jsonFormat {
+		a.log = slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	}
 	return err
 }
 

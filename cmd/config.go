@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +14,7 @@ import (
 )
 
 func newConfigCommand(app *app) *cobra.Command {
-	format := formatValue("txt")
+	var format string
 	cmd := &cobra.Command{
 		Use:     "config",
 		Short:   "Show the settings, and where each came from",
@@ -30,7 +31,7 @@ func newConfigCommand(app *app) *cobra.Command {
 			return printConfig(app, describeConfig(app.config))
 		},
 	}
-	cmd.Flags().Var(&format, "format", "how to print")
+	cmd.Flags().Var(formatOf(&format), "format", "how to print")
 	return cmd
 }
 
@@ -67,9 +68,15 @@ type transportView struct {
 	Priority         int            `json:"priority,omitempty"`
 	MaxWait          float64        `json:"max_wait,omitempty"`
 	Weight           float64        `json:"weight"`
+	Alarm            *alarmView     `json:"alarm,omitempty"`
 	Unresolved       string         `json:"unresolved,omitempty"`
 	Problem          string         `json:"problem,omitempty"`
 	Sources          config.Sources `json:"sources"`
+}
+
+type alarmView struct {
+	MaxAge   float64 `json:"max_age,omitempty"`
+	MaxCount *int64  `json:"max_count,omitempty"`
 }
 
 type queueView struct {
@@ -121,6 +128,9 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
 		v.queueView = &queueView{q.Connection, string(q.Table), q.Name, int(q.RedeliverTimeout.Seconds()), q.UseNotify, q.AutoSetup}
 	}
+	if t.Alarm != (config.Alarm{}) {
+		v.Alarm = &alarmView{cmp.Or(t.Alarm.MaxAge, new(time.Duration)).Seconds(), t.Alarm.MaxCount}
+	}
 	if t.Sources["failure_transport"] != "" {
 		v.FailureTransport = t.FailureTransport
 	}
@@ -129,7 +139,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if handler != nil && t.RelayTo == "" && t.Err == nil && !t.InProcess() {
 		v.Handler, v.Sources["handler"] = handler.Kind, handler.Source
 	}
-	if v.Problem = errorText(cmp.Or(t.ConsumeErr, err)); t.Unsupported {
+	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err)); t.Unsupported {
 		v.Problem = t.Err.Error()
 	} else {
 		v.Unresolved = errorText(t.Err)
@@ -196,6 +206,9 @@ func printConfig(app *app, v configView) error {
 			"max_retries": t.MaxRetries, "delay": t.Delay, "multiplier": t.Multiplier, "max_delay": t.MaxDelay, "jitter": t.Jitter,
 			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
+		}
+		if t.Alarm != nil {
+			values["max_age"], values["max_count"] = t.Alarm.MaxAge, *cmp.Or(t.Alarm.MaxCount, new(int64))
 		}
 		line("  ", "dsn", t.DSN, t.Sources["dsn"])
 		if q := t.queueView; q != nil {

@@ -14,6 +14,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
+	"msgctl/internal/metrics"
 )
 
 // minSleep keeps --sleep 0 from spinning. LISTEN makes a shorter poll needless.
@@ -23,6 +24,7 @@ type consumeOptions struct {
 	consume.Options
 	all             bool
 	exclude, queues []string
+	listen          string
 	noReset         anyValue
 }
 
@@ -55,7 +57,7 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	flags.VarPF(&opts.noReset, "no-reset", "", "have the bridge not reset the application's services after each message").NoOptDefVal = "true"
 	flags.StringVarP(&opts.Handlers.Bridge.Bus, "bus", "b", "", "have the bridge dispatch to this bus, in place of each message's own")
 	flags.StringArrayVar(&opts.queues, "queues", nil, "of AMQP transports, read only this `queue`")
-	refuse(flags, "listen", "", notSupported)
+	flags.StringVar(&opts.listen, "listen", "", "serve /metrics, /healthz and /readyz at this `address`, such as 127.0.0.1:9464")
 	fromEnvironment(flags, "until-empty", "limit", "failure-limit", "memory-limit", "time-limit", "sleep", "fetch-size", "listen")
 	return cmd
 }
@@ -89,11 +91,22 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	for i, t := range transports {
 		inputs[i], names[i] = consume.Input{Transport: t}, t.Name
 	}
+	meter := metrics.NewWorker(names)
+	if opts.listen != "" {
+		opts.Observe = meter.Observe
+	}
 	worker, err := newWorker(app, inputs, opts.Options)
 	if err != nil {
 		return err
 	}
 	defer worker.Close()
+	if opts.listen != "" {
+		stop, err := meter.Serve(opts.listen, worker)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	for _, name := range app.config.ConnectionsInUse() {
 		if conn, _ := app.config.Connection(name); conn != nil && conn.ListenErr != nil {
 			return conn.ListenErr

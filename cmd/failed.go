@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -18,31 +19,40 @@ type selectOptions struct {
 	transport string
 	all       bool
 	filter    failed.Filter
-	format    formatValue
+	format    string
+}
+
+// addPendingFlags declares those that apply to any message.
+func (o *selectOptions) addPendingFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&o.all, "all", false, "every message")
+	flags.StringVar(&o.filter.Class, "class-filter", "", "only messages of exactly this `class`")
+	flags.Var(count(&o.filter.Limit), "limit", "at most so many of the messages that match")
+	flags.Var(formatOf(&o.format), "format", "how to print; json gives one record a line")
 }
 
 func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
-	o.format = "txt"
+	o.addPendingFlags(flags)
 	flags.StringVar(&o.transport, "transport", "", "the failure transport, if not the default one")
-	flags.BoolVar(&o.all, "all", false, "every message")
-	flags.StringVar(&o.filter.Class, "class-filter", "", "only messages of exactly this `class`")
 	flags.StringVar(&o.filter.Error, "error-filter", "", "only messages whose error contains this `text`")
 	flags.StringVar(&o.filter.OriginalTransport, "original-transport", "", "only messages that failed on this `transport`")
 	flags.Var((*timeValue)(&o.filter.After), "failed-after", `only messages that failed at or after this time, such as "-1 hour"`)
 	flags.Var((*timeValue)(&o.filter.Before), "failed-before", "only messages that failed at or before this time")
-	flags.Var(count(&o.filter.Limit), "limit", "at most so many of the messages that match")
-	flags.Var(&o.format, "format", "how to print; json gives one record a line")
 }
 
-// resolve checks the selection and loads the settings. It connects to nothing.
-func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler) (*config.Transport, error) {
+// load checks the selection and loads the settings. It connects to nothing.
+func (o *selectOptions) load(app *app, ids []string, handler *config.Handler) error {
 	if err := app.refuseEmpty("class-filter", "error-filter", "original-transport", "to"); err != nil {
-		return nil, err
+		return err
 	}
 	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
-		return nil, errors.New("ids cannot be combined with --all or a filter: pass one or the other")
+		return errors.New("ids cannot be combined with --all or a filter: pass one or the other")
 	}
-	if err := app.load(handler); err != nil {
+	return app.load(handler)
+}
+
+// resolve is load, and returns the failure transport.
+func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler) (*config.Transport, error) {
+	if err := o.load(app, ids, handler); err != nil {
 		return nil, err
 	}
 	if len(app.config.Transports) == 0 { // any queue can be the one that holds failures
@@ -59,10 +69,15 @@ func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler)
 type changeOptions struct {
 	selectOptions
 	force, dryRun bool
+	bar           *progressBar
 }
 
 func (o *changeOptions) addFlags(flags *pflag.FlagSet) {
 	o.selectOptions.addFlags(flags)
+	o.addOwnFlags(flags)
+}
+
+func (o *changeOptions) addOwnFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.force, "force", false, "do not ask first")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and change nothing")
 }
@@ -82,9 +97,9 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 	}
 	if ask {
 		const previewSize = 10
-		preview, counter := newFailedTable(), selection.Cursor()
+		preview, counter := newListing(app, t), selection.Cursor()
 		err := counter.Each(ctx, func(entries []*failed.Entry) error {
-			addFailedRows(preview, entries[:min(len(entries), previewSize-len(preview.rows))])
+			addEntries(preview, entries[:min(len(entries), previewSize-len(preview.rows))])
 			return nil
 		})
 		if err == nil && counter.Count() > 0 && o.format != jsonFormat {
@@ -97,7 +112,13 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 			return nil, err
 		}
 	}
-	return selection.Cursor(), nil
+	cursor := selection.Cursor()
+	if app.wantsProgress() && o.format != jsonFormat && len(o.filter.IDs) == 0 {
+		o.bar = &progressBar{app: app, drawnAt: time.Now()}
+		o.bar.total, err = selection.Total(ctx)
+		cursor.Progress = o.bar.draw
+	}
+	return cursor, err
 }
 
 // newReport returns a report that, with --format json, prints each message that is done.
@@ -112,6 +133,7 @@ func (o *changeOptions) newReport(app *app) *failed.Report {
 
 // finish prints how many messages were done, and turns those that were not into the exit status.
 func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.Report, done string, err error) error {
+	o.bar.erase()
 	verb := "were"
 	if o.dryRun {
 		verb = "would be"
@@ -121,7 +143,7 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
 	case err != nil && report.DoneCount == 0:
 	case err == nil && cursor.Count() == 0 && o.filter.Narrows():
-		return errors.New("no failed message matches the filter: see what there is with msgctl failed:show")
+		return fmt.Errorf("no message in %q matches the filter: see what there is with %s", cursor.Transport.Name, listCommand(app, cursor))
 	case o.format == jsonFormat:
 		app.notef("%s", summary)
 	default:
@@ -132,7 +154,7 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	}
 	var causes errorList
 	if missing := cursor.Missing(); len(missing) > 0 {
-		causes = append(causes, notFound(cursor, missing).Error())
+		causes = append(causes, notFound(app, cursor, missing).Error())
 	}
 	for _, s := range report.Stayed {
 		ids := strings.Join(s.IDs, ", ")
@@ -147,6 +169,13 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	return nil
 }
 
-func notFound(cursor *failed.Cursor, ids []string) error {
-	return fmt.Errorf("no message in %q has the id %s: see what there is with msgctl failed:show", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200))
+func listCommand(app *app, cursor *failed.Cursor) string {
+	if app.config.TakesFailures(cursor.Transport.Name) {
+		return "msgctl failed:show"
+	}
+	return "msgctl show"
+}
+
+func notFound(app *app, cursor *failed.Cursor, ids []string) error {
+	return fmt.Errorf("no message in %q has the id %s: see what there is with %s", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200), listCommand(app, cursor))
 }

@@ -45,7 +45,7 @@ func runFailedRemove(ctx context.Context, app *app, opts failedRemoveOptions, id
 	if report.Done == nil {
 		report.Done = func(e *failed.Entry) {
 			if opts.showMessages || len(ids) == 1 {
-				_ = showFailedEntry(app, e)
+				_ = showEntry(app, e)
 			}
 			if len(ids) > 0 && !opts.dryRun {
 				_ = app.printf("Message with id %s removed.\n", e.ID)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,7 @@ import (
 type failedRetryOptions struct {
 	changeOptions
 	to     string
+	spread time.Duration
 	handle bool
 	worker consume.Options
 }
@@ -27,7 +29,7 @@ func newFailedRetryCommand(app *app) *cobra.Command {
 		Long: `Put failed messages back where they failed, with fresh retries, for the workers to take.
 With --handle, run them here instead, once each. One that fails again stays listed, and the exit status is 2.`,
 		Example: `  msgctl failed:retry 42 43
-  msgctl failed:retry --error-filter timeout --to low --force
+  msgctl failed:retry --error-filter timeout --spread 30m
   msgctl failed:retry --all --handle --exec ./handle.sh --force`,
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			return runFailedRetry(cmd.Context(), app, opts, ids)
@@ -38,7 +40,7 @@ With --handle, run them here instead, once each. One that fails again stays list
 	flags.StringVar(&opts.to, "to", "", "put them in this `transport` instead")
 	flags.BoolVar(&opts.handle, "handle", false, "run their handlers here")
 	addHandlerFlags(flags, &opts.worker)
-	refuse(flags, "spread", "", notSupported)
+	flags.Var((*secondsValue)(&opts.spread), "spread", "have them come due evenly over so long, so that they do not bury new work")
 	refuse(flags, "redispatch", "", "needs the application's routing: leave it out, and each message goes back to where it failed")
 	return cmd
 }
@@ -48,8 +50,10 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	switch {
 	case err != nil:
 		return err
-	case opts.handle && opts.to != "":
-		return errors.New("--handle and --to exclude each other: pass one")
+	case opts.handle && (opts.to != "" || opts.spread > 0):
+		return errors.New("--handle excludes --to and --spread: pass one or the other")
+	case opts.spread > config.MaxDelay:
+		return errors.New("--spread is past the limit of 100 years: shorten it")
 	case !opts.handle && handler != nil && app.flags.Changed(handler.Kind):
 		return errors.New("a handler runs only with --handle: add it, or leave --" + handler.Kind + " out")
 	case app.noInteraction && len(ids) == 0 && !opts.all && !opts.filter.Narrows():
@@ -62,7 +66,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if opts.handle {
 		return handleFailed(ctx, app, opts, t)
 	}
-	retry := failed.RetryOptions{DryRun: opts.dryRun}
+	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread}
 	if opts.to != "" {
 		if retry.To, err = app.config.Transport(opts.to); err != nil {
 			return err
@@ -91,6 +95,7 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	if err != nil {
 		return err
 	}
+	cursor.Progress = nil // handlers write to the terminal too
 	if feed.Start(cursor); opts.dryRun {
 		return opts.finish(app, cursor, report, "handled", feed.Rehearse(ctx))
 	}

@@ -15,12 +15,12 @@ import (
 
 type inboxOptions struct {
 	transport string
-	format    formatValue
+	format    string
 	dryRun    bool
 }
 
 func newInboxShowCommand(app *app) *cobra.Command {
-	opts := inboxOptions{format: "txt"}
+	var opts inboxOptions
 	cmd := &cobra.Command{
 		Use:   "inbox:show [id]",
 		Short: "Show the inboxes, or say whether a message was handled",
@@ -41,7 +41,7 @@ or exit 2 if no inbox has it. Times are UTC.`,
 		},
 	}
 	cmd.Flags().StringVar(&opts.transport, "transport", "", "only the inbox of this transport")
-	cmd.Flags().Var(&opts.format, "format", "how to print; json gives one object a line")
+	cmd.Flags().Var(formatOf(&opts.format), "format", "how to print; json gives one object a line")
 	return cmd
 }
 
@@ -86,7 +86,7 @@ func (o inboxOptions) open(app *app) (inboxes []*inbox.Inbox, err error) {
 	return inboxes, nil
 }
 
-func showInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, format formatValue) error {
+func showInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, format string) error {
 	t := &table{header: []string{"Transport", "Entries", "Expired", "Retention", "Oldest", "Newest"}, numbersFrom: 1}
 	var objects []any
 	for _, in := range inboxes {
@@ -111,7 +111,7 @@ func showInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, format f
 	return app.printEither(format, t, objects)
 }
 
-func findInInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, id string, format formatValue) error {
+func findInInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, id string, format string) error {
 	t := &table{header: []string{"Transport", "Handled at", "Found as"}}
 	var objects []any
 	for _, in := range inboxes {

@@ -12,8 +12,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/olekukonko/tablewriter"
-	"github.com/olekukonko/tablewriter/tw"
 	"golang.org/x/term"
 )
 
@@ -46,52 +44,8 @@ func (a *app) printJSON(value any, indent string) error {
 	return a.printf("%s", out.Bytes())
 }
 
-// table is text in columns. Those from numbersFrom on are aligned right, if it is not 0.
-type table struct {
-	header      []string
-	rows        [][]string
-	numbersFrom int
-}
-
-func (t *table) add(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = printable(cell)
-	}
-	t.rows = append(t.rows, cells)
-}
-
-func (a *app) printTable(t *table) error {
-	alignment := make(tw.Alignment, len(t.header))
-	for i := range alignment {
-		if alignment[i] = tw.AlignLeft; t.numbersFrom > 0 && i >= t.numbersFrom {
-			alignment[i] = tw.AlignRight
-		}
-	}
-	var out strings.Builder
-	writer := tablewriter.NewTable(&out,
-		tablewriter.WithRendition(tw.Rendition{
-			Borders:  tw.BorderNone,
-			Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
-		}),
-		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
-		tablewriter.WithAlignment(alignment),
-		tablewriter.WithHeaderAutoFormat(tw.Off),
-		tablewriter.WithHeaderAutoWrap(tw.WrapNone),
-		tablewriter.WithRowAutoWrap(tw.WrapNone))
-	writer.Header(t.header)
-	if err := errors.Join(writer.Bulk(t.rows), writer.Render()); err != nil {
-		return err
-	}
-	for line := range strings.Lines(out.String()) {
-		if err := a.printf("%s\n", strings.TrimRight(line, " \n")); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // printEither prints a table, or as JSON one object a line.
-func (a *app) printEither(format formatValue, t *table, objects []any) error {
+func (a *app) printEither(format string, t *table, objects []any) error {
 	if format != jsonFormat {
 		return a.printTable(t)
 	}

@@ -44,7 +44,9 @@ func Main() int {
 	case status == 1 && signals.stop.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted: nothing is lost, and the command can be run again")
 	}
-	if status != 0 && !app.silent {
+	if status != 0 && app.log != nil && app.logFormat == jsonFormat {
+		app.log.Error(err.Error(), "status", status)
+	} else if status != 0 && !app.silent {
 		for line := range strings.SplitSeq(errorLines(err), "\n") {
 			_, _ = fmt.Fprintln(app.stderr, "msgctl:", line)
 		}
@@ -119,12 +121,12 @@ func newRootCommand(app *app) *cobra.Command {
 
 	for _, cmd := range []*cobra.Command{
 		newSetupCommand(app), newConsumeCommand(app), newStatsCommand(app),
-		newFailedShowCommand(app), newFailedRetryCommand(app), newFailedRemoveCommand(app),
+		newFailedShowCommand(app), newFailedRetryCommand(app), newFailedRemoveCommand(app), newShowCommand(app),
 	} {
 		cmd.Aliases = []string{"messenger:" + cmd.Name()}
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
-		newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
+		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
 	return root
 }

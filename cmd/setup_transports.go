@@ -14,7 +14,7 @@ import (
 	"msgctl/internal/transport"
 )
 
-type setupOptions struct{ dryRun, check bool }
+type setupOptions struct{ dryRun, check, tune bool }
 
 func newSetupCommand(app *app) *cobra.Command {
 	var opts setupOptions
@@ -31,7 +31,7 @@ What exists is left as it is, so it is safe to run at every deploy.`,
 	}
 	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "print the whole SQL, and connect to nothing")
 	cmd.Flags().BoolVar(&opts.check, "check", false, "change nothing, and exit 2 if something is missing")
-	refuse(cmd.Flags(), "tune", "", notSupported)
+	cmd.Flags().BoolVar(&opts.tune, "tune", false, "also add the claim index, without blocking, and set autovacuum for a queue")
 	return cmd
 }
 
@@ -57,13 +57,17 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 		transports = append(transports, t)
 	}
 	plans, err := schema.Plans(app.config, transports)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if opts.tune && !opts.check && !app.config.SymfonyVersion.AtLeast(7, 4) {
+		app.log.Warn("before Symfony 7.4, Doctrine's diff and messenger:setup-transports may drop the claim index: take that out of the migration, and run only msgctl's setup")
+	}
+	switch {
 	case opts.dryRun:
-		return printPlans(app, plans, transports)
+		return printPlans(ctx, app, plans, transports, opts.tune)
 	case opts.check:
-		return checkPlans(ctx, app, plans, transports)
+		return checkPlans(ctx, app, plans, transports, opts.tune)
 	}
 
 	for _, plan := range plans {
@@ -72,6 +76,9 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 			return err
 		}
 		first, err := plan.Apply(ctx, db)
+		if err == nil && opts.tune {
+			err = plan.Tune(ctx, db)
+		}
 		if err != nil {
 			return err
 		}
@@ -101,7 +108,7 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 	return nil
 }
 
-func printPlans(app *app, plans []*schema.Plan, transports []*config.Transport) error {
+func printPlans(ctx context.Context, app *app, plans []*schema.Plan, transports []*config.Transport, tune bool) error {
 	for _, t := range transports {
 		if t.Broker != nil {
 			app.notef("The %q transport is on a broker, which SQL cannot set up: run msgctl setup-transports for it.", t.Name)
@@ -113,12 +120,15 @@ func printPlans(app *app, plans []*schema.Plan, transports []*config.Transport) 
 		if err != nil {
 			return err
 		}
+		if statements, _ := plan.TuningSQL(ctx, nil); tune && len(statements) > 0 {
+			sql += "\n-- These cannot run inside a transaction.\n" + strings.Join(statements, ";\n") + ";\n"
+		}
 		scripts = append(scripts, sql)
 	}
 	return app.printf("%s", strings.Join(scripts, "\n"))
 }
 
-func checkPlans(ctx context.Context, app *app, plans []*schema.Plan, transports []*config.Transport) error {
+func checkPlans(ctx context.Context, app *app, plans []*schema.Plan, transports []*config.Transport, tune bool) error {
 	var found []string
 	for _, t := range transports {
 		if t.Broker == nil {
@@ -140,6 +150,13 @@ func checkPlans(ctx context.Context, app *app, plans []*schema.Plan, transports 
 			return err
 		}
 		problems, err := plan.Check(ctx, db)
+		if err == nil && tune {
+			var statements []string
+			statements, err = plan.TuningSQL(ctx, db)
+			for _, statement := range statements {
+				problems = append(problems, "--tune would "+statement)
+			}
+		}
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func joinOptionalValues(args []string) []string {
 	joined := []string{}
 	for _, arg := range args {
 		last := len(joined) - 1
-		if _, err := config.ParseDuration(arg); err == nil && last >= 0 && (joined[last] == "--keepalive" || joined[last] == "--no-reset") {
+		if _, err := config.ParseDuration(arg); err == nil && last >= 0 && (slices.Contains([]string{"--keepalive", "--no-reset", "--watch"}, joined[last])) {
 			joined[last] += "=" + arg
 		} else {
 			joined = append(joined, arg)
@@ -118,25 +118,38 @@ func (v *bytesValue) Set(text string) error {
 func (v *bytesValue) String() string { return strconv.FormatInt(int64(*v), 10) }
 func (v *bytesValue) Type() string   { return "size" }
 
-// formatValue is how results are printed.
-type formatValue string
+// choiceValue is one of some words.
+type choiceValue struct {
+	value *string
+	words []string
+}
 
-const jsonFormat formatValue = "json"
+const (
+	textFormat = "txt"
+	jsonFormat = "json"
+)
 
-func (v *formatValue) Set(text string) error {
-	switch text {
-	case "txt", "text":
-		*v = "txt"
-	case "json":
-		*v = jsonFormat
-	default:
-		return errors.New("this version of msgctl prints txt or json")
+func choice(value *string, words ...string) choiceValue { return choiceValue{value, words} }
+
+// formatOf declares how results are printed: as text by default, as JSON, or in more formats.
+func formatOf(value *string, more ...string) choiceValue {
+	*value = textFormat
+	return choice(value, append([]string{textFormat, jsonFormat}, more...)...)
+}
+
+func (v choiceValue) Set(text string) error {
+	if text == "text" && v.words[0] == textFormat { // Symfony's older name for it
+		text = textFormat
 	}
+	if !slices.Contains(v.words, text) {
+		return fmt.Errorf("give one of %s", strings.Join(v.words, ", "))
+	}
+	*v.value = text
 	return nil
 }
 
-func (v *formatValue) String() string { return string(*v) }
-func (v *formatValue) Type() string   { return "txt|json" }
+func (v choiceValue) String() string { return *v.value }
+func (v choiceValue) Type() string   { return strings.Join(v.words, "|") }
 
 // timeValue takes the common forms of PHP's date syntax. A time without a zone is UTC, as in listings.
 type timeValue time.Time

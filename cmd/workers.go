@@ -14,7 +14,7 @@ import (
 )
 
 func newWorkersCommand(app *app) *cobra.Command {
-	format := formatValue("txt")
+	var format string
 	cmd := &cobra.Command{
 		Use:     "workers [transport...]",
 		Short:   "List the running msgctl workers",
@@ -24,7 +24,7 @@ func newWorkersCommand(app *app) *cobra.Command {
 			return runWorkers(cmd.Context(), app, format, names)
 		},
 	}
-	cmd.Flags().Var(&format, "format", "how to print; json gives one worker a line")
+	cmd.Flags().Var(formatOf(&format), "format", "how to print; json gives one worker a line")
 	return cmd
 }
 
@@ -51,7 +51,7 @@ type workerJSON struct {
 	LastSeen    time.Time `json:"last_seen"`
 }
 
-func runWorkers(ctx context.Context, app *app, format formatValue, names []string) error {
+func runWorkers(ctx context.Context, app *app, format string, names []string) error {
 	f, err := app.fleet(names)
 	if err != nil {
 		return err

@@ -33,11 +33,11 @@ run 'msgctl setup-transports -q'
 step "Each order and its outbox rows are one transaction. Order 3 is rolled back."
 # shellcheck disable=SC2016 # expanded by run
 run 'psql -XqAt "$DATABASE_URL" -f shop.sql'
-run 'msgctl stats -q'
+run 'msgctl stats'
 
 step "The relay forwards the outbox to its queue."
 run 'msgctl consume outbox --until-empty -q'
-run 'msgctl stats -q'
+run 'msgctl stats'
 
 step "The queues drain in order of priority. Order 2 fails, is retried once, and is kept."
 run 'msgctl consume high medium low --until-empty --exec ./handle.sh -q'
@@ -47,4 +47,4 @@ step "Mend the cause, and retry."
 run 'touch bank-is-back'
 run 'msgctl failed:retry --all --force'
 run 'msgctl consume high medium low --until-empty --exec ./handle.sh -q'
-run 'msgctl stats -q'
+run 'msgctl stats'

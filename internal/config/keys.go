@@ -31,7 +31,7 @@ var (
 		"handler":  handlerKeys,
 		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
-		"sign":     {}, "alarm": planned,
+		"sign":     {}, "alarm": {keys: keys{"max_age": {}, "max_count": {}}},
 	}
 	topKeys = keys{
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},

@@ -81,7 +81,7 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
-	t.Weight = r.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
+	l.readGauges(t, r, n)
 
 	l.readSerializer(t, r, n)
 	l.readInbox(t, r, n.Get("inbox"))
@@ -97,6 +97,20 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	t.handler = r.handler(n.Get("handler"), l.Dir)
 	t.handlerErr = r.err
 	return t
+}
+
+// readGauges keeps its own error, so that stats does not fail for a worker's setting, nor pass over a limit.
+func (l *loader) readGauges(t *Transport, r *reader, n *tree.Node) {
+	own := l.reader(t.Sources)
+	t.Weight = own.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
+	r.err = cmp.Or(r.err, own.err)
+	if age := n.Get("alarm", "max_age"); age != nil {
+		t.Alarm.MaxAge = new(own.duration(age))
+	}
+	if count := n.Get("alarm", "max_count"); count != nil {
+		t.Alarm.MaxCount = new(own.integer(count, 0, 0, 1<<53))
+	}
+	t.GaugeErr = own.err
 }
 
 func (t *Transport) needsPHP(setting *tree.Node) {

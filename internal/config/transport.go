@@ -44,12 +44,15 @@ type Transport struct {
 	RoutingKey       *string       // with which they are, unless they have their own
 	Priority         int           // orders consume --all, highest first
 	MaxWait          time.Duration // by when a message should start; 0 for no deadline
-	Weight           float64       // of each message in the weighted backlog
+	Alarm            Alarm
+	Weight           float64 // of each message in the weighted backlog
 
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
 	Err         error
 	Unsupported bool
+	// GaugeErr is a fault in the weight or the alarm.
+	GaugeErr error
 	// ConsumeErr is a fault in a setting that only a worker needs.
 	ConsumeErr error
 	// NeedsPHP names a setting that only the bridge can honour.
@@ -59,6 +62,12 @@ type Transport struct {
 
 	handler    *Handler
 	handlerErr error
+}
+
+// Alarm is the limits past which stats reports a transport. A nil one does not apply.
+type Alarm struct {
+	MaxAge   *time.Duration
+	MaxCount *int64
 }
 
 // newTransport returns a transport with Symfony's defaults.
@@ -74,6 +83,16 @@ func (c *Config) newTransport(name string) *Transport {
 // InProcess reports whether the transport exists only inside a PHP process.
 func (t *Transport) InProcess() bool {
 	return t.Kind == "sync" || t.Kind == "in-memory" || t.Kind == "schedule"
+}
+
+// RedeliverTimeout returns how long a dead Symfony worker's message stays hidden, or 0 if no setting says.
+func (t *Transport) RedeliverTimeout() time.Duration {
+	if redis, ok := t.Broker.(*Redis); ok {
+		return redis.RedeliverTimeout
+	} else if t.Kind == Doctrine {
+		return t.Queue.RedeliverTimeout
+	}
+	return 0
 }
 
 // Undecodable returns the queue for rows set aside, given a failure transport.

@@ -40,6 +40,9 @@ type Options struct {
 	// Settled, if set, is told of each message whether it was handled or forwarded.
 	Settled func(m *transport.Message, done bool)
 
+	// Observe, if set, is told what became of each message.
+	Observe func(Observation)
+
 	Handlers handler.Options
 	Log      *slog.Logger
 }

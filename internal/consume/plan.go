@@ -46,6 +46,7 @@ type source struct {
 	origins map[string]*route
 
 	busy atomic.Int32 // slots at work on its messages
+	down atomic.Bool  // its last call failed
 	// ordered is set while a broker is paused. A table's claims see to that themselves.
 	ordered atomic.Bool
 

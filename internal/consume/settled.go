@@ -21,30 +21,39 @@ func (w *Worker) settled(j *job, lost bool) {
 			w.opts.Log.Log(context.Background(), level, text, append([]any{"transport", j.source.Name, "id", j.message.ID}, more...)...)
 		}
 	}
+	count := func(n *int, outcome string) {
+		if *n++; w.opts.Observe != nil {
+			seen := Observation{Transport: j.source.Name, Outcome: outcome}
+			if o.counts() {
+				seen.Waited, seen.Took = j.message.Waited, j.took
+			}
+			w.opts.Observe(seen)
+		}
+	}
 	switch {
 	case o.fate == released:
 	case lost && !j.doubtful:
-		w.summary.Lost++
+		count(&w.summary.Lost, "claim_lost")
 		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
 	case o.fate == postponed:
-		w.summary.Postponed++
+		count(&w.summary.Postponed, "postponed")
 	case o.duplicate:
-		w.summary.Duplicates++
+		count(&w.summary.Duplicates, "duplicate")
 		log(slog.LevelDebug, "skipped a duplicate", "type", o.messageType)
 	case o.fate == handled:
-		w.summary.Handled++
+		count(&w.summary.Handled, "handled")
 		log(slog.LevelDebug, "handled", "type", o.messageType, "attempt", o.attempt)
 	case o.fate == forwarded:
-		w.summary.Forwarded++
+		count(&w.summary.Forwarded, "forwarded")
 		log(slog.LevelDebug, "forwarded", "type", o.messageType, "to", o.to.name)
 	case o.fate == retried:
-		w.summary.Retried++
+		count(&w.summary.Retried, "retried")
 		log(slog.LevelWarn, "will retry", "type", o.messageType, "attempt", o.attempt, "delay", o.next.Delay, "error", brief(o.cause.Message))
 	case o.fate == failed:
-		w.summary.Failed++
+		count(&w.summary.Failed, "failed")
 		log(slog.LevelError, "failed", "type", o.messageType, "attempt", o.attempt, "kept_in", o.to.name, "error", brief(o.cause.Message))
 	case o.fate == setAside:
-		w.summary.SetAside++
+		count(&w.summary.SetAside, "set_aside")
 		log(slog.LevelError, "set aside", "kept_in", o.to.name, "error", brief(o.cause.Message))
 	}
 }

@@ -54,7 +54,7 @@ func (w *Worker) watchClocks(ctx context.Context) {
 // noteOutcome backs a source off after an error. Once the worker has started,
 // every error of a transport is an outage to wait out.
 func (w *Worker) noteOutcome(ctx context.Context, s *source, err error) {
-	if err == nil {
+	if s.down.Store(err != nil); err == nil {
 		if s.outage.delay > 0 {
 			w.opts.Log.Info("the transport works again", "transport", s.Name)
 		}

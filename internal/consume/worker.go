@@ -41,6 +41,7 @@ type Worker struct {
 	taking     context.Context // ends when no further message may start
 	stopTaking context.CancelFunc
 	slots      slotGate
+	running    atomic.Bool // and taking messages
 	failures   atomic.Int64
 	processed  atomic.Int64
 	outages    throttle
@@ -123,6 +124,8 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	})
 	hearts := w.join(ctx, cancelStop)
 	w.startWatching(ctx)
+	w.running.Store(true)
+	context.AfterFunc(w.taking, func() { w.running.Store(false) })
 
 	for ctx.Err() == nil && !w.step(ctx) {
 		w.wait(ctx)

@@ -134,6 +134,8 @@ func (s jsonStamp) texts(name string) map[string]string {
 	return texts
 }
 
+func (s jsonStamp) object(name string) stamp { return jsonStamp(s.text(name)) }
+
 func (s jsonStamp) time(name string) time.Time {
 	t, _ := time.Parse(time.RFC3339, s.text(name))
 	return t

@@ -1,6 +1,7 @@
 package envelope
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -143,6 +144,10 @@ func (s phpStamp) texts(name string) map[string]string {
 		}
 	}
 	return texts
+}
+
+func (s phpStamp) object(name string) stamp {
+	return phpStamp{cmp.Or(s.value.Resolve().Property(name), phpser.NewNull())}
 }
 
 func (s phpStamp) time(name string) time.Time {

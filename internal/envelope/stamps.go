@@ -37,6 +37,7 @@ const (
 type stamp interface {
 	text(name string) string
 	texts(name string) map[string]string
+	object(name string) stamp // one without properties if there is none
 	time(name string) time.Time
 }
 
@@ -100,17 +101,9 @@ func (e *Envelope) OutboxTarget() (string, bool) {
 // HasChain reports whether further messages wait for a PHP worker to dispatch them.
 func (e *Envelope) HasChain() bool { return e.has(chainStamp) }
 
-// Redeliveries returns when the message was retried or failed, oldest first.
-func (e *Envelope) Redeliveries() []time.Time {
-	var times []time.Time
-	for _, s := range e.codec.stamps(redeliveryStamp) {
-		times = append(times, s.time("redeliveredAt"))
-	}
-	return times
-}
+func (e *Envelope) lastError() Error { return errorOf(e.last(errorDetailsStamp)) }
 
-func (e *Envelope) lastError() Error {
-	s := e.last(errorDetailsStamp)
+func errorOf(s stamp) Error {
 	return Error{Class: s.text("exceptionClass"), Code: s.text("exceptionCode"), Message: s.text("exceptionMessage")}
 }
 

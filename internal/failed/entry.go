@@ -1,4 +1,5 @@
-// Package failed selects failed messages, and retries or removes them.
+// Package failed selects failed messages, and groups, retries or removes them.
+// Pending ones are listed and moved by the same means.
 //
 // It claims nothing that it does not handle: a row is changed only if it is
 // still the version that was read, so one that a worker holds is left alone.
@@ -12,12 +13,13 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Entry is one failed message.
+// Entry is one stored message.
 type Entry struct {
 	*transport.Message
 	// Transport is the failure transport, or its queue of rows set aside.
 	Transport string
 	SetAside  bool
+	Pending   bool // its transport takes no failures
 	// Envelope is nil if the message cannot be decoded.
 	Envelope  *envelope.Envelope
 	Type      string
@@ -28,7 +30,7 @@ type Entry struct {
 }
 
 func newEntry(q *queue, m *transport.Message) *Entry {
-	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, queue: q}
+	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, Pending: q.pending, queue: q}
 	e, err := m.Decode(false) // a custom serializer may well write what we can read
 	if err != nil {
 		entry.MessageID, entry.Failure = envelope.Notes(m.Encoded)
@@ -48,7 +50,9 @@ func (e *Entry) Record() envelope.Record {
 	if e.Envelope != nil {
 		r, _ = e.Envelope.Record(e.ID, e.Transport)
 	}
-	r.RecordFailure = e.Failure.Record()
+	if !e.Pending {
+		r.RecordFailure = e.Failure.Record()
+	}
 	return r
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
@@ -16,6 +17,8 @@ import (
 type RetryOptions struct {
 	To     *config.Transport // nil for where each one failed
 	DryRun bool
+	// Spread delays the messages evenly over so long.
+	Spread time.Duration
 }
 
 // target is a transport that messages go back to, or why they cannot.
@@ -30,21 +33,40 @@ type retrier struct {
 	RetryOptions
 	report  *Report
 	targets map[envelope.Origin]*target
+	// prepare returns a message as its target should get it.
+	prepare func(*Entry, *target) (transport.Outgoing, error)
 }
 
 // Retry puts the cursor's messages back in a queue with fresh retries, for the
 // workers to take. Killed at any point, it leaves each message in one place,
 // or in both if they are different databases.
 func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) error {
-	r := retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[envelope.Origin]*target{}}
-	if opts.To != nil {
+	r := &retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[envelope.Origin]*target{}}
+	counter, done := c.Cursor(), 0
+	if opts.Spread > 0 {
+		if err := counter.Each(ctx, func([]*Entry) error { return nil }); err != nil {
+			return err
+		}
+	}
+	r.prepare = func(e *Entry, to *target) (next transport.Outgoing, err error) {
+		next.Hints = hintsFor(e, to)
+		next.Delay = time.Duration(float64(opts.Spread) * min(1, float64(done)/float64(max(counter.Count(), 1)))).Truncate(time.Second)
+		next.Encoded, err = r.requeued(e, to)
+		done++
+		return next, err
+	}
+	return r.run(ctx)
+}
+
+func (r *retrier) run(ctx context.Context) error {
+	if r.To != nil {
 		if err := r.target(ctx, envelope.Origin{}).err; err != nil {
 			return err
 		}
 	}
-	return c.Each(ctx, func(entries []*Entry) error {
+	return r.Each(ctx, func(entries []*Entry) error {
 		// An interrupt waits for the page, so that the count is right.
-		return r.page(context.WithoutCancel(ctx), report.unclaimed(entries))
+		return r.page(context.WithoutCancel(ctx), r.report.unclaimed(entries))
 	})
 }
 
@@ -54,8 +76,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 	moves := map[*Entry]transport.Move{}
 	for _, e := range entries {
 		to := r.target(ctx, e.Failure.Origin)
-		hints := hintsFor(e, to)
-		next, err := r.requeued(e, to)
+		next, err := r.prepare(e, to)
 		if err != nil {
 			r.report.stay(e, err.Error())
 			continue
@@ -64,7 +85,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 			order = append(order, to)
 		}
 		byTarget[to] = append(byTarget[to], e)
-		moves[e] = transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: next, Hints: hints}}
+		moves[e] = transport.Move{From: e.Message, Outgoing: next}
 	}
 	for _, to := range order {
 		if err := r.move(ctx, to, byTarget[to], moves); err != nil {
@@ -140,8 +161,8 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
-	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
-		return envelope.Encoded{}, fmt.Errorf("it is encoded as %s and transport %q reads %s: use --handle, or Symfony's messenger:failed:retry", has, to.settings.Name, reads)
+	if err := r.checkSerializer(e, to); err != nil {
+		return envelope.Encoded{}, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}
 	// A row that was set aside never had to pass the failure transport's check.
 	signing := e.queue.settings.Signing
@@ -163,6 +184,13 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 		return next, err
 	}
 	return next, nil
+}
+
+func (r *retrier) checkSerializer(e *Entry, to *target) error {
+	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
+		return fmt.Errorf("it is encoded as %s and transport %q reads %s", has, to.settings.Name, reads)
+	}
+	return nil
 }
 
 // serializerOf names the serializer that wrote a message. A custom one's rows may look like any other's.

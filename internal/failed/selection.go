@@ -14,10 +14,9 @@ import (
 // pageLimit bounds the memory of a command, and the rows in one transaction.
 var pageLimit = transport.Limit{Count: 1000, Bytes: 8 << 20}
 
-// Selection is the failed messages that match a filter, among those that were
+// Selection is the messages that match a filter, among those that were
 // there when it was made.
 type Selection struct {
-	// Transport is the failure transport.
 	Transport *config.Transport
 
 	config *config.Config
@@ -28,8 +27,8 @@ type Selection struct {
 
 // queue is the failure transport, or its queue of rows set aside.
 type queue struct {
-	settings *config.Transport
-	aside    bool
+	settings       *config.Transport
+	aside, pending bool
 	transport.Browser
 	list transport.Listing
 }
@@ -51,19 +50,23 @@ func Transport(cfg *config.Config, name string) (*config.Transport, error) {
 	}
 }
 
-// Select fixes the messages of a failure transport that a command works on.
+// Select fixes the messages of a transport that a command works on. Those of a failure transport include the rows set aside.
 func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config.Transport, filter Filter) (*Selection, error) {
 	s := &Selection{Transport: t, config: cfg, set: set, filter: filter}
-	for _, settings := range []*config.Transport{t, t.Undecodable()} {
+	queues := []*config.Transport{t}
+	if cfg.TakesFailures(t.Name) {
+		queues = append(queues, t.Undecodable())
+	}
+	for _, settings := range queues {
 		opened, err := set.Open(settings)
 		if err != nil {
 			return nil, err
 		}
 		browser, ok := opened.(transport.Browser)
 		if !ok {
-			return nil, fmt.Errorf("the messages of transport %q cannot be listed: keep failures in a doctrine:// transport", t.Name)
+			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport can", t.Name)
 		}
-		q := &queue{settings: settings, aside: settings != t, Browser: browser}
+		q := &queue{settings: settings, aside: settings != t, pending: len(queues) == 1, Browser: browser}
 		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
 			return nil, err
 		}
@@ -91,6 +94,10 @@ func (s *Selection) CheckWrite(ctx context.Context) error { return s.queues[0].C
 // Cursor reads a selection once, a page at a time.
 type Cursor struct {
 	*Selection
+	// Progress, if set, is told after each page how many messages have been looked at.
+	Progress func(read int64)
+
+	read  int64
 	queue int
 	after *transport.Message
 	seen  map[string]bool // of the filter's ids
@@ -111,6 +118,9 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 		}
 		if len(page) == 0 {
 			c.queue, c.after = c.queue+1, nil
+		}
+		if c.read += int64(len(page)); c.Progress != nil {
+			c.Progress(c.read)
 		}
 		for _, m := range page {
 			c.after = m

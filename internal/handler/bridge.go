@@ -82,6 +82,8 @@ func (p bridgeProtocol) arguments() []string {
 	}
 	if b.Verbosity > 0 {
 		args = append(args, "-vv")
+	} else {
+		args = append(args, "--quiet")
 	}
 	return slices.Concat(args, []string{"--"}, p.Receivers)
 }

@@ -28,6 +28,28 @@ func (in *Inbox) Summarize(ctx context.Context) (s Summary, err error) {
 	return s, err
 }
 
+// exactSize is how many entries are counted. Past that, Size takes the planner's estimate.
+const exactSize = 200_000
+
+// Size counts the entries quickly.
+func (in *Inbox) Size(ctx context.Context) (n int64, err error) {
+	const entriesSQL = `SELECT FROM {table} WHERE consumer = $1`
+	err = in.DB.Read(ctx, func(tx pgx.Tx) error {
+		if err := tx.QueryRow(ctx, in.sql(`SELECT count(*) FROM (`+entriesSQL+` LIMIT $2) some_entries`), in.Consumer, exactSize).Scan(&n); err != nil || n < exactSize {
+			return err
+		}
+		var plans [1]struct {
+			Plan struct {
+				Rows int64 `json:"Plan Rows"`
+			}
+		}
+		err := tx.QueryRow(ctx, in.sql(`EXPLAIN (FORMAT JSON) `+entriesSQL), in.Consumer).Scan(&plans)
+		n = max(n, plans[0].Plan.Rows)
+		return err
+	})
+	return n, err
+}
+
 // Match is an entry that Find has found.
 type Match struct {
 	Type      string // whose key it is; empty for a message id

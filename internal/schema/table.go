@@ -49,6 +49,9 @@ func newTable(template string, name config.Table, columns ...column) *table {
 	return t
 }
 
+// ClaimIndex is the columns of the one index that Symfony makes from 7.4 on.
+const ClaimIndex = "queue_name, available_at, delivered_at, id"
+
 const inboxTemplate = "inbox.sql"
 
 func (t *table) isInbox() bool { return t.template == inboxTemplate }
@@ -64,7 +67,7 @@ func newQueue(name config.Table, version config.Version, dbal int) *table {
 		column{"id", []string{"bigint", "integer"}}, column{"body", textTypes}, column{"headers", textTypes}, column{"queue_name", textTypes},
 		column{"created_at", timeTypes}, column{"available_at", timeTypes}, column{"delivered_at", timeTypes})
 	t.Identity = dbal >= 4 || dbal == 0 && version.AtLeast(7, 4)
-	t.Indexes = []string{"queue_name, available_at, delivered_at, id"}
+	t.Indexes = []string{ClaimIndex}
 	if version.Known() && !version.AtLeast(7, 4) {
 		t.Indexes = []string{"queue_name", "available_at", "delivered_at"}
 	}

@@ -1,22 +1,39 @@
-// Package stats measures the backlog of transports. It only reads.
+// Package stats measures the backlog of transports, and holds it against limits. It only reads.
 package stats
 
 import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/connect"
+)
+
+// Role is what a transport is for.
+type Role string
+
+// The roles.
+const (
+	Queue   Role = "queue"
+	Outbox  Role = "outbox"
+	Failure Role = "failure" // also of the rows that were set aside
 )
 
 // Row is one transport's backlog, or why it could not be measured.
 type Row struct {
 	Name string
+	Role Role
 	transport.Backlog
-	Crew *transport.Crew // nil if that cannot be known
-	Err  error
+	Crew         *transport.Crew // nil if that cannot be known
+	InboxEntries *int64          // nil if it has no inbox, or that cannot be read
+	Alarms       []string        // the limits that it is past
+	Err          error
+
+	settings *config.Transport
 }
 
 // Count is Symfony's number: the messages that a worker could take now.
@@ -44,6 +61,7 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		}
 	}
 	report := &Report{}
+	var own []*config.Transport
 	for i, name := range names {
 		t, err := cfg.Transport(name)
 		if base, aside := strings.CutSuffix(name, config.UndecodableSuffix); t == nil && aside && cfg.TakesFailures(base) {
@@ -55,20 +73,25 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		case slices.Contains(names[:i], name):
 		case t == nil && !all:
 			return nil, err
-		case all && t != nil && t.Unsupported:
+		case all && t != nil && t.Unsupported, err == nil && t.InProcess():
 			report.Uncountable = append(report.Uncountable, name)
 		case err != nil:
-			report.Rows = append(report.Rows, Row{Name: name, Err: err})
-		case t.InProcess():
-			report.Uncountable = append(report.Uncountable, name)
+			report.Rows = append(report.Rows, Row{Name: name, Role: roleOf(cfg, name), Err: err})
 		default:
-			report.Rows = append(report.Rows, report.measure(ctx, set, t))
+			report.Rows = append(report.Rows, report.measure(ctx, cfg, set, t))
+			if cfg.TakesFailures(name) && t.Kind == config.Doctrine {
+				own = append(own, t.Undecodable())
+			}
 		}
 	}
-	if all && len(cfg.Transports) > 0 {
-		// Our own queues are no configured transport's, and show once they hold something.
-		for _, t := range ownQueues(cfg) {
-			if row := report.measure(ctx, set, t); row.Err == nil && row.Total() > 0 {
+	if name := config.FallbackFailureQueue; all && slices.Contains(cfg.FailureTransports(), name) {
+		t, _ := cfg.Transport(name)
+		own = append(own, t, t.Undecodable())
+	}
+	// Our own queues are no configured transport's, and show once they hold something.
+	for _, t := range own {
+		if !slices.ContainsFunc(report.Rows, func(r Row) bool { return r.Name == t.Name }) {
+			if row := report.measure(ctx, cfg, set, t); row.Err == nil && row.Total() > 0 {
 				report.Rows = append(report.Rows, row)
 			}
 		}
@@ -76,33 +99,72 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 	return report, nil
 }
 
-func ownQueues(cfg *config.Config) []*config.Transport {
-	var queues []*config.Transport
-	for _, name := range cfg.FailureTransports() {
-		if t, err := cfg.Transport(name); err == nil && t.Kind == config.Doctrine {
-			if cfg.Configured(name) == nil {
-				queues = append(queues, t)
-			}
-			queues = append(queues, t.Undecodable())
-		}
+func roleOf(cfg *config.Config, name string) Role {
+	switch t := cfg.Configured(name); {
+	case cfg.TakesFailures(strings.TrimSuffix(name, config.UndecodableSuffix)):
+		return Failure
+	case t != nil && len(cfg.RelayTargets(t)) > 0:
+		return Outbox
+	default:
+		return Queue
 	}
-	return queues
 }
 
-func (r *Report) measure(ctx context.Context, set *connect.Set, t *config.Transport) Row {
-	row := Row{Name: t.Name}
+func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.Set, t *config.Transport) Row {
+	row := Row{Name: t.Name, Role: roleOf(cfg, t.Name), settings: t}
 	opened, err := set.Open(t)
 	if err == nil {
 		row.Backlog, err = opened.Backlog(ctx)
 	}
-	if db, dbErr := set.Home(t); err == nil && dbErr == nil {
-		row.Crew, _ = db.Crew(ctx, t) // the figures stand even if this fails
+	if row.Err = err; err != nil {
+		return row
 	}
-	if clocked, ok := opened.(transport.Clocked); ok && err == nil {
+	// The figures stand even if the rest fails.
+	if db, err := set.Home(t); err == nil {
+		row.Crew, _ = db.Crew(ctx, t)
+	}
+	if clocked, ok := opened.(transport.Clocked); ok {
 		if warning, _ := clocked.ClockWarning(ctx); warning != "" && !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
-	row.Err = err
+	if in, _ := inbox.Open(t, set); in != nil {
+		if n, err := in.Size(ctx); err == nil {
+			row.InboxEntries = &n
+		}
+	}
 	return row
+}
+
+// Totals are figures over all the rows. One that rests on a row which could not be measured is nil.
+type Totals struct {
+	Load      *float64 // the sum of weight times ready, failures left out
+	OutboxLag *time.Duration
+	Failed    *int64 // in any state
+}
+
+// Totals adds the rows up.
+func (r *Report) Totals() Totals {
+	var load float64
+	var lag time.Duration
+	var failed int64
+	t := Totals{&load, &lag, &failed}
+	for _, row := range r.Rows {
+		switch {
+		case row.Role == Failure && row.Err != nil:
+			t.Failed = nil
+		case row.Role == Failure:
+			failed += row.Total()
+		case row.Err != nil || row.settings.GaugeErr != nil:
+			t.Load = nil
+		default:
+			load += row.settings.Weight * float64(row.Ready)
+		}
+		if row.Role == Outbox && (row.Err != nil || row.OldestAge == transport.Unknown) {
+			t.OutboxLag = nil
+		} else if row.Role == Outbox {
+			lag = max(lag, row.OldestAge)
+		}
+	}
+	return t
 }

@@ -52,6 +52,8 @@ type Message struct {
 	Size int
 	// Claimed is set in listings, on a message that a worker holds.
 	Claimed bool
+	// Waited is how long it had been available when it was read: negative if it is delayed, and 0 if that is not known.
+	Waited time.Duration
 	// Deaths counts the workers that died holding it. Blamed counts those of them
 	// that held nothing else, and whose death is yet to be counted as an attempt.
 	Deaths, Blamed int

@@ -123,6 +123,12 @@ func (db *DB) Transact(ctx context.Context, begin string, fn func(pgx.Tx) error)
 	return explain(db.settings.Database, pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, fn))
 }
 
+// Exec runs a statement outside any transaction, for as long as ctx allows.
+func (db *DB) Exec(ctx context.Context, sql string) error {
+	_, err := db.pool.Exec(ctx, sql)
+	return db.Explain(err)
+}
+
 // Read runs queries that may have to look at every row, so only ctx limits them.
 func (db *DB) Read(ctx context.Context, fn func(pgx.Tx) error) error {
 	return db.Transact(ctx, beginReadSQL, fn)

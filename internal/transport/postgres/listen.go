@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -20,10 +21,7 @@ const (
 // Listen calls wake when one of the queues may have a new message, until ctx
 // ends. It reconnects by itself, and reports each failure.
 func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(), report func(error)) {
-	database := db.settings.Database
-	if db.settings.Listen != nil {
-		database = *db.settings.Listen
-	}
+	database := *cmp.Or(db.settings.Listen, &db.settings.Database)
 	for {
 		err := listen(ctx, database, queues, wake)
 		if ctx.Err() != nil {
@@ -35,6 +33,29 @@ func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(), re
 		case <-time.After(relistenDelay):
 		}
 	}
+}
+
+// Hears reports whether a notification reaches a listener, on a channel of its own.
+func (db *DB) Hears(ctx context.Context) (heard bool, err error) {
+	if db.settings.ListenErr != nil {
+		return false, db.settings.ListenErr
+	}
+	const patience = 2 * time.Second
+	listening, cancel := context.WithCancel(ctx)
+	defer cancel()
+	database, sent := *cmp.Or(db.settings.Listen, &db.settings.Database), false
+	cause := listen(listening, database, []config.Queue{{Table: "msgctl_doctor"}}, func() {
+		if heard = sent; heard {
+			cancel()
+			return
+		}
+		sent, err = true, db.Exec(ctx, "NOTIFY msgctl_doctor")
+		time.AfterFunc(patience, cancel)
+	})
+	if !sent {
+		return false, explain(database, cause)
+	}
+	return heard, err
 }
 
 func listen(ctx context.Context, database config.Database, queues []config.Queue, wake func()) error {

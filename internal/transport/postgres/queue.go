@@ -44,7 +44,7 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE "+now+" END",
 		"{size}", size,
-		"{message}", fmt.Sprintf("id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, headers, %[1]s, created_at, available_at, current_database()", size, envelope.MaxSize),
+		"{message}", fmt.Sprintf("id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, headers, %[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database()", size, envelope.MaxSize, zone),
 	)}
 }
 
@@ -105,7 +105,11 @@ func (r *receipt) Fingerprint(body string) string {
 func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) {
 	r := &receipt{queue: q}
 	m := &transport.Message{Receipt: r}
-	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &r.database, &m.Claimed)
-	m.ID = strconv.FormatInt(r.id, 10)
+	var now time.Time
+	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, &m.Claimed)
+	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
+	if r.availableAt.InfinityModifier == pgtype.Infinity {
+		m.Waited = -config.MaxDelay
+	}
 	return m, err
 }

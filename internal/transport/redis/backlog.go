@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -53,9 +52,7 @@ func (w *Wire) backlog(ctx context.Context) (b transport.Backlog, err error) {
 		oldest = min(oldest, int64(z.Score))
 	}
 	for _, entry := range first.Val() {
-		var ms int64
-		_, _ = fmt.Sscanf(entry.ID, "%d-", &ms)
-		if oldest = min(oldest, ms); g.Lag <= 0 {
+		if oldest = min(oldest, addedAt(entry)); g.Lag <= 0 {
 			g.Lag, err = countScript.Run(ctx, w.client, w.keys, g.Name, g.LastDeliveredID).Int64()
 		}
 		b.Ready += g.Lag

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -78,7 +80,16 @@ func (w *Wire) hold(entry goredis.XMessage) *transport.Message {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.held[entry.ID] = true
-	return broker.Unpack(entry.ID, unwrap(value), &receipt{value: value})
+	m := broker.Unpack(entry.ID, unwrap(value), &receipt{value: value})
+	m.Waited = max(time.Since(time.UnixMilli(addedAt(entry))), 0)
+	return m
+}
+
+// addedAt reads the milliseconds in an entry's id.
+func addedAt(entry goredis.XMessage) int64 {
+	text, _, _ := strings.Cut(entry.ID, "-")
+	ms, _ := strconv.ParseInt(text, 10, 64)
+	return ms
 }
 
 // reclaim takes over entries whose consumer has fallen silent: Symfony's after

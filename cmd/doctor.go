@@ -1,0 +1,84 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/olekukonko/tablewriter/pkg/twwarp"
+	"github.com/spf13/cobra"
+
+	"msgctl/internal/doctor"
+)
+
+type doctorOptions struct {
+	format string
+	maxAge time.Duration
+}
+
+func newDoctorCommand(app *app) *cobra.Command {
+	opts := doctorOptions{maxAge: 5 * time.Minute}
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Look for what loses, delays or repeats messages",
+		Long: `Check the settings, the tables and the brokers, and name a remedy for each problem. It changes nothing.
+A problem gives exit status 2, and a check that could not be done 1. With -q, only those are printed.`,
+		Example: "  msgctl doctor\n  msgctl doctor --format json",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd.Context(), app, opts) },
+	}
+	cmd.Flags().Var(formatOf(&opts.format), "format", "how to print; json gives one check a line")
+	cmd.Flags().Var((*secondsValue)(&opts.maxAge), "max-age", "how long a message may wait with nobody at work, and a transaction stay open")
+	return cmd
+}
+
+func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
+	if err := app.load(nil); err != nil {
+		return err
+	}
+	var faults errorList
+	problems := 0
+	for _, r := range doctor.Run(ctx, app.config, app.set, opts.maxAge) {
+		status := "ok"
+		if r.Err != nil {
+			if status = "unknown"; !slices.Contains(faults, r.Err.Error()) {
+				faults = append(faults, r.Err.Error())
+			}
+		}
+		if problems += len(r.Findings); len(r.Findings) > 0 {
+			status = "problem"
+		}
+		if opts.format == jsonFormat {
+			err = app.printJSON(map[string]any{"check": r.Check, "status": status, "findings": append([]doctor.Finding{}, r.Findings...)}, "")
+		} else if status != "ok" || !app.quiet {
+			err = printCheck(app, r, status)
+		}
+	}
+	switch {
+	case len(faults) > 0:
+		return faults
+	case problems > 0:
+		return problemf("found %s", counted(problems, "problem"))
+	}
+	return err
+}
+
+func printCheck(app *app, r doctor.Result, status string) error {
+	const indent = "         "
+	text := fmt.Sprintf("%-*s%s", len(indent), status, r.Check)
+	if status != "ok" {
+		text = app.red(text)
+	}
+	for _, f := range r.Findings {
+		for _, sentence := range []string{printable(f.Problem), "Remedy: " + printable(f.Remedy)} {
+			lines := []string{sentence}
+			if width := terminalWidth(app.stdout); width > 2*len(indent) {
+				lines, _ = twwarp.WrapString(sentence, width-len(indent))
+			}
+			text += "\n" + indent + strings.Join(lines, "\n"+indent)
+		}
+	}
+	return app.printf("%s\n", text)
+}

@@ -1,0 +1,200 @@
+package cmd
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"msgctl/internal/config"
+	"msgctl/internal/failed"
+)
+
+const undecodableType = "(undecodable)"
+
+// listOptions are the flags of show and failed:show.
+type listOptions struct {
+	selectOptions
+	max   int
+	stats bool
+}
+
+func (o *listOptions) addListFlags(flags *pflag.FlagSet, statsUsage string) {
+	o.max = 50
+	flags.Var(count(&o.max), "max", "list at most so many, unless --all or --limit is given")
+	flags.BoolVar(&o.stats, "stats", false, statsUsage)
+}
+
+func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) error {
+	byID := len(o.filter.IDs) > 0
+	if o.filter.Limit == 0 && (app.flags.Changed("max") || !o.all && !o.stats && !byID) {
+		o.filter.Limit = o.max
+	}
+	selection, err := failed.Select(ctx, app.config, app.set, t, o.filter)
+	if err != nil {
+		return err
+	}
+	cursor := selection.Cursor()
+	switch {
+	case o.stats:
+		err = listGroups(ctx, app, cursor, o.format)
+	case o.format == jsonFormat || byID:
+		err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+			for i := 0; i < len(entries) && err == nil; i++ {
+				if o.format == jsonFormat {
+					err = app.printJSON(entries[i].Record(), "")
+				} else {
+					err = showEntry(app, entries[i])
+				}
+			}
+			return err
+		})
+	default:
+		err = listEntries(ctx, app, cursor)
+	}
+	switch missing := cursor.Missing(); {
+	case err != nil:
+		return err
+	case len(missing) > 0:
+		return notFound(app, cursor, missing)
+	case cursor.Count() == 0 && o.format != jsonFormat:
+		return app.printf("No %s messages were found.\n", map[bool]string{true: "failed", false: "pending"}[app.config.TakesFailures(t.Name)])
+	case cursor.Count() == o.filter.Limit && !app.flags.Changed("limit") && cursor.Count() > 0:
+		app.notef("Showing the first %d. Pass --all, or a higher --max, for more.", cursor.Count())
+	}
+	return nil
+}
+
+func newListing(app *app, t *config.Transport) *table {
+	if app.config.TakesFailures(t.Name) {
+		return &table{header: []string{"Id", "Class", "Failed at", "Error"}}
+	}
+	return &table{header: []string{"Id", "Class", "State", "Attempt"}, numbersFrom: 3}
+}
+
+func addEntries(t *table, entries []*failed.Entry) {
+	for _, e := range entries {
+		switch class := clip(cmp.Or(e.Type, undecodableType), 100); {
+		case !e.Pending:
+			t.add(e.ID, class, formatTime(e.Failure.At), clip(e.Failure.Message, 120))
+		case e.Envelope == nil:
+			t.add(e.ID, class, stateOf(e), "?")
+		default:
+			t.add(e.ID, class, stateOf(e), strconv.Itoa(e.Envelope.RetryCount()+1))
+		}
+	}
+}
+
+func stateOf(e *failed.Entry) string {
+	switch {
+	case e.Claimed:
+		return "in flight"
+	case e.Waited < 0:
+		return "due in " + formatSpan(-e.Waited+time.Second)
+	default:
+		return "ready for " + formatSpan(e.Waited)
+	}
+}
+
+func listEntries(ctx context.Context, app *app, cursor *failed.Cursor) error {
+	total, err := cursor.Total(ctx)
+	if err != nil {
+		return err
+	}
+	verb, place := map[bool]string{true: "is", false: "are"}[total == 1], printable(strconv.Quote(cursor.Transport.Name))
+	if app.config.TakesFailures(cursor.Transport.Name) {
+		place = "the failure transport"
+	}
+	if err := app.printf("There %s %s pending in %s.\n", verb, messages(total), place); err != nil {
+		return err
+	}
+	// A long listing is printed in parts, so that memory stays flat.
+	const partSize = 1000
+	t := newListing(app, cursor.Transport)
+	err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+		if addEntries(t, entries); len(t.rows) >= partSize {
+			err, t = app.printTable(t), newListing(app, cursor.Transport)
+		}
+		return err
+	})
+	if err != nil || len(t.rows) == 0 {
+		return err
+	}
+	return app.printTable(t)
+}
+
+func listGroups(ctx context.Context, app *app, cursor *failed.Cursor, format string) error {
+	byError := app.config.TakesFailures(cursor.Transport.Name)
+	groups, err := failed.Groups(ctx, cursor, byError)
+	if err != nil || len(groups) == 0 {
+		return err
+	}
+	t := &table{header: []string{"Class", "Count"}, numbersFrom: 1}
+	if byError {
+		t = &table{header: []string{"Class", "Error", "Count", "Latest"}, numbersFrom: 2}
+	}
+	var objects []any
+	for _, g := range groups {
+		class, object := clip(cmp.Or(g.Type, undecodableType), 100), map[string]any{"type": g.Type, "count": g.Count}
+		if objects = append(objects, object); !byError {
+			t.add(class, strconv.Itoa(g.Count))
+			continue
+		}
+		latest := "-"
+		if object["error_class"], object["error"] = g.ErrorClass, g.Error; !g.Last.IsZero() {
+			object["first_failed_at"], object["last_failed_at"] = g.First.UTC().Format(time.RFC3339), g.Last.UTC().Format(time.RFC3339)
+			latest = formatSpan(max(time.Since(g.Last), 0)) + " ago"
+		}
+		t.add(class, g.Error, strconv.Itoa(g.Count), latest)
+	}
+	return app.printEither(format, t, objects)
+}
+
+func showEntry(app *app, e *failed.Entry) error {
+	const maxShown = 4000
+	var out strings.Builder
+	field := func(label, value string) {
+		for line := range strings.Lines(value) {
+			fmt.Fprintf(&out, "%-12s %s\n", label, printable(strings.TrimRight(line, "\r\n")))
+			label = ""
+		}
+	}
+	field("Class", cmp.Or(e.Type, undecodableType))
+	field("Message Id", e.ID)
+	if field("message_id", e.MessageID); e.Pending {
+		field("State", stateOf(e))
+	}
+	field("Failed at", formatTime(e.Failure.At))
+	field("Error", e.Failure.Message)
+	field("Error Code", e.Failure.Code)
+	field("Error Class", e.Failure.Class)
+	field("Transport", e.Failure.Transport)
+	field("Kept in", e.Transport)
+	if e.Envelope == nil {
+		field("Body", clip(e.Body, maxShown))
+		return app.printf("%s\n", out.String())
+	}
+	var history []string
+	for _, at := range e.Envelope.Redeliveries() {
+		history = append(history, "failed at "+formatTime(at))
+	}
+	for _, earlier := range e.Envelope.Errors()[:max(len(e.Envelope.Errors())-1, 0)] {
+		line, _, _ := strings.Cut(earlier.Message, "\n")
+		history = append(history, "earlier error: "+clip(line, 200))
+	}
+	field("History", strings.Join(history, "\n"))
+	payload := e.Record().Payload
+	if indented := new(bytes.Buffer); len(payload) <= maxShown && json.Indent(indented, payload, "", "  ") == nil {
+		field("Payload", indented.String())
+	} else if len(payload) > 0 {
+		field("Payload", clip(string(payload), maxShown)+"\n(--format json prints all of it)")
+	}
+	field("Trace", clip(e.Envelope.Trace(), 10*maxShown))
+	return app.printf("%s\n", out.String())
+}

@@ -1,0 +1,166 @@
+package cmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"msgctl/internal/stats"
+	"msgctl/internal/transport"
+)
+
+func printStats(app *app, report *stats.Report) error {
+	for _, name := range report.Uncountable {
+		app.notef("The %q transport is of a kind that msgctl cannot count.", name)
+	}
+	if len(report.Rows) == 0 {
+		return app.printf("There are no messages.\n")
+	}
+	text, err := app.renderTable(statsTable(report, []string{"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers"}, func(row stats.Row) []string {
+		return []string{figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight), figure(row.Expired), oldestText(row), crewText(row.Crew)}
+	}))
+	if err != nil {
+		return err
+	}
+	return app.printf("%s\n%s\n", text, totalsText(report))
+}
+
+// statsTable marks every figure of a transport that could not be measured.
+func statsTable(report *stats.Report, header []string, figures func(stats.Row) []string) *table {
+	t := &table{header: append([]string{"Transport"}, header...), numbersFrom: 1}
+	for i, row := range report.Rows {
+		cells := slices.Repeat([]string{"?"}, len(header))
+		if row.Err == nil {
+			cells = figures(row)
+		}
+		if t.add(append([]string{row.Name}, cells...)...); row.Err != nil || len(row.Alarms) > 0 {
+			t.alarming = append(t.alarming, i)
+		}
+	}
+	return t
+}
+
+func figure(n int64) string {
+	if n == transport.Unknown {
+		return "?"
+	}
+	return strconv.FormatInt(n, 10)
+}
+
+func oldestText(row stats.Row) string {
+	switch {
+	case row.Ready == 0:
+		return "-"
+	case row.OldestAge == transport.Unknown:
+		return "?"
+	default:
+		return formatSpan(row.OldestAge)
+	}
+}
+
+func crewText(crew *transport.Crew) string {
+	switch {
+	case crew == nil:
+		return "?"
+	case crew.Paused:
+		return fmt.Sprintf("%d, paused", crew.Workers)
+	default:
+		return strconv.Itoa(crew.Workers)
+	}
+}
+
+func textOf[T any](value *T, format func(T) string) string {
+	if value == nil {
+		return "?"
+	}
+	return format(*value)
+}
+
+func totalsText(report *stats.Report) string {
+	totals := report.Totals()
+	parts := []string{"Load " + textOf(totals.Load, func(load float64) string { return strconv.FormatFloat(load, 'f', -1, 32) })}
+	has := func(role stats.Role) bool {
+		return slices.ContainsFunc(report.Rows, func(row stats.Row) bool { return row.Role == role })
+	}
+	if has(stats.Outbox) {
+		parts = append(parts, "outbox lag "+textOf(totals.OutboxLag, formatSpan))
+	}
+	if has(stats.Failure) {
+		parts = append(parts, "failed "+textOf(totals.Failed, figure))
+	}
+	entries, inboxes := int64(0), false
+	for _, row := range report.Rows {
+		if row.InboxEntries != nil {
+			entries, inboxes = entries+*row.InboxEntries, true
+		}
+	}
+	if inboxes {
+		parts = append(parts, "inbox entries "+figure(entries))
+	}
+	return strings.Join(parts, ", ") + "."
+}
+
+// statsAsJSON extends the shape of Symfony's messenger:stats.
+func statsAsJSON(report *stats.Report) any {
+	totals := report.Totals()
+	var lag *int64
+	if totals.OutboxLag != nil {
+		lag = known(*totals.OutboxLag, time.Second)
+	}
+	return struct {
+		Transports  statsRows `json:"transports"`
+		Uncountable []string  `json:"uncountable_transports,omitempty"`
+		Load        *float64  `json:"load"`
+		OutboxLag   *int64    `json:"outbox_lag_seconds"`
+		Failed      *int64    `json:"failed"`
+	}{report.Rows, report.Uncountable, totals.Load, lag, totals.Failed}
+}
+
+// statsRows is an object keyed by transport, in the order of the settings.
+type statsRows []stats.Row
+
+type crewJSON struct {
+	Workers int  `json:"workers"`
+	Paused  bool `json:"paused"`
+}
+
+func (rows statsRows) MarshalJSON() ([]byte, error) {
+	entries := make([]string, len(rows))
+	for i, row := range rows {
+		var value any = struct {
+			Count    int64  `json:"count"`
+			Ready    int64  `json:"ready"`
+			Delayed  *int64 `json:"delayed"`
+			InFlight *int64 `json:"in_flight"`
+			Expired  *int64 `json:"expired"`
+			Age      *int64 `json:"oldest_age_seconds"`
+			*crewJSON
+			Role   stats.Role `json:"role"`
+			Inbox  *int64     `json:"inbox_entries,omitempty"`
+			Alarms []string   `json:"alarms,omitempty"`
+		}{
+			row.Count(), row.Ready, known(row.Delayed, 1), known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
+			(*crewJSON)(row.Crew), row.Role, row.InboxEntries, row.Alarms,
+		}
+		if row.Err != nil {
+			value = map[string]string{"error": row.Err.Error()}
+		}
+		entry, err := json.Marshal(map[string]any{row.Name: value})
+		if err != nil {
+			return nil, err
+		}
+		entries[i] = string(entry[1 : len(entry)-1])
+	}
+	return []byte("{" + strings.Join(entries, ",") + "}"), nil
+}
+
+// known returns a figure in its unit, or nil.
+func known[N ~int64](n, unit N) *int64 {
+	if n == transport.Unknown {
+		return nil
+	}
+	return new(int64(n / unit))
+}

@@ -1,0 +1,86 @@
+// Package doctor looks for what loses, delays or repeats messages, and names the remedy. It writes nothing.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport/connect"
+	"msgctl/internal/transport/postgres"
+)
+
+// Finding is one problem.
+type Finding struct {
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
+}
+
+// Result is what one check found.
+type Result struct {
+	Check    string
+	Findings []Finding
+	Err      error // why it could not be done in full
+}
+
+// exam is the state of one run.
+type exam struct {
+	config *config.Config
+	set    *connect.Set
+	maxAge time.Duration
+	// transports are those that can be used, and tables holds the ones of them that exist.
+	transports []*config.Transport
+	tables     []*table
+	result     *Result
+}
+
+type table struct {
+	db         *postgres.DB
+	name       config.Table
+	transports []*config.Transport
+}
+
+// The names are public. The first two find what the others look at.
+var checks = []struct {
+	name string
+	run  func(*exam, context.Context)
+}{
+	{"settings", (*exam).settings}, {"schema", (*exam).schema},
+	{"failure-transport", (*exam).failureTransport}, {"shared-queue", (*exam).sharedQueue}, {"outbox-connection", (*exam).outboxConnection},
+	{"inbox-retention", (*exam).inboxRetention}, {"index", (*exam).index}, {"clock", (*exam).clock}, {"encoding", (*exam).encoding},
+	{"listen", (*exam).listen}, {"undrained", (*exam).undrained}, {"unnamed-queue", (*exam).unnamedQueue},
+	{"dead-rows", (*exam).deadRows}, {"old-transaction", (*exam).oldTransaction},
+}
+
+// Run does every check. maxAge is how long a message may wait with nobody at work, and a transaction may stay open.
+func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.Duration) []Result {
+	e, results := &exam{config: cfg, set: set, maxAge: maxAge}, make([]Result, len(checks))
+	for i, check := range checks {
+		results[i].Check, e.result = check.name, &results[i]
+		check.run(e, ctx)
+	}
+	// What could not be reached is missing from every later check.
+	const firstOnDatabase = 6
+	for i := range results[firstOnDatabase:] {
+		if r := &results[firstOnDatabase+i]; r.Err == nil {
+			r.Err = results[1].Err
+		}
+	}
+	return results
+}
+
+func (e *exam) find(remedy, format string, args ...any) {
+	if f := (Finding{fmt.Sprintf(format, args...), remedy}); !slices.Contains(e.result.Findings, f) {
+		e.result.Findings = append(e.result.Findings, f)
+	}
+}
+
+// ok notes an error, and reports whether there was none.
+func (e *exam) ok(err error) bool {
+	if e.result.Err == nil {
+		e.result.Err = err
+	}
+	return err == nil
+}

@@ -1,0 +1,70 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"msgctl/internal/config"
+)
+
+func (e *exam) settings(context.Context) {
+	for _, t := range e.config.Transports {
+		_, handlerErr := e.config.HandlerOf(t)
+		if err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr); err != nil && !t.Unsupported {
+			e.find("msgctl config shows where each value comes from.", "%v", err)
+		}
+		if t.Err == nil && !t.InProcess() && t.InboxErr == nil {
+			e.transports = append(e.transports, t)
+		}
+	}
+	if name := e.config.FailureTransport; e.config.Configured(name) == nil && slices.Contains(e.config.FailureTransports(), name) {
+		t, _ := e.config.Transport(name)
+		e.transports = append(e.transports, t)
+	}
+}
+
+func (e *exam) failureTransport(context.Context) {
+	for _, t := range e.transports {
+		switch failure, _ := e.config.FailureTransportOf(t); {
+		case failure == nil || failure == t:
+		case failure.Name == config.FallbackFailureQueue:
+			e.find("Set failure_transport to a doctrine:// transport.", "transport %q has no failure transport, so Symfony's workers drop a message after its last retry", t.Name)
+		case failure.Err == nil && failure.Kind != config.Doctrine:
+			e.find("Give it a doctrine:// DSN.", "the failure transport %q is not a table, so msgctl cannot keep or list failures there", failure.Name)
+		}
+	}
+}
+
+func (e *exam) sharedQueue(context.Context) {
+	for i, t := range e.transports {
+		for _, earlier := range e.transports[:i] {
+			if e.config.SameQueue(t, earlier) {
+				e.find("Give each its own queue. A queue_name in the DSN beats one under options.", "transports %q and %q are one queue, so each takes the other's messages", earlier.Name, t.Name)
+			}
+		}
+	}
+}
+
+func (e *exam) outboxConnection(context.Context) {
+	for _, t := range e.transports {
+		if len(e.config.RelayTargets(t)) > 0 && (t.Kind != config.Doctrine || t.Queue.Connection != e.config.DefaultConnection) {
+			e.find(fmt.Sprintf("Give it the DSN doctrine://%s, unless your data is on its connection.", e.config.DefaultConnection),
+				"the outbox %q is not on the default connection, so saving and publishing are two transactions", t.Name)
+		}
+	}
+}
+
+func (e *exam) inboxRetention(context.Context) {
+	for _, t := range e.transports {
+		for _, from := range e.transports {
+			if t.Inbox == nil || from != t && !slices.Contains(e.config.RelayTargets(from), t) {
+				continue
+			}
+			if timeout := from.RedeliverTimeout(); t.Inbox.Retention <= timeout {
+				e.find("Raise inbox.retention well above that.", "the inbox of %q forgets after %v, and %q may redeliver after %v", t.Name, t.Inbox.Retention, from.Name, timeout)
+			}
+		}
+	}
+}

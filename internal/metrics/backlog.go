@@ -1,0 +1,64 @@
+// Package metrics speaks Prometheus: the backlog for the textfile collector, and a worker's own figures over HTTP.
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/common/expfmt"
+
+	"msgctl/internal/stats"
+	"msgctl/internal/transport"
+)
+
+func label(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+
+// Backlog returns a report in the text format. What could not be measured is left out.
+func Backlog(report *stats.Report) (string, error) {
+	registry := prometheus.NewRegistry()
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{Namespace: "msgctl", Name: name, Help: help}, labels)
+	}
+	up := gauge("transport_up", "Whether the transport could be measured.", "transport", "role")
+	messages := gauge("transport_messages", "Messages in each state.", "transport", "role", "state")
+	age := gauge("transport_oldest_age_seconds", "How long the oldest ready message has waited.", "transport", "role")
+	alarm := gauge("transport_alarm", "Whether the transport is past a limit.", "transport", "role")
+	workers := gauge("transport_workers", "The msgctl workers that consume the transport.", "transport", "role")
+	paused := gauge("transport_paused", "Whether the transport is paused.", "transport", "role")
+	entries := gauge("transport_inbox_entries", "Entries in the transport's inbox.", "transport", "role")
+	one := map[bool]float64{true: 1}
+	for _, row := range report.Rows {
+		labels := []string{label(row.Name), string(row.Role)}
+		if up.WithLabelValues(labels...).Set(one[row.Err == nil]); row.Err != nil {
+			continue
+		}
+		alarm.WithLabelValues(labels...).Set(one[len(row.Alarms) > 0])
+		for state, n := range map[string]int64{"ready": row.Ready, "delayed": row.Delayed, "in_flight": row.InFlight, "expired": row.Expired} {
+			if n != transport.Unknown {
+				messages.WithLabelValues(append(labels, state)...).Set(float64(n))
+			}
+		}
+		if row.OldestAge != transport.Unknown {
+			age.WithLabelValues(labels...).Set(row.OldestAge.Seconds())
+		}
+		if row.Crew != nil {
+			workers.WithLabelValues(labels...).Set(float64(row.Crew.Workers))
+			paused.WithLabelValues(labels...).Set(one[row.Crew.Paused])
+		}
+		if row.InboxEntries != nil {
+			entries.WithLabelValues(labels...).Set(float64(*row.InboxEntries))
+		}
+	}
+	if load := report.Totals().Load; load != nil {
+		gauge("load", "The sum of weight times ready messages, failures left out.").WithLabelValues().Set(*load)
+	}
+	gauge("stats_timestamp_seconds", "When this was measured.").WithLabelValues().SetToCurrentTime()
+
+	families, err := registry.Gather()
+	var out strings.Builder
+	for _, family := range families {
+		_, _ = expfmt.MetricFamilyToText(&out, family) // a Builder takes everything
+	}
+	return out.String(), err
+}

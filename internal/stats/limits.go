@@ -1,0 +1,43 @@
+package stats
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+// Judge fills in each row's alarms, and returns the limits that cannot be measured.
+// The given limits beat a transport's own, but apply to failures only if those are named.
+func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string) {
+	for i := range r.Rows {
+		row := &r.Rows[i]
+		if row.Err != nil {
+			continue
+		}
+		limits, count := row.settings.Alarm, row.Count()
+		if row.settings.GaugeErr != nil {
+			unmeasured, limits = append(unmeasured, row.settings.GaugeErr.Error()), config.Alarm{}
+		}
+		if row.Role != Failure || slices.Contains(named, row.Name) || slices.Contains(named, strings.TrimSuffix(row.Name, config.UndecodableSuffix)) {
+			limits = config.Alarm{MaxAge: cmp.Or(given.MaxAge, limits.MaxAge), MaxCount: cmp.Or(given.MaxCount, limits.MaxCount)}
+		}
+		if row.Role == Failure { // a postponed failure is one all the same
+			count = row.Total()
+		}
+		if limits.MaxCount != nil && count > *limits.MaxCount {
+			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q has %d waiting, past the limit of %d", row.Name, count, *limits.MaxCount))
+		}
+		switch {
+		case limits.MaxAge == nil:
+		case row.OldestAge == transport.Unknown:
+			unmeasured = append(unmeasured, fmt.Sprintf("transport %q cannot tell how long a message has waited: limit its count instead", row.Name))
+		case row.OldestAge > *limits.MaxAge:
+			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q is late: its oldest message has waited %v, past the limit of %v", row.Name, row.OldestAge, *limits.MaxAge))
+		}
+	}
+	return unmeasured
+}
