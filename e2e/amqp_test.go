@@ -196,3 +196,31 @@ func TestBinaryBodyIsKeptAndGoesBackAsItCame(t *testing.T) {
 	s.ok("failed:retry", "1", "--to=async", "--force")
 	equal(t, "body", string(take(t, ch, name+".a").Body), "\x00\xff")
 }
+
+func TestLimitedQueueGetsNothingThatItCouldDrop(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "amqp", freshDSN(t, "amqp"), "options: {queues: {"+rand.Text()+": {arguments: {x-max-length: 10}}}}")
+	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=1").wait(1).all(), "would drop a delayed message")
+	s.send(1, 2)
+	// The postponed one is held here, so that it neither enters a delay queue nor comes straight back.
+	s.ok("consume", "async", "--until-empty", "--worker", s.phpWorker(`note('runs', $n); $reply = ['id' => $m['id'], 'result' => $n === 1 ? 'retry' : 'unavailable', 'delay_ms' => 60000];`))
+	equal(t, "runs", s.lines("runs"), []string{"1", "2"})
+	contains(t, s.failures()[0]["error"].(string), "its retry was refused")
+	s.waitReady(1)
+
+	s.edit("msgctl.yaml", "delay: 0}, options", "delay: 1000}, options")
+	contains(t, s.start("consume", "async", "--exec=true").wait(1).all(), "would drop a delayed retry")
+	s.edit("msgctl.yaml", "x-max-length:", "x-max-length-bytes:")
+	contains(t, s.start("consume", "events").wait(1).all(), "reject-publish")
+}
+
+func TestFullQueueOfAFanoutDoesNotFloodTheOthers(t *testing.T) {
+	t.Parallel()
+	name := rand.Text()
+	s := newSubject(t, "amqp", freshDSN(t, "amqp"), strings.ReplaceAll("options: {queues: {NAME.a: {arguments: {x-max-length-bytes: 30, x-overflow: reject-publish}}, NAME.b: ~}}", "NAME", name))
+	s.seed("events", 1, 50)
+	s.ok("consume", "events", "--fetch-size=50", "--time-limit=4")
+	q, err := rabbitChannel(t).QueueDeclarePassive(name+".b", false, false, false, false, nil)
+	must(t, err)
+	equal(t, fmt.Sprint(q.Messages, " in the other queue is about one copy of each"), q.Messages >= 50 && q.Messages <= 56, true)
+}

@@ -56,6 +56,7 @@ func TestMistakesGiveOneLineAndChangeNothing(t *testing.T) {
 		"no inbox table":    {yaml: strings.Replace(fastRetries, "=async\n", "=async\n    inbox: {table_name: nope}\n", 1), commands: append(consume("--exec=true"), []string{"inbox:show"}, []string{"inbox:prune"}), want: []string{`table "nope" is missing`}},
 		"no inbox":          {commands: [][]string{{"inbox:show"}, {"inbox:prune"}}, want: []string{"inbox: true"}},
 		"no routing":        {commands: [][]string{{"send", "{}", "--type=A"}}, want: []string{"no routing matches"}},
+		"huge integer":      {commands: [][]string{{"send", `{"k":89014103211118510720}`, "--type=A", "--transport=async"}}, want: []string{"send it as a string"}},
 		"not an object":     {commands: [][]string{{"send", "[1]", "--type=A", "--transport=async"}}, want: []string{"not a JSON object"}},
 		"no terminal":       {commands: [][]string{{"failed:remove", "--all"}, {"failed:retry", "--all"}}, want: []string{"pass --force"}},
 		"empty filter":      {commands: [][]string{{"failed:remove", "--all", "--force", "--class-filter="}}, want: []string{"--class-filter is empty"}},

@@ -121,7 +121,7 @@ func TestFailedCommandsSelectTheSameMessages(t *testing.T) {
 	}
 	equal(t, "rows after the dry runs", p.snapshot(), before)
 	equal(t, "the default listing", len(p.ok("failed:show", "--format=json").records()), 50)
-	contains(t, p.ok("failed:show", "--stats").all(), "1499", "(undecodable)")
+	contains(t, p.ok("failed:show", "--stats").all(), "timeout *", "1497", "(undecodable)")
 	contains(t, p.ok("failed:remove", "--error-filter=declined", "--force").all(), "2 messages were removed.")
 	contains(t, p.ok("failed:retry", "--original-transport=a", "--force").all(), "1500 messages were requeued.")
 	equal(t, "rows", p.queues(), "a=1500 failed=1")

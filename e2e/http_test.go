@@ -23,12 +23,12 @@ func TestRequestsAreSignedAndKeepTheirIdempotencyKey(t *testing.T) {
 	url := p.serve(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		p.note("seen", fmt.Sprint(r.Method, " ", r.Header.Get("Idempotency-Key"), " ", r.Header.Get("Message-Type"), " ", verifier.Verify(body, r.Header)))
-		http.Error(w, "out of stock", http.StatusInternalServerError)
+		http.Error(w, "no stock at "+r.RequestURI, http.StatusInternalServerError)
 	})
 	said := p.ok("consume", "async", "--until-empty", "--http", url+"/hook?token=hush").all()
 	const line = `POST m1 App\Message\SendEmail <nil>`
 	equal(t, "requests", p.lines("seen"), []string{line, line, line})
-	equal(t, "error", p.failures()[0]["error"], any("HTTP 500: out of stock"))
+	equal(t, "error", p.failures()[0]["error"], any("HTTP 500: no stock at /***?***=***"))
 	equal(t, "shows a secret", strings.Contains(said, "hush") || strings.Contains(said, secret[6:]), false)
 }
 

@@ -276,3 +276,29 @@ func TestBridgeDefersToTheApplicationsInbox(t *testing.T) {
 	p.write("msgctl.yaml", "transports: {high: {inbox: {key: {A: b}}}}")
 	contains(t, p.start("consume", "high").wait(1).all(), "knows no key")
 }
+
+func TestListenersOwnMessagesNeverTakeTheEntry(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t)
+	p.write("config/packages/z.yaml", "framework: {messenger: {transports: {now: 'sync://'}}}")
+	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+	p.setenv("ALERTS", "1")
+	p.dispatch("high:once")
+	p.drainBridged()
+	equal(t, "effects", p.effects(), []string{"alert failed", "alert handled", "alert received", "alert received", "first once", "second once"})
+}
+
+func TestBridgePostponesAMessageWhoseEntryStaysHeld(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t)
+	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+	p.ok("send", `{"do":"ok"}`, `--type=App\Trial\Job`, "--transport=high", "--id=held")
+	p.dispatch("high:ok other")
+	end := p.begin("INSERT INTO messenger_inbox VALUES ('high', 'held', now())")
+	w := p.start("consume", "high")
+	w.waitLog("another worker holds its inbox entry")
+	p.waitCount("true", 1)
+	end()
+	p.waitCount("true", 0)
+	contains(t, w.stop().all(), "handled=2 forwarded=0 retried=0")
+}

@@ -59,13 +59,13 @@ func TestEachRedisSerializerIsSharedWithSymfony(t *testing.T) {
 	}
 }
 
-func TestEntryOfADeadSymfonyConsumerIsTakenOver(t *testing.T) {
+func TestEvenAShortRunTakesOverAnEntryAfterRedeliverTimeout(t *testing.T) {
 	t.Parallel()
 	name, client := rand.Text(), redisClient(t)
 	s := newSubject(t, "redis", sharedBroker(t, "redis").DSN(name), "options: {redeliver_timeout: 60}")
 	s.send(1, 2)
 	held := client.XReadGroup(t.Context(), &redis.XReadGroupArgs{Group: "symfony", Consumer: "consumer", Streams: []string{name, ">"}}).Val()[0].Messages
-	must(t, client.Do(t.Context(), "XCLAIM", name, "symfony", "consumer", 0, held[1].ID, "IDLE", 61_000).Err())
+	must(t, client.Do(t.Context(), "XCLAIM", name, "symfony", "msgctl-15000-dead", 0, held[1].ID, "IDLE", 61_000).Err())
 	equal(t, "handled", s.ok("consume", "async", "--until-empty", "--exec=cat").stdout.String(), "{\"n\":2}\n")
 	equal(t, "in flight", s.stats()["in_flight"], any(1.0))
 }

@@ -63,3 +63,23 @@ func TestStatementsCommitOfUnknownOutcomeLeavesOneEffect(t *testing.T) {
 	equal(t, "effects", p.effectCount(), 300)
 	equal(t, "distinct effects", p.number("SELECT count(DISTINCT effect) FROM effects"), 300)
 }
+
+func TestWhatAStatementLeavesInTheTransactionFailsNoOtherMessage(t *testing.T) {
+	t.Parallel()
+	p := newInboxProject(t)
+	p.exec(`CREATE FUNCTION act() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+		CREATE TEMP TABLE scratch () ON COMMIT DROP; SET LOCAL search_path = tenant; INSERT INTO public.effects VALUES ('x'); SET LOCAL ROLE pg_monitor; END $$`)
+	p.seed("async", 1, 10)
+	contains(t, p.ok("consume", "async", "--until-empty", "--fetch-size=10", "--sql=\ufeffSELECT public.act()").all(), "handled=10 forwarded=0 retried=0")
+	equal(t, "effects", p.effectCount(), 10)
+}
+
+func TestDeferredTriggerIsBoundByRetriesAndTheTimeLimit(t *testing.T) {
+	t.Parallel()
+	p := newInboxProject(t)
+	p.exec(`CREATE FUNCTION late() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+		IF NEW.effect = '1' THEN RAISE object_not_in_prerequisite_state; END IF; PERFORM pg_sleep(600); RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER late AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION late()`)
+	p.seed("async", 1, 2)
+	contains(t, p.ok("consume", "async", "--until-empty", "--handler-timeout=0.3", "--sql=INSERT INTO effects VALUES (@payload->>'n')").all(), "retried=4 failed=2")
+}

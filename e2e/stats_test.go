@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"msgctl/internal/testenv"
@@ -56,4 +57,74 @@ func TestStatsGivesUpAtItsTimeout(t *testing.T) {
 	p := newProject(t, "")
 	p.begin("LOCK messenger_messages")
 	contains(t, p.start("stats", "async", "--timeout=0.3").wait(1).all(), "no answer in time")
+}
+
+const monitored = `
+failure_transport: failed
+transports:
+  high: {dsn: 'doctrine://default?queue_name=high', weight: 100, inbox: true, alarm: {max_age: 5m}}
+  medium: {dsn: 'doctrine://default?queue_name=medium', weight: 10}
+  low: doctrine://default?queue_name=low
+  events: {dsn: 'doctrine://default?queue_name=events', relay_to: low, weight: 0}
+  failed: doctrine://default?queue_name=failed`
+
+func (p *project) age(queue, interval string) {
+	p.exec("UPDATE messenger_messages SET available_at = "+utcNow+" - $2::interval WHERE queue_name = $1", queue, interval)
+}
+
+func TestLimitsNameWhatIsLateAndAreSilentOtherwise(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, monitored)
+	for queue, n := range map[string]int{"high": 2, "medium": 3, "low": 4, "events": 1, "failed": 9} {
+		p.seed(queue, 1, n)
+	}
+	p.age("high", "-1 day") // a delay is never late
+	p.age("failed", "9 days")
+	equal(t, "output", p.ok("stats", "-q", "--max-age=10m", "--max-count=4").all(), "")
+	contains(t, p.start("stats", "-q", "--max-count=3").wait(2).stderr.String(), `"low" has 4 waiting, past the limit of 3`)
+	contains(t, p.start("stats", "-q", "failed", "--max-age=1h").wait(2).stderr.String(), `"failed" is late`)
+	p.exec("UPDATE messenger_messages SET queue_name = 'failed.undecodable' WHERE queue_name = 'failed'")
+	p.start("stats", "failed", "--max-count=0").wait(2)
+
+	p.age("high", "6 minutes")
+	p.age("events", "1 hour")
+	p.exec("INSERT INTO messenger_inbox SELECT 'high', n, now() FROM generate_series(1, 7) n")
+	contains(t, p.start("stats", "-q").wait(2).all(), `"high" is late: its oldest message has waited 6m`, "Load 234, outbox lag 1h, failed 9, inbox entries 7.")
+	p.ok("stats", "--max-age=2h")
+	got := p.start("stats", "--format=json").wait(2)
+	equal(t, "alarms", len(got.transports()["high"]["alarms"].([]any)), 1)
+	contains(t, got.stdout.String(), `"load": 234`, `"failed": 9`, `"role": "outbox"`)
+
+	p.edit("msgctl.yaml", "max_age: 5m", "max_age: soon")
+	contains(t, p.start("stats", "-q").wait(1).all(), "alarm.max_age")
+}
+
+func TestAgeLimitOnRabbitMQIsAFaultAndNeverAPass(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "amqp", freshDSN(t, "amqp"), "")
+	got := s.start("stats", "async", "--max-age=1h", "--format=json").wait(1)
+	contains(t, got.all(), "cannot tell how long", `"delayed": null`, `"oldest_age_seconds": null`)
+}
+
+func TestLargeInboxIsEstimated(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, monitored)
+	p.exec("ALTER TABLE messenger_inbox DROP CONSTRAINT messenger_inbox_pkey; INSERT INTO messenger_inbox SELECT 'high', '', now() FROM generate_series(1, 250000); ANALYZE")
+	equal(t, "entries", p.ok("stats", "--format=json").transports()["high"]["inbox_entries"], any(250000.0))
+}
+
+func TestReadingWorksWithAReadOnlyRoleOnAStandby(t *testing.T) {
+	t.Parallel()
+	p := projectWithOwnServer(t).setUp(monitored)
+	p.seed("high", 1, 2)
+	p.seed("failed", 3, 3)
+	p.exec("CREATE ROLE reader LOGIN PASSWORD '" + testenv.Password + "'; GRANT SELECT ON messenger_messages TO reader")
+	standby, err := p.pg.StartStandby()
+	must(t, err)
+	t.Cleanup(standby.Close)
+	p.setenv("DATABASE_URL", strings.Replace(standby.URL(p.database), testenv.User, "reader", 1))
+	equal(t, "ready", p.ok("stats", "--format=json").transports()["high"]["ready"], any(2.0))
+	equal(t, "pending", len(p.ok("show", "high", "--format=json").records()), 2)
+	equal(t, "failures", len(p.failures()), 1)
+	contains(t, p.start("move", "high", "--all", "--to=low", "--force").wait(1).all(), "read-only")
 }

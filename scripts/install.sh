@@ -6,12 +6,13 @@ packages=
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || packages=postgresql
 
 if [ "$1" = test ] && command -v dpkg-query >/dev/null; then
-	# The race detector needs a C compiler, and bsdutils has script, which gives a test a terminal.
+	# The race detector needs a C compiler, bsdutils and tmux give tests a terminal, and prometheus has promtool.
 	for package in gcc libc6-dev bsdutils pgbouncer php-cli php-pgsql php-doctrine-dbal \
 		php-symfony-messenger php-symfony-doctrine-messenger php-symfony-serializer php-symfony-property-access \
 		php-symfony-console php-symfony-event-dispatcher php-symfony-error-handler php-symfony-uid \
 		php-symfony-framework-bundle php-symfony-yaml php-symfony-dotenv php-symfony-doctrine-bridge php-doctrine-orm php-xml python3 jq \
-		rabbitmq-server redis-server php-amqp php-redis php-symfony-amqp-messenger php-symfony-redis-messenger; do
+		rabbitmq-server redis-server php-amqp php-redis php-symfony-amqp-messenger php-symfony-redis-messenger \
+		prometheus supervisor systemd tmux; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done
 fi

@@ -40,14 +40,14 @@ type brokerDSN struct {
 	query, options *tree.Node
 }
 
-// An "@" after the host would mean that a password has run into the rest, which errors may quote.
-var brokerURL = regexp.MustCompile(`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*(?:=[^&#]*)?&?)*))?$`)
+// An "@" after the host, or a key without a value, would mean that a password has run into the rest, which errors may quote.
+var brokerURL = regexp.MustCompile(`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*=[^&#]*|&)*))?$`)
 
 // parseBrokerDSN returns nil after a mistake.
 func (l *loader) parseBrokerDSN(r *reader, dsn string, node, options *tree.Node) *brokerDSN {
 	m := brokerURL.FindStringSubmatch(strings.TrimSpace(dsn))
 	if m == nil {
-		r.fail(node, "not a DSN of one server: write SCHEME://USER:PASSWORD@HOST:PORT/PATH, with / ? # in the password percent-encoded")
+		r.fail(node, "not a DSN of one server: write SCHEME://USER:PASSWORD@HOST:PORT/PATH, with / ? # & in the password percent-encoded")
 		return nil
 	}
 	d := &brokerDSN{
@@ -153,7 +153,9 @@ func (d *brokerDSN) value(n *tree.Node) any {
 func (d *brokerDSN) values(n *tree.Node) map[string]any {
 	values := map[string]any{}
 	for _, entry := range n.Entries() {
-		values[entry.Key] = d.value(entry)
+		if !entry.Is(tree.Null) {
+			values[entry.Key] = d.value(entry)
+		}
 	}
 	return values
 }

@@ -48,6 +48,20 @@ func (a *AMQP) Address() string {
 	return fmt.Sprintf("amqp://%s %q %q %q %q", a.Host, a.VHost, a.Exchange.Name, a.DefaultKey, a.Consumed)
 }
 
+// Drops reports whether a queue has a length limit, and no dead-letter exchange for what it leaves out there.
+func (q AMQPEntity) Drops() bool {
+	limited := q.Arguments["x-max-length"] != nil || q.Arguments["x-max-length-bytes"] != nil
+	return limited && (q.Arguments["x-dead-letter-exchange"] == nil || q.Arguments["x-overflow"] == "reject-publish")
+}
+
+// checkRetries refuses delayed retries that RabbitMQ could drop.
+func (a *AMQP) checkRetries(t *Transport) error {
+	if i := slices.IndexFunc(a.Queues, AMQPEntity.Drops); i >= 0 && t.Retry.MaxRetries > 0 && t.Retry.Delay > 0 {
+		return fmt.Errorf("the queue %q has a length limit, at which RabbitMQ would drop a delayed retry: give transport %q a retry_strategy.delay of 0, or remove the limit", a.Queues[i].Name, t.Name)
+	}
+	return nil
+}
+
 // MayGet reports whether a queue may get what is published with a key, on the default exchange or on its own.
 func (q AMQPEntity) MayGet(exchange, key, exchangeType string) bool {
 	if exchange == "" {
@@ -115,7 +129,7 @@ func (d *brokerDSN) amqpEntity(name string, n *tree.Node) AMQPEntity {
 	const durable = 2
 	e := AMQPEntity{Name: name, Flags: int(d.integer(n.Get("flags"), durable, 0, math.MaxInt32)), Arguments: d.values(n.Get("arguments"))}
 	for _, key := range []string{"x-delay", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl", "x-delivery-limit"} {
-		if argument := n.Get("arguments", key); argument != nil {
+		if argument := n.Get("arguments", key); !argument.Is(tree.Null) {
 			e.Arguments[key] = d.integer(argument, 0, -1, 1<<53)
 		}
 	}

@@ -59,6 +59,10 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 		d.fail(o.Get("serializer"), "msgctl reads neither igbinary nor msgpack: use 0, 1 or 4")
 	}
 	switch auth := o.Get("auth"); {
+	case auth.Get("pass") != nil:
+		r.User, r.Password = d.text(auth.Get("user")), d.text(auth.Get("pass"))
+	case auth != nil && len(auth.Items) == 1:
+		r.User, r.Password = "", d.text(auth.Items[0])
 	case auth != nil && len(auth.Items) == 2:
 		r.User, r.Password = d.text(auth.Items[0]), d.text(auth.Items[1])
 	case !auth.Is(tree.Null):

@@ -30,6 +30,8 @@ func TestAMQPSettingsHaveSymfonysPrecedence(t *testing.T) {
 func TestRedisSettingsHaveSymfonysPrecedence(t *testing.T) {
 	equal(t, "path, query, options", brokerOf(t, `{dsn: 'redis://pw@h/s?stream=no&group=g&dbindex=2', options: {group: no, serializer: 0}}`),
 		Broker(&Redis{Host: "h:6379", Password: "pw", Database: 2, Stream: "s", Group: "g", AutoSetup: true, DeleteAfterAck: true, RedeliverTimeout: time.Hour}))
+	equal(t, "auth by key", brokerOf(t, "'redis://h?auth[pass]=pw&auth[user]=me'").(*Redis).Password, "pw")
+	equal(t, "masked", MaskDSN("redis://h?auth=s3&cret"), "redis://h?auth=***&***")
 	socket := brokerOf(t, "'redis:///run/redis.sock?auth[]=me&auth[]=pw'").(*Redis)
 	equal(t, "socket", []string{socket.Host, socket.User, socket.Password, socket.Stream}, []string{"/run/redis.sock", "me", "pw", "messages"})
 }

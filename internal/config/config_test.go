@@ -128,6 +128,7 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 		"serializer: {signing_secret: pw}\nfailure_transport: b\n" + a + "    sign: true\n  b: doctrine://default": `its failure transport "b" does not`,
 		"serializer: {signing_secret: pw}\n" + a + "    relay_to: b\n  b: {dsn: 'redis://h', sign: true}":          `its outbox "a" does not`,
 		a + "    relay_to: {transport: b, routing_key: k}\n  b: redis://h":                                         "only an amqp:// transport",
+		"transports: {a: 'redis://h?auth=s3&pw'}":                                                                  "percent-encoded",
 		"transports: {a: 'amqp://u:12/pw@h'}":                                                                      "percent-encoded",
 		"transports: {a: 'amqp://u:12?pw@h'}":                                                                      "percent-encoded",
 		"transports: {a: 'amqp://u:pw@h?exchange[typ]=x'}":                                                         `did you mean "type"?`,

@@ -12,7 +12,7 @@ const Masked = "***"
 var (
 	// dsnParts lets a password run to the last "@", since it may hold any character by mistake.
 	dsnParts  = regexp.MustCompile(`(?s)^([\w+.-]+:(?://)?)(?:([^:@/?]*)(:.*)?@)?([^@]*|[^@?]*\?.*)$`)
-	queryPair = regexp.MustCompile(`([?&])([^=&]*)=[^&]*`)
+	queryPair = regexp.MustCompile(`([?&])(?:([^=&]*)=)?[^&]*`)
 	// plainKeys are known to hold no secret. Every other value in a query is masked.
 	plainKeys = slices.Concat(queueOptions, []string{"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream", "group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]"})
 )
@@ -29,7 +29,9 @@ func MaskDSN(dsn string) string {
 	}
 	scheme, user, password := m[1], m[2], m[3]
 	rest := queryPair.ReplaceAllStringFunc(m[4], func(pair string) string {
-		if parts := queryPair.FindStringSubmatch(pair); !slices.Contains(plainKeys, parts[2]) {
+		if parts := queryPair.FindStringSubmatch(pair); parts[2] == "" {
+			return parts[1] + Masked
+		} else if !slices.Contains(plainKeys, parts[2]) {
 			return parts[1] + parts[2] + "=" + Masked
 		}
 		return pair

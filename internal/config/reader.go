@@ -108,6 +108,8 @@ func (r *reader) milliseconds(n *tree.Node, fallback time.Duration) time.Duratio
 func ParseDuration(text string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
+	} else if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil {
+		text = strconv.FormatUint(24*days, 10) + "h"
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 {
@@ -122,7 +124,7 @@ func (r *reader) duration(n *tree.Node) time.Duration {
 	}
 	d, err := ParseDuration(r.text(n))
 	if err == nil && d == 0 {
-		err = errors.New("must be above 0: leave it out to have none")
+		err = errors.New("must be above 0: raise it, or leave it out")
 	}
 	if err != nil {
 		r.fail(n, "%w", err)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -124,4 +125,14 @@ func (s RetryStrategy) Wait(retries int, random float64) time.Duration {
 	ms := min(float64(s.Delay.Milliseconds())*math.Pow(s.Multiplier, float64(retries)), float64(MaxDelay.Milliseconds()))
 	ms += math.Trunc(ms*s.Jitter) * (2*random - 1)
 	return min(time.Duration(math.Ceil(ms))*time.Millisecond, limit)
+}
+
+// CheckConsume reports a setting that a worker on this kind of transport could not honour.
+func (t *Transport) CheckConsume() error {
+	if t.MaxWait > 0 && t.Broker != nil && t.Kind != "redis" {
+		return fmt.Errorf("transport %q cannot tell how long a message has waited: remove its max_wait", t.Name)
+	} else if a, ok := t.Broker.(*AMQP); ok {
+		return a.checkRetries(t)
+	}
+	return nil
 }

@@ -74,7 +74,7 @@ func (w *Worker) claimFrom(ctx context.Context, s *source, limit transport.Limit
 func (w *Worker) paused(s *source) bool {
 	now := time.Now()
 	stuck := func(j *job) bool { return j.source == s }
-	return s.outage.waiting(now) || now.Before(s.unavailable.until) || slices.ContainsFunc(w.stuck, stuck)
+	return s.waiting(now) || now.Before(s.unavailable.until) || slices.ContainsFunc(w.stuck, stuck)
 }
 
 func later(a, b time.Time) time.Time {

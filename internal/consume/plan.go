@@ -47,6 +47,8 @@ type source struct {
 
 	busy atomic.Int32 // slots at work on its messages
 	down atomic.Bool  // its last call failed
+	// silent is set from a time-out until a probe gets an answer, so that the loop waits for it only once.
+	silent atomic.Bool
 	// ordered is set while a broker is paused. A table's claims see to that themselves.
 	ordered atomic.Bool
 
@@ -120,8 +122,8 @@ func (p *planner) source(in Input) (*source, error) {
 	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
 		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
 	}
-	if t.MaxWait > 0 && t.Broker != nil && t.Kind != "redis" {
-		return nil, fmt.Errorf("transport %q cannot tell how long a message has waited: remove its max_wait", t.Name)
+	if err := t.CheckConsume(); err != nil {
+		return nil, err
 	}
 	opened, err := p.transports.Open(t)
 	if err != nil {

@@ -19,6 +19,10 @@ func (w *Worker) refresh(ctx context.Context) {
 		if !due(s.refreshAt, now) {
 			continue
 		}
+		if s.silent.Load() {
+			s.refreshAt = now.Add(batchTime)
+			continue
+		}
 		var messages []*transport.Message
 		s.refreshAt = time.Time{}
 		for m, j := range w.held {

@@ -92,7 +92,7 @@ func (w *Worker) settle(ctx context.Context) {
 
 func (w *Worker) settleGroup(ctx context.Context, key write, jobs []*job) {
 	switch {
-	case key.source.outage.waiting(time.Now()):
+	case key.source.waiting(time.Now()):
 		w.stuck = append(w.stuck, jobs...)
 	case key.to == nil || key.to == key.source.self:
 		w.conclude(ctx, key.apply(ctx, jobs))

@@ -2,6 +2,8 @@ package consume
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"msgctl/internal/transport"
@@ -13,7 +15,7 @@ const probeInterval = time.Second
 func (w *Worker) startWatching(ctx context.Context) {
 	for _, d := range w.destinations {
 		if d.down.Load() {
-			w.background.Go(func() { w.probe(ctx, d) })
+			w.background.Go(func() { w.probeTarget(ctx, d) })
 		}
 	}
 	if w.opts.Concurrency.Min < w.opts.Concurrency.Max {
@@ -65,26 +67,44 @@ func (w *Worker) noteOutcome(ctx context.Context, s *source, err error) {
 	if ctx.Err() == nil {
 		w.logOutage("waiting for the transport", s.Name, err.Error())
 	}
+	if errors.Is(err, context.DeadlineExceeded) && s.silent.CompareAndSwap(false, true) {
+		w.background.Go(func() {
+			w.probe(ctx, "waiting for the transport", s.Name, &s.silent, func(ctx context.Context) error {
+				_, err := s.receiver.CountReady(ctx, 1)
+				if errors.Is(err, context.DeadlineExceeded) {
+					return err
+				}
+				return nil
+			})
+		})
+	}
 }
+
+func (s *source) waiting(now time.Time) bool { return s.silent.Load() || s.outage.waiting(now) }
 
 // markDown keeps the loop away from a destination, so that waiting for it holds up no other.
 func (w *Worker) markDown(ctx context.Context, d *destination, err error) {
 	w.logOutage("waiting for the target", d.name, err.Error())
 	if d.down.CompareAndSwap(false, true) {
-		w.background.Go(func() { w.probe(ctx, d) })
+		w.background.Go(func() { w.probeTarget(ctx, d) })
 	}
 }
 
-func (w *Worker) probe(ctx context.Context, d *destination) {
+func (w *Worker) probeTarget(ctx context.Context, d *destination) {
+	w.probe(ctx, "waiting for the target", d.name, &d.down, d.sender.CheckSend)
+}
+
+// probe clears a flag once check passes.
+func (w *Worker) probe(ctx context.Context, text, name string, flag *atomic.Bool, check func(context.Context) error) {
 	for sleep(ctx, nil, probeInterval) {
-		err := d.sender.CheckSend(ctx)
+		err := check(ctx)
 		if err == nil {
-			d.down.Store(false)
+			flag.Store(false)
 			w.wake()
 			return
 		}
 		if ctx.Err() == nil {
-			w.logOutage("waiting for the target", d.name, err.Error())
+			w.logOutage(text, name, err.Error())
 		}
 	}
 }

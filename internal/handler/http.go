@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -96,7 +98,7 @@ func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
 	defer time.AfterFunc(replyPatience, cancel).Stop()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyRead))
 	_ = response.Body.Close()
-	return judge(response, body), nil
+	return judge(response, h.mask(string(body))), nil
 }
 
 func (h *httpHandler) setHeaders(header http.Header, r *Request) {
@@ -121,8 +123,21 @@ func (h *httpHandler) setHeaders(header http.Header, r *Request) {
 	}
 }
 
-func judge(response *http.Response, body []byte) Result {
-	verdict, detail := Retry, strings.TrimSpace(string(body[:min(len(body), tailSize)]))
+// mask hides what a reply echoes of the URL.
+func (h *httpHandler) mask(reply string) string {
+	const shortest = 4 // that could be a secret
+	password, _ := h.url.User.Password()
+	parts := strings.FieldsFunc(h.url.RequestURI()+"/"+h.url.Path+"/"+password, func(r rune) bool { return strings.ContainsRune("/?&=", r) })
+	for _, part := range slices.Concat(slices.Concat(slices.Collect(maps.Values(h.url.Query()))...), parts) {
+		if len(part) >= shortest {
+			reply = strings.ReplaceAll(reply, part, config.Masked)
+		}
+	}
+	return reply
+}
+
+func judge(response *http.Response, body string) Result {
+	verdict, detail := Retry, strings.TrimSpace(body[:min(len(body), tailSize)])
 	switch status := response.StatusCode; {
 	case status/100 == 2:
 		return Result{Verdict: Ack}

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"msgctl/internal/config"
-	"msgctl/internal/transport"
 	"msgctl/internal/transport/postgres"
 )
 
@@ -68,7 +67,7 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 				if r.Stopping.Err() != nil {
 					return Result{Verdict: NotStarted}, nil
 				}
-			case b.stage == committing && postgres.SQLState(err) != "" && !errors.Is(err, transport.ErrUnreachable):
+			case b.stage == committing && isMessagesFault(err):
 				return sqlFailure(err, r), nil // a deferred constraint or trigger
 			default:
 				result := failure(Unavailable, sqlErrorClass, "%v", err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -24,6 +25,7 @@ const (
 )
 
 const (
+	accessClass      = "42"
 	failState        = "MC001"
 	untranslatable   = "22P05"
 	notInRepertoire  = "22021"
@@ -148,7 +150,9 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 			b.results[i] = Result{Verdict: Ack}
 		}
 		if todo = todo[done:]; err != nil {
-			if done == len(round) || connectionBroke(err) || slices.Contains([]string{readOnlyState, diskFullState, deadlockState, serializingState}, postgres.SQLState(err)) {
+			// Such an error may be about what an earlier message has left in the transaction, as a temporary table.
+			inherited := strings.HasPrefix(postgres.SQLState(err), accessClass) && len(b.requests) > 1
+			if done == len(round) || inherited || !isMessagesFault(err) {
 				return b.DB.Explain(err)
 			}
 			b.results[todo[0]], todo = sqlFailure(err, b.requests[todo[0]]), todo[1:]
@@ -209,6 +213,10 @@ func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 		return nil
 	}
 	return b.work.Delete(ctx, acked)
+}
+
+func isMessagesFault(err error) bool {
+	return !connectionBroke(err) && !slices.Contains([]string{readOnlyState, diskFullState, deadlockState, serializingState}, postgres.SQLState(err))
 }
 
 func connectionBroke(err error) bool {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -40,6 +41,7 @@ type statement struct {
 }
 
 func parseStatement(text string) (*statement, error) {
+	text = strings.TrimPrefix(text, "\ufeff")
 	switch code := notCode.ReplaceAllString(text, " "); {
 	case !plainStatement.MatchString(code):
 		return nil, errors.New("give one SELECT, INSERT, UPDATE, DELETE, MERGE or CALL, and put anything more in a function")

@@ -53,6 +53,8 @@ func (r jsonReader) value() (*Value, error) {
 	case json.Number:
 		if n, err := t.Int64(); err == nil {
 			return NewInt(n), nil
+		} else if !strings.ContainsAny(t.String(), ".eE") {
+			return nil, errors.New("an integer is past PHP's 64 bits, and would be rounded: send it as a string")
 		}
 		return &Value{Kind: Float, Text: t.String()}, nil
 	case json.Delim:

@@ -101,6 +101,9 @@ func (b *Batch) Add(m Message) (string, error) {
 	if err := cmp.Or(envelope.CheckName("type", m.Type), envelope.CheckName("id", m.ID)); err != nil {
 		return "", err
 	}
+	if strings.Contains(m.Type, `\\`) {
+		return "", fmt.Errorf("the type %s has a doubled backslash: write each once", m.Type)
+	}
 	names := []string{m.Transport}
 	if m.Transport == "" {
 		if names = b.producer.config.RoutesOf(m.Type); len(names) == 0 {

@@ -32,7 +32,8 @@ type Wire struct {
 	// publishes, and acknowledgements must still get through.
 	in, out *link
 	idle    atomic.Bool
-	next    int // the queue to read first
+	nacked  atomic.Bool // in the last pipeline
+	next    int         // the queue to read first
 }
 
 // Open returns a wire, which connects on first use.
@@ -91,6 +92,11 @@ func (w *Wire) declareDelayExchange(ch *channel) error {
 
 // CheckSend implements transport.Sender.
 func (w *Wire) CheckSend(ctx context.Context) error {
+	for _, q := range w.settings.Queues {
+		if q.Drops() && q.Arguments["x-max-length-bytes"] != nil && q.Arguments["x-overflow"] != "reject-publish" {
+			return broker.Problem("the queue %q would drop its oldest messages at x-max-length-bytes: give it \"x-overflow: reject-publish\"", q.Name)
+		}
+	}
 	return w.out.do(ctx, 0, func(ch *channel) error {
 		if x := w.settings.Exchange; x.Name != "" {
 			return ch.ExchangeDeclarePassive(x.Name, x.Type, false, false, false, false, nil)

@@ -11,6 +11,9 @@ import (
 // claimTime ends a batch, since each message is a round trip.
 const claimTime = 50 * time.Millisecond
 
+// maxSitting stays well within the broker's consumer_timeout.
+const maxSitting = 10 * time.Minute
+
 // Lease implements transport.Holder. A claim lasts as long as its channel.
 func (w *Wire) Lease() time.Duration { return time.Hour }
 
@@ -54,11 +57,11 @@ func (w *Wire) Refresh(_ context.Context, messages []*transport.Message) ([]*tra
 
 // Delete implements transport.Holder.
 func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	return w.settle(ctx, messages, func(int) bool { return true })
+	return w.settle(ctx, messages, 0, func(int) bool { return true })
 }
 
 // Release implements transport.Holder. It sends each message again, so that it is
-// not flagged as redelivered. Where that fails, the broker requeues it at once.
+// not flagged as redelivered. Where that fails, we sit on it for the delay, and then have it requeued.
 func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
 	lost, _ := w.Refresh(ctx, messages)
 	ours := slices.DeleteFunc(slices.Clone(messages), isLost)
@@ -67,12 +70,12 @@ func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay
 		copies[i] = transport.Outgoing{Encoded: m.Encoded, Delay: delay, Hints: m.Hints}
 	}
 	sendErr := w.Send(ctx, copies)
-	more, err := w.settle(ctx, ours, func(i int) bool { return transport.Stored(sendErr, i) })
+	more, err := w.settle(ctx, ours, min(delay, maxSitting), func(i int) bool { return transport.Stored(sendErr, i) })
 	return append(lost, more...), err
 }
 
-// settle acknowledges messages, or else requeues them.
-func (w *Wire) settle(ctx context.Context, messages []*transport.Message, acknowledge func(i int) bool) ([]*transport.Message, error) {
+// settle acknowledges messages, or else requeues them after a delay.
+func (w *Wire) settle(ctx context.Context, messages []*transport.Message, delay time.Duration, acknowledge func(i int) bool) ([]*transport.Message, error) {
 	lost, _ := w.Refresh(ctx, messages)
 	if len(lost) == len(messages) {
 		return lost, nil
@@ -88,6 +91,8 @@ func (w *Wire) settle(ctx context.Context, messages []*transport.Message, acknow
 		for i, r := range todo {
 			if acks[i] {
 				err = r.channel.Ack(r.tag, false)
+			} else if delay > 0 {
+				time.AfterFunc(delay, func() { _ = r.channel.Nack(r.tag, false, true) }) // a closed channel has done the same
 			} else {
 				err = r.channel.Nack(r.tag, false, true)
 			}

@@ -22,8 +22,11 @@ type address struct{ exchange, key string }
 // Send implements transport.Sender. A message counts as stored only once it is confirmed, and was not returned.
 func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 	var results []error
-	for part := range slices.Chunk(messages, maxPipeline) {
-		size := 0
+	for len(results) < len(messages) {
+		part, size := messages[len(results):min(len(messages), len(results)+maxPipeline)], 0
+		if w.nacked.Load() { // other queues of the exchange get a copy of each try
+			part = part[:1]
+		}
 		for _, m := range part {
 			size += len(m.Body)
 		}
@@ -32,10 +35,14 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 			own = (&pipeline{Wire: w, channel: ch, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
 			return nil
 		})
+		if err == nil {
+			if results = append(results, own...); w.nacked.Load() {
+				err = w.full()
+			}
+		}
 		if err != nil {
 			return broker.Outcome(append(results, slices.Repeat([]error{err}, len(messages)-len(results))...))
 		}
-		results = append(results, own...)
 	}
 	return broker.Outcome(results)
 }
@@ -70,6 +77,7 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 		returned[twin{address{r.Exchange, r.RoutingKey}, string(r.Body)}] = true
 	}
 	unconfirmed := p.whyUnconfirmed()
+	p.nacked.Store(!p.IsClosed() && slices.Contains(results, error(rabbit.ErrClosed)))
 	for i, err := range results {
 		switch at := addresses[i]; {
 		case errors.Is(err, rabbit.ErrClosed):
@@ -83,14 +91,19 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 	return results
 }
 
+func (w *Wire) full() error {
+	return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", w.out.server())
+}
+
 func (p *pipeline) whyUnconfirmed() error {
 	if !p.IsClosed() {
-		return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", p.out.server())
+		return p.full()
 	}
 	switch cause := <-p.closing; {
 	case cause == nil:
 		return p.out.explain(rabbit.ErrClosed)
-	case cause.Code == rabbit.PreconditionFailed: // such as its size, or its user_id
+	case cause.Code == rabbit.PreconditionFailed, // such as its size, or its user_id
+		cause.Code == rabbit.AccessRefused && len(p.declared) > 0: // a delay queue
 		return broker.Refused("%s: %s", p.out.server(), cause.Reason)
 	default:
 		return p.out.explain(cause)
@@ -132,25 +145,24 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	return at, confirm, err
 }
 
-// checkRoom keeps to the x-max-length of the configured queues. At that limit
-// RabbitMQ drops the oldest message by default, and any that comes from a delay queue.
+// checkRoom keeps to the limits of the configured queues. At one, RabbitMQ drops
+// the oldest message by default, and always any that comes from a delay queue.
 func (p *pipeline) checkRoom(at address, delayed, again bool) error {
 	for _, q := range p.settings.Queues {
-		limit, _ := q.Arguments["x-max-length"].(int64)
-		if limit == 0 || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {
+		if !q.Drops() || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {
 			continue
+		} else if delayed {
+			return broker.Refused("the queue %q has a length limit, at which RabbitMQ would drop a delayed message: serve the delay in an outbox", q.Name)
 		}
-		if _, counted := p.waiting[q.Name]; !counted {
+		limit, limited := q.Arguments["x-max-length"].(int64)
+		if _, counted := p.waiting[q.Name]; limited && !counted {
 			n, err := p.count(q.Name)
 			if err != nil {
 				return err
 			}
 			p.waiting[q.Name] = n
 		}
-		if delayed { // there must still be room when it arrives
-			limit = (limit + 1) / 2
-		}
-		if full := "the queue %q is too near its x-max-length to take the message safely: see that its consumers run"; int64(p.waiting[q.Name]) < limit {
+		if full := "the queue %q is at its x-max-length: see that its consumers run"; !limited || int64(p.waiting[q.Name]) < limit {
 			p.waiting[q.Name]++
 		} else if again { // its consumer is the caller, which must not wait for itself
 			return broker.Refused(full, q.Name)

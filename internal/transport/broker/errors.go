@@ -37,13 +37,13 @@ func CannotReach(server string, err error) error {
 	if err == nil || errors.As(err, new(*Error)) {
 		return err
 	}
-	cause := err.Error()
+	cause, class := err.Error(), transport.ErrUnreachable
 	if op, ok := errors.AsType[*net.OpError](err); errors.Is(err, context.DeadlineExceeded) || ok && op.Timeout() {
-		cause = "no answer in time"
+		cause, class = "no answer in time", errors.Join(class, context.DeadlineExceeded)
 	} else if ok {
 		cause = op.Err.Error()
 	}
-	return Unreachable("cannot reach %s (%s): check that it is running, and the transport's DSN", server, cause)
+	return &Error{fmt.Sprintf("cannot reach %s (%s): check that it is running, and the transport's DSN", server, cause), class}
 }
 
 // Outcome turns the result of each message into that of a Send. An outage

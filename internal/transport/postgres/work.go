@@ -23,7 +23,8 @@ const usersSettingsSQL = `SELECT set_config(name, NULL, true) FROM unnest(ARRAY[
 type Work struct {
 	db      *DB
 	tx      pgx.Tx
-	users   bool // the settings are the user's
+	limit   time.Duration // of the user's statements
+	users   bool          // the settings are the user's
 	locked  held
 	deleted []*transport.Message
 }
@@ -68,7 +69,7 @@ func (w *Work) do(ctx context.Context, more time.Duration, fn func(context.Conte
 // ForUser returns the transaction, free of our settings but for the time limit of a statement, if that is not 0.
 func (w *Work) ForUser(ctx context.Context, limit time.Duration) (pgx.Tx, error) {
 	sql := usersSettingsSQL
-	if w.users = true; limit > 0 {
+	if w.users, w.limit = true, limit; limit > 0 {
 		sql += fmt.Sprintf("SET LOCAL statement_timeout = %d", min(max(limit.Milliseconds(), 1), 1<<31-1))
 	}
 	return w.tx, w.exec(ctx, sql)
@@ -83,7 +84,7 @@ func (w *Work) exec(ctx context.Context, sql string) error {
 
 // Reclaim brings our settings back after ForUser.
 func (w *Work) Reclaim(ctx context.Context) error {
-	return w.exec(ctx, "SET LOCAL statement_timeout TO DEFAULT;"+ownSettingsSQL)
+	return w.exec(ctx, "SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT; SET LOCAL statement_timeout TO DEFAULT;"+ownSettingsSQL)
 }
 
 // Ping keeps the server from ending the transaction.
@@ -134,12 +135,18 @@ func (w *Work) Insert(ctx context.Context, parcels []transport.Parcel) error {
 	})
 }
 
-// Commit ends the transaction. The user's deferred triggers run under the user's settings, and for as long as they take.
+// Commit ends the transaction. The user's deferred triggers run under the user's settings and time limit.
 func (w *Work) Commit(ctx context.Context) (err error) {
 	if !w.users {
 		err = w.Do(ctx, func(ctx context.Context, tx pgx.Tx) error { return tx.Commit(ctx) })
-	} else if _, err = w.ForUser(ctx, 0); err == nil {
-		err = explain(w.db.Database(), w.tx.Commit(ctx))
+	} else if _, err = w.ForUser(ctx, w.limit); err == nil {
+		if w.limit > 0 { // COMMIT itself has no time limit
+			_, err = w.tx.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE")
+		}
+		if err == nil {
+			err = w.tx.Commit(ctx)
+		}
+		err = w.db.Explain(err)
 	}
 	if err == nil && len(w.deleted) > 0 {
 		receiptOf(w.deleted[0]).queue.forget(w.deleted)

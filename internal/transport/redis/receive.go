@@ -92,8 +92,8 @@ func addedAt(entry goredis.XMessage) int64 {
 	return ms
 }
 
-// reclaim takes over entries whose consumer has fallen silent: Symfony's after
-// redeliver_timeout, and ours after their lease. As in PostgreSQL, silence
+// reclaim takes over entries whose consumer has fallen silent: any after
+// redeliver_timeout, and ours after their lease. As in PostgreSQL, that
 // counts only while we could reach the server ourselves.
 func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, error) {
 	w.mu.Lock()
@@ -108,9 +108,10 @@ func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, erro
 		var ms int64
 		timeout := s.RedeliverTimeout
 		if _, err := fmt.Sscanf(c.Name, ownPrefix+"%d-", &ms); err == nil {
-			if timeout = max(time.Duration(ms)*time.Millisecond, w.lease); now.Sub(since) < timeout {
-				continue
-			} else if c.Pending == 0 && c.Idle > time.Hour {
+			if lease := max(time.Duration(ms)*time.Millisecond, w.lease); now.Sub(since) >= lease {
+				timeout = lease
+			}
+			if c.Pending == 0 && c.Idle > time.Hour {
 				_ = leaveScript.Run(ctx, w.client, w.keys, s.Group, c.Name)
 			}
 		}

@@ -130,6 +130,11 @@ final class Bridge
 
     public function reject(Envelope $envelope): void
     {
+        if ($this->inbox->wasTaken()) {
+            $this->reply('unavailable', ['error' => 'another worker holds its inbox entry']);
+
+            return;
+        }
         $error = self::describe($this->error ?? new \RuntimeException('The message was rejected.'));
         if (null !== $outage = $this->connections->findOutage($this->error)) {
             $this->reply('unavailable', $error + ['broke' => Connections::BROKE === $outage], last: true);

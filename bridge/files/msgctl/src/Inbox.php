@@ -7,6 +7,7 @@ declare(strict_types=1);
 namespace Msgctl;
 
 use Doctrine\DBAL\Connection;
+use Doctrine\DBAL\Exception\DriverException;
 use Doctrine\Persistence\ConnectionRegistry;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\Stamp\HandledStamp;
@@ -23,7 +24,9 @@ final class Inbox
     private ?array $entry = null;
     /** @var list<HandledStamp> those that it arrived with */
     private array $handled = [];
+    private bool $begun = false;
     private bool $open = false;
+    private bool $taken = false;
     private bool $duplicate = false;
 
     /**
@@ -45,7 +48,8 @@ final class Inbox
     /** @param Entry|null $entry */
     public function expect(?array $entry, Envelope $envelope): Envelope
     {
-        [$this->entry, $this->handled, $this->duplicate] = [$entry, $envelope->all(HandledStamp::class), false];
+        [$this->entry, $this->handled] = [$entry, $envelope->all(HandledStamp::class)];
+        $this->begun = $this->duplicate = $this->taken = false;
         if (null === $entry || !$entry['native'] && !\in_array($entry['consumer'], $this->native, true)) {
             return $envelope;
         }
@@ -71,10 +75,16 @@ final class Inbox
         return $this->duplicate;
     }
 
+    /** Whether another worker held the entry for longer than we wait. */
+    public function wasTaken(): bool
+    {
+        return $this->taken;
+    }
+
     /** @param callable(): Envelope $dispatch */
     public function record(Envelope $envelope, callable $dispatch): Envelope
     {
-        if (null === $this->entry) {
+        if (null === $this->entry || $this->begun) {
             return $dispatch();
         }
 
@@ -83,7 +93,7 @@ final class Inbox
         // The handlers' own transactions now nest, and one that they roll back must not doom ours.
         $savepoints = !method_exists($db, 'getNestTransactionsWithSavepoints') || $db->getNestTransactionsWithSavepoints();
         $savepoints || $db->setNestTransactionsWithSavepoints(true);
-        $this->open = true;
+        $this->begun = $this->open = true;
         try {
             return $this->transact($db, $envelope, $dispatch);
         } finally {
@@ -117,9 +127,7 @@ final class Inbox
         $version = false;
         try {
             $db->beginTransaction();
-            // This waits for a worker that is handling a duplicate.
-            $version = $db->fetchOne("INSERT INTO {$this->entry['table']} (consumer, message_id, handled_at)
-                VALUES (?, ?, date_trunc('second', now() AT TIME ZONE 'UTC')) ON CONFLICT (consumer, message_id) DO NOTHING RETURNING xmin::text", $key);
+            $version = $this->insert($db, $key);
             if (!$this->duplicate = false === $version) {
                 $envelope = $dispatch();
                 // After an SQL error that a handler swallowed, this fails, where COMMIT would roll back without a word.
@@ -143,5 +151,26 @@ final class Inbox
         $db->commit();
 
         return $envelope;
+    }
+
+    /**
+     * Waits a while for a worker that is handling a duplicate. The keepalives make the server let go if our own host is lost.
+     *
+     * @param array{string, string} $key
+     *
+     * @return string|false the row's version, unless it was there
+     */
+    private function insert(Connection $db, array $key): string|false
+    {
+        $lockTimeout = $db->fetchOne("SELECT current_setting('lock_timeout'), set_config('lock_timeout', '5s', true),
+            set_config('tcp_keepalives_idle', '10', true), set_config('tcp_keepalives_interval', '2', true), set_config('tcp_keepalives_count', '5', true)");
+        try {
+            return $db->fetchOne("INSERT INTO {$this->entry['table']} (consumer, message_id, handled_at) VALUES (?, ?, date_trunc('second', now() AT TIME ZONE 'UTC'))
+                ON CONFLICT (consumer, message_id) DO NOTHING RETURNING xmin::text, set_config('lock_timeout', ?, true)", [...$key, $lockTimeout]);
+        } catch (DriverException $e) {
+            $this->taken = '55P03' === $e->getSQLState();
+
+            throw $e;
+        }
     }
 }

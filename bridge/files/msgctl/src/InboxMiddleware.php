@@ -9,8 +9,8 @@ namespace Msgctl;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\Middleware\MiddlewareInterface;
 use Symfony\Component\Messenger\Middleware\StackInterface;
+use Symfony\Component\Messenger\Stamp\ConsumedByWorkerStamp;
 use Symfony\Component\Messenger\Stamp\DispatchAfterCurrentBusStamp;
-use Symfony\Component\Messenger\Stamp\ReceivedStamp;
 
 /**
  * Comes first on each bus, so that the inbox's transaction also spans the messages that are dispatched
@@ -24,7 +24,8 @@ final class InboxMiddleware implements MiddlewareInterface
 
     public function handle(Envelope $envelope, StackInterface $stack): Envelope
     {
-        if (!$this->inbox->isOpen() && null !== $envelope->last(ReceivedStamp::class)) {
+        // Not ReceivedStamp, which a message that a listener sends to sync:// has too.
+        if (!$this->inbox->isOpen() && null !== $envelope->last(ConsumedByWorkerStamp::class)) {
             return $this->inbox->record($envelope, static fn (): Envelope => $stack->next()->handle($envelope, $stack));
         }
         if ($this->inbox->isOpen() && null !== $envelope->last(DispatchAfterCurrentBusStamp::class)) {

@@ -4,13 +4,19 @@ declare(strict_types=1);
 
 namespace App\Trial;
 
+use App\Priority\PriorityStamp;
 use Symfony\Component\EventDispatcher\EventSubscriberInterface;
 use Symfony\Component\Messenger\Event;
+use Symfony\Component\Messenger\MessageBusInterface;
 use Symfony\Contracts\Service\ResetInterface;
 
 final class Listener implements EventSubscriberInterface, ResetInterface
 {
     private int $idle = 0;
+
+    public function __construct(private MessageBusInterface $bus)
+    {
+    }
 
     /** @return array<string, mixed> */
     public static function getSubscribedEvents(): array
@@ -25,6 +31,7 @@ final class Listener implements EventSubscriberInterface, ResetInterface
 
     public function received(Event\WorkerMessageReceivedEvent $event): void
     {
+        $this->alert('received');
         if ('veto' === ($event->getEnvelope()->getMessage()->do ?? null) && 1 === Note::add('vetoes', 'veto')) {
             $event->shouldHandle(false);
         }
@@ -32,11 +39,13 @@ final class Listener implements EventSubscriberInterface, ResetInterface
 
     public function handled(Event\WorkerMessageHandledEvent $event): void
     {
+        $this->alert('handled');
         Note::add('events', "handled {$event->getReceiverName()} {$event->getEnvelope()->getMessage()->do}");
     }
 
     public function failed(Event\WorkerMessageFailedEvent $event): void
     {
+        $this->alert('failed');
         Note::add('events', ($event->willRetry() ? 'retried' : 'failed')." {$event->getReceiverName()} {$event->getEnvelope()->getMessage()->do}");
     }
 
@@ -47,6 +56,11 @@ final class Listener implements EventSubscriberInterface, ResetInterface
         if (getenv('UNTIL_EMPTY') && $this->idle > 2) {
             $event->getWorker()->stop();
         }
+    }
+
+    private function alert(string $on): void
+    {
+        getenv('ALERTS') && $this->bus->dispatch(new Order('record', "alert $on"), [new PriorityStamp('now')]);
     }
 
     public function reset(): void
