@@ -29,4 +29,4 @@ chaos:
 
 bench:
 	@scripts/install.sh test
-	go run ./bench
+	go run ./bench $(GROUPS)

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // shopFiles give the example application the transport "async", and in place of its
@@ -20,25 +22,34 @@ final class Count {
 }`,
 }
 
-// enterShop has later commands run in a copy of the example application, with the bridge.
-func (b *bench) enterShop() error {
-	b.dir = filepath.Join(b.tools.Dir, "shop")
-	if err := os.CopyFS(b.dir, os.DirFS("examples/shop")); err != nil {
-		return err
-	}
+// bridge has both sides boot a copy of the example application, and reset its services after each message.
+func (b *bench) bridge() {
+	const n = many / 5
+	shop := *b
+	shop.dir = filepath.Join(b.tools.Dir, "shop")
+	check(os.CopyFS(shop.dir, os.DirFS("examples/shop")))
 	for _, name := range []string{"GrantPoints.php", "WriteToCustomer.php"} {
-		if err := os.Remove(filepath.Join(b.dir, "src/Handler", name)); err != nil {
-			return err
-		}
+		check(os.Remove(filepath.Join(shop.dir, "src/Handler", name)))
 	}
 	for name, content := range shopFiles {
-		if err := os.WriteFile(filepath.Join(b.dir, name), []byte(content), 0o600); err != nil {
-			return err
-		}
+		shop.write(name, content)
 	}
-	if _, err := b.exec(b.tools.Msgctl, "setup-bridge"); err != nil {
-		return err
-	}
-	_, err := b.exec("php", "bin/console", "cache:clear")
-	return err
+	shop.exec(b.tools.Msgctl, "setup-bridge")
+	shop.exec("php", "bin/console", "cache:clear")
+	f := b.compare("The example application's no-op handler", "messages/s",
+		side{"messenger:consume", func() float64 {
+			b.prepare("async", few)
+			start := time.Now()
+			expect("handled", readTally(shop.exec("php", "bin/console", "messenger:consume", "async", fmt.Sprint("--limit=", few))).Handled, few)
+			return few / time.Since(start).Seconds()
+		}},
+		side{"msgctl, through the bridge", func() float64 {
+			b.prepare("async", n)
+			rate, t := shop.consume("async", n)
+			expect("handled", t.Handled, n)
+			b.expectRows("async", 0)
+			return rate
+		}})
+	fmt.Printf("  => %-41s %8.2f\n", "over messenger:consume", ratio(f[1], f[0]))
+	b.draw("A Symfony application", f...)
 }

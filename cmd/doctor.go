@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/olekukonko/tablewriter/pkg/twwarp"
 	"github.com/spf13/cobra"
 
 	"msgctl/internal/doctor"
@@ -15,11 +14,11 @@ import (
 
 type doctorOptions struct {
 	format string
-	maxAge time.Duration
+	maxAge, timeout time.Duration
 }
 
 func newDoctorCommand(app *app) *cobra.Command {
-	opts := doctorOptions{maxAge: 5 * time.Minute}
+	opts := doctorOptions{maxAge: 5 * time.Minute, timeout: 2 * time.Minute}
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Look for what loses, delays or repeats messages",
@@ -31,6 +30,7 @@ A problem gives exit status 2, and a check that could not be done 1. With -q, on
 	}
 	cmd.Flags().Var(formatOf(&opts.format), "format", "how to print; json gives one check a line")
 	cmd.Flags().Var((*secondsValue)(&opts.maxAge), "max-age", "how long a message may wait with nobody at work, and a transaction stay open")
+	cmd.Flags().Var((*secondsValue)(&opts.timeout), "timeout", "give up after this long; 0 waits for ever")
 	return cmd
 }
 
@@ -38,9 +38,11 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	if err := app.load(nil); err != nil {
 		return err
 	}
+	ctx, cancel := withOptionalTimeout(ctx, opts.timeout)
+	defer cancel()
 	var faults errorList
 	problems := 0
-	for _, r := range doctor.Run(ctx, app.config, app.set, opts.maxAge) {
+	for r := range doctor.Run(ctx, app.config, app.set, opts.maxAge) {
 		status := "ok"
 		if r.Err != nil {
 			if status = "unknown"; !slices.Contains(faults, r.Err.Error()) {
@@ -73,11 +75,7 @@ func printCheck(app *app, r doctor.Result, status string) error {
 	}
 	for _, f := range r.Findings {
 		for _, sentence := range []string{printable(f.Problem), "Remedy: " + printable(f.Remedy)} {
-			lines := []string{sentence}
-			if width := terminalWidth(app.stdout); width > 2*len(indent) {
-				lines, _ = twwarp.WrapString(sentence, width-len(indent))
-			}
-			text += "\n" + indent + strings.Join(lines, "\n"+indent)
+			text += "\n" + indent + strings.Join(app.wrap(sentence, len(indent)), "\n"+indent)
 		}
 	}
 	return app.printf("%s\n", text)

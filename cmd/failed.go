@@ -111,6 +111,7 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 		if err != nil {
 			return nil, err
 		}
+		selection.EndAt(counter)
 	}
 	cursor := selection.Cursor()
 	if app.wantsProgress() && o.format != jsonFormat && len(o.filter.IDs) == 0 {
@@ -143,6 +144,9 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
 	case err != nil && report.DoneCount == 0:
 	case err == nil && cursor.Count() == 0 && o.filter.Narrows():
+		if strings.Contains(o.filter.Error, "*") {
+			return fmt.Errorf("no message in %q matches the filter, in which * is no wildcard: give only a part of the error that has none", cursor.Transport.Name)
+		}
 		return fmt.Errorf("no message in %q matches the filter: see what there is with %s", cursor.Transport.Name, listCommand(app, cursor))
 	case o.format == jsonFormat:
 		app.notef("%s", summary)

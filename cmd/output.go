@@ -41,7 +41,12 @@ func (a *app) printJSON(value any, indent string) error {
 	if err := enc.Encode(value); err != nil {
 		return err
 	}
-	return a.printf("%s", out.Bytes())
+	return a.printf("%s", escape(out.String(), func(r rune) string {
+		if r == '\n' { // the encoder's own
+			return "\n"
+		}
+		return fmt.Sprintf(`\u%04x`, r)
+	}))
 }
 
 // printEither prints a table, or as JSON one object a line.
@@ -59,10 +64,15 @@ func (a *app) printEither(format string, t *table, objects []any) error {
 
 // printable keeps text from the database on one line, and from steering the terminal.
 func printable(text string) string {
+	return escape(strings.ToValidUTF8(text, "\uFFFD"), func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
+}
+
+// escape replaces the characters that a terminal would act on.
+func escape(text string, as func(rune) string) string {
 	var out strings.Builder
 	for _, r := range text {
-		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		if unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			out.WriteString(as(r))
 		} else {
 			out.WriteRune(r)
 		}

@@ -3,7 +3,9 @@ package cmd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -34,6 +36,9 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 			return errors.New("no transport is named: give one of those that msgctl stats lists")
 		}
 		args = []string{queues[0].Name}
+	}
+	if base, aside := strings.CutSuffix(args[0], config.UndecodableSuffix); aside && app.config.TakesFailures(base) {
+		return fmt.Errorf("the rows that were set aside are listed with the failures: use msgctl failed:show --transport %s", base)
 	}
 	t, err := app.config.Transport(args[0])
 	if err != nil {

@@ -37,7 +37,7 @@ The limit flags skip failure transports that are not named. With -q, no table is
 	flags := cmd.Flags()
 	flags.Var(formatOf(&opts.format, prometheusFormat), "format", "how to print")
 	flags.Var((*secondsValue)(&opts.timeout), "timeout", "give up after this long; 0 waits for ever")
-	flags.Var((*secondsValue)(&opts.maxAge), "max-age", "fail if a ready message has waited longer")
+	flags.Var((*secondsValue)(&opts.maxAge), "max-age", "fail if a message has waited longer for a worker")
 	flags.Uint64Var(&opts.maxCount, "max-count", 0, "fail if more messages wait")
 	flags.VarPF((*secondsValue)(&opts.watch), "watch", "", "measure again this often, and show the trend").NoOptDefVal = "2"
 	return cmd
@@ -50,11 +50,8 @@ type measurement struct {
 }
 
 func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m measurement, err error) {
-	if o.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, o.timeout)
-		defer cancel()
-	}
+	ctx, cancel := withOptionalTimeout(ctx, o.timeout)
+	defer cancel()
 	if m.Report, err = stats.Collect(ctx, app.config, app.set, names); err != nil {
 		return m, err
 	}

@@ -25,7 +25,8 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 			if height > 1 && len(lines) > height {
 				lines = append(lines[:height-1], "…")
 			}
-			if frame = "\x1b[H" + strings.Join(lines, "\x1b[K\n") + "\x1b[J"; first {
+			// With wrapping off, a line that is too long cannot scroll the frame.
+			if frame = "\x1b[?7l\x1b[H\x1b[K" + strings.Join(lines, "\n\x1b[K") + "\x1b[J\x1b[?7h"; first {
 				frame = "\x1b[2J" + frame
 			}
 		} else {
@@ -70,7 +71,9 @@ func watchFrame(app *app, m measurement, trends map[string]*stats.Trend, interva
 		frame += totalsText(m.Report) + "\n"
 	}
 	for _, text := range append(m.faults, m.alarms...) {
-		frame += app.red(printable(text)) + "\n"
+		for _, line := range app.wrap(printable(text), 0) {
+			frame += app.red(line) + "\n"
+		}
 	}
 	return frame, err
 }

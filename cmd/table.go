@@ -5,9 +5,11 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mattn/go-runewidth"
 	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/pkg/twwarp"
 	"github.com/olekukonko/tablewriter/tw"
 	"golang.org/x/term"
 )
@@ -35,6 +37,15 @@ func terminalWidth(f *os.File) int {
 	return width
 }
 
+// wrap breaks text into lines that fit the terminal after an indent.
+func (a *app) wrap(text string, indent int) []string {
+	if width := terminalWidth(a.stdout); width > 2*indent {
+		lines, _ := twwarp.WrapString(text, width-indent)
+		return lines
+	}
+	return []string{text}
+}
+
 // red colours text for a terminal, unless the user has asked for none.
 func (a *app) red(text string) string {
 	if a.noANSI || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(a.stdout.Fd())) {
@@ -45,7 +56,10 @@ func (a *app) red(text string) string {
 
 // fit cuts the widest columns of text until the table is no wider than limit, or all are as narrow as a date.
 func (t *table) fit(limit int) {
-	const narrowest = 19
+	narrowest := len(time.DateTime)
+	if t.numbersFrom == 1 {
+		narrowest = len(t.header[0])
+	}
 	widths := make([]int, len(t.header))
 	for _, row := range append([][]string{t.header}, t.rows...) {
 		for i, cell := range row {
@@ -64,9 +78,13 @@ func (t *table) fit(limit int) {
 	}
 	for _, row := range t.rows {
 		for i, width := range widths {
-			if over := runewidth.StringWidth(row[i]) - width; over > 0 && t.header[i] == "Class" { // its end says most
+			switch over := runewidth.StringWidth(row[i]) - width; {
+			case over <= 0:
+			case t.header[i] == "Class": // its end says most
 				row[i] = runewidth.TruncateLeft(row[i], over+1, "…")
-			} else {
+			case t.header[i] == "Transport": // names differ at either end
+				row[i] = runewidth.Truncate(row[i], width/2, "") + runewidth.TruncateLeft(row[i], over+1+width/2, "…")
+			default:
 				row[i] = runewidth.Truncate(row[i], width, "…")
 			}
 		}

@@ -45,7 +45,8 @@ func TestConfigSaysWhereValuesCameFromAndMasksSecrets(t *testing.T) {
 	contains(t, asJSON, `"failure_transport": "failed"`, `"kind": "amqp"`, `"queue": "high"`, `"table": "messenger_messages"`, `"max_retries": 3`)
 	equal(t, "shows the password", strings.Contains(text+asJSON, testenv.Password), false)
 
+	p.write("msgctl.yaml", "transports: {stream: 'kafka://127.0.0.1'}")
 	p.ok("setup-transports", "high")
-	contains(t, p.ok("stats").all(), "env=prod", "medium", `"rabbit" transport is of a kind that msgctl cannot count`)
-	contains(t, p.start("stats", "rabbit").wait(1).all(), "does not support amqp")
+	contains(t, p.ok("stats").all(), "env=prod", "medium", `"stream" transport is of a kind that msgctl cannot count`)
+	contains(t, p.start("stats", "stream").wait(1).all(), "does not support kafka")
 }

@@ -14,8 +14,10 @@ import (
 )
 
 var brokerKinds = map[string]func() (*testenv.Broker, error){
-	"amqp":  testenv.StartRabbitMQ,
-	"redis": func() (*testenv.Broker, error) { return testenv.StartRedis() },
+	"amqp":       testenv.StartRabbitMQ,
+	"sqs":        testenv.StartSQS,
+	"beanstalkd": testenv.StartBeanstalkd,
+	"redis":      func() (*testenv.Broker, error) { return testenv.StartRedis() },
 }
 
 // sharedBrokers starts each on first use. Tests keep apart by the names of their queues.

@@ -124,7 +124,7 @@ func TestKubernetesManifestAndPrometheusAgreeWithTheWorker(t *testing.T) {
 	rules, err := os.ReadFile("../examples/deploy/alerts.yml")
 	must(t, err)
 	p.write("alerts.yml", string(rules))
-	contains(t, p.launch("", "promtool", "check", "rules", "alerts.yml").wait(0).all(), "7 rules found")
+	contains(t, p.launch("", "promtool", "check", "rules", "alerts.yml").wait(0).all(), "8 rules found")
 	for _, name := range regexp.MustCompile(`msgctl_\w+`).FindAllString(string(rules), -1) {
 		contains(t, backlog+own, "# TYPE "+name+" ")
 	}

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 func (p *project) findings(status int, flags ...string) string {
@@ -47,6 +49,16 @@ func TestEachCheckFiresAloneAndIsOtherwiseQuiet(t *testing.T) {
 		"listen":           func(p *project) { p.behindPgBouncer() },
 		"undrained":        func(p *project) { p.age("high", "1 hour") },
 		"undrained outbox": func(p *project) { p.seed("events", 1, 1); p.age("events", "1 hour") },
+		"undrained behind a dead claim": func(p *project) {
+			p.seed("high", 2, 2)
+			p.age("high", "1 hour")
+			p.exec("UPDATE messenger_messages SET delivered_at = available_at + '30 minutes' WHERE id = 1")
+		},
+		"undrained expired": sql("UPDATE messenger_messages SET delivered_at = available_at - interval '2 hours' WHERE id = 1"),
+		"clock of an older row": func(p *project) {
+			p.exec("UPDATE messenger_messages SET created_at = created_at + '2 hours'")
+			p.seed("low", 1, 200)
+		},
 		"unnamed-queue":    func(p *project) { p.seed("default", 1, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,6 +82,21 @@ func TestDoctorNeverCallsOKWhatItCouldNotReach(t *testing.T) {
 	p := newProject(t, monitored)
 	p.behindProxy(server.Port).SetRefusing(true)
 	contains(t, p.findings(1), "schema:unknown", "index:unknown", "dead-rows:unknown")
+}
+
+func TestDoctorSaysWhatALockOrARoleHidesFromIt(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, monitored)
+	unlock := p.begin("LOCK messenger_messages")
+	contains(t, p.findings(1, "--timeout=1"), "clock:unknown")
+	contains(t, p.start("stats", "high").wait(1).all(), "waiting for a lock")
+	unlock()
+
+	p.exec("CREATE ROLE " + p.database + " LOGIN PASSWORD '" + testenv.Password + "' IN ROLE pg_read_all_data")
+	p.setenv("DATABASE_URL", strings.Replace(server.URL(p.database), testenv.User, p.database, 1))
+	p.findings(0)
+	p.begin("SELECT txid_current()")
+	contains(t, p.start("doctor").wait(1).all(), "unknown  old-transaction", "pg_read_all_stats")
 }
 
 func TestDoctorNamesTheSnapshotThatKeepsDeadRows(t *testing.T) {

@@ -53,7 +53,7 @@ func TestPauseHoldsOneTransportUntilResume(t *testing.T) {
 	equal(t, "paused", []any{stats["high"]["paused"], stats["low"]["paused"]}, []any{true, false})
 	contains(t, p.ok("stats").all(), "1, paused")
 
-	running.waitLog("paused queues")
+	running.waitLog("paused transports")
 	contains(t, p.ok("resume", "high", "low").all(), `"high" transport is resumed`, `"low" transport was not paused`)
 	p.waitCount("true", 0)
 	running.stop()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"syscall"
@@ -57,6 +58,18 @@ func TestSpreadHasRetriesComeDueEvenly(t *testing.T) {
 	equal(t, "due past the span", p.count("available_at - created_at > '30 hours'"), 0)
 }
 
+func TestConfirmationCoversOnlyWhatWasShown(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("failed", 1, 5)
+	asking := p.launch("", "sh", "-c", "{ until [ -e go ]; do sleep 0.02; done; echo y; } | script -qec '"+tools.Fast+" failed:remove --all --limit 2' /dev/null")
+	eventually(t, "it asks", func() bool { return strings.Contains(asking.all(), "[y/N]") })
+	p.exec("DELETE FROM messenger_messages WHERE id = 1")
+	p.write("go", "")
+	asking.wait(0)
+	equal(t, "left", column[int](p, "SELECT id FROM messenger_messages ORDER BY 1"), []int{3, 4, 5})
+}
+
 func TestDetailShowsPayloadHistoryAndTrace(t *testing.T) {
 	eachSerializer(t, func(t *testing.T, serializer string) {
 		p := newProject(t, "")
@@ -83,6 +96,7 @@ func TestShowAndMoveKeepAMessageAsItIs(t *testing.T) {
 		contains(t, p.start(move...).wait(1).all(), "pass --force")
 		contains(t, p.start(append(move, "--dry-run")...).wait(2).all(), "2 messages would be moved", "a worker holds it")
 		contains(t, p.start("move", "high", "--all", "--to=failed", "--force").wait(1).all(), "is a failure transport")
+		contains(t, p.start("move", "events", "--all", "--to=high", "--force").wait(1).all(), "is an outbox")
 		equal(t, "rows", p.snapshot(), before)
 
 		p.start(append(move, "--force")...).wait(2)
@@ -98,8 +112,9 @@ func TestShowAndMoveKeepAMessageAsItIs(t *testing.T) {
 // screen runs a command in a terminal of 80 columns, and returns what that shows, with its colours, once it has the text.
 func (p *project) screen(command, text string) (shown string) {
 	p.t.Helper()
+	socket := rand.Text()[:6] // the last server may still be on its way out
 	tmux := func(args ...string) string {
-		return p.launch("", "tmux", append([]string{"-u", "-f", "/dev/null", "-S", "tmux.socket"}, args...)...).wait(0).stdout.String()
+		return p.launch("", "tmux", append([]string{"-u", "-f", "/dev/null", "-S", socket}, args...)...).wait(0).stdout.String()
 	}
 	p.setenv("PATH", tools.Dir+":/usr/bin:/bin")
 	p.setenv("LANG", "C.UTF-8")
@@ -115,7 +130,7 @@ func (p *project) screen(command, text string) (shown string) {
 func TestTablesFitATerminalAndTextStaysText(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
-	queue := "\x1b[2J\n" + strings.Repeat("注文", 30)
+	queue := "\x1b[2J\n\u009b\u202e" + strings.Repeat("注文", 30)
 	p.insert(queue, "{}", `{"type":"App\\`+strings.Repeat("Long", 20)+`\\SendEmail"}`)
 	p.insert(queue, "{}", `{"type":"A"}`)
 	p.ok("consume", queue, "--limit=1", "--worker", p.phpWorker(`$reply['result'] = 'fail'; $reply['error'] = "\e]0;x\x07".str_repeat('失敗', 60)."\nmore";`))
@@ -132,8 +147,8 @@ func TestTablesFitATerminalAndTextStaysText(t *testing.T) {
 	contains(t, p.screen("msgctl-fast stats --watch 0.1 --max-count 0", "████"), "Empty in", "\x1b[31m")
 	equal(t, "has colour", strings.Contains(p.screen("NO_COLOR=1 msgctl-fast stats --max-count 0", "past the limit"), "\x1b"), false)
 
-	for _, command := range []string{"stats --watch=0.1", "failed:show", "doctor", "config"} {
-		piped := p.launch("", "bash", "-o", "pipefail", "-c", "msgctl-fast "+command+" | head -n 8").wait(0).all()
-		equal(t, "has an escape code", strings.Contains(piped, "\x1b"), false)
+	for _, command := range []string{"stats --watch=0.1", "stats --format=json", "stats --format=prometheus", "failed:show", "doctor", "config"} {
+		piped := p.launch("", "bash", "-o", "pipefail", "-c", "msgctl-fast "+command+" | head -n 16").wait(0).all()
+		equal(t, "has an escape code", strings.ContainsAny(piped, "\x1b\u009b\u202e"), false)
 	}
 }

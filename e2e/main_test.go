@@ -79,7 +79,7 @@ func projectOn(t *testing.T, pg *testenv.Postgres) *project {
 		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // only to save space
 	})
 	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, env: []string{
-		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1",
+		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "AWS_EC2_METADATA_DISABLED=true",
 		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=15&charset=utf8",
 	}}
 }

@@ -95,6 +95,9 @@ func TestLimitsNameWhatIsLateAndAreSilentOtherwise(t *testing.T) {
 	equal(t, "alarms", len(got.transports()["high"]["alarms"].([]any)), 1)
 	contains(t, got.stdout.String(), `"load": 234`, `"failed": 9`, `"role": "outbox"`)
 
+	p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " - interval '3 hours' WHERE queue_name = 'low'")
+	contains(t, p.start("stats", "low", "--max-age=90m").wait(2).all(), `"low" is late: its oldest message has waited 2h`)
+
 	p.edit("msgctl.yaml", "max_age: 5m", "max_age: soon")
 	contains(t, p.start("stats", "-q").wait(1).all(), "alarm.max_age")
 }

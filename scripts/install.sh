@@ -12,6 +12,7 @@ if [ "$1" = test ] && command -v dpkg-query >/dev/null; then
 		php-symfony-console php-symfony-event-dispatcher php-symfony-error-handler php-symfony-uid \
 		php-symfony-framework-bundle php-symfony-yaml php-symfony-dotenv php-symfony-doctrine-bridge php-doctrine-orm php-xml python3 jq \
 		rabbitmq-server redis-server php-amqp php-redis php-symfony-amqp-messenger php-symfony-redis-messenger \
+		beanstalkd php-symfony-beanstalkd-messenger php-symfony-amazon-sqs-messenger \
 		prometheus supervisor systemd tmux; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done

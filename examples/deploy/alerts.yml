@@ -1,10 +1,14 @@
-# The first five read stats --format prometheus, and the last two consume --listen.
+# The first six read stats --format prometheus, and the last two consume --listen.
 groups:
   - name: msgctl
     rules:
       - alert: MessagesAreLate
         expr: msgctl_transport_oldest_age_seconds{role!="failure"} > 600
         annotations: {summary: '{{ $labels.transport }} has a message that has waited {{ $value | humanizeDuration }}'}
+      - alert: ClaimsHaveExpired
+        expr: msgctl_transport_messages{role!="failure",state="expired"} > 0
+        for: 10m
+        annotations: {summary: 'no worker takes back the {{ $value }} that a dead one left in {{ $labels.transport }}'}
       - alert: TransportIsPastItsAlarm
         expr: msgctl_transport_alarm == 1
         annotations: {summary: '{{ $labels.transport }} is past its alarm'}

@@ -35,3 +35,15 @@ func TestRedisSettingsHaveSymfonysPrecedence(t *testing.T) {
 	socket := brokerOf(t, "'redis:///run/redis.sock?auth[]=me&auth[]=pw'").(*Redis)
 	equal(t, "socket", []string{socket.Host, socket.User, socket.Password, socket.Stream}, []string{"/run/redis.sock", "me", "pw", "messages"})
 }
+
+func TestSQSAndBeanstalkdSettingsHaveSymfonysPrecedence(t *testing.T) {
+	for dsn, want := range map[string][4]string{
+		"https://sqs.us-east-2.amazonaws.com/123/q.fifo?region=no": {"https://sqs.us-east-2.amazonaws.com", "us-east-2", "123", "q.fifo"},
+		"sqs://default?queue_name=q&region=r":                      {"", "r", "", "q"},
+		"sqs://localhost:9494/q?sslmode=disable&account=7":         {"http://localhost:9494", "eu-west-1", "7", "q"},
+	} {
+		s := brokerOf(t, "'"+dsn+"'").(*SQS)
+		equal(t, dsn, [4]string{s.Endpoint, s.Region, s.Account, s.Queue}, want)
+	}
+	equal(t, "options beat the query", brokerOf(t, "{dsn: 'beanstalkd://h?tube_name=no&ttr=5', options: {tube_name: t}}"), Broker(&Beanstalkd{"h:11300", "t", 5 * time.Second}))
+}

@@ -150,7 +150,10 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 	dsn := r.text(dsnNode)
 	scheme, _, _ := strings.Cut(dsn, ":")
 	t.DSN, t.Kind = dsn, cmp.Or(kinds[scheme], "other")
-	read := map[string]func(*brokerDSN) Broker{"amqp": readAMQP, "redis": l.readRedis}[t.Kind]
+	if sqsURL.MatchString(dsn) {
+		t.Kind = "sqs"
+	}
+	read := map[string]func(*brokerDSN) Broker{"amqp": readAMQP, "redis": l.readRedis, "sqs": readSQS, "beanstalkd": readBeanstalkd}[t.Kind]
 	switch {
 	case r.err != nil || !strings.Contains(dsn, ":") || !plainWord.MatchString(scheme):
 		t.DSN, t.Kind = "", "other"

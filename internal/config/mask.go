@@ -14,7 +14,7 @@ var (
 	dsnParts  = regexp.MustCompile(`(?s)^([\w+.-]+:(?://)?)(?:([^:@/?]*)(:.*)?@)?([^@]*|[^@?]*\?.*)$`)
 	queryPair = regexp.MustCompile(`([?&])(?:([^=&]*)=)?[^&]*`)
 	// plainKeys are known to hold no secret. Every other value in a query is masked.
-	plainKeys = slices.Concat(queueOptions, []string{"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream", "group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]"})
+	plainKeys = slices.Concat(queueOptions, []string{"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream", "group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]", "region", "tube_name", "ttr"})
 )
 
 // MaskDSN hides the secrets in a DSN or URL, and all of one that it cannot read.

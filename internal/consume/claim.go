@@ -26,10 +26,20 @@ func (w *Worker) claim(ctx context.Context) {
 		return
 	}
 	empty, start := len(w.held) == 0, time.Now()
-	w.pollAt = start.Add(w.opts.Sleep)
+	w.pollAt, w.round = start.Add(w.opts.Sleep), w.round+1
 	for _, s := range w.sources {
 		if s.ordered.Load() {
 			continue
+		}
+		if s.express == nil && !w.paused(s) && !s.blocked() && w.mayExpress(s) {
+			w.startExpress(ctx, s)
+		}
+		if x := s.express; x != nil {
+			if empty = false; x.stallsAt().Before(start) {
+				continue
+			}
+			w.pollAt = earliest(w.pollAt, x.stallsAt())
+			return
 		}
 		closed, blocked := s.closedTargets()
 		if empty && w.opts.UntilEmpty && (blocked || len(closed) > 0) { // what waits for a target still counts
@@ -40,8 +50,10 @@ func (w *Worker) claim(ctx context.Context) {
 			continue
 		}
 		if !w.paused(s) {
-			batch, ok := w.claimFrom(ctx, s, w.limit(s))
-			if ok && len(batch.Messages) > 0 {
+			limit := w.limit(s)
+			limit.Round = w.round
+			batch, ok := w.claimFrom(ctx, s, limit)
+			if s.fullClaim = len(batch.Messages) == limit.Count; ok && len(batch.Messages) > 0 {
 				w.pollAt = time.Time{}
 				return
 			}
@@ -49,6 +61,7 @@ func (w *Worker) claim(ctx context.Context) {
 				w.pollAt = earliest(w.pollAt, time.Now().Add(batch.NextDue))
 			}
 			if ok {
+				empty = empty && !batch.Unsure
 				continue
 			}
 		}

@@ -5,7 +5,8 @@
 // so a message's refresh and its settlement can never overlap. Slots
 // (slot.go) run the handlers and say what should become of each message
 // (decide.go). Only settle.go makes that happen, except that the sql handler
-// removes the rows that it has handled in its own transaction.
+// removes the rows that it has handled in its own transaction, and so does the
+// express that forwards an outbox's backlog (express.go).
 package consume
 
 import (

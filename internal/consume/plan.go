@@ -58,6 +58,9 @@ type source struct {
 	unavailable streak    // of its handler
 	refreshAt   time.Time // when its claims are next refreshed
 	riskAt      time.Time // when a message may next be about to miss max_wait
+	express     *express  // nil unless it is running
+	forwards    int       // messages in a row that were forwarded
+	fullClaim   bool      // its last claim got all that it asked for
 	suspicious  bool      // its last claim held a suspect, so the next is likely to
 }
 

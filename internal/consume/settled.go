@@ -13,6 +13,9 @@ func (w *Worker) settled(j *job, lost bool) {
 	w.pollAt = time.Time{} // we may have made a message available ourselves
 
 	o := j.outcome
+	if j.source.forwards++; o.fate != forwarded {
+		j.source.forwards = 0
+	}
 	if w.opts.Settled != nil {
 		w.opts.Settled(j.message, o.fate == handled || o.fate == forwarded)
 	}

@@ -41,7 +41,9 @@ func (w *Worker) watchClocks(ctx context.Context) {
 			table := s.Queue.Connection + "/" + string(s.Queue.Table)
 			if clocked, ok := s.receiver.(transport.Clocked); ok && !warned[table] {
 				// The loop reports outages.
-				if warning, _ := clocked.ClockWarning(ctx); warning != "" {
+				limited, cancel := context.WithTimeout(ctx, clockCheckInterval)
+				warning, _ := clocked.ClockWarning(limited, transport.ClockSample)
+				if cancel(); warning != "" {
 					warned[table] = true
 					w.opts.Log.Warn(warning)
 				}

@@ -37,6 +37,7 @@ type Worker struct {
 	// Shared with the slots and the listener.
 	todo, done chan []*job
 	late       chan writeResult // of writes that the loop stopped waiting for
+	arrived    chan *express    // that have ended
 	woken      chan struct{}
 	taking     context.Context // ends when no further message may start
 	stopTaking context.CancelFunc
@@ -58,6 +59,8 @@ type Worker struct {
 	soloUntil time.Time
 	// The next moments to settle, to release unstarted jobs, and to look for messages.
 	settleAt, staleAt, pollAt time.Time
+	round                     int // numbers the looks for messages
+	expresses                 int // that are running
 	halves                    int // numbers the parts of refused batches
 	counted                   int // toward Options.Limit
 	summary                   Summary
@@ -88,6 +91,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 		}
 	}
 	w.late = make(chan writeResult, len(w.destinations)+len(w.sources))
+	w.arrived = make(chan *express, len(w.sources))
 	w.slots.resize(opts.Concurrency.Min)
 	return w, nil
 }
@@ -152,6 +156,9 @@ func (w *Worker) step(ctx context.Context) bool {
 	for len(w.late) > 0 {
 		w.concludeLate(ctx, <-w.late)
 	}
+	for len(w.arrived) > 0 {
+		w.endExpress(<-w.arrived)
+	}
 	if now := time.Now(); w.taking.Err() != nil || due(w.staleAt, now) {
 		w.withdraw()
 	}
@@ -165,7 +172,7 @@ func (w *Worker) step(ctx context.Context) bool {
 		w.claim(ctx)
 		w.tendSolo()
 	}
-	return w.taking.Err() != nil && len(w.held) == 0
+	return w.taking.Err() != nil && len(w.held)+w.expresses == 0
 }
 
 // collect takes in what the slots have finished.
@@ -235,7 +242,7 @@ func (w *Worker) wait(ctx context.Context) {
 	var stopping <-chan struct{}
 	if w.taking.Err() == nil {
 		stopping = w.taking.Done()
-	} else if len(w.todo) > 0 || len(w.held) == 0 || w.solo != nil && w.solo.waiting {
+	} else if len(w.todo) > 0 || len(w.held)+w.expresses == 0 || w.solo != nil && w.solo.waiting {
 		return
 	}
 	for {
@@ -247,6 +254,8 @@ func (w *Worker) wait(ctx context.Context) {
 			}
 		case result := <-w.late:
 			w.concludeLate(ctx, result)
+		case x := <-w.arrived:
+			w.endExpress(x)
 		case <-w.woken:
 			w.pollAt = time.Time{}
 		case <-timeout:

@@ -4,6 +4,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -33,6 +34,7 @@ type exam struct {
 	// transports are those that can be used, and tables holds the ones of them that exist.
 	transports []*config.Transport
 	tables     []*table
+	unreached  error // why some are missing from tables, and so from the later checks
 	result     *Result
 }
 
@@ -54,21 +56,20 @@ var checks = []struct {
 	{"dead-rows", (*exam).deadRows}, {"old-transaction", (*exam).oldTransaction},
 }
 
-// Run does every check. maxAge is how long a message may wait with nobody at work, and a transaction may stay open.
-func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.Duration) []Result {
-	e, results := &exam{config: cfg, set: set, maxAge: maxAge}, make([]Result, len(checks))
-	for i, check := range checks {
-		results[i].Check, e.result = check.name, &results[i]
-		check.run(e, ctx)
-	}
-	// What could not be reached is missing from every later check.
+// Run yields each check's result as it comes. maxAge is how long a message may wait with nobody at work, and a transaction may stay open.
+func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.Duration) iter.Seq[Result] {
 	const firstOnDatabase = 6
-	for i := range results[firstOnDatabase:] {
-		if r := &results[firstOnDatabase+i]; r.Err == nil {
-			r.Err = results[1].Err
+	return func(yield func(Result) bool) {
+		e := &exam{config: cfg, set: set, maxAge: maxAge}
+		for i, check := range checks {
+			if e.result = &(Result{Check: check.name}); i >= firstOnDatabase {
+				e.result.Err = e.unreached
+			}
+			if check.run(e, ctx); !yield(*e.result) {
+				return
+			}
 		}
 	}
-	return results
 }
 
 func (e *exam) find(remedy, format string, args ...any) {

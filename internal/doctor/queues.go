@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -51,9 +52,12 @@ func (e *exam) schema(ctx context.Context) {
 func (e *exam) noteTable(ctx context.Context, t *config.Transport) {
 	var exists bool
 	db, err := e.set.DB(t.Queue.Connection)
-	if !e.ok(err) || !e.ok(db.Read(ctx, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", t.Queue.Table.SQL()).Scan(&exists)
-	})) || !exists {
+	if err == nil {
+		err = db.Read(ctx, func(tx pgx.Tx) error {
+			return tx.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", t.Queue.Table.SQL()).Scan(&exists)
+		})
+	}
+	if e.unreached = cmp.Or(e.unreached, err); !e.ok(err) || !exists {
 		return
 	}
 	i := slices.IndexFunc(e.tables, func(other *table) bool { return other.db == db && other.name.Key() == t.Queue.Table.Key() })
@@ -65,7 +69,7 @@ func (e *exam) noteTable(ctx context.Context, t *config.Transport) {
 
 func (e *exam) clock(ctx context.Context) {
 	for _, t := range e.tables {
-		if warning, err := t.db.Queue(t.transports[0].Queue).ClockWarning(ctx); e.ok(err) && warning != "" {
+		if warning, err := t.db.Queue(t.transports[0].Queue).ClockWarning(ctx, math.MaxInt); e.ok(err) && warning != "" {
 			problem, remedy, _ := strings.Cut(warning, ": set")
 			e.find("Set"+remedy+".", "%s", problem)
 		}
@@ -115,11 +119,11 @@ func (e *exam) undrained(ctx context.Context) {
 	}
 	for _, row := range report.Rows {
 		switch crew := cmp.Or(row.Crew, &transport.Crew{}); {
-		case !e.ok(row.Err) || row.Role == stats.Failure || row.OldestAge <= e.maxAge:
+		case !e.ok(row.Err) || row.Role == stats.Failure || row.Waited() <= e.maxAge:
 		case crew.Paused:
-			e.find("Run msgctl resume for it.", "the %s %q is paused, and its oldest message has waited %v", row.Role, row.Name, row.OldestAge)
-		case crew.Workers == 0 && row.InFlight == 0:
-			e.find("Start msgctl consume for it.", "nobody drains the %s %q, whose oldest message has waited %v", row.Role, row.Name, row.OldestAge)
+			e.find("Run msgctl resume for it.", "the %s %q is paused, and its oldest message has waited %v", row.Role, row.Name, row.Waited())
+		case crew.Workers == 0 && (row.InFlight == 0 || row.ClaimAge > e.maxAge): // an old claim may be a dead worker's
+			e.find("Start msgctl consume for it.", "nobody drains the %s %q, whose oldest message has waited %v", row.Role, row.Name, row.Waited())
 		}
 	}
 }

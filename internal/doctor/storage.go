@@ -2,6 +2,8 @@ package doctor
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +24,14 @@ SELECT coalesce(max(who), ''), coalesce(max(date_trunc('second', now() - since))
   WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend' AND coalesce(backend_xmin, backend_xid) IS NOT NULL
   UNION ALL SELECT format('the prepared transaction %L', gid), prepared FROM pg_prepared_xacts WHERE database = current_database()
   ORDER BY since LIMIT 1) oldest`
+
+// hiddenSQL lists the transactions whose times this role may not see.
+const hiddenSQL = `
+SELECT ARRAY(SELECT format('session %s (%s, at transaction %s)', pid, usename, coalesce(backend_xid, backend_xmin)) FROM pg_stat_activity
+  WHERE datname = current_database() AND usename IS NOT NULL AND backend_type IS NULL AND coalesce(backend_xmin, backend_xid) IS NOT NULL)`
+
+// hiddenWatch is how long such a transaction must last to be in doubt. Most are short.
+const hiddenWatch = 3 * time.Second
 
 // scan runs a query of one row, in which "FROM %s" stands for the table.
 func (t *table) scan(ctx context.Context, sql string, args []any, into ...any) error {
@@ -65,8 +75,26 @@ func (e *exam) oldTransaction(ctx context.Context) {
 	for i, t := range e.tables {
 		var who string
 		var age time.Duration
-		if (i == 0 || e.tables[i-1].db != t.db) && e.ok(t.scan(ctx, oldestSQL, nil, &who, &age)) && age > e.maxAge {
+		switch {
+		case i > 0 && e.tables[i-1].db == t.db || !e.ok(t.scan(ctx, oldestSQL, nil, &who, &age)):
+		case age > e.maxAge:
 			e.find("End it, as with pg_terminate_backend, and set idle_in_transaction_session_timeout.", "%s has been open for %v in %s, so vacuum cannot remove handled messages", who, age, t.db.Database())
+		default:
+			e.ok(t.hiddenTransaction(ctx))
 		}
 	}
+}
+
+// hiddenTransaction reports one of another role that stays open while we watch.
+func (t *table) hiddenTransaction(ctx context.Context) error {
+	var lasting, now []string
+	err := t.scan(ctx, hiddenSQL, nil, &lasting)
+	for start := time.Now(); err == nil && len(lasting) > 0; time.Sleep(hiddenWatch / 10) {
+		if time.Since(start) > hiddenWatch {
+			return fmt.Errorf("%s holds a transaction open in %s, and this role cannot see since when: grant it pg_read_all_stats", lasting[0], t.db.Database())
+		}
+		err = t.scan(ctx, hiddenSQL, nil, &now)
+		lasting = slices.DeleteFunc(lasting, func(session string) bool { return !slices.Contains(now, session) })
+	}
+	return err
 }

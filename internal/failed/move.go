@@ -18,6 +18,8 @@ func CheckMove(cfg *config.Config, from, to *config.Transport) error {
 		return fmt.Errorf("%q is a failure transport: use failed:retry --to", from.Name)
 	case cfg.TakesFailures(to.Name):
 		return fmt.Errorf("%q is a failure transport, and these messages have not failed: move them to a paused transport instead", to.Name)
+	case from.RelayTo != "":
+		return fmt.Errorf("%q is an outbox, whose messages are for %q: let msgctl consume forward them first", from.Name, from.RelayTo)
 	case cfg.SameQueue(from, to):
 		return fmt.Errorf("%q and %q are the same queue: pass --to with another transport", from.Name, to.Name)
 	}

@@ -3,6 +3,7 @@ package failed
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -139,11 +140,14 @@ func (r *retrier) move(ctx context.Context, to *target, entries []*Entry, moves 
 func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
 	switch {
 	case to.err != nil || to.settings.Broker == nil:
+		return nil
 	case to.settings.Name == e.Failure.Transport:
 		hints = e.NotedHints()
 	case e.Envelope != nil:
 		hints, _ = e.Envelope.SenderHints() // the operator has chosen where it goes
 	}
+	hints = cmp.Or(hints, &envelope.Hints{})
+	hints.Deduplication = rand.Text() // or a broker that has seen it lately would drop it
 	return hints
 }
 

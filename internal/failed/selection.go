@@ -1,6 +1,7 @@
 package failed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,6 +24,18 @@ type Selection struct {
 	set    *connect.Set
 	filter Filter
 	queues []*queue
+	end    *place // nil unless EndAt has set one
+}
+
+// place is where a message stands in a selection.
+type place struct {
+	queue int
+	id    string
+}
+
+// compare goes by the ids of a Browser, which are numbers.
+func (p place) compare(other place) int {
+	return cmp.Or(p.queue-other.queue, len(p.id)-len(other.id), strings.Compare(p.id, other.id))
 }
 
 // queue is the failure transport, or its queue of rows set aside.
@@ -102,7 +115,11 @@ type Cursor struct {
 	after *transport.Message
 	seen  map[string]bool // of the filter's ids
 	count int
+	last  place // of the entries
 }
+
+// EndAt leaves out what comes after a cursor's last entry. Under a limit, that would take the place of one that has gone since.
+func (s *Selection) EndAt(c *Cursor) { s.end = &c.last }
 
 // Cursor starts at the first message.
 func (s *Selection) Cursor() *Cursor { return &Cursor{Selection: s, seen: map[string]bool{}} }
@@ -127,9 +144,9 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 			if len(c.filter.IDs) > 0 {
 				c.seen[m.ID] = true
 			}
-			if e := newEntry(q, m); c.filter.matches(e) && !c.full() {
-				c.count++
-				entries = append(entries, e)
+			at := place{c.queue, m.ID}
+			if e := newEntry(q, m); c.filter.matches(e) && !c.full() && (c.end == nil || at.compare(*c.end) <= 0) {
+				c.count, c.last, entries = c.count+1, at, append(entries, e)
 			}
 		}
 	}

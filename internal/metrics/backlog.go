@@ -2,7 +2,10 @@
 package metrics
 
 import (
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -12,7 +15,13 @@ import (
 	"msgctl/internal/transport"
 )
 
-func label(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+// label quotes a name that holds more than text, such as an escape code.
+func label(name string) string {
+	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(name)
+	}
+	return name
+}
 
 // Backlog returns a report in the text format. What could not be measured is left out.
 func Backlog(report *stats.Report) (string, error) {

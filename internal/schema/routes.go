@@ -22,7 +22,7 @@ WHERE r IS DISTINCT FROM excluded;
 `
 
 const staleRoutesSQL = `
-SELECT column1 FROM (VALUES %s
+SELECT coalesce(nullif(column1, ''), 'any queue') FROM (VALUES %s
   EXCEPT SELECT transport, refusal, table_name, channel, queue_name, timezone, headers, id_stamp FROM msgctl.routes) stale ORDER BY 1`
 
 // addRoutes tells msgctl.send about every transport, also those that it has to refuse.

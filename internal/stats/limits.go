@@ -35,8 +35,8 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		case limits.MaxAge == nil:
 		case row.OldestAge == transport.Unknown:
 			unmeasured = append(unmeasured, fmt.Sprintf("transport %q cannot tell how long a message has waited: limit its count instead", row.Name))
-		case row.OldestAge > *limits.MaxAge:
-			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q is late: its oldest message has waited %v, past the limit of %v", row.Name, row.OldestAge, *limits.MaxAge))
+		case row.Waited() > *limits.MaxAge:
+			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q is late: its oldest message has waited %v, past the limit of %v", row.Name, row.Waited(), *limits.MaxAge))
 		}
 	}
 	return unmeasured

@@ -39,6 +39,9 @@ type Row struct {
 // Count is Symfony's number: the messages that a worker could take now.
 func (r Row) Count() int64 { return r.Ready + max(r.Expired, 0) }
 
+// Waited is the longest that one of those has waited, counting from the end of a claim that has expired.
+func (r Row) Waited() time.Duration { return max(r.OldestAge, r.ExpiredAge) }
+
 // Report is the result of Collect.
 type Report struct {
 	Rows []Row
@@ -124,7 +127,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 		row.Crew, _ = db.Crew(ctx, t)
 	}
 	if clocked, ok := opened.(transport.Clocked); ok {
-		if warning, _ := clocked.ClockWarning(ctx); warning != "" && !slices.Contains(r.Warnings, warning) {
+		if warning, _ := clocked.ClockWarning(ctx, transport.ClockSample); warning != "" && !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
@@ -163,7 +166,7 @@ func (r *Report) Totals() Totals {
 		if row.Role == Outbox && (row.Err != nil || row.OldestAge == transport.Unknown) {
 			t.OutboxLag = nil
 		} else if row.Role == Outbox {
-			lag = max(lag, row.OldestAge)
+			lag = max(lag, row.Waited())
 		}
 	}
 	return t

@@ -167,3 +167,16 @@ func (b *Broker) DialRabbitMQ() (*rabbit.Connection, error) {
 func (b *Broker) Rabbitmqctl(args ...string) error {
 	return run(b.daemon.command(rabbitPrograms+"rabbitmqctl", args...))
 }
+
+// StartBeanstalkd starts a server that takes jobs of up to 65,535 bytes, as by default.
+func StartBeanstalkd() (*Broker, error) {
+	b, err := newBroker("beanstalkd")
+	if err != nil {
+		return nil, err
+	}
+	b.dsn = func(port int, name string) string {
+		return fmt.Sprintf("beanstalkd://127.0.0.1:%d?tube_name=%s&ttr=4", port, name)
+	}
+	b.command, b.ready = []string{"beanstalkd", "-l", "127.0.0.1", "-p", strconv.Itoa(b.Port), "-b", "."}, listening(b.Port)
+	return b, b.Start()
+}

@@ -144,6 +144,8 @@ type Limit struct {
 	SkipTargets []string
 	// Horizon is how far ahead an empty Claim looks for a delayed message.
 	Horizon time.Duration
+	// Round, if not 0, is shared by claims that may go by one look at all their queues.
+	Round int
 }
 
 // Batch is the result of a Claim.
@@ -151,6 +153,8 @@ type Batch struct {
 	Messages []*Message
 	// NextDue, if not zero, is when an empty queue will have a message.
 	NextDue time.Duration
+	// Unsure is set if there are no messages only because the answer has not come yet.
+	Unsure bool
 }
 
 // Sender writes messages.
@@ -203,6 +207,8 @@ type Backlog struct {
 	Ready, Delayed, InFlight int64
 	Expired                  int64         // claims older than redeliver_timeout
 	OldestAge                time.Duration // of the ready messages
+	// ExpiredAge is the time since the first claim expired, and ClaimAge since the latest was made or refreshed. Only tables tell them.
+	ExpiredAge, ClaimAge time.Duration
 }
 
 // Total counts the messages in every state that can be counted.
@@ -217,11 +223,22 @@ type Transport interface {
 	Backlog(ctx context.Context) (Backlog, error)
 }
 
+// Shipper is a Transport that can send messages on without claiming them first.
+type Shipper interface {
+	// Ship locks available messages, and has route say where each one goes. It sends
+	// them, and removes those that were stored. The others, and any for which route
+	// returns no Sender, stay as they were. It may run beside any other call.
+	Ship(ctx context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
+}
+
 // Clocked is a Transport whose producers write their own idea of the time.
 type Clocked interface {
-	// ClockWarning describes messages from the future, or returns "".
-	ClockWarning(ctx context.Context) (string, error)
+	// ClockWarning describes messages from the future among so many of the newest, or returns "".
+	ClockWarning(ctx context.Context, newest int) (string, error)
 }
+
+// ClockSample is few enough messages for a ClockWarning in passing.
+const ClockSample = 100
 
 // Browser is a Transport whose messages can be read without claiming them.
 type Browser interface {

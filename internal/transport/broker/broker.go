@@ -113,6 +113,9 @@ func Poll(ctx context.Context, h transport.Holder, idle func() bool, wake func()
 	}
 }
 
+// Seconds rounds up, so that nothing is early.
+func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+
 // Sleep returns false if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {

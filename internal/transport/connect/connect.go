@@ -9,9 +9,11 @@ import (
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/amqp"
+	"msgctl/internal/transport/beanstalkd"
 	"msgctl/internal/transport/broker"
 	"msgctl/internal/transport/postgres"
 	"msgctl/internal/transport/redis"
+	"msgctl/internal/transport/sqs"
 )
 
 // Set holds the connections of one command. Each is made on first use.
@@ -111,6 +113,10 @@ func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
 		wire = amqp.Open(settings)
 	case *config.Redis:
 		wire, err = redis.Open(settings)
+	case *config.SQS:
+		wire, err = sqs.Open(settings)
+	case *config.Beanstalkd:
+		wire = beanstalkd.Open(settings)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("transport %q: %w", t.Name, err)

@@ -46,7 +46,7 @@ SET LOCAL idle_in_transaction_session_timeout = '15s'; SET LOCAL tcp_user_timeou
 
 const beginWriteSQL = beginLockingSQL + pinPlansSQL
 
-const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL jit = off;`
+const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL lock_timeout = '5s'; SET LOCAL jit = off;`
 
 // DB is a pool of connections to one database. It connects on first use.
 type DB struct {
@@ -55,7 +55,8 @@ type DB struct {
 	pool     *pgxpool.Pool
 	workPool *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
 	timeouts atomic.Int32  // in a row
-	presence *presence     // of the worker, if this process is one
+	idle     idleQueues
+	presence *presence // of the worker, if this process is one
 }
 
 // Open prepares a pool. Times are stored in the given zone.

@@ -57,6 +57,8 @@ func SQLState(err error) string {
 	return ""
 }
 
+func isOutage(err error) bool { return errors.Is(err, transport.ErrUnreachable) && !GaveUpWaiting(err) }
+
 // GaveUpWaiting reports whether a statement ran into its time limit for a lock.
 func GaveUpWaiting(err error) bool { return SQLState(err) == lockNotAvailable }
 

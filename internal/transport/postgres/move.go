@@ -100,7 +100,7 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 
 // blame marks the error of a write to q as the target's, unless the whole database is at fault.
 func (q *Queue) blame(err error) error {
-	if err = q.explain(err); err != nil && (!errors.Is(err, transport.ErrUnreachable) || SQLState(err) == lockNotAvailable) {
+	if err = q.explain(err); err != nil && !isOutage(err) {
 		return &transport.TargetError{Err: err}
 	}
 	return err

@@ -24,7 +24,7 @@ type Queue struct {
 	settings config.Queue
 	key      string
 	macros   *strings.Replacer
-	wasEmpty bool // at the last claim
+	cursor   cursor
 }
 
 // Queue returns the transport for a queue of this database.
@@ -103,10 +103,17 @@ func (r *receipt) Fingerprint(body string) string {
 
 // scanMessage reads {message}, and one column more that says whether it is claimed.
 func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) {
+	var claimed bool
+	m, err := q.scanWith(row, &claimed)
+	m.Claimed = claimed
+	return m, err
+}
+
+func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, error) {
 	r := &receipt{queue: q}
 	m := &transport.Message{Receipt: r}
 	var now time.Time
-	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, &m.Claimed)
+	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, last)
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {
 		m.Waited = -config.MaxDelay

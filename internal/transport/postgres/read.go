@@ -12,19 +12,22 @@ import (
 	"msgctl/internal/transport"
 )
 
-// backlogSQL puts every row in exactly one state. Ready and expired rows
-// together are what Symfony counts.
+// backlogSQL puts every row in exactly one state. Ready and expired rows together are what
+// Symfony counts. The inner query does little for each row, and leaves the rest to few groups.
 const backlogSQL = `
-SELECT count(*) FILTER (WHERE due AND NOT delivered), count(*) FILTER (WHERE NOT due AND free),
-  count(*) FILTER (WHERE NOT free), count(*) FILTER (WHERE due AND delivered AND free),
-  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(available_at) FILTER (WHERE due AND NOT delivered AND isfinite(available_at))), 0)::float8
-FROM (SELECT available_at, available_at <= (SELECT {now}) AS due, delivered_at IS NOT NULL AS delivered, {unclaimed} AS free
-  FROM {table} WHERE queue_name = $1) m`
+SELECT coalesce(sum(due) FILTER (WHERE delivered_at IS NULL), 0), coalesce(sum(n - due) FILTER (WHERE {unclaimed}), 0),
+  coalesce(sum(n) FILTER (WHERE NOT {unclaimed}), 0), coalesce(sum(due) FILTER (WHERE delivered_at IS NOT NULL AND {unclaimed}), 0),
+  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(oldest) FILTER (WHERE delivered_at IS NULL)), 0)::float8,
+  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(delivered_at) FILTER (WHERE due > 0)), 0)::float8,
+  coalesce(extract(epoch FROM {now}) - extract(epoch FROM max(delivered_at)), 0)::float8
+FROM (SELECT delivered_at, count(*) AS n, count(*) FILTER (WHERE available_at <= (SELECT {now})) AS due,
+    min(available_at) FILTER (WHERE available_at > '-infinity') AS oldest
+  FROM {table} WHERE queue_name = $1 GROUP BY delivered_at) groups`
 
-// skewSQL looks at the table's newest rows only, which the primary key finds at once.
+// skewSQL looks at the table's $1 newest rows, which the primary key finds at once.
 const skewSQL = `
 SELECT coalesce(extract(epoch FROM max(created_at)) - extract(epoch FROM {now}), 0)::float8
-FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT 100) newest WHERE isfinite(created_at)`
+FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT $1) newest WHERE isfinite(created_at)`
 
 const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table}`
 
@@ -61,11 +64,11 @@ func seconds(s float64) time.Duration {
 // Backlog implements transport.Transport.
 func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var b transport.Backlog
-	var age float64
+	var age, firstClaim, lastClaim float64
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age)
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age, &firstClaim, &lastClaim)
 	})
-	b.OldestAge = seconds(age)
+	b.OldestAge, b.ExpiredAge, b.ClaimAge = seconds(age), max(seconds(firstClaim)-q.Lease(), 0), seconds(lastClaim)
 	return b, err
 }
 
@@ -92,10 +95,10 @@ func (db *DB) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
 
 // ClockWarning implements transport.Clocked. Stored times have no zone, so a
 // producer in another one makes rows wait for hours.
-func (q *Queue) ClockWarning(ctx context.Context) (string, error) {
+func (q *Queue) ClockWarning(ctx context.Context, rows int) (string, error) {
 	var skew float64
-	err := q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(skewSQL)).Scan(&skew)
+	err := q.read(ctx, beginReadSQL+pinPlansSQL, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(skewSQL), rows).Scan(&skew)
 	})
 	if err != nil || seconds(skew) < time.Minute {
 		return "", err

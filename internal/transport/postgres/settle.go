@@ -121,6 +121,9 @@ func (q *Queue) settle(ctx context.Context, messages []*transport.Message, write
 
 // Release implements transport.Receiver.
 func (q *Queue) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	if delay == 0 {
+		defer q.cursor.rewind()
+	}
 	return q.settle(ctx, messages, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		var batch pgx.Batch
 		if delay > 0 {

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestBatchThatSQSTakesInPartLosesAndDoublesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")
+	s.seed("events", 1, 40)
+	s.exec(`UPDATE messenger_messages SET body = replace(body, '}', CASE WHEN id = 15 THEN ',"x":"sqs:refuse"}' ELSE ',"x":"sqs:flaky ' || $1::text || '"}' END) WHERE id % 5 = 0`, rand.Text())
+	s.insert("events", `{"n":"`+strings.Repeat("x", 1<<20)+`"}`, `{"type":"A"}`)
+	s.insert("events", "{\"n\":\"\uffff\"}", `{"type":"A"}`)
+	w := s.start("consume", "events", "--fetch-size=50")
+	eventually(t, "only failures are left", func() bool { return s.queues() == "failed=3" })
+	contains(t, w.stop().all(), "forwarded=39 retried=3 failed=3")
+	contains(t, fmt.Sprint(s.ok("failed:show").all(), s.ok("failed:show", "--stats").all()), "InvalidMessageContents", "limit of 1 MiB", "SQS forbids")
+	equal(t, "arrived", s.drainNumbers(), 39)
+	equal(t, "deliveries", len(s.lines("ledger")), 39)
+}
+
+func TestHeadersPastSQSsLimitsReachSymfony(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")
+	s.symfony("send", "events", "--serializer=json", "--count=2", "--id=m")
+	s.exec(`UPDATE messenger_messages SET headers = (headers::jsonb || '{"empty": "", "AWS.x": "y"}' || (SELECT jsonb_object_agg('h' || n, 'v') FROM generate_series(1, 12) n))::text`)
+	s.ok("consume", "events", "--until-empty")
+	s.ok("consume", "async", "--limit=1", "--worker", s.phpWorker(`note('headers', count($m['headers']));`))
+	equal(t, "headers", s.lines("headers"), []string{"18"})
+	equal(t, "id", s.symfony("consume", "async="+s.dsn, "--serializer=json", "--limit=1").records()[0]["message_id"], any("m"))
+}
+
+// senderStamp adds a row to the outbox as Symfony 8.2 does, with a serialized stamp.
+func (s *subject) senderStamp(n int, class, properties string) {
+	list := fmt.Sprintf(`a:1:{i:0;O:%d:"%s":%s}`, len(class), class, properties)
+	stamp, _ := json.Marshal([]object{{"transportName": "async", "senderStamps": object{class: base64.StdEncoding.EncodeToString([]byte(list))}}})
+	headers, _ := json.Marshal(object{"type": "A", `X-Message-Stamp-Symfony\Component\Messenger\Stamp\OutboxStamp`: string(stamp)})
+	s.insert("events", fmt.Sprintf(`{"n":%d}`, n), string(headers))
+}
+
+func TestFIFOIdsComeThroughTheOutboxAndARetryIsNeverEarly(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", sharedBroker(t, "sqs").DSN(rand.Text()+".fifo"), "outbox: events")
+	for n, id := range []string{"a", "a", "b"} {
+		s.senderStamp(n, `Symfony\Component\Messenger\Bridge\AmazonSqs\Transport\AmazonSqsFifoStamp`,
+			`2:{s:14:"messageGroupId";s:2:"g`+id+`";s:22:"messageDeduplicationId";s:1:"`+id+`";}`)
+	}
+	s.ok("consume", "events", "--until-empty")
+	s.waitReady(2)
+	// A FIFO queue has no delay of its own, which is the same as one past the limit.
+	w := s.start("consume", "async", "--worker", s.phpWorker(`note("at$n", microtime(true));
+		$reply = ['id' => $m['id'], 'result' => $n === 0 ? 'ack' : ($m['attempt'] === 1 ? 'retry' : 'fail'), 'delay_ms' => 3000];`))
+	s.waitCount("queue_name = 'failed' AND headers LIKE '%group%gb%'", 1)
+	w.stop()
+	var first, second float64
+	_, _ = fmt.Sscan(strings.Join(s.lines("at2"), " "), &first, &second)
+	equal(t, "the retry waited", second-first >= 3, true)
+}
+
+func TestDelayPastSQSsLimitIsRefusedOrWaitedOut(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")
+	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=16m").wait(1).all(), "limit of 15m")
+	s.send(1, 2)
+	contains(t, s.ok("consume", "async", "--until-empty", "--worker", s.phpWorker(
+		fmt.Sprintf(`$reply = ['id' => $m['id'], 'result' => 'retry', 'delay_ms' => $n * %d];`, (8*time.Hour).Milliseconds()))).all(), "retried=1 failed=1")
+	contains(t, s.failures()[0]["error"].(string), "for a retry on SQS")
+}
+
+func TestBeanstalkdKeepsPriorityAndTubesAndRefusesALargeJob(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "beanstalkd", freshDSN(t, "beanstalkd"), "outbox: events")
+	const stamps = `Symfony\Component\Messenger\Bridge\Beanstalkd\Transport\`
+	s.seed("events", 1, 1)
+	s.insert("events", `{"n":0,"x":"`+strings.Repeat("x", 70_000)+`"}`, `{"type":"A"}`)
+	urgent, _ := json.Marshal(object{"type": "A", "X-Message-Stamp-" + stamps + "BeanstalkdPriorityStamp": `[{"priority":5}]`})
+	s.insert("events", `{"n":2}`, string(urgent))
+	tube := rand.Text()
+	s.senderStamp(3, stamps+"BeanstalkdTubeStamp", `1:{s:4:"tube";s:26:"`+tube+`";}`)
+	s.ok("consume", "events", "--until-empty")
+	contains(t, s.failures()[0]["error"].(string), "a higher -z")
+
+	// The last attempt outlasts the ttr, and is touched.
+	worker := s.phpWorker(`note('seen', $n); if ($n === 2 && $m['attempt'] === 1) $reply['result'] = 'retry'; if ($n === 1) sleep(5);`)
+	contains(t, s.ok("consume", "async", "--until-empty", "--fetch-size=1", "--worker", worker).all(), "handled=2")
+	s.setenv("ASYNC_DSN", sharedBroker(t, "beanstalkd").DSN(tube))
+	s.ok("consume", "async", "--until-empty", "--worker", worker)
+	equal(t, "order", s.lines("seen"), []string{"2", "2", "1", "3"})
+}

@@ -1,0 +1,84 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"msgctl/internal/config/tree"
+)
+
+// SQS is the settings of an Amazon SQS transport.
+type SQS struct {
+	Endpoint, Region string // the first is empty for the region's own
+	Account, Queue   string
+	// With no AccessKey, the SDK's chain finds the credentials.
+	AccessKey, SecretKey, SessionToken string
+
+	WaitTime          time.Duration
+	VisibilityTimeout time.Duration // 0 for --heartbeat-timeout
+	Attributes, Tags  map[string]string
+}
+
+// Address implements Broker.
+func (s *SQS) Address() string {
+	return fmt.Sprintf("sqs://%s %s %s %s", s.Endpoint, s.Region, s.Account, s.Queue)
+}
+
+// FIFO reports whether the queue is of that type.
+func (s *SQS) FIFO() bool { return strings.HasSuffix(s.Queue, ".fifo") }
+
+var (
+	sqsHost = regexp.MustCompile(`^sqs\.([^.]+)\.amazonaws\.com$`)
+	// sqsURL is a queue's own address, which Symfony takes for a DSN.
+	sqsURL = regexp.MustCompile(`^https://(?:[^/]*@)?sqs\.[\w-]+\.amazonaws\.com/.`)
+)
+
+// Those that tune PHP's own worker are accepted, and change nothing here.
+const sqsOptions = `access_key secret_key session_token region endpoint account queue_name wait_time visibility_timeout sslmode queue_attributes queue_tags
+	auto_setup buffer_size poll_timeout debug delete_on_rejection retry_delay`
+
+// readSQS matches Symfony's Connection::fromDsn.
+func readSQS(d *brokerDSN) Broker {
+	o := d.only(tree.Merge(d.options, d.query), sqsOptions)
+	s := &SQS{
+		Endpoint: d.text(o.Get("endpoint")), Region: d.textOr(o.Get("region"), "eu-west-1"), Account: d.text(o.Get("account")), Queue: d.textOr(o.Get("queue_name"), "messages"),
+		AccessKey: cmp.Or(d.user, d.text(o.Get("access_key"))), SecretKey: cmp.Or(d.password, d.text(o.Get("secret_key"))), SessionToken: d.text(o.Get("session_token")),
+		WaitTime:          time.Duration(max(1, d.integer(o.Get("wait_time"), 20, 0, 20))) * time.Second,
+		VisibilityTimeout: time.Duration(d.integer(o.Get("visibility_timeout"), 0, 0, 12*3600)) * time.Second,
+		Attributes:        d.texts(o.Get("queue_attributes")), Tags: d.texts(o.Get("queue_tags")),
+	}
+	if d.host != "" && d.host != "default" {
+		scheme, host := "https://", d.host
+		if d.text(o.Get("sslmode")) == "disable" {
+			scheme = "http://"
+		}
+		if d.port != "" {
+			host = d.address(d.host, d.port)
+		}
+		s.Endpoint = scheme + host
+	}
+	if m := sqsHost.FindStringSubmatch(d.host); m != nil {
+		s.Region = m[1]
+	}
+	if len(d.path) > 0 {
+		s.Queue = d.path[len(d.path)-1]
+	}
+	if len(d.path) == 2 {
+		s.Account = d.path[0]
+	}
+	if (s.AccessKey == "") != (s.SecretKey == "") {
+		d.fail(d.node, "only one of access_key and secret_key is given: give both, or neither for the SDK to find them")
+	}
+	return s
+}
+
+func (d *brokerDSN) texts(n *tree.Node) map[string]string {
+	texts := map[string]string{}
+	for _, entry := range n.Entries() {
+		texts[entry.Key] = d.text(entry)
+	}
+	return texts
+}

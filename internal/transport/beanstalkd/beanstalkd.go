@@ -1,0 +1,133 @@
+// Package beanstalkd is Symfony's Beanstalkd transport.
+package beanstalkd
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/beanstalkd/go-beanstalk"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// Wire implements broker.Wire.
+type Wire struct {
+	settings *config.Beanstalkd
+	// Reservations end with their connection, so a put that fails must not share it.
+	in, out link
+	idle    atomic.Bool
+	lease   atomic.Int64 // the shortest ttr so far
+}
+
+// link is a connection, used by one caller at a time.
+type link struct {
+	mu   sync.Mutex
+	conn *connection
+}
+
+type connection struct {
+	*beanstalk.Conn
+	socket net.Conn
+	closed atomic.Bool
+}
+
+// Open returns a wire, which connects on first use.
+func Open(settings *config.Beanstalkd) *Wire {
+	w := &Wire{settings: settings}
+	w.lease.Store(int64(settings.TTR))
+	return w
+}
+
+// do gives the connection up after any error that fn returns.
+func (w *Wire) do(ctx context.Context, l *link, fn func(*connection) error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn == nil {
+		socket, err := (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", w.settings.Host)
+		if err != nil {
+			return broker.CannotReach(w.server(), err)
+		}
+		l.conn = &connection{Conn: beanstalk.NewConn(socket), socket: socket}
+	}
+	c := l.conn
+	c.extend()
+	stop := context.AfterFunc(ctx, c.close)
+	err := fn(c)
+	if !stop() || err != nil {
+		c.close()
+		l.conn = nil
+	}
+	return broker.CannotReach(w.server(), err)
+}
+
+// extend gives the next commands their time.
+func (c *connection) extend() { _ = c.socket.SetDeadline(time.Now().Add(broker.Patience)) }
+
+func (c *connection) close() {
+	c.closed.Store(true)
+	_ = c.socket.Close()
+}
+
+func (w *Wire) server() string { return "Beanstalkd at " + w.settings.Host }
+
+// Close implements broker.Wire.
+func (w *Wire) Close() {
+	for _, l := range []*link{&w.in, &w.out} {
+		if l.conn != nil {
+			l.conn.close()
+		}
+	}
+}
+
+// Watch implements broker.Wire.
+func (w *Wire) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+
+// Setup implements broker.Wire. A tube comes with its first use.
+func (w *Wire) Setup(ctx context.Context) error { return w.CheckSend(ctx) }
+
+// CheckSend implements transport.Sender.
+func (w *Wire) CheckSend(ctx context.Context) error {
+	return w.do(ctx, &w.out, func(c *connection) error {
+		_, err := c.Stats()
+		return err
+	})
+}
+
+// CheckReceive implements transport.Holder.
+func (w *Wire) CheckReceive(ctx context.Context) error {
+	_, err := w.Backlog(ctx)
+	return err
+}
+
+// CountReady implements transport.Holder.
+func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := w.Backlog(ctx)
+	return int(min(b.Ready, int64(limit))), err
+}
+
+func number(stats map[string]string, key string) int64 {
+	n, _ := strconv.ParseInt(stats[key], 10, 64)
+	return n
+}
+
+// Backlog implements broker.Wire. A job whose ttr has passed is ready again, and a tube that is not there is empty.
+func (w *Wire) Backlog(ctx context.Context) (b transport.Backlog, err error) {
+	err = w.do(ctx, &w.in, func(c *connection) error {
+		stats, err := beanstalk.NewTube(c.Conn, w.settings.Tube).Stats()
+		b = transport.Backlog{
+			Ready: number(stats, "current-jobs-ready"), Delayed: number(stats, "current-jobs-delayed"), InFlight: number(stats, "current-jobs-reserved"), OldestAge: transport.Unknown,
+		}
+		if errors.Is(err, beanstalk.ErrNotFound) {
+			return nil
+		}
+		return err
+	})
+	return b, err
+}

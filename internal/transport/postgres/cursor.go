@@ -1,0 +1,59 @@
+package postgres
+
+import (
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/transport"
+)
+
+// afterCursorSQL lets Symfony's composite index start at the row after $7 and $8.
+const afterCursorSQL = `available_at >= $7 AND delivered_at IS NULL AND id > $8`
+
+const (
+	// A scan from the start that takes longer than slowScan is not repeated for rescanRest times as long, up to maxRescanRest.
+	slowScan      = 10 * time.Millisecond
+	rescanRest    = 20
+	maxRescanRest = 5 * time.Second
+)
+
+// cursor remembers where the last claim ended. While an old snapshot keeps vacuum
+// from removing handled rows, a scan from the start has to pass them all. It
+// misses rows that turn up behind it, so it is only used between such scans.
+type cursor struct {
+	mu       sync.Mutex
+	at       *position
+	rescanAt time.Time
+}
+
+type position struct {
+	availableAt pgtype.Timestamp
+	id          int64
+}
+
+// position returns nil if it is time to scan from the start.
+func (c *cursor) position(limit transport.Limit) *position {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if limit.MinAge > 0 || time.Now().After(c.rescanAt) {
+		return nil
+	}
+	return c.at
+}
+
+func (c *cursor) advance(taken []*transport.Message, fromStart bool, took time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.at = nil; len(taken) > 0 {
+		last := receiptOf(taken[len(taken)-1])
+		c.at = &position{last.availableAt, last.id}
+	}
+	if fromStart && took > slowScan {
+		c.rescanAt = time.Now().Add(min(rescanRest*took, maxRescanRest))
+	}
+}
+
+// rewind is for when we have put rows back ourselves.
+func (c *cursor) rewind() { c.advance(nil, false, 0) }

@@ -1,0 +1,225 @@
+// Package sqs is Symfony's Amazon SQS transport.
+package sqs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// The limits of "Amazon SQS message quotas".
+const (
+	maxBatch      = 10
+	maxAttributes = 10
+	maxSize       = 1 << 20 // of a message with its attributes, and of a batch
+	maxDelay      = 15 * time.Minute
+	// maxHidden leaves a margin to the 12 hours that run from a receive.
+	maxHidden = 11 * time.Hour
+)
+
+// parallelCalls is how many batches are under way at once.
+const parallelCalls = 8
+
+// Wire implements broker.Wire.
+type Wire struct {
+	settings *config.SQS
+	client   *awssqs.Client
+	url      atomic.Pointer[string]
+	lease    time.Duration
+	poller   poller
+}
+
+// Open returns a wire, which connects on first use.
+func Open(s *config.SQS) (*Wire, error) {
+	options := []func(*awsconfig.LoadOptions) error{
+		awsconfig.WithRegion(s.Region), awsconfig.WithRetryMaxAttempts(1), awsconfig.WithLogger(logging.Nop{}), // we wait and report ourselves
+	}
+	if s.AccessKey != "" {
+		options = append(options, awsconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(s.AccessKey, s.SecretKey, s.SessionToken)))
+	}
+	cfg, err := awsconfig.LoadDefaultConfig(context.Background(), options...)
+	if err != nil {
+		return nil, broker.Problem("%v: correct the AWS_* variables, or the files in ~/.aws", err)
+	}
+	if s.Endpoint != "" {
+		cfg.BaseEndpoint = &s.Endpoint
+	}
+	w := &Wire{settings: s, client: awssqs.NewFromConfig(cfg), lease: s.VisibilityTimeout}
+	w.poller.ctx, w.poller.stop = context.WithCancel(context.Background())
+	return w, nil
+}
+
+// Enlist implements broker.Enlisted.
+func (w *Wire) Enlist(m transport.Member) { w.lease = cmp.Or(w.lease, min(m.Timeout, maxHidden)) }
+
+// Lease implements transport.Holder.
+func (w *Wire) Lease() time.Duration { return w.lease }
+
+// call makes a request about the queue, which may take so much longer than usual.
+func (w *Wire) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
+	ctx, cancel := context.WithTimeout(ctx, broker.Patience+more)
+	defer cancel()
+	if w.url.Load() == nil {
+		if err := w.CheckSend(ctx); err != nil {
+			return err
+		}
+	}
+	return w.explain(request(ctx, w.url.Load()))
+}
+
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+// inBatches calls fn with the indexes of each batch, and fn fills in their results.
+func (w *Wire) inBatches(batches [][]int, fn func(batch []int)) {
+	var calls sync.WaitGroup
+	turns := make(chan struct{}, parallelCalls)
+	if w.settings.FIFO() {
+		turns = make(chan struct{}, 1)
+	}
+	for _, batch := range batches {
+		turns <- struct{}{}
+		calls.Go(func() {
+			fn(batch)
+			<-turns
+		})
+	}
+	calls.Wait()
+}
+
+// Setup implements broker.Wire. As in Symfony, another account's queue is never created.
+func (w *Wire) Setup(ctx context.Context) error {
+	if err := w.CheckSend(ctx); !errors.Is(err, errNoQueue) {
+		return err
+	} else if w.settings.Account != "" {
+		return broker.Problem("%s has no queue %q in the account %s: create it there, or leave the account out of the DSN", w.server(), w.settings.Queue, w.settings.Account)
+	}
+	if w.settings.FIFO() {
+		w.settings.Attributes[string(types.QueueAttributeNameFifoQueue)] = "true"
+	}
+	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
+	defer cancel()
+	_, err := w.client.CreateQueue(ctx, &awssqs.CreateQueueInput{QueueName: &w.settings.Queue, Attributes: w.settings.Attributes, Tags: w.settings.Tags})
+	return w.explain(err)
+}
+
+// CheckSend implements transport.Sender.
+func (w *Wire) CheckSend(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
+	defer cancel()
+	found, err := w.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{QueueName: &w.settings.Queue, QueueOwnerAWSAccountId: optional(w.settings.Account)})
+	if err == nil {
+		w.url.Store(found.QueueUrl)
+	}
+	return w.explain(err)
+}
+
+// CheckReceive implements transport.Holder.
+func (w *Wire) CheckReceive(ctx context.Context) error { return w.CheckSend(ctx) }
+
+// CountReady implements transport.Holder.
+func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := w.Backlog(ctx)
+	return int(min(b.Ready, int64(limit))), err
+}
+
+// Backlog implements broker.Wire, with SQS's approximate figures.
+func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
+	b := transport.Backlog{Delayed: transport.Unknown, InFlight: transport.Unknown, OldestAge: transport.Unknown}
+	figures := map[types.QueueAttributeName]*int64{
+		types.QueueAttributeNameApproximateNumberOfMessages:           &b.Ready,
+		types.QueueAttributeNameApproximateNumberOfMessagesDelayed:    &b.Delayed,
+		types.QueueAttributeNameApproximateNumberOfMessagesNotVisible: &b.InFlight,
+	}
+	err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
+		out, err := w.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{QueueUrl: url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll}})
+		if err != nil {
+			return err
+		}
+		for name, figure := range figures {
+			if n, err := strconv.ParseInt(out.Attributes[string(name)], 10, 64); err == nil {
+				*figure = n
+			}
+		}
+		return nil
+	})
+	return b, err
+}
+
+func (w *Wire) server() string { return "SQS at " + cmp.Or(w.settings.Endpoint, w.settings.Region) }
+
+var errNoQueue = errors.New("run msgctl setup-transports")
+
+// refusals are the codes that are about a message.
+var refusals = []string{"InvalidParameterValue", "InvalidMessageContents", "BatchRequestTooLong", "MissingParameter", "InvalidAttribute"}
+
+func hasCode(code string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(code, part) })
+}
+
+func (w *Wire) explain(err error) error {
+	api, answered := errors.AsType[smithy.APIError](err)
+	response, _ := errors.AsType[*awshttp.ResponseError](err)
+	switch {
+	case err == nil:
+		return nil
+	case !answered && strings.Contains(err.Error(), "get credentials"): // the SDK gives it no type
+		return broker.Problem("no AWS credentials were found for %s: set access_key and secret_key, or the AWS_* variables", w.server())
+	case !answered:
+		return broker.CannotReach(w.server(), err)
+	case hasCode(api.ErrorCode(), "NonExistentQueue", "QueueDoesNotExist"):
+		return fmt.Errorf("%s has no queue %q: %w", w.server(), w.settings.Queue, errNoQueue)
+	default:
+		return w.fault(api.ErrorCode(), api.ErrorMessage(), response == nil || response.HTTPStatusCode() < http.StatusInternalServerError)
+	}
+}
+
+// fault leaves out the text of an error about a signature, which quotes the request with its token.
+func (w *Wire) fault(code, text string, sendersFault bool) error {
+	switch {
+	case !sendersFault || hasCode(code, "Throttl", "OverLimit"):
+		return broker.Unreachable("%s: %s: %.200s", w.server(), code, text)
+	case hasCode(code, refusals...):
+		return broker.Refused("%s: %s: %.200s", w.server(), code, text)
+	case hasCode(code, "Signature"):
+		text = "the request's signature was refused"
+	}
+	return broker.Problem("%s: %s: %.200s: check the credentials, their permissions and the DSN", w.server(), code, text)
+}
+
+// failures gives the results of a batch that were not a success, by index. An entry that the reply leaves out has failed too.
+func (w *Wire) failures(batch []int, succeeded []*string, failed []types.BatchResultErrorEntry, note func(i int, err error)) {
+	for _, i := range batch {
+		id := strconv.Itoa(i)
+		if j := slices.IndexFunc(failed, func(f types.BatchResultErrorEntry) bool { return aws.ToString(f.Id) == id }); j >= 0 {
+			note(i, w.fault(aws.ToString(failed[j].Code), aws.ToString(failed[j].Message), failed[j].SenderFault))
+		} else if !slices.ContainsFunc(succeeded, func(other *string) bool { return aws.ToString(other) == id }) {
+			note(i, broker.Unreachable("%s left a message out of its reply", w.server()))
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
+)
+
+// Send implements transport.Sender.
+func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+	results, entries := make([]error, len(messages)), make([]types.SendMessageBatchRequestEntry, len(messages))
+	var batches [][]int
+	filled := 0
+	for i, m := range messages {
+		var size int
+		if entries[i], size, results[i] = w.entry(m); results[i] != nil {
+			continue
+		}
+		if entries[i].Id, filled = new(strconv.Itoa(i)), filled+size; len(batches) == 0 || len(batches[len(batches)-1]) == maxBatch || filled > maxSize {
+			batches, filled = append(batches, nil), size
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], i)
+	}
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	w.inBatches(batches, func(batch []int) {
+		input := &awssqs.SendMessageBatchInput{}
+		for _, i := range batch {
+			input.Entries = append(input.Entries, entries[i])
+		}
+		err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
+			input.QueueUrl = url
+			out, err := w.client.SendMessageBatch(ctx, input)
+			if err == nil {
+				w.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }), out.Failed, func(i int, err error) { results[i] = err })
+			}
+			return err
+		})
+		if err = w.giveUp(ctx, abandon, err); err != nil {
+			for _, i := range batch {
+				results[i] = err
+			}
+		}
+	})
+	w.poller.expect()
+	return broker.Outcome(results)
+}
+
+// giveUp keeps the other batches from each waiting out a silent server.
+func (w *Wire) giveUp(ctx context.Context, abandon context.CancelCauseFunc, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		abandon(err)
+	}
+	if err != nil && ctx.Err() != nil {
+		return broker.CannotReach(w.server(), context.Cause(ctx))
+	}
+	return err
+}
+
+func ids[T any](entries []T, id func(T) *string) (all []*string) {
+	for _, e := range entries {
+		all = append(all, id(e))
+	}
+	return all
+}
+
+// Refresh implements transport.Holder.
+func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return w.hide(ctx, messages, w.lease)
+}
+
+// Release implements transport.Holder.
+func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	defer w.poller.expect()
+	return w.hide(ctx, messages, min(delay, maxHidden))
+}
+
+// hide takes at least a second, since the SDK would leave a 0 out of the request.
+func (w *Wire) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
+	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
+		input := &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: url}
+		for _, i := range batch {
+			input.Entries = append(input.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
+				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle, VisibilityTimeout: int32(max(broker.Seconds(span), 1)),
+			})
+		}
+		out, err := w.client.ChangeMessageVisibilityBatch(ctx, input)
+		if err != nil {
+			return nil, nil, err
+		}
+		return ids(out.Successful, func(e types.ChangeMessageVisibilityBatchResultEntry) *string { return e.Id }), out.Failed, nil
+	})
+}
+
+// Delete implements transport.Holder.
+func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	if w.settings.FIFO() { // its group's next messages come free
+		defer w.poller.expect()
+	}
+	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
+		input := &awssqs.DeleteMessageBatchInput{QueueUrl: url}
+		for _, i := range batch {
+			input.Entries = append(input.Entries, types.DeleteMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle})
+		}
+		out, err := w.client.DeleteMessageBatch(ctx, input)
+		if err != nil {
+			return nil, nil, err
+		}
+		return ids(out.Successful, func(e types.DeleteMessageBatchResultEntry) *string { return e.Id }), out.Failed, nil
+	})
+}
+
+type batchRequest func(ctx context.Context, url *string, batch []int) (succeeded []*string, failed []types.BatchResultErrorEntry, err error)
+
+// settle takes an entry that SQS objects to for a claim that has lapsed.
+func (w *Wire) settle(ctx context.Context, messages []*transport.Message, request batchRequest) (lost []*transport.Message, failure error) {
+	indexes := make([]int, len(messages))
+	for i := range indexes {
+		indexes[i] = i
+	}
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	var mu sync.Mutex
+	w.inBatches(slices.Collect(slices.Chunk(indexes, maxBatch)), func(batch []int) {
+		var succeeded []*string
+		var failed []types.BatchResultErrorEntry
+		err := w.call(ctx, 0, func(ctx context.Context, url *string) (err error) {
+			succeeded, failed, err = request(ctx, url, batch)
+			return err
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			failure = w.giveUp(ctx, abandon, err)
+			return
+		}
+		w.failures(batch, succeeded, failed, func(i int, err error) {
+			if errors.Is(err, transport.ErrUnreachable) {
+				failure = err
+			} else {
+				lost = append(lost, messages[i])
+			}
+		})
+	})
+	return lost, failure
+}
