@@ -110,7 +110,7 @@ func (b *bench) fill(queue string, n int) {
 }
 
 // plainSize is that of peer.php's message without padding.
-const plainSize = 560
+const plainSize = 562
 
 // prepare gives a new table one backlog, and the planner its statistics.
 func (b *bench) prepare(queue string, n int) {

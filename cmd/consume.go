@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -118,6 +119,8 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 		return err
 	}
 
+	// Pages that are never touched cost no memory, but keep the collector from running every few messages.
+	defer runtime.KeepAlive(make([]byte, 6<<20))
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	sum, err := worker.Run(ctx, app.abort)

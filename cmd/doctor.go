@@ -13,7 +13,7 @@ import (
 )
 
 type doctorOptions struct {
-	format string
+	format          string
 	maxAge, timeout time.Duration
 }
 

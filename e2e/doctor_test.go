@@ -59,7 +59,7 @@ func TestEachCheckFiresAloneAndIsOtherwiseQuiet(t *testing.T) {
 			p.exec("UPDATE messenger_messages SET created_at = created_at + '2 hours'")
 			p.seed("low", 1, 200)
 		},
-		"unnamed-queue":    func(p *project) { p.seed("default", 1, 1) },
+		"unnamed-queue": func(p *project) { p.seed("default", 1, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

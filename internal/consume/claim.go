@@ -9,10 +9,13 @@ import (
 	"msgctl/internal/transport"
 )
 
-// canClaim reports whether a slot is idle and a limit does not forbid more.
+// canClaim reports whether the slots want work and a limit does not forbid more.
 func (w *Worker) canClaim() bool {
-	return w.taking.Err() == nil && w.out < w.slots.count() && w.solo == nil && (w.opts.Limit == 0 || w.counted+w.pending < w.opts.Limit)
+	return w.taking.Err() == nil && w.hungry() && w.solo == nil && (w.opts.Limit == 0 || w.counted+w.pending < w.opts.Limit)
 }
+
+// hungry reports whether a slot is idle or, at a backlog of fast messages, soon will be.
+func (w *Worker) hungry() bool { return w.out < w.slots.count() || w.pending <= w.lowWater }
 
 // claim takes one batch from the first source that has any. If none has, it
 // sets the time to look again.
@@ -22,7 +25,7 @@ func (w *Worker) claim(ctx context.Context) {
 	case <-w.woken:
 	default:
 	}
-	if w.deadlines > 0 && w.claimAtRisk(ctx) {
+	if w.lowWater = 0; w.deadlines > 0 && w.claimAtRisk(ctx) {
 		return
 	}
 	empty, start := len(w.held) == 0, time.Now()
@@ -54,7 +57,9 @@ func (w *Worker) claim(ctx context.Context) {
 			limit.Round = w.round
 			batch, ok := w.claimFrom(ctx, s, limit)
 			if s.fullClaim = len(batch.Messages) == limit.Count; ok && len(batch.Messages) > 0 {
-				w.pollAt = time.Time{}
+				if w.pollAt = (time.Time{}); s.fullClaim && limit.Count >= streamCount && w.opts.FetchSize == 0 {
+					w.lowWater = limit.Count
+				}
 				return
 			}
 			if batch.NextDue > 0 {
@@ -101,6 +106,9 @@ func (w *Worker) limit(s *source) transport.Limit {
 	count := w.opts.FetchSize
 	if count == 0 {
 		count = min(s.pace.perSlot()*max(w.slots.count()-w.out, 1), MaxBatch)
+		if half := min(s.pace.perSlot()*w.slots.count(), MaxBatch) / 2; s.fullClaim && half >= streamCount {
+			count = half
+		}
 	}
 	if s.suspicious {
 		count = 1
@@ -134,8 +142,8 @@ func (w *Worker) hold(s *source, messages []*transport.Message, claimed bool) {
 	}
 	size := 1
 	if s.route.sql != nil && s.origins == nil && w.opts.FailureLimit == 0 {
-		idle := max(w.slots.count()-w.out, 1)
-		size = min((len(ready)+idle-1)/idle, handler.MaxSQLBatch)
+		turns := max(w.slots.count()-w.out, 1+(len(ready)-1)/handler.MaxSQLBatch, 1)
+		size = (len(ready) + turns - 1) / turns
 	}
 	for jobs := range slices.Chunk(ready, max(size, 1)) {
 		w.dispatch(jobs...)

@@ -9,6 +9,9 @@ const (
 	// staleTime is when the estimate has proved wrong, and unstarted claims go back.
 	staleTime = 3 * batchTime
 
+	// From streamCount messages on, a batch is claimed in halves, each while the slots work on the one before.
+	streamCount = 32
+
 	// MaxBatch is the most messages in one claim.
 	MaxBatch = 2000
 	// maxBytes is how much a worker holds, give or take one message for each slot.

@@ -53,6 +53,7 @@ type Worker struct {
 	heldBytes int
 	out       int    // turns of a slot that are waited for or under way
 	pending   int    // the jobs in those
+	lowWater  int    // at so few of them, the next half of a batch is claimed
 	finished  []*job // that wait to be settled
 	stuck     []*job // that could not be, last time
 	solo      *job   // a suspect that is being kept apart
@@ -184,7 +185,7 @@ func (w *Worker) collect() {
 
 // withdraw takes back the jobs that no slot has started, to release them.
 func (w *Worker) withdraw() {
-	w.staleAt = time.Time{}
+	w.staleAt, w.lowWater = time.Time{}, 0
 	for {
 		select {
 		case jobs := <-w.todo:
@@ -249,7 +250,7 @@ func (w *Worker) wait(ctx context.Context) {
 		select {
 		case jobs := <-w.done:
 			alone := len(w.finished) == 0
-			if w.finish(jobs); !alone && w.out >= w.slots.count() {
+			if w.finish(jobs); !alone && !w.hungry() {
 				continue // the slots are busy, and a time to settle is set
 			}
 		case result := <-w.late:

@@ -1,10 +1,12 @@
 package envelope
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"msgctl/internal/phpser"
 )
@@ -106,6 +108,9 @@ func (h *headers) String() string {
 
 // scalarText returns a JSON string's content, "" for null, and anything else as written.
 func scalarText(value json.RawMessage) string {
+	if n := len(value); n >= 2 && value[0] == '"' && bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
+		return string(value[1 : n-1])
+	}
 	var s string
 	if json.Unmarshal(value, &s) != nil {
 		return string(value)

@@ -118,7 +118,7 @@ type jsonStamp []byte
 
 func (s jsonStamp) text(name string) string {
 	var fields map[string]json.RawMessage
-	if json.Unmarshal(s, &fields) != nil {
+	if len(s) == 0 || json.Unmarshal(s, &fields) != nil {
 		return ""
 	}
 	return scalarText(fields[name])

@@ -29,7 +29,8 @@ type RecordFailure struct {
 func (e *Envelope) Record(id, transport string) (Record, error) {
 	payload, err := e.Payload()
 	r := Record{ID: id, MessageID: e.MessageID(), Transport: transport, Type: e.Type(), Attempt: e.RetryCount() + 1, Payload: payload}
-	if failure, failed := e.Failure(); failed {
+	if e.headers.has(reasonNote) || e.has(sentToFailureStamp) {
+		failure, _ := e.Failure()
 		r.RecordFailure = failure.Record()
 	}
 	return r, err

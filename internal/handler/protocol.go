@@ -64,6 +64,9 @@ type reply struct {
 }
 
 func (workerProtocol) decode(line []byte, id string) (Result, error) {
+	if string(line) == `{"id":"`+id+`","result":"ack"}`+"\n" { // by far the commonest
+		return Result{Verdict: Ack}, nil
+	}
 	var r reply
 	if json.Unmarshal(line, &r) != nil || r.ID != id || !slices.Contains([]Verdict{Ack, Retry, Fail, Unavailable}, r.Result) {
 		return Result{}, fmt.Errorf(`the worker wrote %.100q on file descriptor 3, where a line such as {"id":%q,"result":"ack"} belongs`, bytes.TrimSpace(line), id)

@@ -14,7 +14,7 @@ import (
 )
 
 // MaxSQLBatch keeps a transaction under 64 savepoints, past which PostgreSQL slows every other session.
-const MaxSQLBatch = 50
+const MaxSQLBatch = 20 * pipelineSize
 
 // SQL runs a statement for each message, many in one transaction. That holds
 // their inbox entries too and, if they are rows of the same database, their acks.

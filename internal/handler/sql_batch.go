@@ -18,9 +18,9 @@ import (
 const sqlErrorClass = `Msgctl\SqlError`
 
 const (
-	// pipelineSize statements go out at once. Between two such rounds, a batch
-	// that has outlasted batchPatience gives the rest of its messages back.
-	pipelineSize  = 17
+	// pipelineSize statements go out at once, under one savepoint. Between two such rounds,
+	// a batch that has outlasted batchPatience gives the rest of its messages back.
+	pipelineSize  = 25
 	batchPatience = 150 * time.Millisecond
 )
 
@@ -132,7 +132,7 @@ func (b *sqlBatch) record(ctx context.Context, ours []int) (todo []int, err erro
 	return todo, err
 }
 
-// execute gives each statement a savepoint, so that one that fails undoes only itself.
+// execute runs the statements in rounds. One that fails undoes its round, which goes again without it.
 func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	if len(todo) == 0 {
 		return nil
@@ -145,18 +145,21 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	conn, start := tx.Conn().PgConn(), time.Now()
 	for len(todo) > 0 {
 		round := todo[:min(len(todo), pipelineSize)]
-		done, err := b.pipeline(ctx, conn, round)
-		for _, i := range round[:done] {
-			b.results[i] = Result{Verdict: Ack}
-		}
-		if todo = todo[done:]; err != nil {
-			// Such an error may be about what an earlier message has left in the transaction, as a temporary table.
-			inherited := strings.HasPrefix(postgres.SQLState(err), accessClass) && len(b.requests) > 1
-			if done == len(round) || inherited || !isMessagesFault(err) {
-				return b.DB.Explain(err)
+		failed, err := b.pipeline(ctx, conn, round)
+		// Such an error may be about what an earlier message has left in the transaction, as a temporary table.
+		inherited := strings.HasPrefix(postgres.SQLState(err), accessClass) && len(b.requests) > 1
+		switch {
+		case err == nil:
+			for _, i := range round {
+				b.results[i] = Result{Verdict: Ack}
 			}
-			b.results[todo[0]], todo = sqlFailure(err, b.requests[todo[0]]), todo[1:]
-			if _, err := tx.Exec(ctx, "ROLLBACK TO SAVEPOINT msgctl"); err != nil {
+			todo = todo[len(round):]
+		case failed < 0 || failed == len(round) || inherited || !isMessagesFault(err):
+			return b.DB.Explain(err)
+		default:
+			b.results[todo[failed]] = sqlFailure(err, b.requests[todo[failed]])
+			todo = slices.Delete(todo, failed, failed+1)
+			if _, err := tx.Exec(ctx, "ROLLBACK TO SAVEPOINT msgctl; RELEASE msgctl"); err != nil {
 				return b.DB.Explain(err)
 			}
 		}
@@ -168,23 +171,21 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	return b.work.Reclaim(ctx)
 }
 
-// pipeline returns how many statements succeeded, and the error of the next.
-func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int) (done int, err error) {
+// pipeline returns the place of the statement that failed: -1 for the savepoint.
+func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int) (failed int, err error) {
 	var batch pgconn.Batch
-	for _, i := range round {
-		batch.ExecParams("SAVEPOINT msgctl", nil, nil, nil, nil)
-		batch.ExecParams(b.statement.sql, b.statement.values(b.requests[i]), b.statement.oids, nil, nil)
+	batch.ExecParams("SAVEPOINT msgctl", nil, nil, nil, nil)
+	batch.ExecParams(b.statement.sql, b.statement.values(b.requests[round[0]]), b.statement.oids, nil, nil)
+	for _, i := range round[1:] {
+		batch.ExecPrepared("", b.statement.values(b.requests[i]), nil, nil) // the unnamed one, which is parsed by now
 	}
-	results, succeeded := conn.ExecBatch(ctx, &batch), 0
-	for results.NextResult() {
+	results := conn.ExecBatch(ctx, &batch)
+	for failed = -1; results.NextResult(); {
 		if _, err := results.ResultReader().Close(); err == nil {
-			succeeded++
+			failed++
 		}
 	}
-	if err = results.Close(); err != nil && succeeded%2 == 0 { // the savepoint itself failed, and so there is none to go back to
-		return len(round), err
-	}
-	return succeeded / 2, err
+	return failed, results.Close()
 }
 
 // settle takes back the entries of what did not succeed, and deletes the rows of what did.

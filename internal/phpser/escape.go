@@ -29,21 +29,18 @@ func AddSlashes(data []byte) string {
 
 // StripSlashes is PHP's stripslashes.
 func StripSlashes(s string) string {
-	var out strings.Builder
-	out.Grow(len(s))
-	for {
-		before, after, _ := strings.Cut(s, `\`)
-		out.WriteString(before)
-		if after == "" {
-			return out.String()
+	out, n := make([]byte, len(s)), 0
+	for i := 0; i < len(s); i, n = i+1, n+1 {
+		if out[n] = s[i]; s[i] != '\\' {
+			continue
 		}
-		if after[0] == '0' {
-			out.WriteByte(0)
-		} else {
-			out.WriteByte(after[0])
+		if i++; i == len(s) {
+			break
+		} else if out[n] = s[i]; s[i] == '0' {
+			out[n] = 0
 		}
-		s = after[1:]
 	}
+	return string(out[:n])
 }
 
 // AppendJSONString quotes s as PHP's json_encode does by default: slashes are

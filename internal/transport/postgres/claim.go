@@ -26,7 +26,7 @@ SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
 // claimSQL stops once it has $3 bytes.
 const claimSQL = `
 UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockReadySQL + `) sized WHERE before < $3))
-RETURNING {message}, true`
+RETURNING {message}, ctid`
 
 // nextDueSQL shares the claim's transaction and so its now(): no row comes due between the two.
 const nextDueSQL = `
@@ -56,7 +56,7 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 // claim reads the rows before the commit, so that they are known even when its outcome is not.
 func (q *Queue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		if batch.Messages, err = q.take(ctx, tx, strings.Replace(claimSQL, "{columns}", "", 1), limit, q.scanMessage); err != nil {
+		if batch.Messages, err = q.take(ctx, tx, strings.Replace(claimSQL, "{columns}", "", 1), limit); err != nil {
 			return err
 		}
 		if len(batch.Messages) > 0 {
@@ -72,7 +72,7 @@ func (q *Queue) claim(ctx context.Context, limit transport.Limit) (batch transpo
 }
 
 // take runs a statement that is built on lockReadySQL, from the cursor if there is one, and returns the oldest first.
-func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit transport.Limit, scan pgx.RowToFunc[*transport.Message]) ([]*transport.Message, error) {
+func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit transport.Limit) ([]*transport.Message, error) {
 	skipBodies, skipHeaders := []string{}, []string{}
 	for _, target := range limit.SkipTargets {
 		inBody, inHeaders := envelope.TargetMarks(target)
@@ -87,7 +87,7 @@ func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit tra
 			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}
 		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(strings.Replace(statement, "{position}", position, 1))), args...)
-		messages, err := pgx.CollectRows(rows, scan)
+		messages, err := pgx.CollectRows(rows, q.scanPlaced)
 		slices.SortFunc(messages, func(a, b *transport.Message) int {
 			x, y := receiptOf(a), receiptOf(b)
 			return cmp.Or(x.availableAt.Time.Compare(y.availableAt.Time), cmp.Compare(x.id, y.id))

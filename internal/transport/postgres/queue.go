@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +22,7 @@ type Queue struct {
 	db       *DB
 	settings config.Queue
 	key      string
+	table    string // quoted
 	macros   *strings.Replacer
 	cursor   cursor
 }
@@ -35,7 +35,7 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
 	expiry := fmt.Sprintf("(%s - interval '%d seconds')", now, int(settings.RedeliverTimeout.Seconds()))
 	size := "(octet_length(body)::bigint + octet_length(headers))"
-	return &Queue{db: db, settings: settings, key: QueueKey(settings), macros: strings.NewReplacer(
+	return &Queue{db: db, settings: settings, key: QueueKey(settings), table: settings.Table.SQL(), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
 		"{table_key}", Literal(settings.Table.Key()),
 		"{zone}", zone,
@@ -80,6 +80,8 @@ type receipt struct {
 	// version is the row's xmin, which every committed UPDATE changes. After a
 	// refresh of unknown outcome the row has either it or nextVersion.
 	version, nextVersion uint32
+	// ctid is where the row was taken from. Once that lock has gone it is only a guess.
+	ctid pgtype.TID
 	// What msgctl.suspects said of it, once that has been looked up.
 	looked, suspect, blamed bool
 	createdAt, availableAt  pgtype.Timestamp
@@ -90,15 +92,14 @@ func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
 
 // Fingerprint is stored in messages and in the inbox, so it must never change.
 func (r *receipt) Fingerprint(body string) string {
-	h := sha256.New()
-	settings := r.queue.settings
+	text := make([]byte, 0, 256+len(body))
 	for _, part := range []string{
-		r.database, settings.Table.SQL(), settings.Name, strconv.FormatInt(r.id, 10), r.createdAt.Time.Format(time.DateTime), body,
+		r.database, r.queue.table, r.queue.settings.Name, strconv.FormatInt(r.id, 10), r.createdAt.Time.Format(time.DateTime), body,
 	} {
-		_, _ = io.WriteString(h, part)
-		h.Write([]byte{0})
+		text = append(append(text, part...), 0)
 	}
-	return hex.EncodeToString(h.Sum(nil)[:16])
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
 }
 
 // scanMessage reads {message}, and one column more that says whether it is claimed.
@@ -106,6 +107,14 @@ func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) 
 	var claimed bool
 	m, err := q.scanWith(row, &claimed)
 	m.Claimed = claimed
+	return m, err
+}
+
+// scanPlaced reads {message} and the ctid.
+func (q *Queue) scanPlaced(row pgx.CollectableRow) (*transport.Message, error) {
+	var ctid pgtype.TID
+	m, err := q.scanWith(row, &ctid)
+	receiptOf(m).ctid = ctid
 	return m, err
 }
 

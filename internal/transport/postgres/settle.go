@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -26,6 +27,9 @@ UPDATE ONLY {table} m SET delivered_at = NULL, available_at = {due}
 FROM (SELECT $2::interval AS delay) d WHERE m.ctid = ANY($1)`
 )
 
+// deleteInPlaceSQL is fenced by itself, and needs no index. It finds only rows that nothing has moved since their claim.
+const deleteInPlaceSQL = `DELETE FROM ONLY {table} WHERE ctid = ANY($1) AND xmin = ANY($2) RETURNING id, xmin`
+
 // held is the rows that a transaction has locked and that are still ours.
 type held map[*receipt]pgtype.TID
 
@@ -42,16 +46,17 @@ func (h held) ctids() []pgtype.TID {
 	return ctids
 }
 
+type rowVersion struct {
+	id   int64
+	xmin uint32
+}
+
 // lock is the fence: it locks the messages' rows, and tells those that are still
-// the version that we read from the others. All changes to existing rows follow it.
+// the version that we read from the others. All changes to claimed rows follow it, but for deleteInPlace.
 func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Message) (ours held, lost []*transport.Message, err error) {
 	ids := make([]int64, len(messages))
 	for i, m := range messages {
 		ids[i] = receiptOf(m).id
-	}
-	type rowVersion struct {
-		id   int64
-		xmin uint32
 	}
 	var row rowVersion
 	var ctid pgtype.TID
@@ -138,7 +143,49 @@ func (q *Queue) Release(ctx context.Context, messages []*transport.Message, dela
 
 // Delete implements transport.Receiver.
 func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	if len(messages) >= manyToDelete && !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).suspect }) {
+		if err := q.deleteInPlace(ctx, messages); !errors.Is(err, errMoved) {
+			return nil, err
+		}
+	}
 	return q.settle(ctx, messages, q.delete)
+}
+
+// manyToDelete is where a try at deleteInPlace pays.
+const manyToDelete = 8
+
+var errMoved = Problem("a row has moved")
+
+// deleteInPlace deletes exactly these versions of these rows, or nothing.
+func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message) error {
+	var ctids []pgtype.TID
+	var versions []uint32
+	left := make(map[rowVersion]bool, len(messages))
+	for _, m := range messages {
+		r := receiptOf(m)
+		if ctids, left[rowVersion{r.id, r.version}] = append(ctids, r.ctid), true; !slices.Contains(versions, r.version) {
+			versions = append(versions, r.version)
+		}
+		if !r.ctid.Valid || r.nextVersion != 0 {
+			return errMoved
+		}
+	}
+	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+		var row rowVersion
+		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions)
+		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin}, func() error {
+			delete(left, row)
+			return nil
+		})
+		if err == nil && (len(left) > 0 || tag.RowsAffected() != int64(len(messages))) {
+			return errMoved
+		}
+		return err
+	})
+	if err == nil {
+		q.forget(messages)
+	}
+	return err
 }
 
 func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/transport"
 )
@@ -19,19 +18,14 @@ WHERE before + size < $3`
 // Ship implements transport.Shipper.
 func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
 	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
-		locked, size := held{}, 0
-		messages, err := q.take(ctx, tx, shipSQL, limit, func(row pgx.CollectableRow) (*transport.Message, error) {
-			var ctid pgtype.TID
-			m, err := q.scanWith(row, &ctid)
-			locked[receiptOf(m)], size = ctid, size+m.Size
-			return m, err
-		})
+		messages, err := q.take(ctx, tx, shipSQL, limit)
 		if err != nil {
 			return err
 		}
 		var parcels []transport.Parcel
-		originals := map[transport.Sender][]*transport.Message{}
+		originals, size := map[transport.Sender][]*transport.Message{}, 0
 		for _, m := range messages {
+			size += m.Size
 			if to, next := route(m); to != nil {
 				parcels, originals[to] = transport.Pack(parcels, to, next), append(originals[to], m)
 			}
@@ -47,7 +41,7 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*tra
 			}
 			for i, m := range originals[p.To] {
 				if transport.Stored(err, i) {
-					shipped, gone[receiptOf(m)] = append(shipped, m), locked[receiptOf(m)]
+					shipped, gone[receiptOf(m)] = append(shipped, m), receiptOf(m).ctid
 				}
 			}
 		}
