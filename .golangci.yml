@@ -1,10 +1,49 @@
 version: "2"
+run:
+  build-tags: [soak]
 linters:
   default: standard
   enable:
+    - depguard
     - errorlint
     - unconvert
     - wastedassign
+  settings:
+    staticcheck:
+      checks: [all, -ST1003] # all includes that each package has a doc comment
+    # Imports point down the table of packages in docs/architecture.md. Each rule bars a layer to those beside and below it.
+    depguard:
+      rules:
+        cmd:
+          files: ['**/internal/**']
+          deny: [{pkg: msgctl/cmd}, {pkg: github.com/spf13}]
+        tests:
+          files: ['!$test', '!**/bench/**', '!**/chaos/**']
+          deny: [{pkg: msgctl/internal/testenv}]
+        reports:
+          files: ['**/internal/{doctor,metrics,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}]
+        commands:
+          files: ['**/internal/{consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/consume}, {pkg: msgctl/internal/failed}, {pkg: msgctl/internal/fleet}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}]
+        handler:
+          files: ['**/internal/{inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/handler}]
+        inbox:
+          files: ['**/internal/{inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/inbox}, {pkg: msgctl/internal/produce}]
+        transport:
+          files: ['**/internal/{config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/transport}]
+        config:
+          files: ['**/internal/{envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/config}]
+        envelope:
+          files: ['**/internal/phpser/**']
+          deny: [{pkg: msgctl/internal/envelope}]
+        wires:
+          files: ['**/internal/consume/**']
+          deny: [{pkg: msgctl/internal/transport/, desc: the worker knows only the interfaces}]
 formatters:
   enable:
     - gofmt

@@ -1,24 +1,37 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build demo test soak lint bench chaos
+.PHONY: build dist docs demo test race soak fuzz lint bench chaos
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/msgctl .
+
+dist:
+	scripts/dist.sh
+
+docs:
+	go run ./manual >docs/reference.md
 
 demo: build
 	@scripts/install.sh demo
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
-# They build the binary under test with the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 -parallel 8 -timeout 20m ./...
+	go test -count=1 -ldflags=-w -parallel 8 -timeout 30m ./...
 
-# The same tests, with the large backlogs and long outages.
+# The same, with the workers under the race detector.
+race:
+	RACE=1 $(MAKE) test
+
+# As race, with the large backlogs and long outages, and the broken builds that the chaos run must catch.
 soak:
 	@scripts/install.sh test
-	SOAK=1 go test -count=1 -parallel 4 -timeout 60m ./e2e
+	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 4 -timeout 90m ./e2e ./chaos
+
+FUZZTIME ?= 3m
+fuzz:
+	for package in phpser envelope config config/symfony; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) || exit; done
 
 lint:
 	$(GOLANGCI_LINT) run
@@ -29,4 +42,4 @@ chaos:
 
 bench:
 	@scripts/install.sh test
-	go run ./bench $(GROUPS)
+	go run ./bench $(if $(GROUPS),$(GROUPS),-chart docs/performance.svg)

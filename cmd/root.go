@@ -89,11 +89,15 @@ func errorLines(err error) string {
 	return strings.Join(lines, "\n")
 }
 
+// Tree returns the commands, to be described and not run.
+func Tree() *cobra.Command { return newRootCommand(&app{}) }
+
 func newRootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "msgctl",
 		Short:         "Operate Symfony Messenger's queues on PostgreSQL",
 		Long:          rootHelp,
+		Example:       "  msgctl setup-transports\n  msgctl consume high medium low\n  msgctl stats",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -128,5 +132,18 @@ func newRootCommand(app *app) *cobra.Command {
 	}
 	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
 		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
+	addBuiltIns(root)
 	return root
+}
+
+// addBuiltIns gives cobra's own commands their examples.
+func addBuiltIns(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	help, _, _ := root.Find([]string{"help"})
+	completion, _, _ := root.Find([]string{"completion"})
+	help.Example, completion.Example = "  msgctl help consume", "  msgctl completion bash > msgctl.bash"
+	for _, shell := range completion.Commands() {
+		shell.Example = fmt.Sprintf("  msgctl completion %s > msgctl.%[1]s", shell.Name())
+	}
 }

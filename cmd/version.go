@@ -16,10 +16,13 @@ func newVersionCommand(app *app) *cobra.Command {
 	}
 }
 
-// version is what the Go toolchain recorded: a tag, or a date and a commit.
+// version is what the Go toolchain recorded: a tag or a date, and the commit.
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+	info, _ := debug.ReadBuildInfo() // a module's build always has it
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			return info.Main.Version + " (commit " + setting.Value + ")"
+		}
 	}
-	return "(devel)"
+	return info.Main.Version
 }

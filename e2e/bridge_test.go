@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -66,10 +65,7 @@ func TestShopRunsAsItsReadmeSays(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
 	p.copyShop()
-	readme, err := os.ReadFile(p.dir + "/README.md")
-	must(t, err)
-	p.setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+os.Getenv("PATH"))
-	script := regexp.MustCompile("(?s)```sh\n(.*?)```").FindStringSubmatch(string(readme))[1]
+	script := codeBlocks(t, p.withPrograms().dir+"/README.md", "sh")[0]
 	contains(t, p.launch("", "sh", "-ec", script).wait(0).all(), "medium", "handled=4")
 	equal(t, "points", p.number("SELECT points FROM points"), 42)
 	equal(t, "mail, by priority", column[string](p, "SELECT subject FROM sent_mail ORDER BY id"), []string{"Your order 1", "You have earned points", "How did we do?"})

@@ -341,3 +341,21 @@ func TestClosedStdoutCostsNoMessageAnAttempt(t *testing.T) {
 	contains(t, got.all(), "stdout is closed")
 	equal(t, "untouched rows", p.count(`headers = '{"type":"App\\Ping"}' AND delivered_at IS NULL`), 4)
 }
+
+func TestBatchIsDeletedOnlyWhereItIsStillOurs(t *testing.T) {
+	t.Parallel()
+	for name, upset := range map[string]string{"in place": "SELECT", "after a rewrite": "VACUUM FULL messenger_messages"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, "")
+			p.seed("async", 1, 40)
+			w := p.start("consume", "async", "--until-empty", "--fetch-size=40", "--keepalive=600", "--worker", p.phpWorker(`if ($n === 1) { note('started', $n); await('go'); }`))
+			p.waitLines("started", 1)
+			p.exec("UPDATE messenger_messages SET delivered_at = delivered_at WHERE id % 10 = 5") // as another worker's claim does
+			p.exec(upset)
+			p.write("go", "")
+			contains(t, w.wait(0).all(), "handled=36")
+			equal(t, "left", column[int](p, "SELECT id FROM messenger_messages ORDER BY 1"), []int{5, 15, 25, 35})
+		})
+	}
+}

@@ -94,11 +94,11 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
-			name, err := server.NewDatabase()
+			name := freshName()
 			env.Setenv("DATABASE_URL", server.URL(name))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			env.Setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+env.Getenv("PATH"))
-			return err
+			return server.Exec("postgres", "CREATE DATABASE "+name)
 		},
 	})
 }

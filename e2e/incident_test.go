@@ -140,15 +140,15 @@ func TestTablesFitATerminalAndTextStaysText(t *testing.T) {
 		last  string
 		lines int
 	}{"stats": {"Load", 5}, "failed:show": {"SendEmail", 3}, "failed:show --stats": {"SendEmail", 2}} {
-		shown := p.screen("msgctl-fast "+command+" 2>/dev/null", c.last)
+		shown := p.screen("msgctl "+command+" 2>/dev/null", c.last)
 		equal(t, "lines of\n"+shown, strings.Count(shown, "\n")+1, c.lines)
 		contains(t, shown, `\x1b`, "…")
 	}
-	contains(t, p.screen("msgctl-fast stats --watch 0.1 --max-count 0", "████"), "Empty in", "\x1b[31m")
-	equal(t, "has colour", strings.Contains(p.screen("NO_COLOR=1 msgctl-fast stats --max-count 0", "past the limit"), "\x1b"), false)
+	contains(t, p.screen("msgctl stats --watch 0.1 --max-count 0", "████"), "Empty in", "\x1b[31m")
+	equal(t, "has colour", strings.Contains(p.screen("NO_COLOR=1 msgctl stats --max-count 0", "past the limit"), "\x1b"), false)
 
 	for _, command := range []string{"stats --watch=0.1", "stats --format=json", "stats --format=prometheus", "failed:show", "doctor", "config"} {
-		piped := p.launch("", "bash", "-o", "pipefail", "-c", "msgctl-fast "+command+" | head -n 16").wait(0).all()
+		piped := p.launch("", "bash", "-o", "pipefail", "-c", "msgctl "+command+" | head -n 16").wait(0).all()
 		equal(t, "has an escape code", strings.ContainsAny(piped, "\x1b\u009b\u202e"), false)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -33,7 +34,11 @@ var (
 
 func TestMain(m *testing.M) {
 	var err error
-	if tools, err = testenv.BuildTools("-race"); err == nil {
+	var buildFlags []string
+	if os.Getenv("RACE") != "" {
+		buildFlags = []string{"-race"}
+	}
+	if tools, err = testenv.BuildTools(buildFlags...); err == nil {
 		server, err = testenv.StartPostgres("fsync=off", "full_page_writes=off")
 	}
 	if err != nil {
@@ -70,13 +75,21 @@ func emptyProject(t *testing.T) *project { return projectOn(t, server) }
 
 func projectOn(t *testing.T, pg *testenv.Postgres) *project {
 	t.Helper()
-	name, err := pg.NewDatabase()
-	must(t, err)
+	return projectNamed(t, pg, freshName())
+}
+
+var databases atomic.Int32
+
+func freshName() string { return fmt.Sprint("db", databases.Add(1)) }
+
+func projectNamed(t *testing.T, pg *testenv.Postgres, name string) *project {
+	t.Helper()
+	must(t, pg.Exec("postgres", "CREATE DATABASE "+name))
 	db, err := pgxpool.New(context.Background(), pg.URL(name))
 	must(t, err)
 	t.Cleanup(func() {
 		db.Close()
-		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // only to save space
+		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // its server may have gone
 	})
 	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, env: []string{
 		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "AWS_EC2_METADATA_DISABLED=true",
@@ -287,7 +300,7 @@ func (p *project) launch(stdin string, program string, args ...string) *process 
 	return proc
 }
 
-// start runs msgctl in the background: under the race detector if it is to run handlers.
+// start runs msgctl in the background: with RACE=1, under the race detector if it is to run handlers.
 func (p *project) start(args ...string) *process {
 	p.t.Helper()
 	if p.bulk || args[0] != "consume" && !slices.Contains(args, "--handle") {

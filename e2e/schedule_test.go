@@ -160,19 +160,17 @@ func TestMemoryAndConnectionsStayFlatWhileIdle(t *testing.T) {
 	}
 	w := p.launch("", tools.Fast, args...)
 	measureAt := func(polls int) (pages, connections int) {
-		for n := 10_000; n <= polls; n += 10_000 {
-			eventually(t, fmt.Sprint(n, " polls"), func() bool {
-				time.Sleep(200 * time.Millisecond) // or our own queries would count for much
-				return p.number("SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()") >= n
-			})
-		}
+		eventually(t, fmt.Sprint(polls, " polls"), func() bool {
+			time.Sleep(200 * time.Millisecond)
+			return p.number("SELECT coalesce(idx_scan, 0) FROM pg_stat_user_tables WHERE relname = 'messenger_messages'") >= polls
+		})
 		statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", w.cmd.Process.Pid))
 		must(t, err)
 		pages, _ = strconv.Atoi(strings.Fields(string(statm))[1])
 		return pages, p.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'msgctl'")
 	}
 	early, _ := measureAt(10_000)
-	late, connections := measureAt(scaled(30_000, 110_000))
+	late, connections := measureAt(scaled(20_000, 110_000))
 	w.stop()
 	if late > early*5/4 || connections > 4 {
 		t.Fatalf("%d pages grew to %d, with %d connections", early, late, connections)

@@ -270,7 +270,7 @@ func TestSecretsAreMasked(t *testing.T) {
 		"redis://s3?cret@h/x":                  "redis://***@h/x",
 		"redis://:s3cret@h":                    "redis://***@h",
 		"redis://h?auth=s3@cret":               "redis://h?auth=***",
-		"sqs://default?secret_key=x&region=eu": "sqs://default?secret_key=***&region=***",
+		"sqs://default?secret_key=x&region=eu": "sqs://default?secret_key=***&region=eu",
 		"doctrine://default?queue_name=a":      "doctrine://default?queue_name=a",
 		"host=h password=s3cret dbname=d":      "***",
 		"postgresql://app:s3?a=cr&et@h/d":      "postgresql://app:***@h/d",

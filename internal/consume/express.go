@@ -18,9 +18,8 @@ const (
 	expressLanes = 2
 	// expressAfter is how many forwards in a row show that there is a backlog, and that it flows.
 	expressAfter = 64
+	expressBytes = 2 << 20 // of one batch
 )
-
-var expressLimit = transport.Limit{Count: 500, Bytes: 2 << 20}
 
 // express is the lanes of one source.
 type express struct {
@@ -46,7 +45,13 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 		var stop atomic.Bool
 		for range expressLanes {
 			lanes.Go(func() {
-				for !stop.Load() && w.taking.Err() == nil && w.ship(ctx, x) {
+				// A batch grows while it is quick, so that a slow target never keeps rows locked for long.
+				for count, start := 4*expressAfter, time.Now(); !stop.Load() && w.taking.Err() == nil && w.ship(ctx, x, count); start = time.Now() {
+					if took := time.Since(start); took < stallTime {
+						count = min(2*count, MaxBatch)
+					} else if took > 2*stallTime {
+						count = max(count/2, expressAfter)
+					}
 				}
 				stop.Store(true)
 			})
@@ -57,10 +62,10 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 }
 
 // ship sends one batch, and reports whether to go on.
-func (w *Worker) ship(ctx context.Context, x *express) bool {
+func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
 	s := x.source
 	outcomes := map[*transport.Message]outcome{}
-	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, expressLimit, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		o, _ := w.decide(&job{source: s, message: m})
 		if o.fate != forwarded {
 			return nil, o.next

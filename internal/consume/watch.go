@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -37,9 +38,11 @@ func (w *Worker) startWatching(ctx context.Context) {
 func (w *Worker) watchClocks(ctx context.Context) {
 	warned := map[string]bool{}
 	for {
+		done := maps.Clone(warned)
 		for _, s := range w.sources {
 			table := s.Queue.Connection + "/" + string(s.Queue.Table)
-			if clocked, ok := s.receiver.(transport.Clocked); ok && !warned[table] {
+			if clocked, ok := s.receiver.(transport.Clocked); ok && !done[table] {
+				done[table] = true
 				// The loop reports outages.
 				limited, cancel := context.WithTimeout(ctx, clockCheckInterval)
 				warning, _ := clocked.ClockWarning(limited, transport.ClockSample)

@@ -197,6 +197,9 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
+		if record, err := e.Record("1", "async"); err == nil && (!json.Valid(record.Payload) || !json.Valid([]byte(e.Headers()))) {
+			t.Fatalf("a handler would get %q with %q", record.Payload, e.Headers())
+		}
 		e.StampFailure(Error{Message: "boom"}, Origin{Transport: "async"}, time.Now())
 		if m, err := e.Encode(Signing{}); err == nil {
 			again := mustDecode(t, m)

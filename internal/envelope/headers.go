@@ -112,7 +112,7 @@ func scalarText(value json.RawMessage) string {
 		return string(value[1 : n-1])
 	}
 	var s string
-	if json.Unmarshal(value, &s) != nil {
+	if len(value) == 0 || json.Unmarshal(value, &s) != nil {
 		return string(value)
 	}
 	return s

@@ -28,6 +28,7 @@ type parser struct {
 	data     string
 	pos      int
 	numbered []*Value // what r:N and R:N point at, from 1
+	spare    []Value  // allocated ahead, together
 }
 
 func (p *parser) expected(what string) error {
@@ -47,9 +48,10 @@ func (p *parser) skip(token string) error {
 
 // literal reads ":text" and the byte that ends it.
 func (p *parser) literal(end byte) (string, error) {
-	if err := p.skip(":"); err != nil {
-		return "", err
+	if p.pos >= len(p.data) || p.data[p.pos] != ':' {
+		return "", p.skip(":")
 	}
+	p.pos++
 	n := strings.IndexByte(p.data[p.pos:], end)
 	if n < 0 {
 		p.pos = len(p.data)
@@ -121,7 +123,11 @@ func (p *parser) kind() Kind {
 }
 
 func (p *parser) value(depth int) (*Value, error) {
-	v := &Value{Kind: p.kind()}
+	if len(p.spare) == 0 {
+		p.spare = make([]Value, 16)
+	}
+	v := &p.spare[0]
+	v.Kind, p.spare = p.kind(), p.spare[1:]
 	earlier := len(p.numbered)
 	if v.Kind != ValueRef {
 		p.numbered = append(p.numbered, v)
@@ -218,7 +224,8 @@ func (p *parser) payload(depth int) (*payload, error) {
 		return nil, err
 	}
 	end := p.pos - 1
-	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered}
+	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare}
+	defer func() { p.spare = inner.spare }()
 	var values []*Value
 	for inner.pos < end {
 		v, err := inner.value(depth)

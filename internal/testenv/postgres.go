@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/jackc/pgx/v5"
@@ -22,9 +21,8 @@ const (
 // Postgres is a running PostgreSQL server.
 type Postgres struct {
 	*daemon
-	bin       string
-	settings  []string
-	databases atomic.Int32
+	bin      string
+	settings []string
 }
 
 // StartPostgres creates and starts a server with settings such as "fsync=off".
@@ -109,12 +107,6 @@ func execAt(url, sql string) error {
 	}
 	_, err = conn.Exec(ctx, sql)
 	return errors.Join(err, conn.Close(ctx))
-}
-
-// NewDatabase creates an empty database, and returns its name.
-func (p *Postgres) NewDatabase() (string, error) {
-	name := fmt.Sprintf("db%d", p.databases.Add(1))
-	return name, p.Exec("postgres", "CREATE DATABASE "+name)
 }
 
 // PgBouncer is a pooler in transaction mode.

@@ -14,7 +14,7 @@ func StartSQS() (*Broker, error) {
 		return nil, err
 	}
 	program := filepath.Join(b.dir, "sqsd")
-	if err := run(exec.Command("go", "build", "-o", program, "msgctl/internal/testenv/sqsd")); err != nil {
+	if err := run(exec.Command("go", "build", "-ldflags=-w", "-o", program, "msgctl/internal/testenv/sqsd")); err != nil {
 		return nil, err
 	}
 	b.dsn = func(port int, name string) string {

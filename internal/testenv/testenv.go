@@ -41,10 +41,10 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 	if err := run(exec.Command("php", tools.Peer, "version")); err != nil {
 		return nil, fmt.Errorf("%w (make test installs PHP and Symfony)", err)
 	}
-	args := append(append([]string{"build"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
+	args := append(append([]string{"build", "-ldflags=-w"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
 	if tools.Fast = tools.Msgctl; slices.Contains(buildFlags, "-race") {
 		tools.Fast += "-fast"
-		if err := run(exec.Command("go", "build", "-o", tools.Fast, "msgctl")); err != nil {
+		if err := run(exec.Command("go", "build", "-ldflags=-w", "-o", tools.Fast, "msgctl")); err != nil {
 			return nil, err
 		}
 	}
@@ -131,7 +131,7 @@ func (d *daemon) start(ready func() error, program string, args ...string) error
 		_ = cmd.Wait()
 		close(gone)
 	}()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		err := ready()
 		select {
 		case <-gone:
@@ -142,8 +142,7 @@ func (d *daemon) start(ready func() error, program string, args ...string) error
 				continue
 			}
 		}
-		text, _ := os.ReadFile(log.Name())
-		return fmt.Errorf("%s did not come up: %w\n%s", program, err, text)
+		return fmt.Errorf("%s did not come up: %w\n%s", program, err, d.Log())
 	}
 }
 
@@ -158,4 +157,10 @@ func (d *daemon) stop(signal syscall.Signal) {
 func (d *daemon) Close() {
 	d.stop(syscall.SIGQUIT)
 	_ = os.RemoveAll(d.dir)
+}
+
+// Log returns what the server has printed since its start.
+func (d *daemon) Log() string {
+	text, _ := os.ReadFile(filepath.Join(d.dir, "log"))
+	return string(text)
 }

@@ -27,13 +27,14 @@ type link struct {
 
 type connection struct {
 	*rabbit.Connection
-	socket net.Conn
+	socket *socket
 	// alarm is closed while the broker takes no message from it.
 	alarm atomic.Pointer[chan struct{}]
 }
 
 type channel struct {
 	*rabbit.Channel
+	socket    *socket
 	frameSize int
 	returns   chan rabbit.Return
 	closing   chan *rabbit.Error
@@ -119,10 +120,12 @@ func (l *link) connect(ctx context.Context) (*connection, error) {
 	cfg := rabbit.Config{
 		SASL: []rabbit.Authentication{&rabbit.PlainAuth{Username: s.User, Password: s.Password}}, Vhost: s.VHost, Heartbeat: 10 * time.Second,
 		TLSClientConfig: secure, Locale: "en_US", Properties: rabbit.Table{"connection_name": s.ConnectionName},
-		Dial: func(string, string) (_ net.Conn, err error) {
-			if c.socket, err = (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", s.Host); err != nil {
+		Dial: func(string, string) (net.Conn, error) {
+			conn, err := (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", s.Host)
+			if err != nil {
 				return nil, err
 			}
+			c.socket = &socket{Conn: conn}
 			return c.socket, c.socket.SetDeadline(time.Now().Add(broker.Patience / 2)) // until the handshake is over
 		},
 	}
@@ -159,7 +162,7 @@ func (l *link) openChannel(c *connection) error {
 		err = ch.Confirm(false)
 	}
 	if err == nil {
-		l.channel = &channel{ch, c.Config.FrameSize, ch.NotifyReturn(make(chan rabbit.Return, maxPipeline)), ch.NotifyClose(make(chan *rabbit.Error, 1))}
+		l.channel = &channel{ch, c.socket, c.Config.FrameSize, ch.NotifyReturn(make(chan rabbit.Return, maxPipeline)), ch.NotifyClose(make(chan *rabbit.Error, 1))}
 	}
 	return err
 }

@@ -35,9 +35,12 @@ func publishing(m envelope.Encoded, hints *envelope.Hints) (p rabbit.Publishing,
 	if err != nil {
 		return p, 0, broker.Refused("%v: mend the message", err)
 	}
-	headers := map[string]json.RawMessage{}
-	_ = json.Unmarshal(hints.Attributes["headers"], &headers) // there may be none
-	maps.Copy(headers, own)
+	var headers map[string]json.RawMessage
+	if given := hints.Attributes["headers"]; given != nil && json.Unmarshal(given, &headers) == nil && headers != nil {
+		maps.Copy(headers, own)
+	} else {
+		headers = own
+	}
 	p = rabbit.Publishing{Body: []byte(m.Body), DeliveryMode: rabbit.Persistent, Timestamp: time.Now(), Headers: make(rabbit.Table, len(headers))}
 	for name, raw := range headers {
 		var value any

@@ -61,6 +61,7 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 	for i, m := range messages {
 		addresses[i], confirms[i], results[i] = p.publish(m)
 	}
+	p.socket.flush()
 	for i, confirm := range confirms {
 		if confirm != nil && !confirm.Wait() {
 			results[i] = rabbit.ErrClosed
@@ -141,6 +142,8 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 			return at, nil, err
 		}
 	}
+	p.socket.gathering.Store(true)
+	defer p.socket.gathering.Store(false)
 	confirm, err := p.PublishWithDeferredConfirm(at.exchange, at.key, true, false, message)
 	return at, confirm, err
 }

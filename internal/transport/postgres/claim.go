@@ -14,14 +14,13 @@ import (
 	"msgctl/internal/transport"
 )
 
-// lockReadySQL locks up to $2 rows that have waited for $4, and numbers their bytes. It orders by
-// available_at alone, as Symfony does: a tie-break on id would sort all the rows of one second for every claim.
+// lockReadySQL locks up to $2 rows that have waited for $4, and numbers their bytes.
 const lockReadySQL = `
 SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   SELECT ctid, {size} AS size {columns} FROM ONLY {table}
   WHERE queue_name = $1 AND available_at <= (now() - $4::interval) AT TIME ZONE {zone} AND {position} AND {unpaused}
     AND NOT body LIKE ANY($5) AND NOT headers LIKE ANY($6)
-  ORDER BY available_at LIMIT $2 FOR UPDATE SKIP LOCKED) locked`
+  ORDER BY {order} LIMIT $2 FOR UPDATE SKIP LOCKED) locked`
 
 // claimSQL stops once it has $3 bytes.
 const claimSQL = `
@@ -55,8 +54,12 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 
 // claim reads the rows before the commit, so that they are known even when its outcome is not.
 func (q *Queue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	statement, err := q.ordered(ctx, strings.Replace(claimSQL, "{columns}", "", 1))
+	if err != nil {
+		return batch, err
+	}
 	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		if batch.Messages, err = q.take(ctx, tx, strings.Replace(claimSQL, "{columns}", "", 1), limit); err != nil {
+		if batch.Messages, err = q.take(ctx, tx, statement, limit); err != nil {
 			return err
 		}
 		if len(batch.Messages) > 0 {

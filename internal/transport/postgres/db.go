@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,9 +34,11 @@ const (
 
 // A queue table swings between empty and huge, so its statistics are often
 // wrong. These settings keep the planner on the indexes all the same.
-const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM unnest(ARRAY[` + plannerSettings + `]) name;`
+const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM ` + plannerSettings
 
-const plannerSettings = `'enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit'`
+// PostgreSQL 12 has no incremental sort.
+const plannerSettings = `unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'enable_incremental_sort', 'jit']) name
+WHERE current_setting(name, true) IS NOT NULL;`
 
 // durableSQL is for a commit after which a copy elsewhere is deleted, so that it must be on disk.
 const durableSQL = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';`
@@ -56,6 +59,7 @@ type DB struct {
 	workPool *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
 	timeouts atomic.Int32  // in a row
 	idle     idleQueues
+	orders   sync.Map  // a claimOrder for each table
 	presence *presence // of the worker, if this process is one
 }
 

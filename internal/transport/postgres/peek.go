@@ -16,7 +16,7 @@ import (
 const peekSQL = `
 (SELECT greatest(available_at, at) - at FROM {table}
   WHERE queue_name = $1 AND available_at <= (now() - $3::interval + $2::interval) AT TIME ZONE {zone} AND {unclaimed} AND {unpaused}
-  ORDER BY available_at LIMIT 1)`
+  ORDER BY {order} LIMIT 1)`
 
 // idleQueues are those whose last claim found nothing. They belong to the one goroutine that claims.
 type idleQueues struct {
@@ -42,8 +42,12 @@ func (db *DB) peek(ctx context.Context, q *Queue, limit transport.Limit) (*time.
 	}
 	var parts, names []string
 	for i, q := range queues {
+		part, err := q.ordered(ctx, peekSQL)
+		if err != nil {
+			return nil, err
+		}
 		// Before the macros, which may hold any text.
-		part := strings.ReplaceAll(q.unlessPaused(peekSQL), "$1", fmt.Sprintf("($1::text[])[%d]", i+1))
+		part = strings.ReplaceAll(q.unlessPaused(part), "$1", fmt.Sprintf("($1::text[])[%d]", i+1))
 		parts, names = append(parts, q.sql(part)), append(names, q.settings.Name)
 	}
 	var due []*time.Duration

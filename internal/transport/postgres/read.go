@@ -12,17 +12,18 @@ import (
 	"msgctl/internal/transport"
 )
 
-// backlogSQL puts every row in exactly one state. Ready and expired rows together are what
-// Symfony counts. The inner query does little for each row, and leaves the rest to few groups.
+// backlogSQL puts every row in exactly one state at the time $2. Ready and expired rows together are what
+// Symfony counts. Most of a large backlog is ready, so that is found by subtraction, and indexes serve every part.
 const backlogSQL = `
-SELECT coalesce(sum(due) FILTER (WHERE delivered_at IS NULL), 0), coalesce(sum(n - due) FILTER (WHERE {unclaimed}), 0),
-  coalesce(sum(n) FILTER (WHERE NOT {unclaimed}), 0), coalesce(sum(due) FILTER (WHERE delivered_at IS NOT NULL AND {unclaimed}), 0),
-  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(oldest) FILTER (WHERE delivered_at IS NULL)), 0)::float8,
-  coalesce(extract(epoch FROM {now}) - extract(epoch FROM min(delivered_at) FILTER (WHERE due > 0)), 0)::float8,
-  coalesce(extract(epoch FROM {now}) - extract(epoch FROM max(delivered_at)), 0)::float8
-FROM (SELECT delivered_at, count(*) AS n, count(*) FILTER (WHERE available_at <= (SELECT {now})) AS due,
-    min(available_at) FILTER (WHERE available_at > '-infinity') AS oldest
-  FROM {table} WHERE queue_name = $1 GROUP BY delivered_at) groups`
+SELECT ready, delayed, in_flight, expired,
+  coalesce(CASE WHEN ready > 0 THEN extract(epoch FROM $2::timestamp) - extract(epoch FROM (
+    SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL)) END, 0)::float8,
+  coalesce(extract(epoch FROM $2::timestamp) - extract(epoch FROM first_claim), 0)::float8, coalesce(extract(epoch FROM $2::timestamp) - extract(epoch FROM last_claim), 0)::float8
+FROM (SELECT (SELECT count(*) FROM {table} WHERE queue_name = $1) - count(*) AS ready, count(*) FILTER (WHERE free AND NOT due) AS delayed,
+    count(*) FILTER (WHERE NOT free) AS in_flight, count(*) FILTER (WHERE free AND due) AS expired,
+    min(delivered_at) FILTER (WHERE due) AS first_claim, max(delivered_at) AS last_claim
+  FROM (SELECT delivered_at, available_at <= $2::timestamp AS due, {unclaimed} AS free FROM {table}
+    WHERE queue_name = $1 AND (available_at > $2 OR delivered_at IS NOT NULL)) others OFFSET 0) counts`
 
 // skewSQL looks at the table's $1 newest rows, which the primary key finds at once.
 const skewSQL = `
@@ -66,7 +67,11 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var b transport.Backlog
 	var age, firstClaim, lastClaim float64
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age, &firstClaim, &lastClaim)
+		var now time.Time // as a parameter, so that the planner can see it
+		if err := tx.QueryRow(ctx, q.sql("SELECT {now}")).Scan(&now); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age, &firstClaim, &lastClaim)
 	})
 	b.OldestAge, b.ExpiredAge, b.ClaimAge = seconds(age), max(seconds(firstClaim)-q.Lease(), 0), seconds(lastClaim)
 	return b, err

@@ -17,8 +17,12 @@ WHERE before + size < $3`
 
 // Ship implements transport.Shipper.
 func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
+	statement, err := q.ordered(ctx, shipSQL)
+	if err != nil {
+		return nil, false, err
+	}
 	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
-		messages, err := q.take(ctx, tx, shipSQL, limit)
+		messages, err := q.take(ctx, tx, statement, limit)
 		if err != nil {
 			return err
 		}

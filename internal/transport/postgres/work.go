@@ -16,7 +16,7 @@ const beginWorkSQL = `BEGIN %s; SET LOCAL idle_in_transaction_session_timeout = 
 const ownSettingsSQL = `SET LOCAL lock_timeout = '5s';` + pinPlansSQL
 
 // usersSettingsSQL undoes ownSettingsSQL. NULL means the session's own value.
-const usersSettingsSQL = `SELECT set_config(name, NULL, true) FROM unnest(ARRAY['lock_timeout', ` + plannerSettings + `]) name;`
+const usersSettingsSQL = `SET LOCAL lock_timeout TO DEFAULT; SELECT set_config(name, NULL, true) FROM ` + plannerSettings
 
 // Work is a transaction that stays open while a handler runs, on a connection
 // of its own. Its methods must not overlap.

@@ -1,0 +1,106 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// codeBlocks returns those of one language in a Markdown file.
+func codeBlocks(t *testing.T, file, language string) (blocks []string) {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	must(t, err)
+	for _, m := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+		blocks = append(blocks, m[1])
+	}
+	return blocks
+}
+
+func (p *project) withPrograms() *project {
+	p.setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+os.Getenv("PATH"))
+	return p
+}
+
+func TestQuickStartRunsAsTheReadmeSays(t *testing.T) {
+	t.Parallel()
+	script := regexp.MustCompile(`(?m)^(go install|export DATABASE_URL).*`).ReplaceAllString(codeBlocks(t, "../README.md", "sh")[0], "")
+	contains(t, emptyProject(t).withPrograms().launch("", "sh", "-ec", script).wait(0).stdout.String(), "\n{\"order\":1}\n")
+}
+
+// documented is the shop with all that the manual's commands refer to, and a copy of its rows in "fixture".
+func documented(t *testing.T) *project {
+	p := emptyProject(t).withPrograms()
+	p.copyShop()
+	p.setUp(`
+routing: {'App\Message\Reindex': low}
+transports:
+  async: doctrine://default?queue_name=async
+  orders: {dsn: 'doctrine://default?queue_name=orders', inbox: true}
+  outbox: {dsn: 'doctrine://default?queue_name=outbox', relay_to: low}`)
+	p.ok("setup-bridge")
+	p.write("products.jsonl", "{\"id\":1}\n{\"id\":2}\n")
+	p.write("handle.sh", "#!/bin/sh\ncat\n")
+	must(t, os.Chmod(p.dir+"/handle.sh", 0o755))
+	for _, queue := range []string{"async", "low", "high"} {
+		p.launch("{}\n{}\n", tools.Fast, "send", `--type=App\Message\Reindex`, "--transport="+queue).wait(0)
+	}
+	p.fail("async", "Idle timeout")
+	p.phpWorker("")
+	p.exec(`CREATE TABLE fixture AS TABLE messenger_messages; INSERT INTO messenger_inbox VALUES ('orders', 'order-42', '2100-01-01');
+		UPDATE fixture SET body = regexp_replace(body, '\d{4}(-\d\d-\d\d )', '2020\1')`)
+	p.setenv("MSGCTL_UNTIL_EMPTY", "true")
+	return p
+}
+
+func TestCommandsInTheManualRun(t *testing.T) {
+	t.Parallel()
+	p := documented(t)
+	pages, _ := filepath.Glob("../docs/*.md")
+	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
+	for _, page := range pages {
+		for _, line := range splitLines(strings.Join(codeBlocks(t, page, "sh"), "")) {
+			if line, _, _ = strings.Cut(line, "  #"); !strings.HasPrefix(line, "msgctl ") || ran[line] {
+				continue
+			}
+			// The examples call their messages 42 and 43.
+			queue := map[bool]string{true: "failed", false: "low"}[strings.Contains(line, "failed:")]
+			p.exec(`DELETE FROM messenger_messages; DELETE FROM msgctl.pauses; INSERT INTO messenger_messages SELECT
+				CASE queue_name WHEN '` + queue + `' THEN 42 + id % 2 ELSE -id END, body, headers, queue_name, created_at, available_at FROM fixture`)
+			ran[line] = true
+			if p.write("line.sh", strings.Replace(line, "--watch", "--watch | head -n 3", 1)); asks.MatchString(line) && !unasked.MatchString(line) {
+				p.launch("y\n", "script", "-qec", "sh line.sh", "/dev/null").wait(0) // it asks
+			} else {
+				p.launch("", "sh", "line.sh").wait(0)
+			}
+		}
+	}
+	equal(t, "many were found", len(ran) > 50, true)
+}
+
+func TestSettingsAndSQLInTheManualWork(t *testing.T) {
+	t.Parallel()
+	p := emptyProject(t)
+	p.setenv("BILLING_URL", server.URL(p.database))
+	for _, name := range []string{"HOOK_SECRET", "NEW_SECRET", "OLD_SECRET"} {
+		p.setenv(name, "whsec_bWFkZS11cA==")
+	}
+	pages, _ := filepath.Glob("../docs/*.md")
+	for _, page := range pages {
+		for _, block := range codeBlocks(t, page, "yaml") {
+			if !strings.HasPrefix(block, "# ") { // which names a file of the application, or a part of its own
+				p.write("msgctl.yaml", block)
+				p.ok("config")
+			}
+		}
+	}
+
+	p.setUp("transports: {orders: 'doctrine://default?queue_name=orders'}")
+	p.exec(codeBlocks(t, "../docs/commands.md", "sql")[0])
+	p.makeDue()
+	p.exec(codeBlocks(t, "../docs/upgrading.md", "sql")[0])
+	equal(t, "what mentions msgctl after leaving it", regexp.MustCompile(`.*(msgctl|inbox).*`).FindAllString(strings.Join(p.dump(), "\n"), -1), nil)
+	equal(t, "rows", p.queues(), "orders=1")
+}

@@ -1,0 +1,43 @@
+// Command manual describes msgctl's commands: with no argument as docs/reference.md, on stdout, and with a directory as man pages there.
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+
+	"msgctl/cmd"
+)
+
+func main() {
+	root := cmd.Tree()
+	if len(os.Args) < 2 {
+		fmt.Print(reference(root))
+		return
+	}
+	root.DisableAutoGenTag = true
+	if err := doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "msgctl"}, os.Args[1]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func reference(root *cobra.Command) string {
+	text := "# Command reference\n\nThe text of each `--help`. `make docs` writes this page.\n"
+	for _, c := range slices.Concat([]*cobra.Command{root}, root.Commands()) {
+		usage := c.UseLine() + "\n\n" + strings.TrimSpace(cmp.Or(c.Long, c.Short+".")) + "\n"
+		if len(c.Aliases) > 0 {
+			usage += "\nAlso: " + strings.Join(c.Aliases, ", ") + "\n"
+		}
+		if flags := c.LocalFlags().FlagUsagesWrapped(120); flags != "" {
+			usage += "\n" + flags
+		}
+		text += fmt.Sprintf("\n## %s\n\n```\n%s```\n\n```sh\n%s\n```\n", c.Name(), usage, strings.ReplaceAll(strings.TrimSpace(c.Example), "\n  ", "\n"))
+	}
+	return text
+}

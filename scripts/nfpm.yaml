@@ -1,0 +1,25 @@
+name: msgctl
+version: ${VERSION}
+version_schema: none
+arch: ${ARCH}
+section: admin
+maintainer: ${MAINTAINER}
+license: MIT
+description: |
+  runs and operates Symfony Messenger's queues on PostgreSQL
+  It handles messages in order of priority, relays an outbox, keeps an inbox,
+  shows the backlog and clears failures, beside Symfony's own workers.
+recommends: [ca-certificates]
+umask: 0o022
+contents:
+  - {src: dist/parts/msgctl, dst: /usr/bin/msgctl, file_info: {mode: 0o755}}
+  - {src: dist/parts/man/*, dst: /usr/share/man/man1/}
+  - {src: dist/parts/bash, dst: /usr/share/bash-completion/completions/msgctl}
+  - {src: dist/parts/zsh, dst: /usr/share/zsh/vendor-completions/_msgctl}
+  - {src: dist/parts/fish, dst: /usr/share/fish/vendor_completions.d/msgctl.fish}
+  - {src: examples/deploy/msgctl@.service, dst: /lib/systemd/system/msgctl@.service}
+  - {dst: /etc/msgctl, type: dir}
+  - {src: LICENSE, dst: /usr/share/doc/msgctl/copyright}
+  - {src: README.md, dst: /usr/share/doc/msgctl/README.md}
+  - {src: docs/*, dst: /usr/share/doc/msgctl/docs/}
+  - {src: examples/deploy/*, dst: /usr/share/doc/msgctl/examples/deploy/}
