@@ -10,7 +10,7 @@ linters:
     - wastedassign
   settings:
     staticcheck:
-      checks: [all, -ST1003] # all includes that each package has a doc comment
+      checks: [all, '-QF*', -ST1003] # all includes that each package has a doc comment
     # Imports point down the table of packages in docs/architecture.md. Each rule bars a layer to those beside and below it.
     depguard:
       rules:

@@ -84,7 +84,7 @@ func TestShowAndMoveKeepAMessageAsItIs(t *testing.T) {
 	eachSerializer(t, func(t *testing.T, serializer string) {
 		p := newProject(t, monitored)
 		p.symfony("send", "high", serializer, "--count=2", "--class=email")
-		p.symfony("send", "high", serializer, "--class=email", "--delay=7200000")
+		p.symfony("send", "high", serializer, "--class=email", "--delay=9000000")
 		p.symfony("send", "high", serializer)
 		p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " WHERE id = 2")
 		before := p.snapshot()

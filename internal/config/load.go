@@ -20,7 +20,7 @@ import (
 // FileName is the settings file in the project directory.
 const FileName = "msgctl.yaml"
 
-// BridgeFile, in the project directory, loads the bridge into the application.
+// BridgeFile is what loads the bridge into the application, from the project directory.
 const BridgeFile = "config/packages/msgctl_bridge.yaml"
 
 // Override is a top-level setting given by a flag or a variable.
