@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"msgctl/internal/config"
 	"msgctl/internal/doctor"
 )
 
@@ -38,7 +40,7 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	if err := app.load(nil); err != nil {
 		return err
 	}
-	ctx, cancel := withOptionalTimeout(ctx, opts.timeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(opts.timeout, config.MaxDelay))
 	defer cancel()
 	var faults errorList
 	problems := 0

@@ -1,14 +1,11 @@
 package cmd
 
 import (
-	"cmp"
 	"context"
-	"math"
 	"os"
 	"os/signal"
 	"sync/atomic"
 	"syscall"
-	"time"
 )
 
 // signals is the two-stage stop: the first signal ends stop, and the second abort.
@@ -42,9 +39,4 @@ func (s *signals) interruptedTwice() bool { return s.twice.Load() }
 func (s *signals) close() {
 	signal.Stop(s.received)
 	close(s.received)
-}
-
-// withOptionalTimeout takes 0 for no limit.
-func withOptionalTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, cmp.Or(limit, math.MaxInt64))
 }

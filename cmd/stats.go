@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -50,7 +51,7 @@ type measurement struct {
 }
 
 func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m measurement, err error) {
-	ctx, cancel := withOptionalTimeout(ctx, o.timeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.timeout, config.MaxDelay))
 	defer cancel()
 	if m.Report, err = stats.Collect(ctx, app.config, app.set, names); err != nil {
 		return m, err

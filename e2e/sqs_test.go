@@ -25,6 +25,16 @@ func TestBatchThatSQSTakesInPartLosesAndDoublesNothing(t *testing.T) {
 	equal(t, "deliveries", len(s.lines("ledger")), 39)
 }
 
+func TestLapsedClaimDeletesNothingThatWasNotWrittenElsewhere(t *testing.T) {
+	t.Parallel()
+	for _, status := range []string{"1", "65"} {
+		s := newSubject(t, "sqs", freshDSN(t, "sqs")+"&visibility_timeout=43200", "")
+		s.ok("send", `{"x":"sqs:lapsed"}`, "--type=a.b", "--transport=async")
+		contains(t, s.ok("consume", "async", quickDeath, "--limit=1", "--exec=exit "+status).all(), "claim was lost")
+		s.waitReady(1)
+	}
+}
+
 func TestHeadersPastSQSsLimitsReachSymfony(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")

@@ -18,7 +18,7 @@ type SQS struct {
 	AccessKey, SecretKey, SessionToken string
 
 	WaitTime          time.Duration
-	VisibilityTimeout time.Duration // 0 for --heartbeat-timeout
+	VisibilityTimeout time.Duration // 0 if it is not set
 	Attributes, Tags  map[string]string
 }
 

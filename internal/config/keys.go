@@ -14,11 +14,11 @@ type keys map[string]key
 type key struct {
 	keys    keys // of a map with fixed keys
 	each    keys // of each value in a map keyed by name
-	planned bool // part of the format, but not something this version can honour
+	appOnly bool // part of Symfony's format, but only the application acts on it
 }
 
 var (
-	planned     = key{planned: true}
+	appOnly     = key{appOnly: true}
 	handlerKeys = key{keys: keys{
 		ExecHandler: {}, WorkerHandler: {}, BridgeHandler: {},
 		HTTPHandler: {keys: keys{"url": {}, "secret": {}}}, SQLHandler: {keys: keys{"statement": {}, "connection": {}}},
@@ -42,9 +42,9 @@ var (
 			"default_serializer": {}, "signing_secret": {},
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
 		}},
-		"routing": {}, "buses": planned, "default_bus": planned, "identity_stamps": planned,
-		"stop_worker_on_signals": planned, "reset_on_message": planned, "reject_redelivered_messages": planned,
-		"deduplication": planned, "enabled": planned,
+		"routing": {}, "buses": appOnly, "default_bus": appOnly, "identity_stamps": appOnly,
+		"stop_worker_on_signals": appOnly, "reset_on_message": appOnly, "reject_redelivered_messages": appOnly,
+		"deduplication": appOnly, "enabled": appOnly,
 	}
 )
 
@@ -60,8 +60,8 @@ func (known keys) check(n *tree.Node) error {
 			return child.Errorf("unknown key: write the keys of framework.messenger at the top level")
 		case !found:
 			return child.Errorf("unknown key: %s", suggest(child.Key, known.usable()))
-		case k.planned:
-			return child.Errorf("this version of msgctl does not support the setting: remove it")
+		case k.appOnly:
+			return child.Errorf("only the application acts on this setting, and PHP never reads this file: move it to messenger.yaml")
 		case k.keys != nil:
 			if err := k.keys.check(child); err != nil {
 				return err
@@ -80,7 +80,7 @@ func (known keys) check(n *tree.Node) error {
 }
 
 func (known keys) usable() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(name string) bool { return known[name].planned })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(name string) bool { return known[name].appOnly })
 }
 
 // expandShortForms rewrites "name: value" as the map that it stands for, so

@@ -32,13 +32,6 @@ func sleep(ctx context.Context, event <-chan struct{}, delay time.Duration) bool
 	return true
 }
 
-func withOptionalTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	if limit > 0 {
-		return context.WithTimeout(ctx, limit)
-	}
-	return context.WithCancel(ctx)
-}
-
 // throttle lets one event a second through.
 type throttle struct {
 	mu   sync.Mutex

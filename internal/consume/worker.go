@@ -100,7 +100,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 // Run stops claiming when stop ends or a limit is reached, and interrupts
 // handlers when abort ends. It returns once its goroutines are gone.
 func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
-	stop, cancelStop := withOptionalTimeout(stop, w.opts.TimeLimit)
+	stop, cancelStop := context.WithTimeout(stop, cmp.Or(w.opts.TimeLimit, config.MaxDelay))
 	defer cancelStop()
 	abort, cancelAbort := context.WithCancel(abort)
 	defer cancelAbort()

@@ -3,6 +3,7 @@
 // of a received message, a count of ready ones, and queues that outlast a SIGTERM.
 //
 // An entry whose body holds "sqs:refuse" is refused, and one with "sqs:flaky" fails at its first try.
+// A message with "sqs:lapsed" can be deleted, but not hidden for longer.
 package main
 
 import (
@@ -37,9 +38,9 @@ const (
 type object = map[string]any
 
 type emulator struct {
-	mu            sync.Mutex // goaws reads its queues without a lock
-	goaws         http.Handler
-	tried, groups sync.Map // by body, and by message id
+	mu                    sync.Mutex // goaws reads its queues without a lock
+	goaws                 http.Handler
+	tried, groups, lapsed sync.Map // by body, by message id, and by receipt
 }
 
 func main() {
@@ -125,6 +126,9 @@ func (e *emulator) answer(r *http.Request, action string, input object) (output 
 			return len(messages) > 0 || status != http.StatusOK
 		})
 		for _, m := range messages {
+			if strings.Contains(m.(object)["Body"].(string), "sqs:lapsed") {
+				e.lapsed.Store(m.(object)["ReceiptHandle"], true)
+			}
 			if group, _ := e.groups.Load(m.(object)["MessageId"]); group != nil {
 				m.(object)["Attributes"] = object{"MessageGroupId": group}
 			}
@@ -153,6 +157,8 @@ func (e *emulator) batch(action string, input object) object {
 			fail("InternalError", false)
 		} else if strings.Contains(body, "sqs:refuse") {
 			fail("InvalidMessageContents", true)
+		} else if _, lapsed := e.lapsed.Load(entry["ReceiptHandle"]); lapsed {
+			fail("MessageNotInflight", true)
 		} else if output, status := e.call(action, entry); status != http.StatusOK {
 			fail(output["Code"], true)
 		} else {

@@ -94,7 +94,10 @@ func (t *Transport) replace(ctx context.Context, messages []*transport.Message, 
 			return nil, &transport.TargetError{Err: err}
 		}
 	}
-	return t.Delete(ctx, messages)
+	// Not every broker's Delete can tell a lost claim, and nothing has replaced those.
+	lost = slices.DeleteFunc(slices.Clone(lost), func(m *transport.Message) bool { return m.Sent })
+	later, err := t.Delete(ctx, slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !m.Sent }))
+	return append(lost, later...), err
 }
 
 // Poll is Watch for a broker that cannot announce a message without handing it out.

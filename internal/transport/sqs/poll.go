@@ -58,9 +58,13 @@ func (w *Wire) Watch(_ context.Context, wake func()) {
 func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	p := &w.poller
 	p.mu.Lock()
-	if p.current == nil && p.empty { // one message, since the worker may be busy by then
+	switch {
+	case p.current != nil:
+	case p.empty: // one message, since the worker may be busy by then
 		w.startPoll(1, w.settings.WaitTime)
-	} else if p.current == nil {
+	case w.settings.FIFO(): // a batch may hold several of one group, which would run at once
+		w.startPoll(1, time.Second)
+	default:
 		w.startPoll(min(limit.Count, maxBatch), time.Second)
 	}
 	current, empty, since := p.current, p.empty, p.changed

@@ -70,8 +70,11 @@ func Open(s *config.SQS) (*Wire, error) {
 	return w, nil
 }
 
-// Enlist implements broker.Enlisted.
-func (w *Wire) Enlist(m transport.Member) { w.lease = cmp.Or(w.lease, min(m.Timeout, maxHidden)) }
+// Enlist implements broker.Enlisted. Claims are refreshed, so a short lease does, and brings back
+// sooner what a dead worker held, or what SQS hands to a poll that we have left.
+func (w *Wire) Enlist(m transport.Member) {
+	w.lease = min(cmp.Or(w.lease, maxHidden), m.Timeout, maxHidden)
+}
 
 // Lease implements transport.Holder.
 func (w *Wire) Lease() time.Duration { return w.lease }

@@ -50,6 +50,11 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 				results[i] = err
 			}
 		}
+		for _, i := range batch {
+			if w.settings.FIFO() && errors.Is(results[i], transport.ErrUnreachable) { // or later ones would overtake it
+				abandon(results[i])
+			}
+		}
 	})
 	w.poller.expect()
 	return broker.Outcome(results)
@@ -84,13 +89,12 @@ func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay
 	return w.hide(ctx, messages, min(delay, maxHidden))
 }
 
-// hide takes at least a second, since the SDK would leave a 0 out of the request.
 func (w *Wire) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
 	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
 		input := &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: url}
 		for _, i := range batch {
 			input.Entries = append(input.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
-				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle, VisibilityTimeout: int32(max(broker.Seconds(span), 1)),
+				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle, VisibilityTimeout: int32(broker.Seconds(span)),
 			})
 		}
 		out, err := w.client.ChangeMessageVisibilityBatch(ctx, input)
