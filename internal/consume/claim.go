@@ -38,11 +38,11 @@ func (w *Worker) claim(ctx context.Context) {
 			w.startExpress(ctx, s)
 		}
 		if x := s.express; x != nil {
-			if empty = false; x.stallsAt().Before(start) {
-				continue
+			if empty = false; x.flows(start) {
+				w.giveWayTo(s)
+				w.pollAt = earliest(w.pollAt, x.stallsAt())
+				return
 			}
-			w.pollAt = earliest(w.pollAt, x.stallsAt())
-			return
 		}
 		closed, blocked := s.closedTargets()
 		if empty && w.opts.UntilEmpty && (blocked || len(closed) > 0) { // what waits for a target still counts
@@ -57,6 +57,7 @@ func (w *Worker) claim(ctx context.Context) {
 			limit.Round = w.round
 			batch, ok := w.claimFrom(ctx, s, limit)
 			if s.fullClaim = len(batch.Messages) == limit.Count; ok && len(batch.Messages) > 0 {
+				w.giveWayTo(s)
 				if w.pollAt = (time.Time{}); s.fullClaim && limit.Count >= streamCount && w.opts.FetchSize == 0 {
 					w.lowWater = limit.Count
 				}
@@ -155,8 +156,9 @@ func (w *Worker) dispatch(jobs ...*job) {
 	s := jobs[0].source
 	startBy := time.Now().Add(s.receiver.Lease())
 	if w.opts.FetchSize == 0 {
-		startBy = time.Now().Add(staleTime)
-		w.staleAt = startBy
+		// The loop takes both halves of a batch back together, so that the later one does not overtake.
+		w.staleAt = time.Now().Add(staleTime)
+		startBy = w.staleAt.Add(staleTime)
 	}
 	for _, j := range jobs {
 		j.startBy.CompareAndSwap(nil, &startBy) // unless its claim was lost while it waited

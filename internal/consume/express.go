@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,12 +12,12 @@ import (
 )
 
 // An outbox with a backlog is drained by an express: lanes beside the loop that lock,
-// forward and delete in one transaction. They stop at the first message that is
-// anything but forwarded, and leave it untouched for the loop to claim and settle.
+// forward and delete in one transaction. It serves one target, so that a slow one holds up no other.
+// It stops at the first message that is not forwarded there, and leaves it untouched for the loop.
 const (
 	// Two lanes keep both servers at work.
 	expressLanes = 2
-	// expressAfter is how many forwards in a row show that there is a backlog, and that it flows.
+	// expressAfter is how many forwards in a row to one target show that there is a backlog, and that it flows.
 	expressAfter = 64
 	expressBytes = 2 << 20 // of one batch
 )
@@ -24,6 +25,9 @@ const (
 // express is the lanes of one source.
 type express struct {
 	source    *source
+	to        *destination
+	stalled   bool // this belongs to the loop
+	stop      atomic.Bool
 	progress  atomic.Int64 // the time of the last batch, in Unix nanoseconds
 	forwarded atomic.Int64
 }
@@ -32,28 +36,26 @@ type express struct {
 func (w *Worker) mayExpress(s *source) bool {
 	_, ships := s.receiver.(transport.Shipper)
 	closed, _ := s.closedTargets()
-	return ships && s.forwards >= expressAfter && s.fullClaim && len(closed) == 0 && s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
+	return ships && s.forwards >= expressAfter && !s.lastTarget.inOrder && s.fullClaim && len(closed) == 0 &&
+		s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
 }
 
 func (w *Worker) startExpress(ctx context.Context, s *source) {
-	x := &express{source: s}
+	x := &express{source: s, to: s.lastTarget}
 	x.progress.Store(time.Now().UnixNano())
 	s.express, s.forwards = x, 0
 	w.expresses++
 	w.background.Go(func() {
 		var lanes sync.WaitGroup
-		var stop atomic.Bool
 		for range expressLanes {
 			lanes.Go(func() {
 				// A batch grows while it is quick, so that a slow target never keeps rows locked for long.
-				for count, start := 4*expressAfter, time.Now(); !stop.Load() && w.taking.Err() == nil && w.ship(ctx, x, count); start = time.Now() {
-					if took := time.Since(start); took < stallTime {
+				for count, start := 4*expressAfter, time.Now(); !x.stop.Load() && w.taking.Err() == nil && w.ship(ctx, x, count); start = time.Now() {
+					if time.Since(start) < stallTime/3 {
 						count = min(2*count, MaxBatch)
-					} else if took > 2*stallTime {
-						count = max(count/2, expressAfter)
 					}
 				}
-				stop.Store(true)
+				x.stop.Store(true)
 			})
 		}
 		lanes.Wait()
@@ -65,14 +67,12 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
 	s := x.source
 	outcomes := map[*transport.Message]outcome{}
-	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, x.to.sender, func(m *transport.Message) (transport.Outgoing, bool) {
 		o, _ := w.decide(&job{source: s, message: m})
-		if o.fate != forwarded {
-			return nil, o.next
-		} else if w.opts.Log.Enabled(ctx, slog.LevelDebug) {
+		if w.opts.Log.Enabled(ctx, slog.LevelDebug) {
 			outcomes[m] = o
 		}
-		return o.to.sender, o.next
+		return o.next, o.fate == forwarded && o.to == x.to
 	})
 	for _, m := range shipped {
 		if o, logged := outcomes[m]; logged {
@@ -88,10 +88,32 @@ func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
 	return more
 }
 
-// stallsAt is when later transports stop waiting for their turn behind it.
+// stallsAt is when other targets and later transports stop waiting for their turn behind it.
 func (x *express) stallsAt() time.Time { return time.Unix(0, x.progress.Load()).Add(stallTime) }
 
+// flows reports whether it has not stalled. If it has, its target is closed until it ends.
+func (x *express) flows(now time.Time) bool {
+	if !x.stalled && x.stallsAt().Before(now) {
+		x.stalled = true
+		x.to.stalls++
+		x.stop.Store(true)
+	}
+	return !x.stalled
+}
+
+// giveWayTo stops the expresses of the sources that come after one that has work.
+func (w *Worker) giveWayTo(first *source) {
+	for _, s := range w.sources[slices.Index(w.sources, first)+1:] {
+		if s.express != nil {
+			s.express.stop.Store(true)
+		}
+	}
+}
+
 func (w *Worker) endExpress(x *express) {
+	if x.stalled {
+		x.to.stalls--
+	}
 	x.source.express, w.pollAt = nil, time.Time{}
 	w.summary.Forwarded += int(x.forwarded.Load())
 	w.expresses--

@@ -59,9 +59,10 @@ type source struct {
 	refreshAt   time.Time // when its claims are next refreshed
 	riskAt      time.Time // when a message may next be about to miss max_wait
 	express     *express  // nil unless it is running
-	forwards    int       // messages in a row that were forwarded
-	fullClaim   bool      // its last claim got all that it asked for
-	suspicious  bool      // its last claim held a suspect, so the next is likely to
+	lastTarget  *destination
+	forwards    int  // messages in a row that were forwarded to lastTarget
+	fullClaim   bool // its last claim got all that it asked for
+	suspicious  bool // its last claim held a suspect, so the next is likely to
 }
 
 // route says what is done with the messages of one transport.
@@ -107,12 +108,13 @@ type destination struct {
 	serializer string // empty if no Symfony worker is known to read it
 	signing    envelope.Signing
 	broker     bool
+	inOrder    bool // it keeps the order of arrival, which two lanes would mix
 	sender     transport.Sender
 	down       atomic.Bool // until a probe succeeds
-	stalled    bool        // a write to it is taking long; this belongs to the loop
+	stalls     int         // writes to it that are taking long; this belongs to the loop
 }
 
-func (d *destination) closed() bool { return d.stalled || d.down.Load() }
+func (d *destination) closed() bool { return d.stalls > 0 || d.down.Load() }
 
 // planner resolves the settings into sources, and refuses what cannot be honoured.
 type planner struct {
@@ -246,7 +248,11 @@ func (p *planner) destination(t *config.Transport) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.destinations[t.Name] = &destination{name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing, broker: t.Broker != nil, sender: sender}
+		sqs, _ := t.Broker.(*config.SQS)
+		p.destinations[t.Name] = &destination{
+			name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing,
+			broker: t.Broker != nil, inOrder: sqs != nil && sqs.FIFO(), sender: sender,
+		}
 	}
 	return p.destinations[t.Name], nil
 }

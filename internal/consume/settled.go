@@ -13,8 +13,10 @@ func (w *Worker) settled(j *job, lost bool) {
 	w.pollAt = time.Time{} // we may have made a message available ourselves
 
 	o := j.outcome
-	if j.source.forwards++; o.fate != forwarded {
-		j.source.forwards = 0
+	if s := j.source; o.fate == forwarded && o.to == s.lastTarget {
+		s.forwards++
+	} else {
+		s.forwards, s.lastTarget = 0, o.to
 	}
 	if w.opts.Settled != nil {
 		w.opts.Settled(j.message, o.fate == handled || o.fate == forwarded)

@@ -48,7 +48,7 @@ func Stored(err error, i int) bool {
 type Message struct {
 	ID string
 	envelope.Encoded
-	// Size is the stored size. Past envelope.MaxSize the body is not read.
+	// Size is the stored size. Past envelope.MaxSize the body is not read, nor are headers of that size.
 	Size int
 	// Claimed is set in listings, on a message that a worker holds.
 	Claimed bool
@@ -107,7 +107,7 @@ type Outgoing struct {
 	Hints *envelope.Hints // may be nil
 }
 
-// Move replaces a message by another. An oversized message keeps its body.
+// Move replaces a message by another. An oversized message keeps what was not read.
 type Move struct {
 	From *Message
 	Outgoing
@@ -225,10 +225,9 @@ type Transport interface {
 
 // Shipper is a Transport that can send messages on without claiming them first.
 type Shipper interface {
-	// Ship locks available messages, and has route say where each one goes. It sends
-	// them, and removes those that were stored. The others, and any for which route
-	// returns no Sender, stay as they were. It may run beside any other call.
-	Ship(ctx context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
+	// Ship locks available messages, sends what prepare makes of them, and removes those that were
+	// stored. The others, and any that prepare turns down, stay as they were. It may run beside any other call.
+	Ship(ctx context.Context, limit Limit, to Sender, prepare func(*Message) (Outgoing, bool)) (shipped []*Message, more bool, err error)
 }
 
 // Clocked is a Transport whose producers write their own idea of the time.

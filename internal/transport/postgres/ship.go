@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -16,7 +15,7 @@ var shipSQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "{
 WHERE before + size < $3`
 
 // Ship implements transport.Shipper.
-func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
+func (q *Queue) Ship(ctx context.Context, limit transport.Limit, to transport.Sender, prepare func(*transport.Message) (transport.Outgoing, bool)) (shipped []*transport.Message, more bool, err error) {
 	statement, err := q.ordered(ctx, shipSQL)
 	if err != nil {
 		return nil, false, err
@@ -26,27 +25,27 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*tra
 		if err != nil {
 			return err
 		}
-		var parcels []transport.Parcel
-		originals, size := map[transport.Sender][]*transport.Message{}, 0
+		var originals []*transport.Message
+		var outgoing []transport.Outgoing
+		size := 0
 		for _, m := range messages {
 			size += m.Size
-			if to, next := route(m); to != nil {
-				parcels, originals[to] = transport.Pack(parcels, to, next), append(originals[to], m)
+			if next, ok := prepare(m); ok {
+				originals, outgoing = append(originals, m), append(outgoing, next)
 			}
 		}
-		// Those for this database go first, since an error there undoes all.
-		slices.SortStableFunc(parcels, func(a, b transport.Parcel) int { return q.db.distance(a.To) - q.db.distance(b.To) })
+		if len(originals) == 0 {
+			return nil
+		}
+		if !q.db.Has(to) {
+			err = to.Send(ctx, outgoing) // a claim will meet the error again, and act on it
+		} else if err = to.(*Queue).insert(ctx, tx, outgoing); err != nil {
+			return err
+		}
 		gone := held{}
-		for _, p := range parcels {
-			if !q.db.Has(p.To) {
-				err = p.To.Send(ctx, p.Messages) // a claim will meet the error again, and act on it
-			} else if err = p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
-				return err
-			}
-			for i, m := range originals[p.To] {
-				if transport.Stored(err, i) {
-					shipped, gone[receiptOf(m)] = append(shipped, m), receiptOf(m).ctid
-				}
+		for i, m := range originals {
+			if transport.Stored(err, i) {
+				shipped, gone[receiptOf(m)] = append(shipped, m), receiptOf(m).ctid
 			}
 		}
 		if more = len(shipped) == len(messages) && (len(messages) == limit.Count || size > limit.Bytes/2); len(gone) == 0 {
@@ -61,11 +60,4 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*tra
 		return nil, false, err
 	}
 	return shipped, more, nil
-}
-
-func (db *DB) distance(to transport.Sender) int {
-	if db.Has(to) {
-		return 0
-	}
-	return 1
 }
