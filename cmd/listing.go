@@ -63,6 +63,8 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 		return err
 	case len(missing) > 0:
 		return notFound(app, cursor, missing)
+	case cursor.Count() == 0 && o.format != jsonFormat && o.filter.Narrows():
+		return app.printf("No message matches the filter.\n")
 	case cursor.Count() == 0 && o.format != jsonFormat:
 		return app.printf("No %s messages were found.\n", map[bool]string{true: "failed", false: "pending"}[app.config.TakesFailures(t.Name)])
 	case cursor.Count() == o.filter.Limit && !app.flags.Changed("limit") && cursor.Count() > 0:

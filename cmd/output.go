@@ -7,10 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 )
@@ -34,19 +36,32 @@ func (a *app) notef(format string, args ...any) {
 
 // printJSON writes a value on one line, or indented as Symfony does.
 func (a *app) printJSON(value any, indent string) error {
-	var out bytes.Buffer
-	enc := json.NewEncoder(&out)
+	enc := json.NewEncoder(jsonWriter{a.stdout})
 	enc.SetEscapeHTML(false)
 	enc.SetIndent("", indent)
-	if err := enc.Encode(value); err != nil {
-		return err
-	}
-	return a.printf("%s", escape(out.String(), func(r rune) string {
-		if r == '\n' { // the encoder's own
-			return "\n"
+	return enc.Encode(value)
+}
+
+// jsonWriter escapes what an encoder lets through and a terminal would act on. A record may be too large to copy.
+type jsonWriter struct{ io.Writer }
+
+func (w jsonWriter) Write(text []byte) (int, error) {
+	out := bufio.NewWriter(w.Writer) // which keeps the first error
+	for rest := text; len(rest) > 0; {
+		i := bytes.IndexFunc(rest, func(r rune) bool { return steers(r) && r != '\n' })
+		if i < 0 {
+			_, _ = out.Write(rest)
+			break
 		}
-		return fmt.Sprintf(`\u%04x`, r)
-	}))
+		r, size := utf8.DecodeRune(rest[i:])
+		_, _ = out.Write(rest[:i])
+		_, _ = fmt.Fprintf(out, `\u%04x`, r)
+		rest = rest[i+size:]
+	}
+	if err := out.Flush(); err != nil {
+		return 0, fmt.Errorf("%w: %w", errOutput, err)
+	}
+	return len(text), nil
 }
 
 // printEither prints a table, or as JSON one object a line.
@@ -64,20 +79,20 @@ func (a *app) printEither(format string, t *table, objects []any) error {
 
 // printable keeps text from the database on one line, and from steering the terminal.
 func printable(text string) string {
-	return escape(strings.ToValidUTF8(text, "\uFFFD"), func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
-}
-
-// escape replaces the characters that a terminal would act on.
-func escape(text string, as func(rune) string) string {
 	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			out.WriteString(as(r))
+	for _, r := range strings.ToValidUTF8(text, "\uFFFD") {
+		if steers(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			out.WriteRune(r)
 		}
 	}
 	return out.String()
+}
+
+// steers reports whether a terminal would act on a character.
+func steers(r rune) bool {
+	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
 // clip shortens text to so many characters.

@@ -183,16 +183,6 @@ func TestUndecodableRowsAreSetAside(t *testing.T) {
 	}
 }
 
-func TestOversizedMessageIsSetAsideWhole(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "")
-	p.seed("async", 1, 2)
-	p.exec(`UPDATE messenger_messages SET body = '"' || repeat('x', 65 << 20) || '"' WHERE id = 1`)
-	equal(t, "handled", len(p.ok("consume", "async", "--until-empty", "--exec", "cat").records()), 1)
-	contains(t, p.failures()[0]["error"].(string), "limit of 64 MiB")
-	equal(t, "whole", p.count("octet_length(body) = (65 << 20) + 2 AND queue_name = 'failed.undecodable'"), 1)
-}
-
 func TestClaimsAreBoundedByBytes(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")

@@ -15,6 +15,8 @@ import (
 const (
 	MaxSize        = 64 << 20  // body and headers as stored
 	MaxPayloadSize = 256 << 20 // with shared objects written out
+	// maxItems bounds its headers, and the stamps in them. Symfony writes a few of each.
+	maxItems = 10_000
 )
 
 // Encoding names a Symfony serializer.
@@ -120,7 +122,8 @@ func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
 	if err := e.seal(body, e.headers, to, e.restamped && e.encoding != Opaque); err != nil {
 		return Encoded{}, err
 	}
-	return Encoded{Body: body, Headers: e.headers.String()}, nil
+	m := Encoded{Body: body, Headers: e.headers.String()}
+	return m, CheckSize(len(m.Body) + len(m.Headers))
 }
 
 // Encoding returns the encoding that the message arrived in.

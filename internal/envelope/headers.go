@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -42,7 +43,9 @@ func parseHeaders(text string) (*headers, error) {
 		if err != nil || !isName || dec.Decode(&value) != nil {
 			return nil, errBadHeaders
 		}
-		h.list = append(h.list, header{name, value})
+		if h.list = append(h.list, header{name, value}); len(h.list) > maxItems {
+			return nil, fmt.Errorf("the message is past the limit of %d headers", maxItems)
+		}
 	}
 	if _, err := dec.Token(); err != nil || strings.TrimSpace(text[dec.InputOffset():]) != "" {
 		return nil, errBadHeaders

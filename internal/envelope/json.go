@@ -1,6 +1,7 @@
 package envelope
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,18 +37,22 @@ func decodeJSON(body string, h *headers) (*jsonCodec, error) {
 
 func newJSONCodec(body string, h *headers, prefix string) (*jsonCodec, error) {
 	c := &jsonCodec{body: body, headers: h, prefix: prefix, byClass: map[string][]stamp{}}
+	count := 0
 	for _, header := range h.list {
 		class, isStamp := strings.CutPrefix(header.name, prefix)
 		if !isStamp {
 			continue
 		}
-		var items []json.RawMessage
-		if json.Unmarshal([]byte(scalarText(header.value)), &items) != nil {
+		text := []byte(scalarText(header.value))
+		dec := json.NewDecoder(bytes.NewReader(text))
+		if open, _ := dec.Token(); open != json.Delim('[') || !json.Valid(text) {
 			return nil, fmt.Errorf("the stamps of class %.200q are not a JSON list", class)
 		}
-		list := make([]stamp, len(items))
-		for i, item := range items {
-			list[i] = jsonStamp(item)
+		var list []stamp
+		for item := json.RawMessage(nil); dec.More() && dec.Decode(&item) == nil; item = nil {
+			if list, count = append(list, jsonStamp(item)), count+1; count > maxItems {
+				return nil, fmt.Errorf("the message is past the limit of %d stamps", maxItems)
+			}
 		}
 		c.byClass[class] = list
 	}

@@ -16,7 +16,7 @@ var (
 
 // Parse reads one document. Its errors give an offset and never quote the data.
 func Parse(data string) (*Value, error) {
-	p := parser{data: data, numbered: make([]*Value, 0, 32)}
+	p := parser{data: data, numbered: make([]*Value, 0, 32), room: len(data) / len("i:0;N;")}
 	v, err := p.value(0)
 	if err == nil && p.pos != len(data) {
 		return nil, p.expected("the end")
@@ -29,6 +29,7 @@ type parser struct {
 	pos      int
 	numbered []*Value // what r:N and R:N point at, from 1
 	spare    []Value  // allocated ahead, together
+	room     int      // for so many more entries in the whole of data
 }
 
 func (p *parser) expected(what string) error {
@@ -190,8 +191,9 @@ func (p *parser) entries(depth int) ([]Entry, error) {
 	if err := p.skip("{"); err != nil {
 		return nil, err
 	}
-	// The count is only a claim, so it does not decide how much is allocated.
-	entries := make([]Entry, 0, min(n, 64))
+	// The count is only a claim, so no more is allocated than the data could fill.
+	entries := make([]Entry, 0, min(n, p.room))
+	p.room -= cap(entries)
 	for range n {
 		var e Entry
 		switch p.kind() {
@@ -224,8 +226,8 @@ func (p *parser) payload(depth int) (*payload, error) {
 		return nil, err
 	}
 	end := p.pos - 1
-	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare}
-	defer func() { p.spare = inner.spare }()
+	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare, room: p.room}
+	defer func() { p.spare, p.room = inner.spare, inner.room }()
 	var values []*Value
 	for inner.pos < end {
 		v, err := inner.value(depth)

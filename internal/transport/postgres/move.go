@@ -13,15 +13,23 @@ import (
 // rewriteSQL is a move within one queue. The row keeps its id, so that an
 // operator can follow a message through its retries.
 const rewriteSQL = `
-UPDATE ONLY {table} m SET body = coalesce($2, body), headers = $3, delivered_at = NULL, available_at = {due}
+UPDATE ONLY {table} m SET body = coalesce($2, body), headers = coalesce($3, headers), delivered_at = NULL, available_at = {due}
 FROM (SELECT $4::interval AS delay) d WHERE m.ctid = $1`
 
-// An oversized body is copied by the server, and never enters our memory,
+// What was too large to read is copied by the server, and never enters our memory,
 // unless it has to go to another database.
 const (
-	storedBodySQL = `SELECT body FROM ONLY {table} WHERE ctid = $1`
-	copyPrefixSQL = `INSERT INTO {table} (headers, queue_name, created_at, available_at, body) SELECT $2::text, $3::text, {now}, {now}, body FROM `
+	storedSQL     = `SELECT coalesce($2::text, headers) AS headers, body FROM ONLY {table} WHERE ctid = $1`
+	copyPrefixSQL = `INSERT INTO {table} (headers, queue_name, created_at, available_at, body) SELECT headers, $3::text, {now}, {now}, body FROM `
 )
+
+// newHeaders returns nil for a move that has to keep the stored ones.
+func newHeaders(move transport.Move) *string {
+	if receiptOf(move.From).headersUnread {
+		return nil
+	}
+	return &move.Headers
+}
 
 // Move implements transport.Receiver.
 func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport.Move) ([]*transport.Message, error) {
@@ -69,7 +77,7 @@ func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []trans
 		if move.From.Oversized() {
 			body = nil
 		}
-		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, move.Headers, move.Delay)
+		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, newHeaders(move), move.Delay)
 	}
 	q.queueAcquittal(&batch, ours, true)
 	q.queueNotify(&batch)
@@ -82,8 +90,8 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 	var messages []transport.Outgoing
 	for _, move := range moves {
 		if move.From.Oversized() {
-			sql := target.sql(copyPrefixSQL) + "(" + q.sql(storedBodySQL) + ") stored"
-			target.queueWrite(&copies, 1, sql, ours[receiptOf(move.From)], move.Headers, target.settings.Name)
+			sql := target.sql(copyPrefixSQL) + "(" + q.sql(storedSQL) + ") stored"
+			target.queueWrite(&copies, 1, sql, ours[receiptOf(move.From)], newHeaders(move), target.settings.Name)
 		} else {
 			messages = append(messages, move.Outgoing)
 		}
@@ -113,7 +121,7 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 	for i, move := range moves {
 		messages[i] = move.Outgoing
 		if move.From.Oversized() {
-			if err := tx.QueryRow(ctx, q.sql(storedBodySQL), ours[receiptOf(move.From)]).Scan(&messages[i].Body); err != nil {
+			if err := tx.QueryRow(ctx, q.sql(storedSQL), ours[receiptOf(move.From)], newHeaders(move)).Scan(&messages[i].Headers, &messages[i].Body); err != nil {
 				return err
 			}
 		}

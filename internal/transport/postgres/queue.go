@@ -44,7 +44,8 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE "+now+" END",
 		"{size}", size,
-		"{message}", fmt.Sprintf("id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, headers, %[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database()", size, envelope.MaxSize, zone),
+		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
+%[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database()`, size, envelope.MaxSize, zone),
 	)}
 }
 
@@ -86,6 +87,7 @@ type receipt struct {
 	looked, suspect, blamed bool
 	createdAt, availableAt  pgtype.Timestamp
 	database                string
+	headersUnread           bool // they are past the limit by themselves
 }
 
 func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
@@ -122,7 +124,9 @@ func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, 
 	r := &receipt{queue: q}
 	m := &transport.Message{Receipt: r}
 	var now time.Time
-	err := row.Scan(&r.id, &r.version, &m.Body, &m.Headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, last)
+	var headers pgtype.Text
+	err := row.Scan(&r.id, &r.version, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, last)
+	m.Headers, r.headersUnread = headers.String, !headers.Valid
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {
 		m.Waited = -config.MaxDelay
