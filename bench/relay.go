@@ -44,7 +44,16 @@ func (b *bench) relays() {
 	f := b.compare("Relay within PostgreSQL", "messages/s", append(b.relaySides(many, func(n int) {
 		b.expectRows("async", n)
 		expect("different messages", b.number("SELECT count(DISTINCT substring(body from strpos(body, '\"n\\\";i:') for 14)) FROM messenger_messages WHERE body NOT LIKE '%OutboxStamp%'"), n)
-	}), side{"Ceiling: a bare batched DELETE", func() float64 {
+	}), side{"msgctl, to two targets in turn", func() float64 {
+		b.reset()
+		b.fill("outbox", many)
+		b.sql("UPDATE messenger_messages SET body = replace(body, 'async', 'other') WHERE id % 2 = 0")
+		b.sql("CLUSTER messenger_messages USING messenger_messages_pkey; ANALYZE messenger_messages; CHECKPOINT")
+		rate, _ := b.consume("outbox", many)
+		b.expectRows("async", many/2)
+		b.expectRows("other", many/2)
+		return rate
+	}}, side{"Ceiling: a bare batched DELETE", func() float64 {
 		b.prepare("outbox", many)
 		b.sql("SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off")
 		defer b.sql("RESET ALL")

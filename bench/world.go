@@ -28,6 +28,7 @@ symfony_version: '5.4'
 transports:
   outbox: doctrine://default?queue_name=outbox
   async: {dsn: '%env(ASYNC_DSN)%', outbox: outbox}
+  other: {dsn: 'doctrine://default?queue_name=other', outbox: outbox}
   recorded: {dsn: 'doctrine://default?queue_name=recorded', inbox: true}
 `
 

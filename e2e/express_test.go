@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -66,4 +67,23 @@ func TestTargetThatHangsAmidABacklogHoldsUpNoOther(t *testing.T) {
 	p.waitCount("true", 1)
 	w.stop()
 	equal(t, "forwarded", far.queues(), "far=9000")
+}
+
+func TestTargetThatHangsAmidABacklogDoublesNothingElsewhere(t *testing.T) {
+	t.Parallel()
+	healthy, hung := emptyProject(t), emptyProject(t)
+	p := newProject(t, fmt.Sprintf(`
+connections: {a: '%s', b: '%s'}
+transports:
+  outbox: doctrine://default?queue_name=outbox
+  healthy: {dsn: 'doctrine://a', outbox: outbox}
+  hung: {dsn: 'doctrine://b', outbox: outbox}`, server.URL(healthy.database), server.URL(hung.database)))
+	hung.exec(`CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(60); RETURN NULL; END $$;
+		CREATE TRIGGER hang AFTER INSERT ON messenger_messages FOR EACH ROW WHEN ((NEW.body::json->>'n')::int > 4000) EXECUTE FUNCTION hang()`)
+	p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+		SELECT '{"n":' || n || '}', '{"type":"A","X-Msgctl-Target":"' || CASE WHEN n % 100 = 0 THEN 'hung' ELSE 'healthy' END || '"}', 'outbox', '2020-01-01', '2020-01-01'
+		FROM generate_series(1, 9000) n`)
+	p.start("consume", "outbox")
+	p.waitCount("headers LIKE '%healthy%'", 0)
+	equal(t, "arrived", healthy.count("true"), 9000-90)
 }

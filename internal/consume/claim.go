@@ -38,11 +38,12 @@ func (w *Worker) claim(ctx context.Context) {
 			w.startExpress(ctx, s)
 		}
 		if x := s.express; x != nil {
-			if empty = false; x.flows(start) {
+			if empty = false; start.Before(x.stallsAt()) {
 				w.giveWayTo(s)
 				w.pollAt = earliest(w.pollAt, x.stallsAt())
 				return
 			}
+			x.stop.Store(true) // claims will find out which target is slow, and pass over it
 		}
 		closed, blocked := s.closedTargets()
 		if empty && w.opts.UntilEmpty && (blocked || len(closed) > 0) { // what waits for a target still counts

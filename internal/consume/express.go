@@ -12,12 +12,12 @@ import (
 )
 
 // An outbox with a backlog is drained by an express: lanes beside the loop that lock,
-// forward and delete in one transaction. It serves one target, so that a slow one holds up no other.
-// It stops at the first message that is not forwarded there, and leaves it untouched for the loop.
+// forward and delete in one transaction. They stop at the first message that is
+// anything but forwarded, and leave it untouched for the loop to claim and settle.
 const (
 	// Two lanes keep both servers at work.
 	expressLanes = 2
-	// expressAfter is how many forwards in a row to one target show that there is a backlog, and that it flows.
+	// expressAfter is how many forwards in a row show that there is a backlog, and that it flows.
 	expressAfter = 64
 	expressBytes = 2 << 20 // of one batch
 )
@@ -25,23 +25,23 @@ const (
 // express is the lanes of one source.
 type express struct {
 	source    *source
-	to        *destination
-	stalled   bool // this belongs to the loop
 	stop      atomic.Bool
 	progress  atomic.Int64 // the time of the last batch, in Unix nanoseconds
 	forwarded atomic.Int64
 }
 
+func (o outcome) expressible() bool { return o.fate == forwarded && !o.to.inOrder }
+
 // mayExpress leaves out a worker that counts messages or sizes its own batches.
 func (w *Worker) mayExpress(s *source) bool {
 	_, ships := s.receiver.(transport.Shipper)
 	closed, _ := s.closedTargets()
-	return ships && s.forwards >= expressAfter && !s.lastTarget.inOrder && s.fullClaim && len(closed) == 0 &&
+	return ships && s.forwards >= expressAfter && s.fullClaim && len(closed) == 0 &&
 		s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
 }
 
 func (w *Worker) startExpress(ctx context.Context, s *source) {
-	x := &express{source: s, to: s.lastTarget}
+	x := &express{source: s}
 	x.progress.Store(time.Now().UnixNano())
 	s.express, s.forwards = x, 0
 	w.expresses++
@@ -67,12 +67,14 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
 	s := x.source
 	outcomes := map[*transport.Message]outcome{}
-	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, x.to.sender, func(m *transport.Message) (transport.Outgoing, bool) {
+	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		o, _ := w.decide(&job{source: s, message: m})
-		if w.opts.Log.Enabled(ctx, slog.LevelDebug) {
+		if !o.expressible() {
+			return nil, o.next
+		} else if w.opts.Log.Enabled(ctx, slog.LevelDebug) {
 			outcomes[m] = o
 		}
-		return o.next, o.fate == forwarded && o.to == x.to
+		return o.to.sender, o.next
 	})
 	for _, m := range shipped {
 		if o, logged := outcomes[m]; logged {
@@ -91,16 +93,6 @@ func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
 // stallsAt is when other targets and later transports stop waiting for their turn behind it.
 func (x *express) stallsAt() time.Time { return time.Unix(0, x.progress.Load()).Add(stallTime) }
 
-// flows reports whether it has not stalled. If it has, its target is closed until it ends.
-func (x *express) flows(now time.Time) bool {
-	if !x.stalled && x.stallsAt().Before(now) {
-		x.stalled = true
-		x.to.stalls++
-		x.stop.Store(true)
-	}
-	return !x.stalled
-}
-
 // giveWayTo stops the expresses of the sources that come after one that has work.
 func (w *Worker) giveWayTo(first *source) {
 	for _, s := range w.sources[slices.Index(w.sources, first)+1:] {
@@ -111,9 +103,6 @@ func (w *Worker) giveWayTo(first *source) {
 }
 
 func (w *Worker) endExpress(x *express) {
-	if x.stalled {
-		x.to.stalls--
-	}
 	x.source.express, w.pollAt = nil, time.Time{}
 	w.summary.Forwarded += int(x.forwarded.Load())
 	w.expresses--

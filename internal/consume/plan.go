@@ -59,10 +59,9 @@ type source struct {
 	refreshAt   time.Time // when its claims are next refreshed
 	riskAt      time.Time // when a message may next be about to miss max_wait
 	express     *express  // nil unless it is running
-	lastTarget  *destination
-	forwards    int  // messages in a row that were forwarded to lastTarget
-	fullClaim   bool // its last claim got all that it asked for
-	suspicious  bool // its last claim held a suspect, so the next is likely to
+	forwards    int       // messages in a row that were forwarded
+	fullClaim   bool      // its last claim got all that it asked for
+	suspicious  bool      // its last claim held a suspect, so the next is likely to
 }
 
 // route says what is done with the messages of one transport.
@@ -111,10 +110,10 @@ type destination struct {
 	inOrder    bool // it keeps the order of arrival, which two lanes would mix
 	sender     transport.Sender
 	down       atomic.Bool // until a probe succeeds
-	stalls     int         // writes to it that are taking long; this belongs to the loop
+	stalled    bool        // a write to it is taking long; this belongs to the loop
 }
 
-func (d *destination) closed() bool { return d.stalls > 0 || d.down.Load() }
+func (d *destination) closed() bool { return d.stalled || d.down.Load() }
 
 // planner resolves the settings into sources, and refuses what cannot be honoured.
 type planner struct {

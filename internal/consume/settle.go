@@ -96,7 +96,7 @@ func (w *Worker) settleGroup(ctx context.Context, key write, jobs []*job) {
 		w.stuck = append(w.stuck, jobs...)
 	case key.to == nil || key.to == key.source.self:
 		w.conclude(ctx, key.apply(ctx, jobs))
-	case key.to.stalls > 0 && jobs[0].outcome.fate != forwarded: // putting these back would run their handlers again
+	case key.to.stalled && jobs[0].outcome.fate != forwarded: // putting these back would run their handlers again
 		w.stuck = append(w.stuck, jobs...)
 	case key.to.closed():
 		w.putBack(jobs, blockedDelay)
@@ -126,7 +126,7 @@ func (w *Worker) writeAway(ctx context.Context, key write, jobs []*job) {
 		w.conclude(ctx, result)
 	case <-time.After(patience):
 		close(gaveUp)
-		key.to.stalls++
+		key.to.stalled = true
 		for _, j := range jobs {
 			j.writing = true
 		}
@@ -134,7 +134,7 @@ func (w *Worker) writeAway(ctx context.Context, key write, jobs []*job) {
 }
 
 func (w *Worker) concludeLate(ctx context.Context, result writeResult) {
-	result.to.stalls--
+	result.to.stalled = false
 	for _, j := range result.jobs {
 		j.writing = false
 	}

@@ -13,10 +13,8 @@ func (w *Worker) settled(j *job, lost bool) {
 	w.pollAt = time.Time{} // we may have made a message available ourselves
 
 	o := j.outcome
-	if s := j.source; o.fate == forwarded && o.to == s.lastTarget {
-		s.forwards++
-	} else {
-		s.forwards, s.lastTarget = 0, o.to
+	if j.source.forwards++; !o.expressible() {
+		j.source.forwards = 0
 	}
 	if w.opts.Settled != nil {
 		w.opts.Settled(j.message, o.fate == handled || o.fate == forwarded)

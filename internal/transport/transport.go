@@ -225,9 +225,10 @@ type Transport interface {
 
 // Shipper is a Transport that can send messages on without claiming them first.
 type Shipper interface {
-	// Ship locks available messages, sends what prepare makes of them, and removes those that were
-	// stored. The others, and any that prepare turns down, stay as they were. It may run beside any other call.
-	Ship(ctx context.Context, limit Limit, to Sender, prepare func(*Message) (Outgoing, bool)) (shipped []*Message, more bool, err error)
+	// Ship locks available messages, and has route say where each one goes. It sends
+	// them, and removes those that were stored. The others, and any for which route
+	// returns no Sender, stay as they were. It may run beside any other call.
+	Ship(ctx context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
 }
 
 // Clocked is a Transport whose producers write their own idea of the time.

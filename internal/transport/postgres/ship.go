@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 
@@ -15,7 +16,7 @@ var shipSQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "{
 WHERE before + size < $3`
 
 // Ship implements transport.Shipper.
-func (q *Queue) Ship(ctx context.Context, limit transport.Limit, to transport.Sender, prepare func(*transport.Message) (transport.Outgoing, bool)) (shipped []*transport.Message, more bool, err error) {
+func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
 	statement, err := q.ordered(ctx, shipSQL)
 	if err != nil {
 		return nil, false, err
@@ -25,27 +26,24 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, to transport.Se
 		if err != nil {
 			return err
 		}
-		var originals []*transport.Message
-		var outgoing []transport.Outgoing
-		size := 0
+		var parcels []transport.Parcel
+		originals, size := map[transport.Sender][]*transport.Message{}, 0
 		for _, m := range messages {
 			size += m.Size
-			if next, ok := prepare(m); ok {
-				originals, outgoing = append(originals, m), append(outgoing, next)
+			if to, next := route(m); to != nil {
+				parcels, originals[to] = transport.Pack(parcels, to, next), append(originals[to], m)
 			}
 		}
-		if len(originals) == 0 {
-			return nil
-		}
-		if !q.db.Has(to) {
-			err = to.Send(ctx, outgoing) // a claim will meet the error again, and act on it
-		} else if err = to.(*Queue).insert(ctx, tx, outgoing); err != nil {
+		errs, err := q.deliver(ctx, tx, parcels)
+		if err != nil {
 			return err
 		}
 		gone := held{}
-		for i, m := range originals {
-			if transport.Stored(err, i) {
-				shipped, gone[receiptOf(m)] = append(shipped, m), receiptOf(m).ctid
+		for n, p := range parcels {
+			for i, m := range originals[p.To] {
+				if transport.Stored(errs[n], i) { // a claim will meet the error again, and act on it
+					shipped, gone[receiptOf(m)] = append(shipped, m), receiptOf(m).ctid
+				}
 			}
 		}
 		if more = len(shipped) == len(messages) && (len(messages) == limit.Count || size > limit.Bytes/2); len(gone) == 0 {
@@ -60,4 +58,27 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, to transport.Se
 		return nil, false, err
 	}
 	return shipped, more, nil
+}
+
+// deliver writes the parcels for this database first, since an error there undoes all. The others go
+// side by side, and must leave time to delete what did arrive. It returns the outcome of each.
+func (q *Queue) deliver(ctx context.Context, tx pgx.Tx, parcels []transport.Parcel) ([]error, error) {
+	sending, cancel := context.WithTimeout(ctx, basePatience*3/4)
+	defer cancel()
+	for _, p := range parcels {
+		if q.db.Has(p.To) {
+			if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
+				return nil, err
+			}
+		}
+	}
+	errs := make([]error, len(parcels))
+	var sends sync.WaitGroup
+	for i, p := range parcels {
+		if !q.db.Has(p.To) {
+			sends.Go(func() { errs[i] = p.To.Send(sending, p.Messages) })
+		}
+	}
+	sends.Wait()
+	return errs, nil
 }
