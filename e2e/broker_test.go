@@ -157,7 +157,9 @@ func TestSilentBrokerIsWaitedOutAndSIGTERMWorks(t *testing.T) {
 		s.waitLines("seen", 1)
 		proxy.SetSilent(true)
 		s.seed("events", 2, 2)
+		newcomer := s.start("stats", "async")
 		w.waitLog("no answer in time")
+		contains(t, newcomer.wait(1).all(), "no answer in time")
 		s.seed("table", 3, 30) // one claim for each ten seconds would not get through these
 		s.waitLines("seen", 29)
 		proxy.SetSilent(false)

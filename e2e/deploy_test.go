@@ -108,6 +108,7 @@ func TestKubernetesManifestAndPrometheusAgreeWithTheWorker(t *testing.T) {
 		return body
 	}
 	answers("/readyz", 200, "ok")
+	answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",transport="high"} 2`)
 	own := answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",transport="low"} 3`)
 	contains(t, own, `msgctl_handling_seconds_count{transport="high"} 2`, `msgctl_waiting_seconds_count{transport="high"} 2`)
 	contains(t, p.start("consume", "low", "--listen", address).wait(1).all(), "a free address")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 
 	"msgctl/internal/transport"
@@ -38,7 +39,7 @@ func CannotReach(server string, err error) error {
 		return err
 	}
 	cause, class := err.Error(), transport.ErrUnreachable
-	if op, ok := errors.AsType[*net.OpError](err); errors.Is(err, context.DeadlineExceeded) || ok && op.Timeout() {
+	if op, ok := errors.AsType[*net.OpError](err); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) || ok && op.Timeout() {
 		cause, class = "no answer in time", errors.Join(class, context.DeadlineExceeded)
 	} else if ok {
 		cause = op.Err.Error()
