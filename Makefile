@@ -31,7 +31,7 @@ soak:
 
 FUZZTIME ?= 3m
 fuzz:
-	for package in phpser envelope config config/symfony; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) || exit; done
+	for package in phpser envelope config config/symfony; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
 
 lint:
 	$(GOLANGCI_LINT) run
