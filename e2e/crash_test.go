@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -128,8 +129,12 @@ func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	p.seed("async", 1, 5)
+	namespaces := "-pf"
+	if os.Getuid() != 0 { // root needs no user namespace, and in a chroot gets none
+		namespaces += "Ur"
+	}
 	// Each handler leaves an orphan behind, which PID 1 inherits.
-	outer := p.launch("", "unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child",
+	outer := p.launch("", "unshare", namespaces, "--kill-child",
 		tools.Msgctl, "consume", "async", "--exec", "(sleep 0.2; echo x >> orphans) & grep -q 9 || exit 0; echo x >> started; until [ -e go ]; do sleep 0.02; done")
 	p.waitLines("orphans", 5)
 	first := children(outer.cmd.Process.Pid)[0]
@@ -142,7 +147,7 @@ func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
 	p.write("go", "")
 	contains(t, outer.wait(0).all(), "handled=6")
 
-	contains(t, p.launch("", "unshare", "-Urpf", tools.Msgctl, "consume", "async").wait(1).all(), "has no handler")
+	contains(t, p.launch("", "unshare", namespaces, tools.Msgctl, "consume", "async").wait(1).all(), "has no handler")
 }
 
 func TestDeathIsNotBlamedOnTheLastOfSeveralMessages(t *testing.T) {
