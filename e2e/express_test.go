@@ -50,8 +50,7 @@ transports:
 func TestTargetThatHangsAmidABacklogHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	p, far := newRelay(t)
-	far.exec(`CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END $$;
-		CREATE TRIGGER hang AFTER INSERT ON messenger_messages FOR EACH ROW WHEN ((NEW.body::json->>'n')::int > 4000) EXECUTE FUNCTION hang()`)
+	far.hangAt("> 4000", "pg_advisory_xact_lock_shared(1)")
 	unlock := far.begin("SELECT pg_advisory_xact_lock(1)")
 	p.seed("outbox", 1, 9000)
 	p.exec(`UPDATE messenger_messages SET headers = '{"type":"A","X-Msgctl-Target":"far"}'`)
@@ -69,21 +68,52 @@ func TestTargetThatHangsAmidABacklogHoldsUpNoOther(t *testing.T) {
 	equal(t, "forwarded", far.queues(), "far=9000")
 }
 
-func TestTargetThatHangsAmidABacklogDoublesNothingElsewhere(t *testing.T) {
-	t.Parallel()
-	healthy, hung := emptyProject(t), emptyProject(t)
+// newSplitRelay has 9,000 messages in an outbox. Those that match the SQL condition are for the target "odd", and the rest for "usual".
+func newSplitRelay(t *testing.T, usual, odd *project, oddDSN, condition string) *project {
 	p := newProject(t, fmt.Sprintf(`
-connections: {a: '%s', b: '%s'}
+connections: {usual: '%s', odd: '%s'}
 transports:
   outbox: doctrine://default?queue_name=outbox
-  healthy: {dsn: 'doctrine://a', outbox: outbox}
-  hung: {dsn: 'doctrine://b', outbox: outbox}`, server.URL(healthy.database), server.URL(hung.database)))
-	hung.exec(`CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(60); RETURN NULL; END $$;
-		CREATE TRIGGER hang AFTER INSERT ON messenger_messages FOR EACH ROW WHEN ((NEW.body::json->>'n')::int > 4000) EXECUTE FUNCTION hang()`)
+  usual: {dsn: 'doctrine://usual', outbox: outbox}
+  odd: {dsn: '%s', outbox: outbox}`, server.URL(usual.database), server.URL(odd.database), oddDSN))
 	p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
-		SELECT '{"n":' || n || '}', '{"type":"A","X-Msgctl-Target":"' || CASE WHEN n % 100 = 0 THEN 'hung' ELSE 'healthy' END || '"}', 'outbox', '2020-01-01', '2020-01-01'
+		SELECT '{"n":' || n || '}', '{"type":"A","X-Msgctl-Target":"' || CASE WHEN ` + condition + ` THEN 'odd' ELSE 'usual' END || '"}', 'outbox', '2020-01-01', '2020-01-01'
 		FROM generate_series(1, 9000) n`)
-	p.start("consume", "outbox")
-	p.waitCount("headers LIKE '%healthy%'", 0)
-	equal(t, "arrived", healthy.count("true"), 9000-90)
+	return p
+}
+
+// hangAt runs a statement when a message arrives whose number passes a comparison.
+func (p *project) hangAt(comparison, statement string) {
+	p.exec(`CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM ` + statement + `; RETURN NULL; END $$;
+		CREATE TRIGGER hang AFTER INSERT ON messenger_messages FOR EACH ROW WHEN ((NEW.body::json->>'n')::int ` + comparison + `) EXECUTE FUNCTION hang()`)
+}
+
+func TestTargetThatHangsAmidABacklogDoublesNothingElsewhere(t *testing.T) {
+	t.Parallel()
+	for name, restart := range map[string]bool{"left alone": false, "stopped meanwhile": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			healthy, hung := emptyProject(t), emptyProject(t)
+			p := newSplitRelay(t, healthy, hung, "doctrine://odd", "n % 100 = 0")
+			hung.hangAt("> 4000", "pg_sleep(60)")
+			if w := p.start("consume", "outbox"); restart {
+				eventually(t, "a forward hangs", func() bool {
+					return hung.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0
+				})
+				w.stop()
+				p.start("consume", "outbox")
+			}
+			p.waitCount("headers LIKE '%usual%'", 0)
+			equal(t, "arrived", healthy.count("true"), 9000-90)
+		})
+	}
+}
+
+func TestBacklogReachesAFIFOQueueInOrder(t *testing.T) {
+	t.Parallel()
+	slow := emptyProject(t)
+	p := newSplitRelay(t, slow, slow, sharedBroker(t, "sqs").DSN(freshName()+".fifo"), "n IN (3002, 8000)")
+	slow.hangAt("= 3001", "pg_sleep(3)")
+	p.ok("consume", "outbox", "--until-empty")
+	equal(t, "order", splitLines(p.ok("consume", "odd", "--limit=2", "--exec=cat").stdout.String()), []string{`{"n":3002}`, `{"n":8000}`})
 }

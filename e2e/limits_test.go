@@ -35,6 +35,7 @@ func TestMessagePastALimitIsSetAsideWholeUnderAMemoryCap(t *testing.T) {
 		{"PHP depth", "512 levels", quote(phpEnvelope(strings.Repeat("a:1:{i:0;", 600) + "N;" + strings.Repeat("}", 600))), `'[]'`},
 		{"payload", "256 MiB", quote(phpEnvelope(doubling + "}")), `'[]'`},
 		{"header count", "10000 headers", `'{}'`, `'{' || repeat('"a":1,', 1 << 20) || '"type":"A"}'`},
+		{"count of large headers", "10000 headers", `'{}'`, `'{' || repeat('"a":1,', 10001) || '"x":"' || repeat('é', 30 << 20) || '","type":"A"}'`},
 		{"stamp count", "10000 stamps", `'{}'`, `'{"type":"A","X-Message-Stamp-B":"[' || repeat('{},', 1 << 20) || '{}]"}'`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -49,7 +50,7 @@ func TestMessagePastALimitIsSetAsideWholeUnderAMemoryCap(t *testing.T) {
 
 			id := fmt.Sprint(p.number("SELECT id FROM messenger_messages WHERE queue_name = 'failed.undecodable'"))
 			p.capped("failed:retry", id, "--to=other", "--force")
-			equal(t, "whole", p.count(fmt.Sprintf("hashtext(body) = %d AND octet_length(headers) >= %d AND queue_name = 'other'", body, headers)), 1)
+			equal(t, "whole, with a message id at most", p.count(fmt.Sprintf("hashtext(body) = %d AND octet_length(headers) - %d BETWEEN 0 AND 50 AND queue_name = 'other'", body, headers)), 1)
 		})
 	}
 }
@@ -74,4 +75,13 @@ func TestMessageThatARetryWouldTakePastTheLimitKeepsItsError(t *testing.T) {
 	p.capped("consume", "async", "--until-empty", "--exec", "echo no such order >&2; exit 1")
 	equal(t, "rows", p.queues(), "failed.undecodable=1")
 	contains(t, p.failures()[0]["error"].(string), "limit of 64 MiB", "no such order")
+}
+
+func TestMessageThatAFailureWouldGiveTooManyHeadersKeepsItsError(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.insert("async", "{}", "{"+strings.Repeat(`"a":1,`, 9998)+`"type":"A"}`)
+	p.ok("consume", "async", "--until-empty", "--exec", "echo no such order >&2; exit 65")
+	equal(t, "rows", p.queues(), "failed.undecodable=1")
+	contains(t, p.failures()[0]["error"].(string), "limit of 10000 headers", "no such order")
 }

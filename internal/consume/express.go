@@ -30,14 +30,12 @@ type express struct {
 	forwarded atomic.Int64
 }
 
-func (o outcome) expressible() bool { return o.fate == forwarded && !o.to.inOrder }
-
 // mayExpress leaves out a worker that counts messages or sizes its own batches.
 func (w *Worker) mayExpress(s *source) bool {
 	_, ships := s.receiver.(transport.Shipper)
 	closed, _ := s.closedTargets()
 	return ships && s.forwards >= expressAfter && s.fullClaim && len(closed) == 0 &&
-		s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
+		!s.route.inOrder() && s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
 }
 
 func (w *Worker) startExpress(ctx context.Context, s *source) {
@@ -46,11 +44,15 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 	s.express, s.forwards = x, 0
 	w.expresses++
 	w.background.Go(func() {
+		// A stopping worker gives up on a slow target while it can still delete what the others have taken.
+		sending, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(w.taking, func() { time.AfterFunc(settleGrace/2, cancel) })()
 		var lanes sync.WaitGroup
 		for range expressLanes {
 			lanes.Go(func() {
 				// A batch grows while it is quick, so that a slow target never keeps rows locked for long.
-				for count, start := 4*expressAfter, time.Now(); !x.stop.Load() && w.taking.Err() == nil && w.ship(ctx, x, count); start = time.Now() {
+				for count, start := 4*expressAfter, time.Now(); !x.stop.Load() && w.taking.Err() == nil && w.ship(ctx, sending, x, count); start = time.Now() {
 					if time.Since(start) < stallTime/3 {
 						count = min(2*count, MaxBatch)
 					}
@@ -64,12 +66,12 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 }
 
 // ship sends one batch, and reports whether to go on.
-func (w *Worker) ship(ctx context.Context, x *express, count int) bool {
+func (w *Worker) ship(ctx, sending context.Context, x *express, count int) bool {
 	s := x.source
 	outcomes := map[*transport.Message]outcome{}
-	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, transport.Limit{Count: count, Bytes: expressBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+	shipped, more, _ := s.receiver.(transport.Shipper).Ship(ctx, sending, transport.Limit{Count: count, Bytes: expressBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		o, _ := w.decide(&job{source: s, message: m})
-		if !o.expressible() {
+		if o.fate != forwarded {
 			return nil, o.next
 		} else if w.opts.Log.Enabled(ctx, slog.LevelDebug) {
 			outcomes[m] = o

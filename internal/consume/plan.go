@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -78,6 +80,12 @@ type route struct {
 
 func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
 
+// inOrder reports whether some target keeps the order of arrival, which an express would mix.
+func (r *route) inOrder() bool {
+	fifo := func(d *destination) bool { return d != nil && d.fifo }
+	return fifo(r.relayTo) || slices.ContainsFunc(slices.Collect(maps.Values(r.targets)), fifo)
+}
+
 func (r *route) locks(source transport.Sender) bool { return r.sql != nil && r.sql.DB.Has(source) }
 
 // closedTargets returns the outbox targets that take nothing just now, and
@@ -107,7 +115,7 @@ type destination struct {
 	serializer string // empty if no Symfony worker is known to read it
 	signing    envelope.Signing
 	broker     bool
-	inOrder    bool // it keeps the order of arrival, which two lanes would mix
+	fifo       bool
 	sender     transport.Sender
 	down       atomic.Bool // until a probe succeeds
 	stalled    bool        // a write to it is taking long; this belongs to the loop
@@ -250,7 +258,7 @@ func (p *planner) destination(t *config.Transport) (*destination, error) {
 		sqs, _ := t.Broker.(*config.SQS)
 		p.destinations[t.Name] = &destination{
 			name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing,
-			broker: t.Broker != nil, inOrder: sqs != nil && sqs.FIFO(), sender: sender,
+			broker: t.Broker != nil, fifo: sqs != nil && sqs.FIFO(), sender: sender,
 		}
 	}
 	return p.destinations[t.Name], nil

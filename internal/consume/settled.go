@@ -13,7 +13,7 @@ func (w *Worker) settled(j *job, lost bool) {
 	w.pollAt = time.Time{} // we may have made a message available ourselves
 
 	o := j.outcome
-	if j.source.forwards++; !o.expressible() {
+	if j.source.forwards++; o.fate != forwarded {
 		j.source.forwards = 0
 	}
 	if w.opts.Settled != nil {

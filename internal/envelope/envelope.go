@@ -122,6 +122,9 @@ func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
 	if err := e.seal(body, e.headers, to, e.restamped && e.encoding != Opaque); err != nil {
 		return Encoded{}, err
 	}
+	if len(e.headers.list) > maxItems {
+		return Encoded{}, errTooManyHeaders
+	}
 	m := Encoded{Body: body, Headers: e.headers.String()}
 	return m, CheckSize(len(m.Body) + len(m.Headers))
 }

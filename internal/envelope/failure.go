@@ -11,7 +11,7 @@ const (
 	transportNote  = "X-Msgctl-Transport"   // set aside: that queue's transport
 	reasonNote     = "X-Msgctl-Error"       // set aside: why
 	timeNote       = "X-Msgctl-Failed-At"   // set aside: when
-	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object
+	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object, or too many
 	base64Note     = "X-Msgctl-Base64"      // set aside: the body was binary
 	hintsNote      = "X-Msgctl-Hints"       // what its broker knew about it
 	targetNote     = "X-Msgctl-Target"      // in an outbox: what an OutboxStamp would say
@@ -19,6 +19,9 @@ const (
 )
 
 var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote}
+
+// maxNotedHeaders is the size past which headers get no notes. Quoting could make them six times as large, and unreadable.
+const maxNotedHeaders = MaxSize / 8
 
 // UndecodableClass is the error class of a message that was set aside.
 const UndecodableClass = `Msgctl\Undecodable`
@@ -52,8 +55,11 @@ func (e *Envelope) Failure() (Failure, bool) {
 // SetAside notes on a message why it left its queue. The body is untouched
 // unless it is binary, and TakeBack undoes it all.
 func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) Encoded {
+	if len(m.Headers) > maxNotedHeaders {
+		return m
+	}
 	h, err := parseHeaders(m.Headers)
-	if err != nil {
+	if err != nil || len(h.list)+len(failureNotes) >= maxItems {
 		h = &headers{}
 		h.set(rawHeadersNote, m.Headers)
 	}

@@ -12,7 +12,10 @@ import (
 	"msgctl/internal/phpser"
 )
 
-var errBadHeaders = errors.New("the headers are not a JSON object")
+var (
+	errBadHeaders     = errors.New("the headers are not a JSON object")
+	errTooManyHeaders = fmt.Errorf("the message is past the limit of %d headers", maxItems)
+)
 
 // headers is a JSON object that keeps its order and the bytes of its values.
 type headers struct {
@@ -44,7 +47,7 @@ func parseHeaders(text string) (*headers, error) {
 			return nil, errBadHeaders
 		}
 		if h.list = append(h.list, header{name, value}); len(h.list) > maxItems {
-			return nil, fmt.Errorf("the message is past the limit of %d headers", maxItems)
+			return nil, errTooManyHeaders
 		}
 	}
 	if _, err := dec.Token(); err != nil || strings.TrimSpace(text[dec.InputOffset():]) != "" {

@@ -228,7 +228,8 @@ type Shipper interface {
 	// Ship locks available messages, and has route say where each one goes. It sends
 	// them, and removes those that were stored. The others, and any for which route
 	// returns no Sender, stay as they were. It may run beside any other call.
-	Ship(ctx context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
+	// When sending ends, it stops waiting for other servers.
+	Ship(ctx, sending context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
 }
 
 // Clocked is a Transport whose producers write their own idea of the time.

@@ -16,7 +16,7 @@ var shipSQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "{
 WHERE before + size < $3`
 
 // Ship implements transport.Shipper.
-func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
+func (q *Queue) Ship(ctx, sending context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (shipped []*transport.Message, more bool, err error) {
 	statement, err := q.ordered(ctx, shipSQL)
 	if err != nil {
 		return nil, false, err
@@ -34,7 +34,7 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*tra
 				parcels, originals[to] = transport.Pack(parcels, to, next), append(originals[to], m)
 			}
 		}
-		errs, err := q.deliver(ctx, tx, parcels)
+		errs, err := q.deliver(ctx, sending, tx, parcels)
 		if err != nil {
 			return err
 		}
@@ -62,8 +62,8 @@ func (q *Queue) Ship(ctx context.Context, limit transport.Limit, route func(*tra
 
 // deliver writes the parcels for this database first, since an error there undoes all. The others go
 // side by side, and must leave time to delete what did arrive. It returns the outcome of each.
-func (q *Queue) deliver(ctx context.Context, tx pgx.Tx, parcels []transport.Parcel) ([]error, error) {
-	sending, cancel := context.WithTimeout(ctx, basePatience*3/4)
+func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, parcels []transport.Parcel) ([]error, error) {
+	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
 	defer cancel()
 	for _, p := range parcels {
 		if q.db.Has(p.To) {
