@@ -123,7 +123,7 @@ func TestLargeBacklogIsSharedByEightMixedWorkers(t *testing.T) {
 
 			// Symfony 5.4 would wait for this row, as it has no SKIP LOCKED. We must not.
 			unlock := p.begin("SELECT FROM messenger_messages WHERE id = 1 FOR UPDATE")
-			worker := p.phpWorker(`$ledger ??= fopen('ledger', 'a'); fwrite($ledger, "$n\n"); if ($n > 1000) await('go');`)
+			worker := p.phpWorker(`$ledger ??= fopen('ledger', 'a'); fwrite($ledger, "$n\n"); $count ??= 0; if (++$count > 150) await('go');`)
 			var workers []*process
 			for range 6 {
 				workers = append(workers, p.launch("", tools.Fast, "consume", "async", "--until-empty", "--worker", worker))
