@@ -35,12 +35,12 @@ WHERE queue_name = $1 AND available_at > (now() - $3::interval) AT TIME ZONE {zo
 ORDER BY available_at LIMIT 1`
 
 // Claim implements transport.Receiver. A queue that was empty is likely to be
-// so still, and a read of one round trip can tell.
+// so still, unless a message was announced, and a read of one round trip can tell.
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	if err := q.db.presence.ensureProbed(ctx); err != nil {
 		return batch, err
 	}
-	if slices.Contains(q.db.idle.queues, q) {
+	if _, announced := q.db.announced.LoadAndDelete(q.key); !announced && slices.Contains(q.db.idle.queues, q) {
 		if due, err := q.db.peek(ctx, q, limit); err != nil || due == nil {
 			return batch, err
 		} else if *due > 0 {

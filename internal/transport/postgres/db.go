@@ -53,14 +53,15 @@ const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL 
 
 // DB is a pool of connections to one database. It connects on first use.
 type DB struct {
-	settings *config.Connection
-	timezone string
-	pool     *pgxpool.Pool
-	workPool *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
-	timeouts atomic.Int32  // in a row
-	idle     idleQueues
-	orders   sync.Map  // a claimOrder for each table
-	presence *presence // of the worker, if this process is one
+	settings  *config.Connection
+	timezone  string
+	pool      *pgxpool.Pool
+	workPool  *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
+	timeouts  atomic.Int32  // in a row
+	idle      idleQueues
+	announced sync.Map  // the keys of queues with a notification since their last claim
+	orders    sync.Map  // a claimOrder for each table
+	presence  *presence // of the worker, if this process is one
 }
 
 // Open prepares a pool. Times are stored in the given zone.

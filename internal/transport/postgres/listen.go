@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,7 +22,10 @@ const (
 func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(), report func(error)) {
 	database := *cmp.Or(db.settings.Listen, &db.settings.Database)
 	for {
-		err := listen(ctx, database, queues, wake)
+		err := listen(ctx, database, queues, func(q config.Queue) {
+			db.announced.Store(QueueKey(q), true)
+			wake()
+		})
 		if ctx.Err() != nil {
 			return
 		}
@@ -44,7 +46,7 @@ func (db *DB) Hears(ctx context.Context) (heard bool, err error) {
 	listening, cancel := context.WithCancel(ctx)
 	defer cancel()
 	database, sent := *cmp.Or(db.settings.Listen, &db.settings.Database), false
-	cause := listen(listening, database, []config.Queue{{Table: "msgctl_doctor"}}, func() {
+	cause := listen(listening, database, []config.Queue{{Table: "msgctl_doctor"}}, func(config.Queue) {
 		if heard = sent; heard {
 			cancel()
 			return
@@ -58,7 +60,7 @@ func (db *DB) Hears(ctx context.Context) (heard bool, err error) {
 	return heard, err
 }
 
-func listen(ctx context.Context, database config.Database, queues []config.Queue, wake func()) error {
+func listen(ctx context.Context, database config.Database, queues []config.Queue, wake func(config.Queue)) error {
 	cfg, err := poolConfig(database)
 	if err != nil {
 		return Problem("%v", err)
@@ -80,12 +82,14 @@ func listen(ctx context.Context, database config.Database, queues []config.Queue
 	}); err != nil {
 		return err
 	}
-	wake() // for what arrived while nobody listened
+	wake(config.Queue{}) // for what arrived while nobody listened
 	for {
 		err := within(ctx, listenPing, func(ctx context.Context) error {
 			n, err := conn.WaitForNotification(ctx)
-			if err == nil && slices.ContainsFunc(queues, func(q config.Queue) bool { return n.Channel == string(q.Table) && n.Payload == q.Name }) {
-				wake()
+			for _, q := range queues {
+				if err == nil && n.Channel == string(q.Table) && n.Payload == q.Name {
+					wake(q)
+				}
 			}
 			return err
 		})
