@@ -25,7 +25,7 @@ import (
 )
 
 // patience bounds every wait. Only a test that fails waits this long.
-const patience = 90 * time.Second
+var patience = scaled(90*time.Second, 5*time.Minute)
 
 var (
 	server *testenv.Postgres
