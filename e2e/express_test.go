@@ -10,13 +10,13 @@ import (
 func TestBacklogIsRelayedWithoutClaimsAndOddRowsGetTheirDue(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, "doctrine", freshDSN(t, "doctrine"), "")
-	s.exec("ALTER TABLE subject ADD CHECK (body <> '{\"n\":2500}')")
+	s.exec("ALTER TABLE subject ADD CHECK (body <> '{\"n\":5500}')")
 	s.exec(`CREATE TABLE claimed (id bigint); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO claimed VALUES (NEW.id); RETURN NULL; END $$;
 		CREATE TRIGGER note AFTER UPDATE ON messenger_messages FOR EACH ROW EXECUTE FUNCTION note()`)
-	s.seed("events", 1, 1500)
+	s.seed("events", 1, 4500) // enough for an express to start before the odd rows
 	s.insert("events", "not a message", "[]")
 	s.insert("events", `{"n":"`+strings.Repeat("x", 3<<20)+`"}`, `{"type":"A"}`)
-	s.seed("events", 1501, 6000)
+	s.seed("events", 4501, 6000)
 	contains(t, s.ok("consume", "events", "--until-empty").all(), "forwarded=6000 retried=1 failed=1 set_aside=1")
 	equal(t, "rows", s.queues(), "failed.undecodable=1 failed=1")
 	equal(t, "arrived", column[int](s.project, "SELECT unnest(ARRAY[count(*), count(DISTINCT body)]) FROM subject"), []int{6000, 6000})
