@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"msgctl/internal/phpser"
 )
 
 // phpEnvelope wraps a serialized value as the one property of a message.
 func phpEnvelope(value string) string {
 	const class = `Symfony\Component\Messenger\Envelope`
-	return strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\x00", `\0`).Replace(fmt.Sprintf(
+	return phpser.AddSlashes(fmt.Appendf(nil,
 		"O:36:\"%[1]s\":2:{s:44:\"\x00%[1]s\x00stamps\";a:0:{}s:45:\"\x00%[1]s\x00message\";O:1:\"A\":1:{s:1:\"v\";%[2]s}}", class, value))
 }
 

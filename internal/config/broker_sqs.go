@@ -27,6 +27,12 @@ func (s *SQS) Address() string {
 	return fmt.Sprintf("sqs://%s %s %s %s", s.Endpoint, s.Region, s.Account, s.Queue)
 }
 
+// KeepsOrder reports whether the transport hands messages out strictly in their order of arrival.
+func (t *Transport) KeepsOrder() bool {
+	s, ok := t.Broker.(*SQS)
+	return ok && s.FIFO()
+}
+
 // FIFO reports whether the queue is of that type.
 func (s *SQS) FIFO() bool { return strings.HasSuffix(s.Queue, ".fifo") }
 

@@ -25,7 +25,8 @@ func (w *Worker) claim(ctx context.Context) {
 	case <-w.woken:
 	default:
 	}
-	if w.lowWater = 0; w.deadlines > 0 && w.claimAtRisk(ctx) {
+	w.lowWater = 0
+	if w.deadlines > 0 && w.claimAtRisk(ctx) {
 		return
 	}
 	empty, start := len(w.held) == 0, time.Now()
@@ -59,7 +60,8 @@ func (w *Worker) claim(ctx context.Context) {
 			batch, ok := w.claimFrom(ctx, s, limit)
 			if s.fullClaim = len(batch.Messages) == limit.Count; ok && len(batch.Messages) > 0 {
 				w.giveWayTo(s)
-				if w.pollAt = (time.Time{}); s.fullClaim && limit.Count >= streamCount && w.opts.FetchSize == 0 {
+				w.pollAt = time.Time{}
+				if s.fullClaim && limit.Count >= streamCount && w.opts.FetchSize == 0 {
 					w.lowWater = limit.Count
 				}
 				return

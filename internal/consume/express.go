@@ -35,7 +35,7 @@ func (w *Worker) mayExpress(s *source) bool {
 	_, ships := s.receiver.(transport.Shipper)
 	closed, _ := s.closedTargets()
 	return ships && s.forwards >= expressAfter && s.fullClaim && len(closed) == 0 &&
-		!s.route.inOrder() && s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
+		!s.route.inOrder && s.origins == nil && !s.suspicious && w.opts.Limit == 0 && w.opts.FetchSize == 0
 }
 
 func (w *Worker) startExpress(ctx context.Context, s *source) {
@@ -50,19 +50,26 @@ func (w *Worker) startExpress(ctx context.Context, s *source) {
 		defer context.AfterFunc(w.taking, func() { time.AfterFunc(settleGrace/2, cancel) })()
 		var lanes sync.WaitGroup
 		for range expressLanes {
-			lanes.Go(func() {
-				// A batch grows while it is quick, so that a slow target never keeps rows locked for long.
-				for count, start := 4*expressAfter, time.Now(); !x.stop.Load() && w.taking.Err() == nil && w.ship(ctx, sending, x, count); start = time.Now() {
-					if time.Since(start) < stallTime/3 {
-						count = min(2*count, MaxBatch)
-					}
-				}
-				x.stop.Store(true)
-			})
+			lanes.Go(func() { w.runLane(ctx, sending, x) })
 		}
 		lanes.Wait()
 		w.arrived <- x
 	})
+}
+
+// runLane ships until it or another lane has to stop. A batch grows while it
+// is quick, so that a slow target never keeps rows locked for long.
+func (w *Worker) runLane(ctx, sending context.Context, x *express) {
+	defer x.stop.Store(true)
+	for count := 4 * expressAfter; !x.stop.Load() && w.taking.Err() == nil; {
+		start := time.Now()
+		if !w.ship(ctx, sending, x, count) {
+			return
+		}
+		if time.Since(start) < stallTime/3 {
+			count = min(2*count, MaxBatch)
+		}
+	}
 }
 
 // ship sends one batch, and reports whether to go on.

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -75,16 +73,11 @@ type route struct {
 	routingKey *string
 	signing    envelope.Signing
 	targets    map[string]*destination // that an OutboxStamp may name
+	inOrder    bool                    // some target keeps the order of arrival, which an express would mix
 	err        error                   // why an origin's messages cannot be processed
 }
 
 func (r *route) usable() bool { return r.handler != nil || r.relayTo != nil || len(r.targets) > 0 }
-
-// inOrder reports whether some target keeps the order of arrival, which an express would mix.
-func (r *route) inOrder() bool {
-	fifo := func(d *destination) bool { return d != nil && d.fifo }
-	return fifo(r.relayTo) || slices.ContainsFunc(slices.Collect(maps.Values(r.targets)), fifo)
-}
 
 func (r *route) locks(source transport.Sender) bool { return r.sql != nil && r.sql.DB.Has(source) }
 
@@ -115,7 +108,6 @@ type destination struct {
 	serializer string // empty if no Symfony worker is known to read it
 	signing    envelope.Signing
 	broker     bool
-	fifo       bool
 	sender     transport.Sender
 	down       atomic.Bool // until a probe succeeds
 	stalled    bool        // a write to it is taking long; this belongs to the loop
@@ -225,6 +217,7 @@ func (p *planner) route(t *config.Transport) (*route, error) {
 		if err := cmp.Or(t.NeedsPHP, sameSerializer(t, target)); err != nil {
 			return nil, err
 		}
+		r.inOrder = r.inOrder || target.KeepsOrder()
 		d, err := p.destination(target)
 		if err != nil {
 			return nil, err
@@ -255,11 +248,7 @@ func (p *planner) destination(t *config.Transport) (*destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		sqs, _ := t.Broker.(*config.SQS)
-		p.destinations[t.Name] = &destination{
-			name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing,
-			broker: t.Broker != nil, fifo: sqs != nil && sqs.FIFO(), sender: sender,
-		}
+		p.destinations[t.Name] = &destination{name: t.Name, inApp: t.InApp, serializer: t.Serializer, signing: t.Signing, broker: t.Broker != nil, sender: sender}
 	}
 	return p.destinations[t.Name], nil
 }

@@ -23,8 +23,8 @@ SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   ORDER BY {order} LIMIT $2 FOR UPDATE SKIP LOCKED) locked`
 
 // claimSQL stops once it has $3 bytes.
-const claimSQL = `
-UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockReadySQL + `) sized WHERE before < $3))
+var claimSQL = `
+UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", "", 1) + `) sized WHERE before < $3))
 RETURNING {message}, ctid`
 
 // nextDueSQL shares the claim's transaction and so its now(): no row comes due between the two.
@@ -54,7 +54,7 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 
 // claim reads the rows before the commit, so that they are known even when its outcome is not.
 func (q *Queue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	statement, err := q.ordered(ctx, strings.Replace(claimSQL, "{columns}", "", 1))
+	statement, err := q.ordered(ctx, claimSQL)
 	if err != nil {
 		return batch, err
 	}

@@ -163,11 +163,13 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 	left := make(map[rowVersion]bool, len(messages))
 	for _, m := range messages {
 		r := receiptOf(m)
-		if ctids, left[rowVersion{r.id, r.version}] = append(ctids, r.ctid), true; !slices.Contains(versions, r.version) {
-			versions = append(versions, r.version)
-		}
 		if !r.ctid.Valid || r.nextVersion != 0 {
 			return errMoved
+		}
+		ctids = append(ctids, r.ctid)
+		left[rowVersion{r.id, r.version}] = true
+		if !slices.Contains(versions, r.version) {
+			versions = append(versions, r.version)
 		}
 	}
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
