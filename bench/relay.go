@@ -67,7 +67,7 @@ func (b *bench) relays() {
 	b.target("over one Symfony process", ratio(f[2], f[0]), 50, 100)
 	b.draw("Relay within PostgreSQL", f[:3]...)
 
-	server := must(testenv.StartRedis("--appendonly", "no"))
+	server := must(testenv.StartRedis(testenv.Redis, "--appendonly", "no"))
 	defer server.Close()
 	client, body := server.RedisClient(), b.outboxBody()
 	b.async = server.DSN("async") + "?delete_after_ack=1"

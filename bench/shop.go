@@ -10,7 +10,7 @@ import (
 // shopFiles give the example application the transport "async", and in place of its
 // own handlers one for peer.php's message that only counts.
 var shopFiles = map[string]string{
-	"config/packages/bench.yaml": `framework: {messenger: {reset_on_message: true, transports: {async: 'doctrine://default?queue_name=async'}}}`,
+	"config/packages/bench.yaml": `framework: {messenger: {transports: {async: 'doctrine://default?queue_name=async'}}}`,
 	"config/services_prod.yaml":  `services: {App\Count: {tags: [messenger.message_handler]}}`,
 	"src/Message/OrderPlaced.php": `<?php namespace App\Message;
 final class OrderPlaced { public int $n; public string $customerId; public int $totalInCents; public string $padding; }`,

@@ -66,7 +66,7 @@ type bench struct {
 
 func (b *bench) start() {
 	b.tools = must(testenv.BuildTools())
-	b.server = must(testenv.StartPostgres("fsync=on", "shared_buffers=2GB", "max_wal_size=8GB"))
+	b.server = must(testenv.StartPostgres(testenv.PostgreSQL, "fsync=on", "shared_buffers=2GB", "max_wal_size=8GB"))
 	b.dir, b.url, b.async = b.tools.Dir, b.server.URL("postgres"), tableDSN
 	b.conn = must(pgx.Connect(b.ctx, b.url))
 	b.write("msgctl.yaml", settings)

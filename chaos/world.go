@@ -58,7 +58,7 @@ func (w *world) start(buildFlags []string) (err error) {
 	}
 	for range 2 {
 		// The operating system survives our crashes, so the disk need not be waited for.
-		server, err := testenv.StartPostgres("fsync=off")
+		server, err := testenv.StartPostgres(testenv.PostgreSQL, "fsync=off")
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (w *world) start(buildFlags []string) (err error) {
 			return err
 		}
 	}
-	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, func() (*testenv.Broker, error) { return testenv.StartRedis() }} {
+	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis) }} {
 		started, err := start()
 		if err != nil {
 			return err

@@ -17,7 +17,7 @@ var brokerKinds = map[string]func() (*testenv.Broker, error){
 	"amqp":       testenv.StartRabbitMQ,
 	"sqs":        testenv.StartSQS,
 	"beanstalkd": testenv.StartBeanstalkd,
-	"redis":      func() (*testenv.Broker, error) { return testenv.StartRedis() },
+	"redis":      func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis) },
 }
 
 // sharedBrokers starts each on first use. Tests keep apart by the names of their queues.

@@ -20,7 +20,7 @@ func codeBlocks(t *testing.T, file, language string) (blocks []string) {
 }
 
 func (p *project) withPrograms() *project {
-	p.setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+os.Getenv("PATH"))
+	p.setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+p.stack.Bin()+":"+os.Getenv("PATH"))
 	return p
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 // handlerKinds set a project up with a handler that acts on the payload's "do", notes each
@@ -66,7 +68,7 @@ var handlerKinds = map[string]func(*testing.T) (*project, []string){
 		return p, []string{"--sql", "SELECT act(@payload, @attempt)"}
 	},
 	"bridge": func(t *testing.T) (*project, []string) {
-		p := newTrial(t)
+		p := newTrial(t, testenv.Symfony)
 		p.write("config/packages/z.yaml", `framework: {messenger: {transports: {
   failed: {serializer: messenger.transport.symfony_serializer},
   async: {dsn: 'doctrine://default?queue_name=async', serializer: messenger.transport.symfony_serializer, retry_strategy: {max_retries: 2, delay: 0}}}}}`)

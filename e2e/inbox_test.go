@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 const withInbox = `
@@ -63,7 +65,7 @@ func TestThreeDeliveriesToKilledWorkersLeaveOneEffect(t *testing.T) {
 			if strings.HasPrefix(name, "sql") {
 				args = append(args, "--sql=INSERT INTO effects SELECT @payload->>'text' FROM pg_sleep(0.001)")
 			}
-			p, recorded := newTrial(t), !strings.HasSuffix(name, "without inbox")
+			p, recorded := newTrial(t, testenv.Symfony), !strings.HasSuffix(name, "without inbox")
 			p.write("msgctl.yaml", fmt.Sprintf("transports: {high: {inbox: %t}}", recorded))
 			var lines strings.Builder
 			for n := range total {
@@ -231,74 +233,79 @@ func TestTwoPrunesUnderLoadKeepWhatIsInRetention(t *testing.T) {
 }
 
 func TestBridgeCommitsEffectsWithTheEntry(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t)
-	p.write("config/packages/z.yaml", "framework: {messenger: {transports: {away: 'doctrine://other?queue_name=away'}}}")
-	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
-	p.dispatch("high:once", "high:once in:transaction", "high:fail", "high:swallow", "high:nested", "high:follow medium", "high:follow away", "high:once:batch")
-	p.drainBridged()
-	equal(t, "effects", p.effects(), []string{
-		"batch once", "first follow medium", "first nested", "first ok after", "first once", "first once in", "medium ok after",
-		"second follow medium", "second nested", "second ok after", "second once", "second once in",
-	})
-	equal(t, "entries", p.entries(), 5)
-	want := map[any]string{"fail": "always", "swallow": "current transaction is aborted", "follow away": `transport "away" cannot commit with the inbox of "high"`}
-	equal(t, "rows", p.queues(), "failed=3")
-	for _, failure := range p.failures() {
-		contains(t, failure["error"].(string), want[failure["payload"].(object)["do"]])
-	}
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("config/packages/z.yaml", "framework: {messenger: {transports: {away: 'doctrine://other?queue_name=away'}}}")
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		p.dispatch("high:once", "high:once in:transaction", "high:fail", "high:swallow", "high:nested", "high:follow medium", "high:follow away", "high:once:batch")
+		p.drainBridged()
+		equal(t, "effects", p.effects(), []string{
+			"batch once", "first follow medium", "first nested", "first ok after", "first once", "first once in", "medium ok after",
+			"second follow medium", "second nested", "second ok after", "second once", "second once in",
+		})
+		equal(t, "entries", p.entries(), 5)
+		want := map[any]string{"fail": "always", "swallow": "current transaction is aborted", "follow away": `transport "away" cannot commit with the inbox of "high"`}
+		equal(t, "rows", p.queues(), "failed=3")
+		for _, failure := range p.failures() {
+			contains(t, failure["error"].(string), want[failure["payload"].(object)["do"]])
+		}
 
-	// The first handler was rolled back each time, so it must run once more.
-	p.edit("src/Trial/Second.php", "'fail' =>", "'mended' =>")
-	p.ok("failed:retry", "--error-filter=always", "--force", "--handle")
-	equal(t, "effects of the mended one", p.number("SELECT count(*) FROM effects WHERE effect LIKE '% fail'"), 2)
-	equal(t, "entries under the transport that it failed on", p.number("SELECT count(*) FROM messenger_inbox WHERE consumer = 'high'"), 6)
+		// The first handler was rolled back each time, so it must run once more.
+		p.edit("src/Trial/Second.php", "'fail' =>", "'mended' =>")
+		p.ok("failed:retry", "--error-filter=always", "--force", "--handle")
+		equal(t, "effects of the mended one", p.number("SELECT count(*) FROM effects WHERE effect LIKE '% fail'"), 2)
+		equal(t, "entries under the transport that it failed on", p.number("SELECT count(*) FROM messenger_inbox WHERE consumer = 'high'"), 6)
+	})
 }
 
 func TestBridgeNeverSkipsAMessageWhoseHandlerCommittedAndThrew(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t)
-	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
-	p.dispatch("high:commit")
-	p.drainBridged()
-	equal(t, "times that it finished", p.number("SELECT count(*) FROM effects WHERE effect = 'second commit'"), 1)
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		p.dispatch("high:commit")
+		p.drainBridged()
+		equal(t, "times that it finished", p.number("SELECT count(*) FROM effects WHERE effect = 'second commit'"), 1)
+	})
 }
 
 // Symfony 8.2 registers this service for a transport with an inbox.
 func TestBridgeDefersToTheApplicationsInbox(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t)
-	p.write("config/packages/z.yaml", "services: {.messenger.transport.high.inbox: {class: stdClass}}")
-	p.write("msgctl.yaml", "transports: {high: {inbox: true}, medium: {inbox: true}}")
-	p.dispatch("high:ok", "medium:ok")
-	p.drainBridged()
-	equal(t, "entries of ours", column[string](p, "SELECT consumer FROM messenger_inbox"), []string{"medium"})
-	p.write("msgctl.yaml", "transports: {high: {inbox: {key: {A: b}}}}")
-	contains(t, p.start("consume", "high").wait(1).all(), "knows no key")
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("config/packages/z.yaml", "services: {.messenger.transport.high.inbox: {class: stdClass}}")
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}, medium: {inbox: true}}")
+		p.dispatch("high:ok", "medium:ok")
+		p.drainBridged()
+		equal(t, "entries of ours", column[string](p, "SELECT consumer FROM messenger_inbox"), []string{"medium"})
+		p.write("msgctl.yaml", "transports: {high: {inbox: {key: {A: b}}}}")
+		contains(t, p.start("consume", "high").wait(1).all(), "knows no key")
+	})
 }
 
 func TestListenersOwnMessagesNeverTakeTheEntry(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t)
-	p.write("config/packages/z.yaml", "framework: {messenger: {transports: {now: 'sync://'}}}")
-	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
-	p.setenv("ALERTS", "1")
-	p.dispatch("high:once")
-	p.drainBridged()
-	equal(t, "effects", p.effects(), []string{"alert failed", "alert handled", "alert received", "alert received", "first once", "second once"})
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("config/packages/z.yaml", "framework: {messenger: {transports: {now: 'sync://'}}}")
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		p.setenv("ALERTS", "1")
+		p.dispatch("high:once")
+		p.drainBridged()
+		equal(t, "effects", p.effects(), []string{"alert failed", "alert handled", "alert received", "alert received", "first once", "second once"})
+	})
 }
 
 func TestBridgePostponesAMessageWhoseEntryStaysHeld(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t)
-	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
-	p.ok("send", `{"do":"ok"}`, `--type=App\Trial\Job`, "--transport=high", "--id=held")
-	p.dispatch("high:ok other")
-	end := p.begin("INSERT INTO messenger_inbox VALUES ('high', 'held', now())")
-	w := p.start("consume", "high")
-	w.waitLog("another worker holds its inbox entry")
-	p.waitCount("true", 1)
-	end()
-	p.waitCount("true", 0)
-	contains(t, w.stop().all(), "handled=2 forwarded=0 retried=0")
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		p.ok("send", `{"do":"ok"}`, `--type=App\Trial\Job`, "--transport=high", "--id=held")
+		p.dispatch("high:ok other")
+		end := p.begin("INSERT INTO messenger_inbox VALUES ('high', 'held', now())")
+		w := p.start("consume", "high")
+		w.waitLog("another worker holds its inbox entry")
+		p.waitCount("true", 1)
+		end()
+		p.waitCount("true", 0)
+		contains(t, w.stop().all(), "handled=2 forwarded=0 retried=0")
+	})
 }

@@ -28,27 +28,31 @@ import (
 var patience = scaled(90*time.Second, 5*time.Minute)
 
 var (
-	server *testenv.Postgres
-	tools  *testenv.Tools
+	server, oldServer *testenv.Postgres
+	tools             *testenv.Tools
 )
 
 func TestMain(m *testing.M) {
-	var err error
 	var buildFlags []string
 	if os.Getenv("RACE") != "" {
 		buildFlags = []string{"-race"}
 	}
-	if tools, err = testenv.BuildTools(buildFlags...); err == nil {
-		server, err = testenv.StartPostgres("fsync=off", "full_page_writes=off")
-	}
+	tools = started(testenv.BuildTools(buildFlags...))
+	defer tools.Close()
+	server = started(testenv.StartPostgres(testenv.PostgreSQL, "fsync=off", "full_page_writes=off"))
+	defer server.Close()
+	oldServer = started(testenv.StartPostgres(testenv.PostgreSQL15, "fsync=off", "full_page_writes=off"))
+	defer oldServer.Close()
+	defer closeBrokers()
+	m.Run()
+}
+
+func started[T any](value T, err error) T {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	defer tools.Close()
-	defer server.Close()
-	defer closeBrokers()
-	m.Run()
+	return value
 }
 
 // scaled picks a test's size: the small one keeps make test short, and make soak runs the large one.
@@ -67,7 +71,8 @@ type project struct {
 	pg       *testenv.Postgres
 	db       *pgxpool.Pool
 	env      []string
-	bulk     bool // it moves too many messages for the race detector
+	stack    testenv.Stack // its PHP and Symfony
+	bulk     bool          // it moves too many messages for the race detector
 }
 
 // emptyProject has no tables yet.
@@ -91,9 +96,9 @@ func projectNamed(t *testing.T, pg *testenv.Postgres, name string) *project {
 		db.Close()
 		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // its server may have gone
 	})
-	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, env: []string{
+	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, stack: testenv.Symfony, env: []string{
 		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "AWS_EC2_METADATA_DISABLED=true",
-		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=15&charset=utf8",
+		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=18&charset=utf8",
 	}}
 }
 
@@ -282,6 +287,9 @@ type process struct {
 
 func (p *project) launch(stdin string, program string, args ...string) *process {
 	p.t.Helper()
+	if program == "php" {
+		program = p.stack.Program(program)
+	}
 	proc := &process{t: p.t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	proc.cmd.Dir, proc.cmd.Env, proc.cmd.WaitDelay = p.dir, p.env, time.Second
 	proc.cmd.Stdin, proc.cmd.Stdout, proc.cmd.Stderr = strings.NewReader(stdin), &proc.stdout, &proc.stderr

@@ -12,7 +12,7 @@ import (
 // projectWithOwnServer is for tests that stop the server.
 func projectWithOwnServer(t *testing.T) *project {
 	t.Helper()
-	pg, err := testenv.StartPostgres("fsync=off")
+	pg, err := testenv.StartPostgres(testenv.PostgreSQL, "fsync=off")
 	must(t, err)
 	t.Cleanup(pg.Close)
 	return projectOn(t, pg).setUp("")

@@ -44,7 +44,7 @@ type loggedPlan struct {
 }
 
 func explainingServer(t *testing.T) *testenv.Postgres {
-	pg, err := testenv.StartPostgres("fsync=off", "autovacuum=off", "log_line_prefix=%d:%a ", "shared_preload_libraries=auto_explain", "auto_explain.log_min_duration=0",
+	pg, err := testenv.StartPostgres(testenv.PostgreSQL, "fsync=off", "autovacuum=off", "log_line_prefix=%d:%a ", "shared_preload_libraries=auto_explain", "auto_explain.log_min_duration=0",
 		"auto_explain.log_format=json", "auto_explain.log_analyze=on", "auto_explain.log_buffers=on", "auto_explain.log_timing=off")
 	must(t, err)
 	t.Cleanup(pg.Close)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 // signedByPHP applies Symfony's two schemes with PHP's own functions, and returns the queue and scheme of each row
@@ -107,7 +109,7 @@ func TestSignedMessageWaitsForItsSecret(t *testing.T) {
 
 func TestBridgedRetryStaysSigned(t *testing.T) {
 	t.Parallel()
-	p := newTrial(t)
+	p := newTrial(t, testenv.Symfony)
 	p.dispatch("high:fail", "json:fail json")
 	p.signedByPHP("not-a-secret", "v2")
 	contains(t, p.drainBridged().all(), "retried=4 failed=2")

@@ -10,13 +10,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"msgctl/internal/testenv"
 )
 
 // SEED=n tries other envelopes.
 func TestRandomEditsMeanToSymfonyWhatItsOwnWould(t *testing.T) {
 	const count = 1000
 	judge := func(stdin *bytes.Buffer) []byte {
-		cmd := exec.Command("php", "testdata/judge.php", cmp.Or(os.Getenv("SEED"), "1"), strconv.Itoa(count))
+		cmd := exec.Command(testenv.Symfony.Program("php"), "testdata/judge.php", cmp.Or(os.Getenv("SEED"), "1"), strconv.Itoa(count))
 		cmd.Stdin = stdin
 		out, err := cmd.CombinedOutput()
 		if err != nil {

@@ -83,8 +83,11 @@ func listening(port int) func() error {
 	}
 }
 
-// StartRedis starts a server with more arguments, such as "--appendonly", "no".
-func StartRedis(args ...string) (*Broker, error) {
+// StartRedis starts Redis or Valkey, with more arguments such as "--appendonly", "no".
+func StartRedis(stack Stack, args ...string) (*Broker, error) {
+	if _, err := stack.Version(); err != nil {
+		return nil, err
+	}
 	b, err := newBroker("redis")
 	if err != nil {
 		return nil, err
@@ -93,7 +96,7 @@ func StartRedis(args ...string) (*Broker, error) {
 		return fmt.Sprintf("redis://%s@127.0.0.1:%d/%s", Password, port, name)
 	}
 	b.command = append([]string{
-		"redis-server", "--bind", "127.0.0.1", "--port", strconv.Itoa(b.Port), "--requirepass", Password, "--save", "", "--appendonly", "yes",
+		stack.Program("redis-server"), "--bind", "127.0.0.1", "--port", strconv.Itoa(b.Port), "--requirepass", Password, "--save", "", "--appendonly", "yes",
 		"--tls-port", strconv.Itoa(b.TLSPort), "--tls-cert-file", "cert.pem", "--tls-key-file", "key.pem", "--tls-auth-clients", "no",
 	}, args...)
 	b.ready = func() error {
@@ -111,11 +114,11 @@ func (b *Broker) RedisClient() *redis.Client {
 	return redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", b.Port), Password: Password})
 }
 
-// Debian's scripts in /usr/sbin would switch to the system's user and files.
-const rabbitPrograms = "/usr/lib/rabbitmq/bin/"
-
 // StartRabbitMQ starts a node, with a port mapper of its own.
 func StartRabbitMQ() (*Broker, error) {
+	if _, err := RabbitMQ.Version(); err != nil {
+		return nil, err
+	}
 	b, err := newBroker("rabbitmq")
 	if err != nil {
 		return nil, err
@@ -124,7 +127,7 @@ func StartRabbitMQ() (*Broker, error) {
 		return nil, err
 	}
 	peerPort, err := FreePort()
-	err = errors.Join(err, b.helper.start(listening(b.helper.Port), "epmd", "-address", "127.0.0.1", "-port", strconv.Itoa(b.helper.Port)),
+	err = errors.Join(err, b.helper.start(listening(b.helper.Port), RabbitMQ.Program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(b.helper.Port)),
 		b.write("plugins", "[].\n"), b.write("rabbitmq.conf", fmt.Sprintf(`listeners.tcp.1 = 127.0.0.1:%d
 listeners.ssl.1 = 127.0.0.1:%d
 ssl_options.certfile = cert.pem
@@ -147,7 +150,7 @@ max_message_size = 4000000
 	b.dsn = func(port int, name string) string {
 		return fmt.Sprintf("amqp://%s:%s@127.0.0.1:%d/%%2f/%s", User, Password, port, name)
 	}
-	b.command = []string{rabbitPrograms + "rabbitmq-server"}
+	b.command = []string{RabbitMQ.Program("rabbitmq-server")}
 	b.ready = func() error {
 		conn, err := b.DialRabbitMQ()
 		if err != nil {
@@ -165,7 +168,7 @@ func (b *Broker) DialRabbitMQ() (*rabbit.Connection, error) {
 
 // Rabbitmqctl runs that program on a RabbitMQ node.
 func (b *Broker) Rabbitmqctl(args ...string) error {
-	return run(b.daemon.command(rabbitPrograms+"rabbitmqctl", args...))
+	return run(b.daemon.command(RabbitMQ.Program("rabbitmqctl"), args...))
 }
 
 // StartBeanstalkd starts a server that takes jobs of up to 65,535 bytes, as by default.

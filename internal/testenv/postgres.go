@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"syscall"
 
@@ -21,24 +20,20 @@ const (
 // Postgres is a running PostgreSQL server.
 type Postgres struct {
 	*daemon
-	bin      string
+	stack    Stack
 	settings []string
 }
 
-// StartPostgres creates and starts a server with settings such as "fsync=off".
-func StartPostgres(settings ...string) (*Postgres, error) {
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if path, err := exec.LookPath("initdb"); err == nil && len(found) == 0 {
-		found = []string{path}
-	}
-	if len(found) == 0 {
-		return nil, errors.New("PostgreSQL's initdb is not installed (make test installs it)")
+// StartPostgres creates and starts a server of the stack, with settings such as "fsync=off".
+func StartPostgres(stack Stack, settings ...string) (*Postgres, error) {
+	if _, err := stack.Version(); err != nil {
+		return nil, err
 	}
 	d, err := newDaemon("postgres")
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{daemon: d, bin: filepath.Dir(found[len(found)-1]), settings: settings}
+	p := &Postgres{daemon: d, stack: stack, settings: settings}
 	if err := d.write("password", Password); err != nil {
 		return nil, err
 	}
@@ -55,7 +50,7 @@ func (p *Postgres) StartStandby() (*Postgres, error) {
 	if err != nil {
 		return nil, err
 	}
-	standby := &Postgres{daemon: d, bin: p.bin, settings: p.settings}
+	standby := &Postgres{daemon: d, stack: p.stack, settings: p.settings}
 	if err := run(d.command(p.Program("pg_basebackup"), "-d", p.URL("postgres"), "-D", "data", "-R", "-c", "fast", "--no-sync")); err != nil {
 		return nil, err
 	}
@@ -63,7 +58,7 @@ func (p *Postgres) StartStandby() (*Postgres, error) {
 }
 
 // Program returns the path of one of the server's programs, such as psql.
-func (p *Postgres) Program(name string) string { return filepath.Join(p.bin, name) }
+func (p *Postgres) Program(name string) string { return p.stack.Program(name) }
 
 // Start starts a stopped server, with more settings for this run.
 func (p *Postgres) Start(settings ...string) error {

@@ -28,7 +28,7 @@ type Tools struct {
 	Peer   string // peer.php, which drives real Symfony Messenger
 }
 
-// BuildTools builds msgctl with the given flags of go build.
+// BuildTools builds msgctl with the given flags of go build, and puts PHP with Symfony on the PATH.
 func BuildTools(buildFlags ...string) (*Tools, error) {
 	dir, err := os.MkdirTemp("", "msgctl-tools-")
 	if err != nil {
@@ -38,8 +38,8 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 	if err := os.WriteFile(tools.Peer, peerScript, 0o600); err != nil {
 		return nil, err
 	}
-	if err := run(exec.Command("php", tools.Peer, "version")); err != nil {
-		return nil, fmt.Errorf("%w (make test installs PHP and Symfony)", err)
+	if err := Symfony.Use(); err != nil {
+		return nil, err
 	}
 	args := append(append([]string{"build", "-ldflags=-w"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
 	if tools.Fast = tools.Msgctl; slices.Contains(buildFlags, "-race") {
@@ -75,7 +75,7 @@ func FreePort() (port int, err error) {
 }
 
 // daemon is a server process with a directory of its own. Servers refuse to run
-// as root, so root runs them as the postgres user.
+// as root, so root runs them as the user nobody.
 type daemon struct {
 	dir  string
 	Port int
@@ -93,7 +93,7 @@ func newDaemon(name string) (d *daemon, err error) {
 	if d.dir, err = os.MkdirTemp("", "msgctl-"+name+"-"); err != nil || os.Geteuid() != 0 {
 		return d, err
 	}
-	account, err := user.Lookup("postgres")
+	account, err := user.Lookup("nobody")
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ use Symfony\Component\DependencyInjection\ContainerBuilder;
 
 require_once __DIR__.'/classes.php';
 if (!class_exists(Msgctl\BridgePass::class, false)) {
-    require __DIR__.'/src/BridgePass.php';
+    require_once __DIR__.'/src/BridgePass.php';
 }
 
 return static function (ContainerBuilder $container): void {

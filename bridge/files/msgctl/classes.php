@@ -4,16 +4,15 @@
 
 declare(strict_types=1);
 
-// These are outside Composer's autoloading, so that composer.json needs no change. During a deploy,
-// one process can meet the copies of two releases.
-if (!class_exists(Msgctl\Bridge::class, false)) {
-    require __DIR__.'/src/BatchMiddleware.php';
-    require __DIR__.'/src/Bridge.php';
-    require __DIR__.'/src/CapturingSenders.php';
-    require __DIR__.'/src/Connections.php';
-    require __DIR__.'/src/FollowUpMiddleware.php';
-    require __DIR__.'/src/Inbox.php';
-    require __DIR__.'/src/InboxMiddleware.php';
-    require __DIR__.'/src/Pipe.php';
-    require __DIR__.'/src/Receivers.php';
-}
+// These classes are outside Composer's autoloading, so that composer.json needs no change. Some may be loaded
+// already: a cache of an earlier bridge includes their files itself, and during a deploy one process can meet two releases.
+(static function (): void {
+    foreach ([
+        'Attempt', 'BatchMiddleware', 'Bridge', 'CapturingSenders', 'Connections',
+        'FollowUpMiddleware', 'Inbox', 'InboxMiddleware', 'Pipe', 'Receivers',
+    ] as $name) {
+        if (!class_exists("Msgctl\\$name", false)) {
+            require_once __DIR__."/src/$name.php";
+        }
+    }
+})();

@@ -63,7 +63,7 @@ final class BridgePass implements CompilerPassInterface
 
         $batches = self::add($container, 'middleware.batch', BatchMiddleware::class, [$bridge], MiddlewareInterface::class);
         $followUps = self::add($container, 'middleware.follow_up', FollowUpMiddleware::class, [$inbox, new Reference('messenger.senders_locator')], MiddlewareInterface::class);
-        $first = self::add($container, 'middleware.inbox', InboxMiddleware::class, [$inbox, new Reference("$followUps.inner")], MiddlewareInterface::class);
+        $first = self::add($container, 'middleware.inbox', InboxMiddleware::class, [$inbox, $followUps], MiddlewareInterface::class);
         foreach ($stacks as $id => $stack) {
             $stack = self::insertBefore('send_message', $followUps, self::insertBefore('handle_message', $batches, $stack));
             $container->getDefinition($id)->replaceArgument(0, new IteratorArgument([$first, ...$stack]));
@@ -115,21 +115,23 @@ final class BridgePass implements CompilerPassInterface
         return $edited;
     }
 
-    /** @param list<mixed> $arguments */
-    private static function define(string $class, array $arguments): Definition
-    {
-        return (new Definition($class, $arguments))->setFile(\dirname(__DIR__).'/classes.php');
-    }
-
     /**
-     * Registers a service, and returns it under its interface: lint:container cannot load our classes to check their types.
+     * The container is never told the class: lint:container could not load it, and a debug container would include its file.
      *
      * @param list<mixed> $arguments
+     * @param string      $type      what the service's users expect
      */
-    private static function add(ContainerBuilder $container, string $name, string $class, array $arguments, string $interface): Reference
+    private static function define(string $class, array $arguments, string $type = \stdClass::class): Definition
     {
-        $container->setDefinition("msgctl.$name.inner", self::define($class, $arguments));
-        $container->setDefinition("msgctl.$name", (new Definition($interface, [[new Reference("msgctl.$name.inner")]]))->setFactory('current'));
+        $reflection = (new Definition(\ReflectionClass::class, [$class]))->setFile(\dirname(__DIR__).'/classes.php');
+
+        return (new Definition($type, $arguments))->setFactory([$reflection, 'newInstance']);
+    }
+
+    /** @param list<mixed> $arguments */
+    private static function add(ContainerBuilder $container, string $name, string $class, array $arguments, string $type): Reference
+    {
+        $container->setDefinition("msgctl.$name", self::define($class, $arguments, $type));
 
         return new Reference("msgctl.$name");
     }

@@ -6,6 +6,7 @@ declare(strict_types=1);
 
 namespace Msgctl;
 
+use Doctrine\DBAL\Connection;
 use Doctrine\DBAL\Exception\ConnectionException;
 use Doctrine\DBAL\Exception\DriverException;
 use Doctrine\Persistence\ConnectionRegistry;
@@ -26,11 +27,13 @@ final class Connections
     }
 
     /** @return self::BROKE|self::DOWN|null whether an error is the database's, and so should cost no retry */
-    public function findOutage(?\Throwable $error): ?string
+    public function findOutage(\Throwable $error): ?string
     {
         $failedToConnect = false;
-        for (; null !== $error; $error = $error->getPrevious()) {
-            $failedToConnect = $failedToConnect || $error instanceof ConnectionException;
+        foreach (self::causes($error) as $cause) {
+            // PDO reports a lost PostgreSQL connection with no SQLSTATE of its own, and DBAL does not always convert that.
+            $failedToConnect = $failedToConnect || $cause instanceof ConnectionException
+                || $cause instanceof \PDOException && ['HY000', 7] === \array_slice($cause->errorInfo ?? [], 0, 2);
         }
         foreach ($this->doctrine?->getConnections() ?? [] as $connection) {
             $wasOpen = $connection->isConnected();
@@ -50,12 +53,33 @@ final class Connections
         return $failedToConnect ? self::BROKE : null;
     }
 
+    /** @return list<string> those of the database errors behind an error, for msgctl to classify */
+    public static function findSqlStates(\Throwable $error): array
+    {
+        $states = [];
+        foreach (self::causes($error) as $cause) {
+            $states[] = $cause instanceof DriverException ? $cause->getSQLState() : ($cause instanceof \PDOException ? $cause->errorInfo[0] ?? null : null);
+        }
+
+        return array_values(array_unique(array_filter($states)));
+    }
+
+    /** DBAL does not count a transaction that plain SQL began or ended, so this asks the driver. */
+    public static function isInTransaction(Connection $connection): bool
+    {
+        $native = $connection->isConnected() && method_exists($connection, 'getNativeConnection') ? $connection->getNativeConnection() : null;
+
+        return match (true) {
+            $native instanceof \PDO => $native->inTransaction(),
+            $native instanceof \PgSql\Connection => \PGSQL_TRANSACTION_IDLE !== pg_transaction_status($native),
+            default => $connection->isTransactionActive(),
+        };
+    }
+
     public function leftTransactionOpen(): bool
     {
         foreach ($this->doctrine?->getConnections() ?? [] as $connection) {
-            // DBAL does not count a transaction that plain SQL began.
-            $native = $connection->isConnected() && method_exists($connection, 'getNativeConnection') ? $connection->getNativeConnection() : null;
-            if ($connection->isAutoCommit() && ($connection->isTransactionActive() || $native instanceof \PDO && $native->inTransaction())) {
+            if ($connection->isAutoCommit() && ($connection->isTransactionActive() || self::isInTransaction($connection))) {
                 return true;
             }
         }
@@ -73,5 +97,21 @@ final class Connections
         }
 
         return $this->leftTransactionOpen();
+    }
+
+    /** @return iterable<\Throwable> an error and all that led to it, in every handler that failed */
+    private static function causes(?\Throwable $error): iterable
+    {
+        for (; null !== $error; $error = $error->getPrevious()) {
+            yield $error;
+            $wrapped = match (true) {
+                method_exists($error, 'getWrappedExceptions') => $error->getWrappedExceptions(),
+                method_exists($error, 'getNestedExceptions') => $error->getNestedExceptions(),
+                default => [],
+            };
+            foreach (\array_slice($wrapped, 1) as $other) { // the first is also the previous one
+                yield from self::causes($other);
+            }
+        }
     }
 }

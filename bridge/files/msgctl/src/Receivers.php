@@ -46,7 +46,7 @@ final class Receivers implements ContainerInterface
 
             public function reject(Envelope $envelope): void
             {
-                $this->bridge->reject($envelope);
+                $this->bridge->reject();
             }
         };
     }

@@ -7,8 +7,8 @@ namespace App\Trial;
 use App\Database;
 use Doctrine\ORM\Configuration;
 use Doctrine\ORM\EntityManager;
+use Doctrine\ORM\Mapping\Driver\AttributeDriver;
 use Doctrine\Persistence\ManagerRegistry;
-use Doctrine\Persistence\Mapping\Driver\MappingDriverChain;
 use Doctrine\Persistence\ObjectManager;
 use Doctrine\Persistence\ObjectRepository;
 
@@ -21,9 +21,13 @@ final class Registry extends Database implements ManagerRegistry
     {
         if (null === $this->manager) {
             $config = new Configuration();
-            $config->setMetadataDriverImpl(new MappingDriverChain());
-            $config->setProxyDir(sys_get_temp_dir());
-            $config->setProxyNamespace('Proxies');
+            $config->setMetadataDriverImpl(new AttributeDriver([]));
+            if (\PHP_VERSION_ID >= 80400 && method_exists($config, 'enableNativeLazyObjects')) {
+                $config->enableNativeLazyObjects(true);
+            } else {
+                $config->setProxyDir(sys_get_temp_dir());
+                $config->setProxyNamespace('Proxies');
+            }
             $this->manager = new EntityManager($this->getConnection(), $config);
         }
 
