@@ -40,8 +40,11 @@ type Options struct {
 }
 
 // Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
-func Load(opts Options) (*Config, error) {
-	app, err := symfony.Read(opts.ProjectDir, opts.Env, opts.LookupEnv)
+func Load(opts Options) (*Config, error) { return loadAs(opts, "") }
+
+// loadAs reads the .env files as a version of Symfony does, if one is given.
+func loadAs(opts Options, version string) (*Config, error) {
+	app, err := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +72,9 @@ func Load(opts Options) (*Config, error) {
 	l.readVersions()
 	if err := l.readScalars(); err != nil {
 		return nil, err
+	}
+	if version == "" && !l.settings.Get("symfony_version").Is(tree.Null) {
+		return loadAs(opts, l.SymfonyVersion.String())
 	}
 	l.readConnections()
 	l.readRouting()
@@ -138,12 +144,12 @@ func (l *loader) reader(sources Sources) *reader {
 }
 
 func (l *loader) readVersions() {
-	locked, err := l.app.Locked()
+	locked, err := symfony.Locked(l.Dir)
 	if err != nil {
 		l.Warnings = append(l.Warnings, err.Error())
 	}
 	// A branch such as dev-main leaves the version unknown.
-	if l.SymfonyVersion, err = parseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
+	if l.SymfonyVersion, err = ParseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
 		l.Sources["symfony_version"] = "composer.lock"
 	}
 	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
@@ -154,7 +160,7 @@ func (l *loader) readScalars() error {
 	r := l.reader(l.Sources)
 	if n := l.settings.Get("symfony_version"); !n.Is(tree.Null) {
 		var err error
-		if l.SymfonyVersion, err = parseVersion(r.text(n)); err != nil {
+		if l.SymfonyVersion, err = ParseVersion(r.text(n)); err != nil {
 			r.fail(n, "%w", err)
 		}
 	}

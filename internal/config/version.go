@@ -11,7 +11,8 @@ type Version struct{ Major, Minor int }
 
 var versionText = regexp.MustCompile(`^v?(\d{1,2})\.(\d{1,2})(?:[.-].*)?$`)
 
-func parseVersion(text string) (Version, error) {
+// ParseVersion reads a version such as 6.4 or v7.4.1.
+func ParseVersion(text string) (Version, error) {
 	var v Version
 	if m := versionText.FindStringSubmatch(text); m != nil {
 		v.Major, _ = strconv.Atoi(m[1])

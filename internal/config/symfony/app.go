@@ -44,12 +44,14 @@ var (
 )
 
 // Read reads the application in dir. An env that is not empty overrides APP_ENV.
-func Read(dir, env string, lookupEnv func(string) (string, bool)) (*App, error) {
+// version is that of Symfony, for an application whose composer.lock does not give it. It may be empty.
+func Read(dir, env, version string, lookupEnv func(string) (string, bool)) (*App, error) {
 	absolute, err := filepath.Abs(dir)
 	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the project directory %q does not exist: correct --project-dir", dir)
 	}
-	environment, err := readEnvironment(dir, env, lookupEnv)
+	locked, _ := Locked(dir) // the caller reports that
+	environment, err := readEnvironment(dir, env, cmp.Or(locked["symfony/dotenv"], locked["symfony/symfony"], version), lookupEnv)
 	if err != nil {
 		return nil, fmt.Errorf("APP_ENV is not known, so pass --env, or mend this: %w", err)
 	}
@@ -203,8 +205,8 @@ func normalizeKeys(n *tree.Node, depth int) {
 }
 
 // Locked returns the versions of the packages in composer.lock, if there is one.
-func (a *App) Locked() (versions map[string]string, err error) {
-	file, text, found := (&environment{dir: a.env.dir}).read("composer.lock")
+func Locked(dir string) (versions map[string]string, err error) {
+	file, text, found := (&environment{dir: dir}).read("composer.lock")
 	var lock struct {
 		Packages []struct{ Name, Version string }
 	}

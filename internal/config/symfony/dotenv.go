@@ -34,7 +34,7 @@ func (e *environment) readDotenv(file, text string) {
 			} else {
 				v.value, rest = value, after
 			}
-			e.files[m[1]] = v
+			e.files[m[1]], e.order = v, append(e.order, m[1])
 		} else if m := malformed.FindStringSubmatch(text); m != nil {
 			e.files[m[1]] = variable{err: fmt.Errorf("%s:%d: %s is not of the form NAME=value, or an invisible character precedes it: type the line again", file, line, m[1])}
 		}
@@ -54,16 +54,18 @@ func (e *environment) dotenvValue(text string) (value, rest string, err error) {
 	for text != "" && text[0] != '\n' {
 		var part string
 		if m := singleQuote.FindStringSubmatch(text); m != nil {
-			part, text = m[1], text[len(m[0]):]
+			if part, text = m[1], text[len(m[0]):]; e.deferred {
+				part = escapeLiteral(part)
+			}
 		} else if m := doubleQuote.FindStringSubmatch(text); m != nil {
-			part, err = e.interpolate(strings.NewReplacer(`\"`, `"`, `\r`, "\r", `\n`, "\n").Replace(m[1]))
+			part, err = e.expand(strings.NewReplacer(`\"`, `"`, `\r`, "\r", `\n`, "\n").Replace(m[1]))
 			text = text[len(m[0]):]
 		} else if text[0] == '"' || text[0] == '\'' {
 			err = errors.New("has a quote that is never closed: close it")
 		} else {
 			var bare string
 			bare, text = barePart(text)
-			if part, err = e.interpolate(bare); err == nil && part == bare && strings.ContainsAny(bare, " \t") {
+			if part, err = e.expand(bare); strings.ContainsAny(bare, " \t") && !strings.Contains(bare, "$") {
 				err = errors.New("has spaces in its value: put it in quotes")
 			}
 		}
@@ -96,7 +98,21 @@ func barePart(text string) (part, rest string) {
 // maxExpansion bounds one value, since variables can multiply each other.
 const maxExpansion = 1 << 20
 
-func (e *environment) interpolate(text string) (_ string, err error) {
+// expand fills in the references in a part of a value, unless that is left until every file has been read.
+func (e *environment) expand(part string) (string, error) {
+	if e.deferred {
+		return markEscapedDollars(part), nil
+	}
+	find := func(name string) variable {
+		v, _ := e.lookup(name)
+		return v
+	}
+	part, err := interpolate(part, find, e.files)
+	return strings.ReplaceAll(part, `\\`, `\`), err
+}
+
+// interpolate replaces each reference by what find returns. ${NAME:=default} adds to assigned.
+func interpolate(text string, find func(name string) variable, assigned map[string]variable) (_ string, err error) {
 	size := 0
 	text = reference.ReplaceAllStringFunc(text, func(match string) string {
 		m := reference.FindStringSubmatch(match)
@@ -113,7 +129,7 @@ func (e *environment) interpolate(text string) (_ string, err error) {
 			err = errors.New(`has a "${" that is never closed: close it`)
 			return ""
 		}
-		v, _ := e.lookup(name)
+		v := find(name)
 		if v.err != nil {
 			err = fmt.Errorf("needs %w", v.err)
 		}
@@ -121,7 +137,7 @@ func (e *environment) interpolate(text string) (_ string, err error) {
 			if v.value = fallback[2:]; strings.ContainsAny(v.value, `'"{$`) {
 				err = fmt.Errorf(`has a quote, "{" or "$" in the default of %s: write a plain default`, name)
 			} else if fallback[1] == '=' {
-				e.files[name] = v
+				assigned[name] = v
 			}
 		}
 		if size += len(v.value); size > maxExpansion {
@@ -133,5 +149,5 @@ func (e *environment) interpolate(text string) (_ string, err error) {
 		}
 		return backslashes + v.value
 	})
-	return strings.ReplaceAll(text, `\\`, `\`), err
+	return text, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -29,6 +30,11 @@ type environment struct {
 	files map[string]variable
 	// unreadable is why a file could not be read. It might have set any variable.
 	unreadable error
+
+	// deferred is set while files holds values whose references are yet to be filled in.
+	deferred   bool
+	order      []string // of the assignments
+	overridden map[string]string
 }
 
 func readText(file string) (string, error) {
@@ -41,18 +47,19 @@ func readText(file string) (string, error) {
 }
 
 // readEnvironment matches Dotenv::bootEnv. A name that is not empty stands in for a real APP_ENV.
-func readEnvironment(dir, name string, real func(string) (string, bool)) (*environment, error) {
-	e := &environment{dir: dir, files: map[string]variable{}, real: func(key string) (string, bool) {
+func readEnvironment(dir, name, dotenvVersion string, real func(string) (string, bool)) (*environment, error) {
+	e := &environment{dir: dir, files: map[string]variable{}, overridden: map[string]string{}, real: func(key string) (string, bool) {
 		if key == "APP_ENV" && name != "" {
 			return name, true
 		}
 		return real(key)
 	}}
 	current := func() string {
-		v, _ := e.lookup("APP_ENV")
+		v, _ := (&environment{real: e.real, files: e.resolved(), unreadable: e.unreadable}).lookup("APP_ENV")
 		return cmp.Or(v.value, "dev")
 	}
 	if !e.readDump() {
+		e.deferred = defersReferences(dotenvVersion)
 		if !e.readFile(".env") {
 			e.readFile(".env.dist")
 		}
@@ -66,6 +73,7 @@ func readEnvironment(dir, name string, real func(string) (string, bool)) (*envir
 			e.readFile(".env." + env)
 			e.readFile(".env." + env + ".local")
 		}
+		e.files, e.deferred = e.resolved(), false
 	}
 	e.name = current()
 	v, _ := e.lookup("APP_ENV")
@@ -89,7 +97,9 @@ func (e *environment) read(name string) (file, text string, found bool) {
 
 func (e *environment) readFile(name string) bool {
 	file, text, found := e.read(name)
+	before := maps.Clone(e.files)
 	e.readDotenv(file, text)
+	e.noteOverridden(before)
 	return found
 }
 
