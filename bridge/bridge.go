@@ -52,6 +52,12 @@ func Install(projectDir string) (changed []string, err error) {
 	return changed, nil
 }
 
+// IsFirstRelease reports whether a project has the bridge that msgctl's first release wrote.
+func IsFirstRelease(projectDir string) bool {
+	source, err := os.ReadFile(filepath.Join(projectDir, "config/msgctl/src/Bridge.php"))
+	return err == nil && !bytes.Contains(source, []byte("REVISION"))
+}
+
 // write replaces a file in one step, since a running application may be loading it.
 func write(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

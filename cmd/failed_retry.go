@@ -66,7 +66,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if opts.handle {
 		return handleFailed(ctx, app, opts, t)
 	}
-	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread}
+	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Log: app.log}
 	if opts.to != "" {
 		if retry.To, err = app.config.Transport(opts.to); err != nil {
 			return err

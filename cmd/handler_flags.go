@@ -67,6 +67,7 @@ func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume
 	h := &opts.Handlers
 	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // no flag, which ps would show
-	h.Bridge.Env, h.Bridge.Verbosity = app.config.Env, app.verbosity
+	h.Bridge.Env, h.Bridge.Verbosity, h.Bridge.Symfony = app.config.Env, app.verbosity, app.config.SymfonyVersion
+	h.EndSessions = app.set.EndSessions
 	return consume.New(app.config, app.set, inputs, opts)
 }

@@ -40,6 +40,9 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 	if base, aside := strings.CutSuffix(args[0], config.UndecodableSuffix); aside && app.config.TakesFailures(base) {
 		return fmt.Errorf("the rows that were set aside are listed with the failures: use msgctl failed:show --transport %s", base)
 	}
+	if waiting := app.config.WaitingQueue(args[0]); waiting != nil {
+		return opts.list(ctx, app, waiting)
+	}
 	t, err := app.config.Transport(args[0])
 	if err != nil {
 		return err

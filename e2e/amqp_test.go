@@ -201,17 +201,13 @@ func TestLimitedQueueGetsNothingThatItCouldDrop(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, "amqp", freshDSN(t, "amqp"), "options: {queues: {"+rand.Text()+": {arguments: {x-max-length: 10}}}}")
 	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=1").wait(1).all(), "would drop a delayed message")
-	s.send(1, 2)
-	// The postponed one is held here, so that it neither enters a delay queue nor comes straight back.
-	s.ok("consume", "async", "--until-empty", "--worker", s.phpWorker(`note('runs', $n); $reply = ['id' => $m['id'], 'result' => $n === 1 ? 'retry' : 'unavailable', 'delay_ms' => 60000];`))
-	equal(t, "runs", s.lines("runs"), []string{"1", "2"})
-	contains(t, s.failures()[0]["error"].(string), "its retry was refused")
-	s.waitReady(1)
-
-	s.edit("msgctl.yaml", "delay: 0}, options", "delay: 1000}, options")
-	contains(t, s.start("consume", "async", "--exec=true").wait(1).all(), "would drop a delayed retry")
-	s.edit("msgctl.yaml", "x-max-length:", "x-max-length-bytes:")
+	s.edit("msgctl.yaml", "delay: 0}, options: {", "delay: 0}, options: {delay: {arguments: {x-queue-type: quorum}}, ")
+	s.edit("msgctl.yaml", "x-max-length:", "x-max-priority:")
+	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=1").wait(1).all(), "quorum delay queue")
+	s.edit("msgctl.yaml", "x-max-priority:", "x-max-length-bytes:")
 	contains(t, s.start("consume", "events").wait(1).all(), "reject-publish")
+	s.edit("msgctl.yaml", "x-max-length-bytes: 10", "x-delivery-limit: 0")
+	contains(t, s.start("consume", "async", "--exec=true").wait(1).all(), "x-delivery-limit")
 }
 
 func TestFullQueueOfAFanoutDoesNotFloodTheOthers(t *testing.T) {

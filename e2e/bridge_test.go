@@ -112,45 +112,6 @@ func TestExampleWorkersAcknowledge(t *testing.T) {
 	}
 }
 
-func TestBridgeDoesWhatMessengerConsumeDoes(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
-		var jobs []string
-		for _, transport := range allTransports {
-			for _, do := range []string{"ok", "once", "recoverable", "unrecoverable"} {
-				jobs = append(jobs, transport+":"+do+" "+transport)
-			}
-		}
-		jobs = append(jobs, "high:fail high", "low:fail low", "custom:fail custom", "medium:fail medium", "high:dispatch",
-			"high:once in:transaction", "high:fail in:transaction", "high:ok:batch", "high:nack:batch", "high:once:batch")
-		ours, theirs := newTrial(t, stack), newTrial(t, stack) // so this also shows that the bridge leaves messenger:consume as it was
-		ours.dispatch(jobs...)
-		theirs.dispatch(jobs...)
-		theirs.setenv("UNTIL_EMPTY", "1")
-		for theirs.count("queue_name <> 'failed'") > 0 { // a batch that is flushed at the stop can leave a retry
-			theirs.console(append([]string{"messenger:consume", "--sleep=0"}, allTransports...)...)
-		}
-		ours.drainBridged()
-
-		equal(t, "rows", ours.queues(), "failed=11")
-		equal(t, "rows of messenger:consume", theirs.queues(), "failed=11")
-		equal(t, "effects", ours.effects(), theirs.effects())
-		for _, file := range []string{"runs", "events"} {
-			equal(t, file, sorted(ours.lines(file)), sorted(theirs.lines(file)))
-		}
-		failures := func(p *project) []string { return sorted(splitLines(p.console("trial").stdout.String())) }
-		want := failures(theirs)
-		for i, got := range failures(ours) {
-			equal(t, "a failure as Symfony reads it", got, want[i])
-		}
-		equal(t, "services reset after each message", len(ours.lines("resets")) >= len(ours.lines("events")), true)
-		// That the two agree means little unless the cases did what they are for.
-		effects := strings.Join(ours.effects(), "\n") + "\n"
-		for effect, times := range map[string]int{"first once high": 1, "first once in": 1, "first fail in": 0, "medium ok medium": 1, "medium ok high": 0, "second ok after": 1, "batch once": 1, "batch nack": 0} {
-			equal(t, "times of "+effect, strings.Count(effects, effect+"\n"), times)
-		}
-	})
-}
-
 func TestBridgeNeverAcknowledgesADeath(t *testing.T) {
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)

@@ -14,7 +14,7 @@ import (
 
 func eachBroker(t *testing.T, test func(t *testing.T, kind string)) {
 	t.Parallel()
-	for kind := range brokerKinds {
+	for _, kind := range []string{"amqp", "redis", "sqs", "beanstalkd"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			test(t, kind)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +19,7 @@ var brokerKinds = map[string]func() (*testenv.Broker, error){
 	"sqs":        testenv.StartSQS,
 	"beanstalkd": testenv.StartBeanstalkd,
 	"redis":      func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis) },
+	"valkey":     func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Valkey) },
 }
 
 // sharedBrokers starts each on first use. Tests keep apart by the names of their queues.
@@ -63,7 +65,11 @@ func freshDSN(t *testing.T, kind string) string {
 	if kind == "doctrine" {
 		return "doctrine://default?table_name=subject"
 	}
-	return sharedBroker(t, kind).DSN(rand.Text())
+	name := rand.Text()
+	if kind == "quorum" {
+		return sharedBroker(t, "amqp").DSN(name) + "?queues[" + name + "][arguments][x-queue-type]=quorum"
+	}
+	return sharedBroker(t, kind).DSN(name)
 }
 
 // subject is a project whose transport "async" is of the kind under test, with the outbox "events".
@@ -87,16 +93,12 @@ transports:
 
 func eachTransport(t *testing.T, test func(*testing.T, *subject)) {
 	t.Parallel()
-	for kind := range sharedBrokers {
+	for _, kind := range append(slices.Collect(maps.Keys(brokerKinds)), "quorum", "doctrine") {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			test(t, newSubject(t, kind, freshDSN(t, kind), ""))
 		})
 	}
-	t.Run("doctrine", func(t *testing.T) {
-		t.Parallel()
-		test(t, newSubject(t, "doctrine", freshDSN(t, "doctrine"), ""))
-	})
 }
 
 // send adds the JSON messages {"n":from} to {"n":to}.
@@ -270,7 +272,13 @@ func TestTransportExchangesMessagesWithSymfony(t *testing.T) {
 			symfony("--handler=throw", "--retry-delay=1000")
 			got := s.ok("consume", "async", "--limit=1", "--worker", s.phpWorker(`echo json_encode($m), "\n"; $reply = ['id' => $m['id'], 'result' => 'retry', 'delay_ms' => 1000];`))
 			contains(t, got.stderr.String(), `"attempt":2`, `"subject":"It's \"shipped\"`)
+			// A retry that waits in PostgreSQL needs a worker to send it back, and a paused one does that too.
+			s.ok("pause", "async")
+			paused := s.start("consume", "async", "--exec=false")
 			equal(t, "retries that Symfony sees", symfony()[0]["retry_count"], any(2.0))
+			s.waitCount("true", 0)
+			paused.stop()
+			s.ok("resume", "async")
 			s.waitReady(0)
 		}
 		equal(t, "rows", s.queues(), "")

@@ -69,11 +69,15 @@ var handlerKinds = map[string]func(*testing.T) (*project, []string){
 	},
 	"bridge": func(t *testing.T) (*project, []string) {
 		p := newTrial(t, testenv.Symfony)
-		p.write("config/packages/z.yaml", `framework: {messenger: {transports: {
-  failed: {serializer: messenger.transport.symfony_serializer},
-  async: {dsn: 'doctrine://default?queue_name=async', serializer: messenger.transport.symfony_serializer, retry_strategy: {max_retries: 2, delay: 0}}}}}`)
+		p.addAsyncToTrial()
 		return p, nil
 	},
+}
+
+func (p *project) addAsyncToTrial() {
+	p.write("config/packages/z.yaml", `framework: {messenger: {transports: {
+  failed: {serializer: messenger.transport.symfony_serializer},
+  async: {dsn: 'doctrine://default?queue_name=async', serializer: messenger.transport.symfony_serializer, retry_strategy: {max_retries: 2, delay: 0}}}}}`)
 }
 
 type handlerTest func(t *testing.T, p *project, consume func(...string) *process)

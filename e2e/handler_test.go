@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 // waitChildrenGone waits for the processes that handlers noted in "children".
@@ -148,4 +150,34 @@ func children(pid int) (ids []int) {
 		}
 	}
 	return ids
+}
+
+func TestSuccessCountsWhenItIsReportedAfterTheTimeLimit(t *testing.T) {
+	t.Parallel()
+	t.Run("worker", func(t *testing.T) {
+		t.Parallel()
+		p := newProject(t, fastRetries)
+		p.seed("async", 1, 1)
+		worker := p.phpWorker(`pcntl_async_signals(true); pcntl_signal(SIGTERM, fn () => touch('term')); await('term'); usleep(400000);`)
+		contains(t, p.ok("consume", "async", "--until-empty", "--handler-timeout=2s", "--worker=exec "+worker).all(), "handled=1 forwarded=0 retried=0")
+	})
+	for _, stack := range testenv.SymfonyStacks() {
+		t.Run(string(stack), func(t *testing.T) {
+			t.Parallel()
+			p := newTrial(t, stack)
+			p.dispatch("high:late")
+			contains(t, p.drainBridged("--handler-timeout=2s").all(), "handled=1 forwarded=0 retried=0")
+			equal(t, "effects", p.effects(), []string{"first late", "second late"})
+		})
+	}
+}
+
+func TestStrayReplyNeverSettlesTheNextAttempt(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fastRetries)
+	p.seed("async", 1, 1)
+	worker := p.phpWorker(`note('attempts', $m['attempt']); fwrite($out, json_encode(['id' => $m['id'], 'result' => 'retry'])."\n"); usleep(50000);`)
+	contains(t, p.ok("consume", "async", "--until-empty", "--worker", worker).all(), "handled=0", "answers no record")
+	equal(t, "attempts", p.attempts(), "1, 2, 3")
+	equal(t, "rows", p.queues(), "failed=1")
 }

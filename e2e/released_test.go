@@ -11,14 +11,15 @@ import (
 	"strings"
 	"testing"
 
+	"msgctl/internal/testenv"
 	"msgctl/internal/testenv/golden"
 )
 
 const released = "testdata/released/"
 
 // releasedProject has a database of a fixed name, since that goes into the id of a message that has none.
-func releasedProject(t *testing.T) *project {
-	p := projectNamed(t, server, "shop")
+func releasedProject(t *testing.T, pg *testenv.Postgres) *project {
+	p := projectNamed(t, pg, "shop")
 	settings, err := os.ReadFile(released + "msgctl.yaml")
 	must(t, err)
 	p.write("msgctl.yaml", string(settings))
@@ -28,7 +29,7 @@ func releasedProject(t *testing.T) *project {
 
 // recordDump leaves a message in every state that msgctl stores.
 func recordDump(t *testing.T, file string) {
-	p := releasedProject(t)
+	p := releasedProject(t, oldServer) // whose dump every later version reads
 	p.ok("setup-transports")
 	p.symfony("send", "orders", "--count=3")
 	p.symfony("send", "orders", "--start=4", "--serializer=json")
@@ -43,7 +44,7 @@ func recordDump(t *testing.T, file string) {
 	p.ok("send", `{"n":-5,"order":{"id":"o-5"}}`, "--type=app.import", "--id=another")
 	p.exec(`SELECT msgctl.send('orders', 'app.ping', '{"n":-6}', message_id => 'm6'), msgctl.send('orders', 'app.ping', '{"n":10}', '1 day', 'm10')`)
 	p.ok("pause", "low")
-	dump := p.launch("", server.Program("pg_dump"), "--no-owner", server.URL(p.database)).wait(0).stdout.String()
+	dump := p.launch("", p.pg.Program("pg_dump"), "--no-owner", p.pg.URL(p.database)).wait(0).stdout.String()
 	must(t, os.WriteFile(file, regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|)\n`).ReplaceAll([]byte(dump), nil), 0o644))
 }
 
@@ -92,15 +93,19 @@ func TestWhatReleasesHaveStoredAndPrintedStays(t *testing.T) {
 	}
 	dumps, _ := filepath.Glob(released + "schema-*.sql")
 	for _, dump := range dumps {
-		t.Run(filepath.Base(dump), func(t *testing.T) { golden.Pin(t, strings.TrimSuffix(dump, "sql")+"golden", operate(t, dump)) })
+		t.Run(filepath.Base(dump), func(t *testing.T) {
+			for _, pg := range []*testenv.Postgres{server, oldServer} {
+				t.Run("", func(t *testing.T) { golden.Pin(t, strings.TrimSuffix(dump, "sql")+"golden", operate(t, pg, dump)) })
+			}
+		})
 	}
 }
 
 // operate upgrades a dump, works it off, and returns all that a script or a handler could notice meanwhile.
-func operate(t *testing.T, dump string) (facts []string) {
-	p := releasedProject(t)
+func operate(t *testing.T, pg *testenv.Postgres, dump string) (facts []string) {
+	p := releasedProject(t, pg)
 	path, _ := filepath.Abs(dump)
-	p.launch("", server.Program("psql"), "-v", "ON_ERROR_STOP=1", "-qf", path, server.URL(p.database)).wait(0)
+	p.launch("", pg.Program("psql"), "-v", "ON_ERROR_STOP=1", "-qf", path, pg.URL(p.database)).wait(0)
 	p.exec("UPDATE messenger_messages SET available_at = " + utcNow + " - interval '1 hour'")
 	run := func(commands ...string) {
 		for _, command := range commands {

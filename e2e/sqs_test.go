@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"msgctl/internal/envelope"
 )
 
 func TestBatchThatSQSTakesInPartLosesAndDoublesNothing(t *testing.T) {
@@ -79,8 +81,20 @@ func TestDelayPastSQSsLimitIsRefusedOrWaitedOut(t *testing.T) {
 	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=16m").wait(1).all(), "limit of 15m")
 	s.send(1, 2)
 	contains(t, s.ok("consume", "async", "--until-empty", "--worker", s.phpWorker(
-		fmt.Sprintf(`$reply = ['id' => $m['id'], 'result' => 'retry', 'delay_ms' => $n * %d];`, (8*time.Hour).Milliseconds()))).all(), "retried=1 failed=1")
-	contains(t, s.failures()[0]["error"].(string), "for a retry on SQS")
+		fmt.Sprintf(`$reply = ['id' => $m['id'], 'result' => 'retry', 'delay_ms' => $n * %d];`, (8*time.Hour).Milliseconds()))).all(), "retried=2 failed=0")
+	equal(t, "rows", s.queues(), "failed.waiting.async=2")
+	s.makeDue()
+	equal(t, "sent back", s.drainNumbers(), 2)
+}
+
+// An earlier release noted in a header when a retry was due.
+func TestRetryWithADueHeaderStaysHiddenOnSQS(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")
+	due := time.Now().Unix() + 4
+	s.sendAsIs(envelope.Encoded{Body: "{}", Headers: fmt.Sprintf(`{"type":"A","X-Msgctl-Due":"%d"}`, due)}, false)
+	s.ok("consume", "async", "--limit=1", "--exec=true")
+	equal(t, "it waited", time.Now().Unix() >= due, true)
 }
 
 func TestBeanstalkdKeepsPriorityAndTubesAndRefusesALargeJob(t *testing.T) {

@@ -32,7 +32,7 @@ func TestStatsSplitsSymfonysCountByState(t *testing.T) {
 	for key, want := range map[string]float64{"count": 4, "ready": 3, "delayed": 2, "in_flight": 1, "expired": 1} {
 		equal(t, key, got[key], any(want))
 	}
-	contains(t, p.symfony("stats", "async").all(), "async 4")
+	contains(t, strings.Join(strings.Fields(p.symfony("stats", "async").all()), " "), "async 4")
 	equal(t, "rows", p.snapshot(), before)
 }
 

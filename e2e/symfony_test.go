@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 func eachSerializer(t *testing.T, test func(t *testing.T, serializer string)) {
@@ -25,8 +27,8 @@ func (p *project) drainInSymfony(args ...string) []object {
 }
 
 func TestWeHandleWhatSymfonySends(t *testing.T) {
-	eachSerializer(t, func(t *testing.T, serializer string) {
-		p := emptyProject(t)
+	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+		p := emptyProject(t).on(stack)
 		p.symfony("setup", "async") // nothing of ours is set up
 		p.symfony("send", "async", serializer, "--class=email", "--id=id-{n}")
 		p.symfony("send", "async", serializer, "--class=rich", "--start=2")
@@ -43,8 +45,8 @@ func TestWeHandleWhatSymfonySends(t *testing.T) {
 }
 
 func TestSymfonyHandlesWhatWeRetry(t *testing.T) {
-	eachSerializer(t, func(t *testing.T, serializer string) {
-		p := newProject(t, "")
+	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+		p := newProject(t, "").on(stack)
 		p.symfony("send", "async", serializer, "--class=rich")
 		p.ok("consume", "async", "--limit=1", "--exec", "echo 'it’s broken' >&2; exit 3")
 		equal(t, "delayed rows", p.count("available_at > "+utcNow+" - interval '30s' AND available_at > created_at AND delivered_at IS NULL"), 1)
@@ -62,8 +64,8 @@ func TestSymfonyHandlesWhatWeRetry(t *testing.T) {
 }
 
 func TestRetriesAreSharedWithSymfony(t *testing.T) {
-	eachSerializer(t, func(t *testing.T, serializer string) {
-		p := newProject(t, fastRetries)
+	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer)
 		p.symfony("consume", "async", serializer, "--limit=1", "--handler=throw", "--retry-delay=0")
 		p.ok("consume", "async", "--until-empty", "--exec", "echo $MESSAGE_ATTEMPT >> attempts; exit 1")
@@ -73,8 +75,8 @@ func TestRetriesAreSharedWithSymfony(t *testing.T) {
 }
 
 func TestSymfonyShowsAndRetriesOurFailures(t *testing.T) {
-	eachSerializer(t, func(t *testing.T, serializer string) {
-		p := newProject(t, fastRetries)
+	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer, "--class=rich")
 		p.ok("consume", "async", "--until-empty", "--exec", "echo declined >&2; exit 1")
 		id := p.failures()[0]["id"].(string)
@@ -87,8 +89,8 @@ func TestSymfonyShowsAndRetriesOurFailures(t *testing.T) {
 }
 
 func TestWeShowAndRetrySymfonysFailures(t *testing.T) {
-	eachSerializer(t, func(t *testing.T, serializer string) {
-		p := newProject(t, fastRetries)
+	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer, "--class=rich", "--count=2")
 		p.drainInSymfony("async", serializer, "--handler=throw", "--error=declined", "--retries=1", "--retry-delay=0")
 

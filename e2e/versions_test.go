@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"msgctl/internal/testenv"
@@ -50,4 +52,27 @@ func eachSymfonyAndEnv(t *testing.T, test func(t *testing.T, stack testenv.Stack
 			})
 		}
 	})
+}
+
+// eachSymfonyAndSerializer runs a test on every version of Symfony, with the flag of peer.php for each serializer.
+func eachSymfonyAndSerializer(t *testing.T, test func(t *testing.T, stack testenv.Stack, serializer string)) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		for _, name := range []string{"php", "json"} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				test(t, stack, "--serializer="+name)
+			})
+		}
+	})
+}
+
+// lockVersions writes the composer.lock that an application on the project's stack would have.
+func (p *project) lockVersions() {
+	p.t.Helper()
+	version, err := p.stack.Version()
+	must(p.t, err)
+	version, _, _ = strings.Cut(version, "+")
+	dbal := p.php(`echo method_exists(Doctrine\DBAL\Connection::class, 'getSchemaManager') ? '3.6.0' : '4.0.0';`)
+	p.write("composer.lock", fmt.Sprintf(`{"packages": [{"name": "symfony/messenger", "version": "v%s"}, {"name": "symfony/dotenv", "version": "v%[1]s"},
+		{"name": "doctrine/dbal", "version": %q}]}`, version, dbal))
 }

@@ -12,7 +12,7 @@ $db->getConfiguration()->setSchemaAssetsFilter(static fn (mixed $asset): bool =>
 $manager = $db->createSchemaManager();
 
 $wanted = new Doctrine\DBAL\Schema\Schema([], [], $manager->createSchemaConfig());
-$app->transport($app->define('async'))->configureSchema($wanted, $db);
+$wanted = $app->transport($app->define('async'))->configureSchema($wanted, $db, static fn (): bool => true) ?? $wanted;
 
 $diff = $manager->createComparator()->compareSchemas($manager->introspectSchema(), $wanted);
 echo implode("\n", $db->getDatabasePlatform()->getAlterSchemaSQL($diff));

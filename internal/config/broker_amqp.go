@@ -54,10 +54,12 @@ func (q AMQPEntity) Drops() bool {
 	return limited && (q.Arguments["x-dead-letter-exchange"] == nil || q.Arguments["x-overflow"] == "reject-publish")
 }
 
-// checkRetries refuses delayed retries that RabbitMQ could drop.
-func (a *AMQP) checkRetries(t *Transport) error {
-	if i := slices.IndexFunc(a.Queues, AMQPEntity.Drops); i >= 0 && t.Retry.MaxRetries > 0 && t.Retry.Delay > 0 {
-		return fmt.Errorf("the queue %q has a length limit, at which RabbitMQ would drop a delayed retry: give transport %q a retry_strategy.delay of 0, or remove the limit", a.Queues[i].Name, t.Name)
+// checkDeliveryLimit refuses a queue that drops a message as soon as a worker dies with it.
+func (a *AMQP) checkDeliveryLimit() error {
+	for _, q := range a.Queues {
+		if q.Arguments["x-delivery-limit"] == int64(0) && q.Arguments["x-dead-letter-exchange"] == nil {
+			return fmt.Errorf("the queue %q has an x-delivery-limit of 0, so RabbitMQ would drop the messages of a worker that dies: raise it, or add a dead-letter exchange", q.Name)
+		}
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -149,6 +150,9 @@ func (c *Config) Connection(name string) (*Connection, error) {
 		return nil, fmt.Errorf("connection %q is not configured: add its URL under connections in msgctl.yaml", name)
 	}
 }
+
+// Connections returns the names of all the connections.
+func (c *Config) Connections() []string { return slices.Sorted(maps.Keys(c.connections)) }
 
 // ConnectionsInUse returns the names of the connections that hold a queue.
 func (c *Config) ConnectionsInUse() []string {

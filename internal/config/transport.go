@@ -46,7 +46,8 @@ type Transport struct {
 	Priority         int           // orders consume --all, highest first
 	MaxWait          time.Duration // by when a message should start; 0 for no deadline
 	Alarm            Alarm
-	Weight           float64 // of each message in the weighted backlog
+	Weight           float64    // of each message in the weighted backlog
+	WaitsFor         *Transport // of a waiting queue: the transport that its messages go back to
 
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
@@ -132,7 +133,7 @@ func (t *Transport) CheckConsume() error {
 	if t.MaxWait > 0 && t.Broker != nil && t.Kind != "redis" {
 		return fmt.Errorf("transport %q cannot tell how long a message has waited: remove its max_wait", t.Name)
 	} else if a, ok := t.Broker.(*AMQP); ok {
-		return a.checkRetries(t)
+		return a.checkDeliveryLimit()
 	}
 	return nil
 }

@@ -70,7 +70,13 @@ func (w *Worker) outcomeOf(a *attempt, result handler.Result) outcome {
 		if result.Delay != nil {
 			delay = max(*result.Delay, time.Second).Round(time.Second) // so that releases share transactions
 		}
-		return outcome{fate: postponed, next: transport.Outgoing{Delay: delay}, cause: result.Error}
+		o := outcome{fate: postponed, next: transport.Outgoing{Delay: delay}, cause: result.Error}
+		if self := a.source.self; result.Resend != nil { // so that the handlers that succeeded do not run again
+			if stamped, err := e.Carry(result.Resend.Encoded, nil, self.signing); err == nil {
+				o.to, o.next.Encoded = self, stamped
+			}
+		}
+		return o
 	case result.Verdict == handler.Ack:
 		followUps, err := w.followUps(a, result.Dispatch)
 		if err != nil {

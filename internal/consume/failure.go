@@ -61,6 +61,22 @@ func (w *Worker) afterRefusal(j *job, refusal error) outcome {
 	}
 }
 
+// inASCII returns a job's outcome for a database whose encoding lacks one of its characters, and whether that differs.
+func (w *Worker) inASCII(j *job) (outcome, bool) {
+	var err error
+	o := j.outcome
+	switch {
+	case o.to == nil:
+	case o.fate == setAside:
+		o.next.Encoded = envelope.AsideInASCII(o.next.Encoded)
+	default:
+		if o.next.Encoded, err = envelope.InASCII(o.next.Encoded, o.to.signing); err != nil {
+			o = w.setAside(j, "", fmt.Errorf("the encoding of the database lacks one of its characters (%w), after this failure: %s", err, o.cause.Message))
+		}
+	}
+	return o, o.next.Encoded != j.outcome.next.Encoded
+}
+
 // write completes an outcome with the edited message.
 func (w *Worker) write(j *job, e *envelope.Envelope, o outcome) outcome {
 	var err error

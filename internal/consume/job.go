@@ -35,7 +35,7 @@ type fate int
 
 const (
 	released  fate = iota // untouched, because it was not started or was interrupted
-	postponed             // untouched, because of an outage
+	postponed             // because of an outage, at no attempt
 	handled
 	forwarded
 	retried
@@ -46,8 +46,8 @@ const (
 // outcome is a fate, and what has to be written to bring it about.
 type outcome struct {
 	fate fate
-	to   *destination       // unless it is released, postponed or handled
-	next transport.Outgoing // what is written there; only its Delay if postponed
+	to   *destination       // nil if nothing is written
+	next transport.Outgoing // what is written there, or only the Delay of a release
 
 	// If it is handled.
 	followUps []transport.Parcel

@@ -26,7 +26,7 @@ type Input struct {
 type Transports interface {
 	inbox.Databases
 	Open(*config.Transport) (transport.Transport, error)
-	Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error))
+	Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(text, transportName string, err error))
 	Join(transport.Member, []*config.Transport) []transport.Presence
 }
 

@@ -190,6 +190,13 @@ func (w *Worker) conclude(ctx context.Context, r writeResult) {
 			return j.message.Sent
 		})
 	}
+	if len(r.jobs) == 1 && errors.Is(r.err, transport.ErrUnstorable) {
+		if o, differs := w.inASCII(r.jobs[0]); differs {
+			r.jobs[0].outcome = o
+			w.toSettle(r.jobs[0])
+			return
+		}
+	}
 	switch first := r.jobs[0]; {
 	case r.err == nil:
 		w.noteOutcome(ctx, r.source, nil)

@@ -30,7 +30,7 @@ func (w *Worker) startWatching(ctx context.Context) {
 	}
 	w.background.Go(func() { w.watchClocks(ctx) })
 	w.background.Go(func() {
-		w.transports.Watch(ctx, w.consumed(), w.wake, func(err error) { w.logOutage("cannot listen, so polling only", "", err.Error()) })
+		w.transports.Watch(ctx, w.consumed(), w.wake, func(text, name string, err error) { w.logOutage(text, name, err.Error()) })
 	})
 }
 

@@ -120,6 +120,10 @@ func (e *exam) undrained(ctx context.Context) {
 	for _, row := range report.Rows {
 		switch crew := cmp.Or(row.Crew, &transport.Crew{}); {
 		case !e.ok(row.Err) || row.Role == stats.Failure || row.Waited() <= e.maxAge:
+		case e.config.WaitingQueue(row.Name) != nil:
+			name := e.config.WaitingQueue(row.Name).WaitsFor.Name
+			e.find("Start msgctl consume "+name+", which sends them back. If it runs already, its log says why the broker does not take them.",
+				"messages of %q wait in %q and are overdue by %v", name, row.Name, row.Waited())
 		case crew.Paused:
 			e.find("Run msgctl resume for it.", "the %s %q is paused, and its oldest message has waited %v", row.Role, row.Name, row.Waited())
 		case crew.Workers == 0 && (row.InFlight == 0 || row.ClaimAge > e.maxAge): // an old claim may be a dead worker's
@@ -136,7 +140,11 @@ func (e *exam) unnamedQueue(ctx context.Context) {
 		}
 		for _, name := range names {
 			base := strings.TrimSuffix(name, config.UndecodableSuffix)
-			if !slices.ContainsFunc(t.transports, func(t *config.Transport) bool { return t.Queue.Name == base }) {
+			waits := slices.ContainsFunc(e.transports, func(other *config.Transport) bool {
+				waiting := e.config.WaitingQueueOf(other)
+				return waiting != nil && waiting.Queue.Name == name && waiting.Queue.Table.Key() == t.name.Key()
+			})
+			if !waits && !slices.ContainsFunc(t.transports, func(t *config.Transport) bool { return t.Queue.Name == base }) {
 				e.find("Add a transport for it, and consume or move its messages.", "table %q has rows in the queue %q, which no transport names", string(t.name), name)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"msgctl/bridge"
 	"msgctl/internal/config"
 )
 
@@ -66,5 +67,12 @@ func (e *exam) inboxRetention(context.Context) {
 				e.find("Raise inbox.retention well above that.", "the inbox of %q forgets after %v, and %q may redeliver after %v", t.Name, t.Inbox.Retention, from.Name, timeout)
 			}
 		}
+	}
+}
+
+func (e *exam) bridge(context.Context) {
+	if bridge.IsFirstRelease(e.config.Dir) {
+		e.find("Run msgctl setup-bridge and php bin/console cache:clear, and read docs/upgrading.md.",
+			"the application has the bridge of msgctl's first release, which breaks it in debug mode, and on any Symfony but 5.4 can delete a message whose handler throws")
 	}
 }

@@ -6,12 +6,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
 )
 
 // RetryOptions says where Retry puts messages.
@@ -20,6 +22,7 @@ type RetryOptions struct {
 	DryRun bool
 	// Spread delays the messages evenly over so long.
 	Spread time.Duration
+	Log    *slog.Logger
 }
 
 // target is a transport that messages go back to, or why they cannot.
@@ -56,7 +59,17 @@ func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) er
 		done++
 		return next, err
 	}
+	defer r.warnOfUnattended(ctx)
 	return r.run(ctx)
+}
+
+// warnOfUnattended names the brokers whose spread messages wait in PostgreSQL with nobody to send them back.
+func (r *retrier) warnOfUnattended(ctx context.Context) {
+	for _, to := range r.targets {
+		if b, ok := to.sender.(*broker.Transport); ok && b.Waiting != nil && r.Spread > b.Waiting.SafeDelay && !b.Waiting.HasWorker(ctx) {
+			r.Log.Warn("no msgctl worker consumes this transport, and only one can send its delayed messages to the broker: start msgctl consume for it", "transport", to.settings.Name)
+		}
+	}
 }
 
 func (r *retrier) run(ctx context.Context) error {

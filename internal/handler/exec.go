@@ -43,6 +43,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	case <-ctx.Done():
 		// Even status 0 would not show that the work was done: it may be a trap's.
 		p.terminate()
+		h.endSessions(p)
 		return Result{}, ctx.Err()
 	}
 	switch status := p.status(); {
@@ -58,6 +59,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 		return Result{}, h.cannotStart("%s", p.ending())
 	case status < 0:
 		p.kill() // what it started must not run beside the retry
+		h.endSessions(p)
 		return p.result(Retry, diedClass, p.ending()), nil
 	default:
 		return p.result(Retry, errorClass, p.ending()), nil

@@ -61,7 +61,9 @@ type Result struct {
 	Verdict Verdict
 	Error   envelope.Error // unless the verdict is Ack
 	Delay   *time.Duration // before the retry, in place of the strategy's
-	Resend  *Resend        // from the bridge, which has then applied the strategy itself
+	// Resend comes from the bridge, which has then applied the strategy itself.
+	// With Unavailable, it has the stamps of the handlers that succeeded before the outage.
+	Resend *Resend
 
 	// With an Ack.
 	Dispatch  json.RawMessage // a worker's follow-ups
@@ -109,6 +111,8 @@ type Options struct {
 	IdleLimit   time.Duration // of a transaction
 	HTTPSecret  string        // beats the configured one
 	Bridge      BridgeOptions
+	// EndSessions ends the PostgreSQL sessions that have an application_name.
+	EndSessions func(name string) error
 }
 
 // New checks a handler's settings, as far as that is possible without a

@@ -2,6 +2,7 @@ package handler
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -100,6 +101,9 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
+	// It comes first, so that the user's own PGAPPNAME wins.
+	sessionName := "msgctl handler " + rand.Text()
+	cmd.Env = append([]string{"PGAPPNAME=" + sessionName}, cmd.Environ()...)
 	cmd.Stderr = logWriter
 	if cmd.Stdout == nil {
 		cmd.Stdout = logWriter
@@ -110,7 +114,7 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 		_ = log.Close()
 		return nil, err
 	}
-	p := &process{cmd: cmd, exited: make(chan struct{}), logEnded: make(chan struct{})}
+	p := &process{cmd: cmd, sessionName: sessionName, exited: make(chan struct{}), logEnded: make(chan struct{})}
 	l.guard.set(cmd.Process.Pid, true)
 	go func() {
 		_ = cmd.Wait() // the outcome is read from ProcessState
@@ -123,6 +127,14 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 		l.track(log, false)
 	})
 	return p, nil
+}
+
+// endSessions follows a process's death in the middle of a message. PostgreSQL would
+// notice that only at the end of the statement, and hold its locks until then.
+func (l *launcher) endSessions(p *process) {
+	if err := l.opts.EndSessions(p.sessionName); err != nil {
+		l.opts.Log.Warn("cannot end the database sessions of a handler that was killed", "error", err)
+	}
 }
 
 func (l *launcher) track(log *os.File, open bool) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -35,6 +36,10 @@ type process struct {
 	cmd      *exec.Cmd
 	exited   chan struct{}
 	logEnded chan struct{}
+	// sessionName is the application_name of its PostgreSQL sessions, unless it chooses its own.
+	sessionName string
+	// killAt is set once it has been sent SIGTERM.
+	killAt atomic.Pointer[time.Time]
 
 	mu   sync.Mutex
 	tail []byte // the end of its stderr
@@ -71,12 +76,18 @@ func (p *process) waitExit(limit time.Duration) bool {
 	}
 }
 
+// interrupt asks the whole group to end, once, and returns when its time to do so is up.
+func (p *process) interrupt() time.Time {
+	if p.killAt.CompareAndSwap(nil, new(time.Now().Add(termGrace))) {
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGTERM)
+	}
+	return *p.killAt.Load()
+}
+
 // terminate ends the whole group, and returns once its leader is gone.
 func (p *process) terminate() {
-	group := -p.cmd.Process.Pid
-	_ = syscall.Kill(group, syscall.SIGTERM)
 	// The leader is often only a shell, so its children get the time too.
-	for deadline := time.Now().Add(termGrace); syscall.Kill(group, 0) == nil && time.Now().Before(deadline); {
+	for deadline := p.interrupt(); syscall.Kill(-p.cmd.Process.Pid, 0) == nil && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 	p.kill()

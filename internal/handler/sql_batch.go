@@ -25,14 +25,10 @@ const (
 )
 
 const (
-	accessClass      = "42"
-	failState        = "MC001"
-	untranslatable   = "22P05"
-	notInRepertoire  = "22021"
-	readOnlyState    = "25006"
-	diskFullState    = "53100"
-	deadlockState    = "40P01"
-	serializingState = "40001"
+	accessClass     = "42"
+	failState       = "MC001"
+	untranslatable  = "22P05"
+	notInRepertoire = "22021"
 )
 
 // stage is how far a transaction has come.
@@ -217,7 +213,7 @@ func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 }
 
 func isMessagesFault(err error) bool {
-	return !connectionBroke(err) && !slices.Contains([]string{readOnlyState, diskFullState, deadlockState, serializingState}, postgres.SQLState(err))
+	return !connectionBroke(err) && !postgres.IsServerFault(postgres.SQLState(err))
 }
 
 func connectionBroke(err error) bool {

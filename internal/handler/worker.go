@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,6 +15,9 @@ const (
 	// memoryCheckInterval keeps the cost of --memory-limit off fast handlers.
 	memoryCheckInterval = 100 * time.Millisecond
 	firstReplyHint      = 10 * time.Second
+	// repeatPause is how long a process must stay silent before it gets the id that it has just
+	// answered again. A second reply to the earlier attempt would pass for the reply to this one.
+	repeatPause = 500 * time.Millisecond
 )
 
 // workerPool keeps long-lived processes, one for each message in hand.
@@ -42,7 +46,7 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 	pool.busy.Add(1)
 	defer pool.busy.Add(-1)
 	for {
-		w := pool.take()
+		w := pool.takeFor(r.ID)
 		fresh := w == nil
 		if fresh {
 			var result Result
@@ -54,7 +58,11 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		if err == nil {
 			pool.proven.Store(true)
 			result, err := pool.protocol.decode(line, r.ID)
-			switch {
+			switch w.answered, w.answeredAt = r.ID, time.Now(); {
+			case ctx.Err() != nil: // only a success still counts, since SIGTERM may be what made it fail
+				if w.abandon(); result.Verdict != Ack {
+					return Result{}, ctx.Err()
+				}
 			case err != nil:
 				w.abandon()
 				return failure(Retry, diedClass, "%v", err), nil
@@ -67,7 +75,11 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		}
 
 		unread := w.abandon()
-		switch started := unread < w.written; {
+		started := unread < w.written
+		if started {
+			pool.endSessions(w.process)
+		}
+		switch {
 		case ctx.Err() != nil:
 			return Result{}, ctx.Err()
 		case w.couldNotStart() && !pool.protocol.greets():
@@ -95,7 +107,7 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 		return w, Result{}, nil
 	}
 	hello, err := w.exchange(ctx, nil)
-	if err == nil {
+	if err == nil && ctx.Err() == nil {
 		if err = pool.protocol.checkHello(hello); err != nil {
 			w.retire()
 			return nil, Result{}, err
@@ -129,6 +141,25 @@ func (pool *workerPool) exchange(ctx context.Context, w *workerProcess, record [
 	return w.exchange(ctx, record)
 }
 
+// takeFor returns an idle process that can be trusted with a record, or nil.
+func (pool *workerPool) takeFor(id string) *workerProcess {
+	for {
+		w := pool.take()
+		if w == nil {
+			return nil
+		}
+		if w.answered == id && !pool.protocol.greets() {
+			pause := min(repeatPause, cmp.Or(pool.opts.Timeout/4, repeatPause)) // it counts as the handler's time
+			time.Sleep(time.Until(w.answeredAt.Add(pause)))
+		}
+		if !w.hasUnreadLine() {
+			return w
+		}
+		pool.opts.Log.Warn("restarting a worker process that wrote a line which answers no record: it must write one line for each record")
+		w.retire()
+	}
+}
+
 // take returns the process that was used last, or nil.
 func (pool *workerPool) take() *workerProcess {
 	pool.mu.Lock()
@@ -151,11 +182,6 @@ func (pool *workerPool) put(w *workerProcess) {
 			w.retire()
 			return
 		}
-	}
-	if w.replies.Buffered() > 0 { // the next message would be blamed for it
-		pool.opts.Log.Warn("restarting a worker process that wrote more than one reply")
-		w.retire()
-		return
 	}
 	pool.mu.Lock()
 	defer pool.mu.Unlock()

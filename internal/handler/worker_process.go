@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // retireGrace is how long a worker has to exit once its input is closed.
@@ -26,6 +28,8 @@ type workerProcess struct {
 	maxReply       int
 	written        int // of the latest record
 	measuredAt     time.Time
+	answered       string // the id of the latest record that it answered
+	answeredAt     time.Time
 }
 
 func startWorker(l *launcher, p protocol) (*workerProcess, error) {
@@ -48,20 +52,35 @@ func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 	w.replies = bufio.NewReader(w.replyPipe)
 	go func() {
 		<-w.exited
-		w.unblock()
+		if w.killAt.Load() == nil { // or else its children still have their time
+			w.unblock(afterGrace())
+		}
 	}()
 	return w, nil
 }
 
-// unblock ends a write that nobody will read, and a read once what is in the pipe has been taken.
-func (w *workerProcess) unblock() {
+// unblock ends a write that nobody will read, and a read at the deadline.
+func (w *workerProcess) unblock(deadline time.Time) {
 	_ = w.records.SetWriteDeadline(time.Now())
-	_ = w.replyPipe.SetReadDeadline(afterGrace())
+	_ = w.replyPipe.SetReadDeadline(deadline)
 }
 
-// exchange sends a record, if there is one, and waits for one line. After an error the process must be abandoned.
+// hasUnreadLine reports whether the process has written anything since its last reply.
+func (w *workerProcess) hasUnreadLine() bool {
+	fds := []unix.PollFd{{Events: unix.POLLIN}}
+	if raw, err := w.replyPipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			fds[0].Fd = int32(fd)
+			_, _ = unix.Poll(fds, 0)
+		})
+	}
+	return w.replies.Buffered() > 0 || fds[0].Revents&unix.POLLIN != 0
+}
+
+// exchange sends a record, if there is one, and waits for one line. When ctx ends, the process
+// gets SIGTERM, and may still reply until it is due to be killed. After that or an error it must be abandoned.
 func (w *workerProcess) exchange(ctx context.Context, record []byte) (line []byte, err error) {
-	defer context.AfterFunc(ctx, w.unblock)()
+	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt()) })()
 	if len(record) > 0 {
 		w.forgetLog()
 		if w.written, err = w.records.Write(record); err != nil {

@@ -2,6 +2,7 @@
 package stats
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -72,6 +73,9 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 				t = t.Undecodable()
 			}
 		}
+		if waiting := cfg.WaitingQueue(name); t == nil && waiting != nil {
+			t, err = waiting, nil
+		}
 		switch {
 		case slices.Contains(names[:i], name):
 		case t == nil && !all:
@@ -84,6 +88,8 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 			report.Rows = append(report.Rows, report.measure(ctx, cfg, set, t))
 			if cfg.TakesFailures(name) && t.Kind == config.Doctrine {
 				own = append(own, t.Undecodable())
+			} else if waiting := cfg.WaitingQueueOf(t); waiting != nil {
+				own = append(own, waiting)
 			}
 		}
 	}
@@ -124,7 +130,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	}
 	// The figures stand even if the rest fails.
 	if db, err := set.Home(t); err == nil {
-		row.Crew, _ = db.Crew(ctx, t)
+		row.Crew, _ = db.Crew(ctx, cmp.Or(t.WaitsFor, t))
 	}
 	if clocked, ok := opened.(transport.Clocked); ok {
 		if warning, _ := clocked.ClockWarning(ctx, transport.ClockSample); warning != "" && !slices.Contains(r.Warnings, warning) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ var (
 	ErrUnreachable = errors.New("unreachable")
 	// ErrRefused marks a write that failed because of a message in it.
 	ErrRefused = errors.New("refused")
+	// ErrUnstorable is an ErrRefused for a character that the database's encoding lacks.
+	ErrUnstorable = fmt.Errorf("unstorable: %w", ErrRefused)
 )
 
 // TargetError is a failure of the transport that a Move or a Dispatch writes to. The messages
@@ -59,6 +62,8 @@ type Message struct {
 	Deaths, Blamed int
 	// Hints is set by a broker.
 	Hints *envelope.Hints
+	// NearLimit is set if its broker has counted a redelivery of it, and will drop it after too many.
+	NearLimit bool
 	// Sent is set by a Move or a Dispatch once another server has what replaces it. Only its removal is then left to do.
 	Sent    bool
 	Receipt Receipt

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	contentType = "Content-Type"
-	maxShort    = 255 // bytes of a name, a key or a property
+	contentType   = "Content-Type"
+	deliveryCount = "x-delivery-count" // of a quorum queue
+	maxShort      = 255                // bytes of a name, a key or a property
 )
 
 // properties gives the fields of a publishing that AmqpStamp's text attributes set.
@@ -126,7 +127,7 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	headers := map[string]json.RawMessage{}
 	for name, value := range d.Headers {
 		// The broker acts on these: it would copy a retry to other queues, or drop it as part of a cycle.
-		brokers := name == "CC" || name == "x-delivery-count" || strings.HasPrefix(name, "x-") && strings.Contains(name, "-death")
+		brokers := name == "CC" || name == deliveryCount || name == "x-acquired-count" || strings.HasPrefix(name, "x-") && strings.Contains(name, "-death")
 		if raw, isBytes := value.([]byte); isBytes {
 			value = string(raw)
 		}
@@ -141,5 +142,6 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	return &transport.Message{
 		ID: strconv.FormatUint(d.DeliveryTag, 10), Encoded: envelope.Encoded{Body: string(d.Body), Headers: string(text)},
 		Size: len(d.Body) + len(text), Hints: hints, Receipt: &receipt{channel: ch, tag: d.DeliveryTag},
+		NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil,
 	}
 }

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,9 +11,6 @@ import (
 
 // claimTime ends a batch, since each message is a round trip.
 const claimTime = 50 * time.Millisecond
-
-// maxSitting stays well within the broker's consumer_timeout.
-const maxSitting = 10 * time.Minute
 
 // Lease implements transport.Holder. A claim lasts as long as its channel.
 func (w *Wire) Lease() time.Duration { return time.Hour }
@@ -55,52 +53,31 @@ func (w *Wire) Refresh(_ context.Context, messages []*transport.Message) ([]*tra
 	return slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !isLost(m) }), nil
 }
 
+// Release implements transport.Holder. A requeue would count toward a quorum queue's
+// delivery limit, and flag the message as redelivered, which Symfony takes for a failed attempt.
+func (w *Wire) Release(context.Context, []*transport.Message, time.Duration) ([]*transport.Message, error) {
+	return nil, errors.ErrUnsupported
+}
+
 // Delete implements transport.Holder.
 func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	return w.settle(ctx, messages, 0, func(int) bool { return true })
-}
-
-// Release implements transport.Holder. It sends each message again, so that it is
-// not flagged as redelivered. Where that fails, we sit on it for the delay, and then have it requeued.
-func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
-	lost, _ := w.Refresh(ctx, messages)
-	ours := slices.DeleteFunc(slices.Clone(messages), isLost)
-	copies := make([]transport.Outgoing, len(ours))
-	for i, m := range ours {
-		copies[i] = transport.Outgoing{Encoded: m.Encoded, Delay: delay, Hints: m.Hints}
-	}
-	sendErr := w.Send(ctx, copies)
-	more, err := w.settle(ctx, ours, min(delay, maxSitting), func(i int) bool { return transport.Stored(sendErr, i) })
-	return append(lost, more...), err
-}
-
-// settle acknowledges messages, or else requeues them after a delay.
-func (w *Wire) settle(ctx context.Context, messages []*transport.Message, delay time.Duration, acknowledge func(i int) bool) ([]*transport.Message, error) {
 	lost, _ := w.Refresh(ctx, messages)
 	if len(lost) == len(messages) {
 		return lost, nil
 	}
 	var todo []receipt // the function may outlast this call
-	var acks []bool
-	for i, m := range messages {
+	for _, m := range messages {
 		if !slices.Contains(lost, m) {
-			todo, acks = append(todo, *receiptOf(m)), append(acks, acknowledge(i))
+			todo = append(todo, *receiptOf(m))
 		}
 	}
-	err := w.in.do(ctx, 0, func(*channel) (err error) {
-		for i, r := range todo {
-			if acks[i] {
-				err = r.channel.Ack(r.tag, false)
-			} else if delay > 0 {
-				time.AfterFunc(delay, func() { _ = r.channel.Nack(r.tag, false, true) }) // a closed channel has done the same
-			} else {
-				err = r.channel.Nack(r.tag, false, true)
-			}
-			if err != nil {
-				break
+	err := w.in.do(ctx, 0, func(*channel) error {
+		for _, r := range todo {
+			if err := r.channel.Ack(r.tag, false); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err

@@ -134,7 +134,7 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	case p.frameSize > 0 && headerSize > p.frameSize-1024: // the broker would close the connection
 		return at, nil, broker.Refused("its headers are past the broker's frame_max of %d bytes: use PHP's serializer, which keeps stamps in the body", p.frameSize)
 	}
-	if err := p.checkRoom(at, m.Delay > 0, hints.Again); err != nil {
+	if err := p.checkRoom(at, m.Delay > 0); err != nil {
 		return at, nil, err
 	}
 	if m.Delay > 0 {
@@ -150,12 +150,12 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 
 // checkRoom keeps to the limits of the configured queues. At one, RabbitMQ drops
 // the oldest message by default, and always any that comes from a delay queue.
-func (p *pipeline) checkRoom(at address, delayed, again bool) error {
+func (p *pipeline) checkRoom(at address, delayed bool) error {
 	for _, q := range p.settings.Queues {
 		if !q.Drops() || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {
 			continue
 		} else if delayed {
-			return broker.Refused("the queue %q has a length limit, at which RabbitMQ would drop a delayed message: serve the delay in an outbox", q.Name)
+			return broker.Refused("the queue %q has a length limit, at which RabbitMQ would drop a delayed message: start a msgctl worker for it, or serve the delay in an outbox", q.Name)
 		}
 		limit, limited := q.Arguments["x-max-length"].(int64)
 		if _, counted := p.waiting[q.Name]; limited && !counted {
@@ -165,19 +165,19 @@ func (p *pipeline) checkRoom(at address, delayed, again bool) error {
 			}
 			p.waiting[q.Name] = n
 		}
-		if full := "the queue %q is at its x-max-length: see that its consumers run"; !limited || int64(p.waiting[q.Name]) < limit {
-			p.waiting[q.Name]++
-		} else if again { // its consumer is the caller, which must not wait for itself
-			return broker.Refused(full, q.Name)
-		} else {
-			return broker.Unreachable(full, q.Name)
+		if limited && int64(p.waiting[q.Name]) >= limit {
+			return broker.Unreachable("the queue %q is at its x-max-length: see that its consumers run", q.Name)
 		}
+		p.waiting[q.Name]++
 	}
 	return nil
 }
 
 // delay declares the queue in which a message waits before it goes on to an address, under Symfony's name.
 func (p *pipeline) delay(to address, delay time.Duration) (address, error) {
+	if p.settings.Delay.Arguments["x-queue-type"] == "quorum" { // declaring it again does not put off its x-expires
+		return to, broker.Refused("a quorum delay queue can expire with messages in it: start a msgctl worker for this transport, or serve the delay in an outbox")
+	}
 	// As in Symfony 8.2, two significant digits keep jitter from making a queue for each message.
 	ms, unit := (delay + time.Millisecond - 1).Milliseconds(), int64(1)
 	for ms/unit >= 100 {

@@ -4,6 +4,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 const Patience = 10 * time.Second
 
 // Wire is what a kind of broker implements. It connects on first use, and again after a fault.
+// Its Release returns errors.ErrUnsupported where giving a message back in place could get it dropped.
 type Wire interface {
 	transport.Sender
 	transport.Holder
@@ -34,10 +36,68 @@ type Enlisted interface {
 }
 
 // Transport completes a Wire to a transport.Transport.
-type Transport struct{ Wire }
+type Transport struct {
+	Wire
+	// Waiting is nil if the broker itself keeps delayed messages safely.
+	Waiting *Waiting
+}
+
+// CheckReceive implements transport.Holder.
+func (t *Transport) CheckReceive(ctx context.Context) error {
+	if err := t.Wire.CheckReceive(ctx); err != nil || t.Waiting == nil {
+		return err
+	}
+	if err := t.Waiting.Queue.CheckReceive(ctx); !errors.Is(err, transport.ErrUnreachable) {
+		return err
+	}
+	return nil
+}
+
+// Claim implements transport.Holder. A message whose redeliveries the broker is counting is
+// replaced by a copy, which starts that count again. The copy goes to the back of the queue.
+func (t *Transport) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	sendingBack := t.Waiting != nil && !t.Waiting.idle.Load() // read first, as what it sends may arrive after the claim
+	batch, err := t.Wire.Claim(ctx, limit)
+	batch.Unsure = batch.Unsure || sendingBack
+	if counted := slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool { return !m.NearLimit }); len(counted) > 0 {
+		_, _ = t.Release(ctx, counted, 0) // one that cannot be copied is handled as it is
+		batch.Messages = slices.DeleteFunc(batch.Messages, func(m *transport.Message) bool { return m.Sent })
+		batch.Unsure, batch.NextDue = true, time.Millisecond
+	}
+	return batch, err
+}
+
+// Release implements transport.Holder.
+func (t *Transport) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	lost, err := t.Wire.Release(ctx, messages, delay)
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return lost, err
+	}
+	moves := make([]transport.Move, len(messages))
+	for i, m := range messages {
+		moves[i] = transport.Move{From: m, Outgoing: transport.Outgoing{Encoded: m.Encoded, Delay: delay, Hints: m.Hints}}
+	}
+	lost, err = t.move(ctx, moves, func(ctx context.Context, copies []transport.Outgoing) error {
+		return t.sendOrWait(ctx, copies, func(error) bool { return true })
+	})
+	if failure, ok := errors.AsType[*transport.TargetError](err); ok { // it has no target but this transport
+		err = failure.Err
+	}
+	return lost, err
+}
 
 // Move implements transport.Receiver.
 func (t *Transport) Move(ctx context.Context, to transport.Sender, moves []transport.Move) ([]*transport.Message, error) {
+	if to != transport.Sender(t) {
+		return t.move(ctx, moves, to.Send)
+	}
+	// Only this transport's consumers can make room in it, so they must not wait for room.
+	return t.move(ctx, moves, func(ctx context.Context, retries []transport.Outgoing) error {
+		return t.sendOrWait(ctx, retries, func(err error) bool { return !errors.Is(err, transport.ErrRefused) })
+	})
+}
+
+func (t *Transport) move(ctx context.Context, moves []transport.Move, send func(context.Context, []transport.Outgoing) error) ([]*transport.Message, error) {
 	messages := make([]*transport.Message, len(moves))
 	for i, move := range moves {
 		messages[i] = move.From
@@ -48,7 +108,7 @@ func (t *Transport) Move(ctx context.Context, to transport.Sender, moves []trans
 		for i, move := range moves {
 			outgoing[i] = move.Outgoing
 		}
-		err := to.Send(ctx, outgoing)
+		err := send(ctx, outgoing)
 		for i, move := range moves {
 			move.From.Sent = transport.Stored(err, i)
 		}

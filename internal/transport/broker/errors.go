@@ -52,6 +52,9 @@ func CannotReach(server string, err error) error {
 func Outcome(results []error) error {
 	partial := &transport.PartialError{Stored: make([]bool, len(results))}
 	for i, err := range results {
+		if earlier, ok := errors.AsType[*transport.PartialError](err); ok { // it counts other messages
+			err = earlier.Err
+		}
 		if partial.Stored[i] = err == nil; err != nil && (partial.Err == nil || errors.Is(partial.Err, transport.ErrRefused)) {
 			partial.Err = err
 		}

@@ -2,9 +2,11 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
@@ -74,6 +76,22 @@ func (s *Set) Databases() []config.Database {
 	return all
 }
 
+// EndSessions ends the sessions with an application_name in every database that the settings name.
+func (s *Set) EndSessions(name string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	connections := s.config.Connections()
+	errs := make([]error, len(connections))
+	var ending sync.WaitGroup
+	for i, connection := range connections {
+		if db, err := s.DB(connection); err == nil { // it may not be PostgreSQL
+			ending.Go(func() { errs[i] = db.EndSessions(ctx, name) })
+		}
+	}
+	ending.Wait()
+	return cmp.Or(errs...)
+}
+
 // Open returns the transport that the settings describe.
 func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	switch {
@@ -102,6 +120,7 @@ func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
 
 // Broker is Open for a transport that has the settings of one.
 func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
+	waiting := s.waiting(t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.brokers[t.Name] != nil {
@@ -121,8 +140,29 @@ func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("transport %q: %w", t.Name, err)
 	}
-	s.brokers[t.Name] = &broker.Transport{Wire: wire}
+	s.brokers[t.Name] = &broker.Transport{Wire: wire, Waiting: waiting}
 	return s.brokers[t.Name], nil
+}
+
+// waiting returns nil for a transport that has no waiting queue. Without a database it can only be sent to, as a worker needs one for its failures.
+func (s *Set) waiting(t *config.Transport) *broker.Waiting {
+	queue := s.config.WaitingQueueOf(t)
+	db, err := s.Home(t)
+	if queue == nil || err != nil {
+		return nil
+	}
+	failure, _ := s.config.FailureTransportOf(t)
+	w := &broker.Waiting{Transport: t.Name, Queue: db.Queue(queue.Queue), Aside: db.Queue(failure.Undecodable().Queue)}
+	if settings, isSQS := t.Broker.(*config.SQS); isSQS {
+		w.SafeDelay = sqs.LongestDelay(settings)
+	}
+	w.HasWorker = func(ctx context.Context) bool {
+		ctx, cancel := context.WithTimeout(ctx, broker.Patience/2)
+		defer cancel()
+		crew, _ := db.Crew(ctx, t)
+		return crew != nil && crew.Workers > 0
+	}
+	return w
 }
 
 // Home returns the database in which a transport's workers are known: for a broker, that of its failures.
@@ -149,7 +189,8 @@ func (s *Set) byHome(transports []*config.Transport) map[*postgres.DB][]*config.
 
 // Watch calls wake when one of the transports, which have been opened, may have
 // a new message, until ctx ends. It uses one connection for each database.
-func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(error)) {
+// It also sends back the messages that wait for them in PostgreSQL.
+func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(text, transportName string, err error)) {
 	var listeners sync.WaitGroup
 	for db, group := range s.byHome(transports) {
 		var queues []config.Queue
@@ -157,12 +198,19 @@ func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake fu
 			if t.Broker != nil {
 				b, _ := s.Broker(t)
 				listeners.Go(func() { b.Watch(ctx, wake) })
+				if b.Waiting != nil {
+					listeners.Go(func() {
+						b.SendBack(ctx, wake, func(err error) { report("cannot send back a message that is due", t.Name, err) })
+					})
+				}
 			} else if t.Queue.UseNotify {
 				queues = append(queues, t.Queue)
 			}
 		}
 		if len(queues) > 0 {
-			listeners.Go(func() { db.Listen(ctx, queues, wake, report) })
+			listeners.Go(func() {
+				db.Listen(ctx, queues, wake, func(err error) { report("cannot listen, so polling only", "", err) })
+			})
 		}
 	}
 	listeners.Wait()

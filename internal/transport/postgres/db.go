@@ -135,6 +135,16 @@ func (db *DB) Exec(ctx context.Context, sql string) error {
 	return db.Explain(err)
 }
 
+// endSessionsSQL leaves out idle sessions. They end with their connection, and a pooler may have lent them to another client.
+const endSessionsSQL = `
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND state = 'active'`
+
+// EndSessions ends the server's sessions of that application_name that are still running a statement.
+func (db *DB) EndSessions(ctx context.Context, name string) error {
+	_, err := db.pool.Exec(ctx, endSessionsSQL, name)
+	return db.Explain(err)
+}
+
 // Read runs queries that may have to look at every row, so only ctx limits them.
 func (db *DB) Read(ctx context.Context, fn func(pgx.Tx) error) error {
 	return db.Transact(ctx, beginReadSQL, fn)
@@ -170,8 +180,8 @@ func (db *DB) patiently(ctx context.Context, more time.Duration, fn func(context
 			db.timeouts.Add(1)
 		}
 		db.reset() // the idle connections are likely to be silent too
-	case SQLState(err) == readOnlyTransaction:
-		db.reset() // after a failover, a new connection reaches the new primary
+	case SQLState(err) == ReadOnlyState:
+		db.reset()
 	}
 	return err
 }

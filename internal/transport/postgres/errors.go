@@ -14,6 +14,9 @@ import (
 	"msgctl/internal/transport"
 )
 
+// ReadOnlyState is the SQLSTATE of a write to a standby. After a failover, a new connection reaches the new primary.
+const ReadOnlyState = "25006"
+
 // SQLSTATE codes that get a message of their own.
 const (
 	undefinedTable        = "42P01"
@@ -21,18 +24,28 @@ const (
 	undefinedColumn       = "42703"
 	insufficientPrivilege = "42501"
 	unknownDatabase       = "3D000"
-	readOnlyTransaction   = "25006"
+	untranslatable        = "22P05"
 	protocolViolation     = "08P01" // how PgBouncer reports a wrong password
 	lockNotAvailable      = "55P03"
 )
 
 var (
-	// passingClasses are faults of the server or the connection.
-	passingClasses = []string{"08", "25", "40", "53", "55", "57", "58"}
-	// setupClasses are faults of the settings or the schema. What is in
-	// neither list is put down to the data, such as a constraint or a trigger.
-	setupClasses = []string{"28", "3D", "3F", "42", "0A", "F0", "XX"}
+	// limitClasses pass by themselves too, where the statement is ours: it has met a lock, a time limit or a quota.
+	limitClasses = []string{"08", "25", "53", "55", "57"}
+	// setupClasses are faults of the settings or the schema. Any other
+	// error is put down to the data, such as a constraint or a trigger.
+	setupClasses = []string{"28", "3D", "3F", "42", "0A"}
 )
+
+// IsServerFault reports whether a SQLSTATE is the fault of the server or the connection, whatever the statement.
+// Such an error is waited out wherever it arises, and is never a message's failed attempt.
+func IsServerFault(code string) bool {
+	const configurationLimit, canceled = "53400", "57014" // which one statement can bring upon itself
+	if code == protocolViolation || code == configurationLimit || code == canceled {
+		return false
+	}
+	return code == ReadOnlyState || slices.Contains([]string{"08", "40", "53", "57", "58", "F0", "XX"}, code[:min(2, len(code))])
+}
 
 // explained is an error in the operator's words. It unwraps to the driver's
 // error, and to the transport error that classifies it, if any.
@@ -103,12 +116,14 @@ func explain(db config.Database, err error) error {
 		return say(nil, "%s in %s: grant the role what docs/setup.md lists", pgErr.Message, db)
 	case code == undefinedColumn:
 		return say(nil, "%s in %s: check table_name, and run msgctl setup-transports --check", pgErr.Message, db)
-	case code == readOnlyTransaction:
+	case code == ReadOnlyState:
 		return say(transport.ErrUnreachable, "%s is read-only: point %s at the primary", db, db.Source)
 	case code == lockNotAvailable:
 		return say(transport.ErrUnreachable, "gave up waiting for a lock in %s: find the session that holds it in pg_stat_activity, and try again", db)
-	case slices.Contains(passingClasses, class):
+	case IsServerFault(code) || slices.Contains(limitClasses, class):
 		return say(transport.ErrUnreachable, "%s: %s (SQLSTATE %s): check the server's log, and try again", db, pgErr.Message, code)
+	case code == untranslatable:
+		return say(transport.ErrUnstorable, "%s: %s (SQLSTATE %s)", db, pgErr.Message, code)
 	case slices.Contains(setupClasses, class):
 		return say(nil, "%s: %s (SQLSTATE %s)", db, pgErr.Message, code)
 	default:

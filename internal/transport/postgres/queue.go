@@ -27,6 +27,10 @@ type Queue struct {
 	cursor   cursor
 }
 
+// checksumSQL tells two messages apart that have the same id and xmin. A promoted standby
+// that lacks the last commits gives both numbers out again.
+const checksumSQL = `hashtextextended(body, hashtextextended(headers, timestamp_hash(created_at::timestamp)))`
+
 // Queue returns the transport for a queue of this database.
 func (db *DB) Queue(settings config.Queue) *Queue {
 	// Times are whole seconds on the database's clock. timestamp(0) would round
@@ -44,8 +48,9 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE "+now+" END",
 		"{size}", size,
+		"{checksum}", checksumSQL,
 		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
-%[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database()`, size, envelope.MaxSize, zone),
+%[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database(), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),
 	)}
 }
 
@@ -81,6 +86,7 @@ type receipt struct {
 	// version is the row's xmin, which every committed UPDATE changes. After a
 	// refresh of unknown outcome the row has either it or nextVersion.
 	version, nextVersion uint32
+	checksum             int64
 	// ctid is where the row was taken from. Once that lock has gone it is only a guess.
 	ctid pgtype.TID
 	// What msgctl.suspects said of it, once that has been looked up.
@@ -125,7 +131,7 @@ func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, 
 	m := &transport.Message{Receipt: r}
 	var now time.Time
 	var headers pgtype.Text
-	err := row.Scan(&r.id, &r.version, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, last)
+	err := row.Scan(&r.id, &r.version, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, &r.checksum, last)
 	m.Headers, r.headersUnread = headers.String, !headers.Valid
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {

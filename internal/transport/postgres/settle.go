@@ -15,7 +15,7 @@ import (
 // lockSQL leaves xmin out of the WHERE clause, so that it waits for a commit of
 // ours that is still on its way and then sees the result. ORDER BY id keeps the
 // planner on the primary key, and two workers from deadlocking.
-const lockSQL = `SELECT id, xmin, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
+const lockSQL = `SELECT id, xmin, {checksum}, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 
 // These address rows that lockSQL holds, whose ctid cannot change.
 const (
@@ -28,7 +28,7 @@ FROM (SELECT $2::interval AS delay) d WHERE m.ctid = ANY($1)`
 )
 
 // deleteInPlaceSQL is fenced by itself, and needs no index. It finds only rows that nothing has moved since their claim.
-const deleteInPlaceSQL = `DELETE FROM ONLY {table} WHERE ctid = ANY($1) AND xmin = ANY($2) RETURNING id, xmin`
+const deleteInPlaceSQL = `DELETE FROM ONLY {table} WHERE ctid = ANY($1) AND xmin = ANY($2) RETURNING id, xmin, {checksum}`
 
 // held is the rows that a transaction has locked and that are still ours.
 type held map[*receipt]pgtype.TID
@@ -47,8 +47,9 @@ func (h held) ctids() []pgtype.TID {
 }
 
 type rowVersion struct {
-	id   int64
-	xmin uint32
+	id       int64
+	xmin     uint32
+	checksum int64
 }
 
 // lock is the fence: it locks the messages' rows, and tells those that are still
@@ -62,7 +63,7 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	var ctid pgtype.TID
 	locked := make(map[rowVersion]pgtype.TID, len(ids))
 	rows, _ := tx.Query(ctx, q.sql(lockSQL), ids)
-	if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &ctid}, func() error {
+	if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum, &ctid}, func() error {
 		locked[row] = ctid
 		return nil
 	}); err != nil {
@@ -71,10 +72,10 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	ours = make(held, len(messages))
 	for _, m := range messages {
 		r := receiptOf(m)
-		if _, refreshed := locked[rowVersion{r.id, r.nextVersion}]; refreshed {
+		if _, refreshed := locked[rowVersion{r.id, r.nextVersion, r.checksum}]; refreshed {
 			r.version = r.nextVersion
 		}
-		if ctid, ok := locked[rowVersion{r.id, r.version}]; ok {
+		if ctid, ok := locked[rowVersion{r.id, r.version, r.checksum}]; ok {
 			ours[r] = ctid
 		} else {
 			lost = append(lost, m)
@@ -167,7 +168,7 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 			return errMoved
 		}
 		ctids = append(ctids, r.ctid)
-		left[rowVersion{r.id, r.version}] = true
+		left[rowVersion{r.id, r.version, r.checksum}] = true
 		if !slices.Contains(versions, r.version) {
 			versions = append(versions, r.version)
 		}
@@ -175,7 +176,7 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		var row rowVersion
 		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions)
-		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin}, func() error {
+		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum}, func() error {
 			delete(left, row)
 			return nil
 		})

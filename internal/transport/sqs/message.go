@@ -26,7 +26,7 @@ import (
 const (
 	// bundleAttribute holds, as JSON, the headers that cannot be attributes.
 	bundleAttribute = "X-Symfony-Messenger"
-	// dueHeader holds the Unix time before which a retry must not run, where SQS cannot delay it so long.
+	// dueHeader holds the Unix time before which a retry must not run. msgctl's first release wrote it.
 	dueHeader = "X-Msgctl-Due"
 	// defaultGroup is Symfony's.
 	defaultGroup = `Symfony\Component\Messenger\Bridge\AmazonSqs\Transport\Connection::send`
@@ -58,24 +58,19 @@ func (w *Wire) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry
 		}
 		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // which PhpSerializer undoes
 	}
-	longest := maxDelay
 	if e.MessageBody = &m.Body; w.settings.FIFO() {
 		sum := sha256.Sum256([]byte(m.Body + m.Headers))
-		e.MessageGroupId, e.MessageDeduplicationId, longest = new(cmp.Or(hints.Group, defaultGroup)), new(cmp.Or(hints.Deduplication, hex.EncodeToString(sum[:]))), 0
+		e.MessageGroupId, e.MessageDeduplicationId = new(cmp.Or(hints.Group, defaultGroup)), new(cmp.Or(hints.Deduplication, hex.EncodeToString(sum[:])))
 		if hints.Again { // it must not pass for a duplicate of itself
 			e.MessageDeduplicationId = new(rand.Text())
 		}
 	} else {
 		e.MessageGroupId = optional(hints.Group)
 	}
-	switch e.DelaySeconds = int32(broker.Seconds(min(m.Delay, longest))); {
-	case m.Delay > longest && !hints.Again:
-		return e, 0, broker.Refused("the delay is past this queue's limit of %v: serve it in an outbox", longest)
-	case m.Delay > maxHidden:
-		return e, 0, broker.Refused("the delay is past the limit of %v for a retry on SQS: lower retry_strategy.max_delay", maxHidden)
-	case m.Delay > longest:
-		headers[dueHeader] = json.RawMessage(strconv.Quote(strconv.FormatInt(time.Now().Add(m.Delay).Unix()+1, 10)))
+	if longest := LongestDelay(w.settings); m.Delay > longest {
+		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox", longest)
 	}
+	e.DelaySeconds = int32(broker.Seconds(m.Delay))
 	if hints.Trace != "" {
 		e.MessageSystemAttributes = map[string]types.MessageSystemAttributeValue{traceName: {DataType: stringType, StringValue: &hints.Trace}}
 	}

@@ -70,6 +70,14 @@ func Open(s *config.SQS) (*Wire, error) {
 	return w, nil
 }
 
+// LongestDelay returns how long a queue can delay one message.
+func LongestDelay(s *config.SQS) time.Duration {
+	if s.FIFO() {
+		return 0
+	}
+	return maxDelay
+}
+
 // Enlist implements broker.Enlisted. Claims are refreshed, so a short lease does, and brings back
 // sooner what a dead worker held, or what SQS hands to a poll that we have left.
 func (w *Wire) Enlist(m transport.Member) {

@@ -83,8 +83,12 @@ func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*t
 	return w.hide(ctx, messages, w.lease)
 }
 
-// Release implements transport.Holder.
+// Release implements transport.Holder. A message that is postponed in place again and again runs into the
+// queue's retention period and maxReceiveCount, so that is done only on a FIFO queue, to keep its group's order.
 func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	if delay > 0 && !w.settings.FIFO() {
+		return nil, errors.ErrUnsupported
+	}
 	defer w.poller.expect()
 	return w.hide(ctx, messages, min(delay, maxHidden))
 }

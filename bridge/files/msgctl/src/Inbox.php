@@ -10,6 +10,7 @@ use Doctrine\DBAL\Connection;
 use Doctrine\DBAL\Exception\DriverException;
 use Doctrine\Persistence\ConnectionRegistry;
 use Symfony\Component\Messenger\Envelope;
+use Symfony\Component\Messenger\Exception\UnrecoverableMessageHandlingException;
 use Symfony\Component\Messenger\Stamp\HandledStamp;
 use Symfony\Component\Messenger\Stamp\MessageIdStamp;
 
@@ -122,55 +123,88 @@ final class Inbox
     /** @param callable(): Envelope $dispatch */
     private function transact(Connection $db, Envelope $envelope, callable $dispatch): Envelope
     {
-        $row = "{$this->entry['table']} WHERE consumer = ? AND message_id = ? AND xmin::text = ?";
-        $key = [$this->entry['consumer'], $this->entry['id']];
-        $version = false;
+        if ($db->isTransactionActive()) {
+            throw new \LogicException('A transaction was open before the inbox began its own.');
+        }
         try {
+            // Without auto-commit, a handler that closes the connection gets another transaction, which can be rolled back too.
+            $db->isConnected() || $db->executeStatement('SELECT 1');
+            $db->setAutoCommit(false);
             $db->beginTransaction();
-            $version = $this->insert($db, $key);
-            if (!$this->duplicate = false === $version) {
+            $transaction = $this->lockEntry($db);
+            if (!$this->duplicate = false === $transaction) {
                 $envelope = $dispatch();
-                // After an SQL error that a handler swallowed, this fails, where COMMIT would roll back without a word.
-                if (1 !== $db->getTransactionNestingLevel() || !$db->fetchOne("SELECT 1 FROM $row", [...$key, $version])) {
-                    throw new \LogicException('A handler ended the transaction that holds the inbox entry, or left one of its own open.');
-                }
+                $this->insertEntry($db, $transaction);
             }
         } catch (\Throwable $e) {
             try {
-                while ($db->isTransactionActive()) {
+                for ($level = $db->getTransactionNestingLevel(); $level > 0; --$level) {
                     $db->rollBack();
                 }
+                $db->setAutoCommit(true);
             } catch (\Throwable) {
                 $db->close();
+                $db->setAutoCommit(true);
             }
-            // If a handler's plain COMMIT took the entry along, the retry would be skipped.
-            false === $version || $db->executeStatement("DELETE FROM $row", [...$key, $version]);
 
             throw $e;
         }
-        $db->commit();
+        $db->setAutoCommit(true); // which commits
 
         return $envelope;
     }
 
     /**
-     * Waits a while for a worker that is handling a duplicate. The keepalives make the server let go if our own host is lost.
+     * Keeps other workers from the entry until the transaction ends, and waits a while for one that holds it.
+     * The row is deleted again, or a handler's own COMMIT would record a message that has not finished.
+     * The keepalives make the server let go if our own host is lost.
      *
-     * @param array{string, string} $key
-     *
-     * @return string|false the row's version, unless it was there
+     * @return string|false the transaction's id, unless the inbox has the entry
      */
-    private function insert(Connection $db, array $key): string|false
+    private function lockEntry(Connection $db): string|false
     {
+        $key = [$this->entry['consumer'], $this->entry['id']];
         $lockTimeout = $db->fetchOne("SELECT current_setting('lock_timeout'), set_config('lock_timeout', '5s', true),
             set_config('tcp_keepalives_idle', '10', true), set_config('tcp_keepalives_interval', '2', true), set_config('tcp_keepalives_count', '5', true)");
         try {
-            return $db->fetchOne("INSERT INTO {$this->entry['table']} (consumer, message_id, handled_at) VALUES (?, ?, date_trunc('second', now() AT TIME ZONE 'UTC'))
-                ON CONFLICT (consumer, message_id) DO NOTHING RETURNING xmin::text, set_config('lock_timeout', ?, true)", [...$key, $lockTimeout]);
+            $inserted = $db->executeStatement($this->insertSql('true'), $key);
         } catch (DriverException $e) {
             $this->taken = '55P03' === $e->getSQLState();
 
             throw $e;
         }
+
+        return $inserted ? (string) $db->fetchOne("WITH gone AS (DELETE FROM {$this->entry['table']} WHERE consumer = ? AND message_id = ?)
+            SELECT txid_current(), set_config('lock_timeout', ?, true)", [...$key, $lockTimeout]) : false;
+    }
+
+    /** After an SQL error that a handler swallowed, this fails, where COMMIT would roll back without a word. */
+    private function insertEntry(Connection $db, string $transaction): void
+    {
+        $key = [$this->entry['consumer'], $this->entry['id']];
+        $intact = $db->executeStatement($this->insertSql('txid_current() = ?'), [...$key, $transaction]);
+        if (1 !== $db->getTransactionNestingLevel()) {
+            throw new \LogicException('A handler left a transaction of its own open, so the inbox\'s was rolled back.');
+        }
+        if ($intact) {
+            return;
+        }
+        $inTransaction = Connections::isInTransaction($db);
+        if ('committed' === $db->fetchOne('SELECT txid_status(?)', [$transaction])) { // by a handler, and all its work stands
+            $inTransaction || $db->executeStatement('BEGIN');
+            $db->executeStatement($this->insertSql('true'), $key);
+
+            return;
+        }
+
+        throw $inTransaction
+            ? new \LogicException('A handler rolled back the inbox\'s transaction or closed its connection, so all its work was undone.')
+            : new UnrecoverableMessageHandlingException('A handler rolled back the inbox\'s transaction, and what it wrote after that is committed. A retry would write it again.');
+    }
+
+    private function insertSql(string $condition): string
+    {
+        return "INSERT INTO {$this->entry['table']} (consumer, message_id, handled_at) SELECT ?, ?, date_trunc('second', now() AT TIME ZONE 'UTC')
+            WHERE $condition ON CONFLICT (consumer, message_id) DO NOTHING";
     }
 }

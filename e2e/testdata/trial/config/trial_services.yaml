@@ -2,7 +2,7 @@ services:
     _defaults: { autowire: true, autoconfigure: true }
     App\Trial\:
         resource: ../src/Trial/
-        exclude: ['../src/Trial/{Job,Order,Batched,Registry,Note}.php']
+        exclude: ['../src/Trial/{Job,Order,Batched,Registry,Note,Effect}.php']
     App\Trial\TrialCommand:
         arguments: ['@messenger.routable_message_bus', '@messenger.receiver_locator']
     App\Trial\Transaction:

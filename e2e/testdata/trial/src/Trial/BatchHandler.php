@@ -21,6 +21,10 @@ final class BatchHandler implements BatchHandlerInterface
 
     public function __invoke(Batched $message, ?Acknowledger $ack = null): mixed
     {
+        if ('throw' === $message->do) {
+            throw new \RuntimeException('thrown');
+        }
+
         return $this->handle($message, $ack);
     }
 

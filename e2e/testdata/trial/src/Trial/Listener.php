@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace App\Trial;
 
 use App\Priority\PriorityStamp;
+use Doctrine\Persistence\ManagerRegistry;
 use Symfony\Component\EventDispatcher\EventSubscriberInterface;
 use Symfony\Component\Messenger\Event;
 use Symfony\Component\Messenger\MessageBusInterface;
@@ -14,7 +15,7 @@ final class Listener implements EventSubscriberInterface, ResetInterface
 {
     private int $idle = 0;
 
-    public function __construct(private MessageBusInterface $bus)
+    public function __construct(private MessageBusInterface $bus, private ManagerRegistry $doctrine)
     {
     }
 
@@ -63,8 +64,10 @@ final class Listener implements EventSubscriberInterface, ResetInterface
         getenv('ALERTS') && $this->bus->dispatch(new Order('record', "alert $on"), [new PriorityStamp('now')]);
     }
 
+    /** It also clears the entity manager, as DoctrineBundle does. */
     public function reset(): void
     {
+        $this->doctrine->getManager()->clear();
         Note::add('resets', 'reset');
     }
 }

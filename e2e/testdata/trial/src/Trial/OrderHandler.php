@@ -32,9 +32,10 @@ final class OrderHandler
 
     public function __invoke(Order $order): void
     {
-        'record' === $order->do || Note::add('attempts', "$order->do $this->attempt");
+        \in_array($order->do, ['record', 'write'], true) || Note::add('attempts', "$order->do $this->attempt");
         match ($order->do) {
             'record' => $this->db->insert('effects', ['effect' => $order->text]),
+            'write' => $this->db->executeQuery('SELECT write(?)', [$order->text]),
             'keep' => file_put_contents('kept', $order->text),
             'retry' => throw new \RuntimeException('boom'),
             'fail' => throw new UnrecoverableMessageHandlingException('never'),

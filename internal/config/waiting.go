@@ -1,0 +1,32 @@
+package config
+
+// waitingInfix joins the names of a failure transport and a broker's transport to that of a waiting queue.
+const waitingInfix = ".waiting."
+
+// WaitingQueueOf returns the queue, in the failure table, in which the delayed messages of a
+// RabbitMQ or SQS transport wait. It returns nil for other kinds, and if there is no such table.
+func (c *Config) WaitingQueueOf(t *Transport) *Transport {
+	switch t.Broker.(type) {
+	case *AMQP, *SQS:
+	default:
+		return nil
+	}
+	failure, err := c.FailureTransportOf(t)
+	if err != nil || failure.Kind != Doctrine {
+		return nil
+	}
+	waiting := c.newTransport(failure.Name + waitingInfix + t.Name)
+	waiting.Queue, waiting.Alarm, waiting.Weight, waiting.WaitsFor = failure.Queue, t.Alarm, t.Weight, t
+	waiting.Queue.Name += waitingInfix + t.Name
+	return waiting
+}
+
+// WaitingQueue returns the waiting queue of that name, or nil.
+func (c *Config) WaitingQueue(name string) *Transport {
+	for _, t := range c.Transports {
+		if waiting := c.WaitingQueueOf(t); waiting != nil && waiting.Name == name {
+			return waiting
+		}
+	}
+	return nil
+}
