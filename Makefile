@@ -1,6 +1,7 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymfonyHandlesWhatWeRelay|TestShopRuns
 
-.PHONY: build dist docs demo test race soak fuzz lint bench chaos
+.PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/msgctl .
@@ -16,15 +17,18 @@ demo: build
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
+# With RACE, the workers that they start run under the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 -ldflags=-w -parallel 8 -timeout 30m ./...
+	go test -count=1 -race ./internal/...
+	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./manual ./e2e ./chaos
 
-# The same, with the workers under the race detector.
-race:
-	RACE=1 $(MAKE) test
+quick:
+	@scripts/install.sh test
+	go test ./internal/... ./manual
+	go test -count=1 -ldflags=-w -parallel 8 ./e2e -run '$(QUICK)'
 
-# As race, with the large backlogs and long outages, and the broken builds that the chaos run must catch.
+# As test, with the large backlogs and long outages, and the broken builds that the chaos run must catch.
 soak:
 	@scripts/install.sh test
 	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 4 -timeout 90m ./e2e ./chaos

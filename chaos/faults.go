@@ -26,6 +26,7 @@ var faults = []fault{
 	{"server restart", restart((*testenv.Postgres).Stop)},
 	{"server crash", restart((*testenv.Postgres).Crash)},
 	{"RabbitMQ restart or crash", restartBroker(0)},
+	{"RabbitMQ memory alarm", memoryAlarm},
 	{"Redis restart or crash", restartBroker(1)},
 	{"writes to a broker that never arrive", func(w *world, r *rand.Rand) error { return swallow(pick(r, w.brokers), r) }},
 	{"cut connections", func(w *world, r *rand.Rand) error {
@@ -91,6 +92,16 @@ func restartBroker(i int) func(*world, *rand.Rand) error {
 		pick(r, []func(){w.brokers[i].Stop, w.brokers[i].Crash})()
 		return w.brokers[i].Start()
 	}
+}
+
+// memoryAlarm has RabbitMQ block publishers, and kills a consumer meanwhile.
+func memoryAlarm(w *world, r *rand.Rand) error {
+	if err := w.brokers[0].Rabbitmqctl("set_vm_memory_high_watermark", "0"); err != nil {
+		return err
+	}
+	time.Sleep(between(r, time.Second, 3*time.Second))
+	pick(r, w.actors[consumer]).signal(syscall.SIGKILL)
+	return w.brokers[0].Rabbitmqctl("set_vm_memory_high_watermark", "0.6")
 }
 
 func swallow(b *broker, r *rand.Rand) error {

@@ -54,12 +54,13 @@ var (
 	errRepeated = errors.New("an effect behind the inbox was repeated")
 )
 
-// effectsSQL counts the points that were granted, that are owed and not among the failures, and that are too many.
+// effectsSQL counts the points and shipments that were made, that are owed and not among the failures, and that are too many.
 const effectsSQL = `
-WITH owed AS (SELECT n FROM orders WHERE n % 5 = 0)
-SELECT ARRAY[(SELECT count(*) FROM points),
-  (SELECT count(*) FROM (TABLE owed EXCEPT TABLE points EXCEPT SELECT (body::json->>'points')::int FROM messenger_messages WHERE headers LIKE '%WorkerDied%') missing),
-  (SELECT count(*) FROM (TABLE points EXCEPT ALL TABLE owed) extra)]`
+WITH owed AS (SELECT 'points', n FROM orders WHERE n % 5 = 0 UNION ALL SELECT 'n', n FROM orders WHERE n / 5 % 5 = 4 AND n % 997 <> 0),
+  made AS (SELECT 'points', n FROM points UNION ALL SELECT 'n', n FROM shipments),
+  kept AS (SELECT key, value::int FROM messenger_messages, json_each_text(body::json) WHERE headers LIKE '%WorkerDied%')
+SELECT ARRAY[(SELECT count(*) FROM made), (SELECT count(*) FROM (TABLE owed EXCEPT TABLE made EXCEPT TABLE kept) missing),
+  (SELECT count(*) FROM (TABLE made EXCEPT ALL TABLE owed) extra)]`
 
 func (a *account) verdict(faults int) error {
 	switch {
@@ -78,7 +79,7 @@ func (a *account) verdict(faults int) error {
 }
 
 // These match app/producer.php and app/handler.php.
-func targetOf(order int) string  { return []string{"near", "far", "amqp", "redis"}[order%4] }
+func targetOf(order int) string  { return []string{"near", "far", "amqp", "redis", "app"}[order/5%5] }
 func failsOnce(order int) bool   { return order%101 == 0 }
 func alwaysFails(order int) bool { return order%997 == 0 }
 
@@ -110,7 +111,7 @@ func (w *world) account(ctx context.Context) (*account, error) {
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
 		// Most orders go to another server, and their failures come back from it.
-		if seen[r.Order] = true; targetOf(r.Order) != "near" && r.Queue != "outbox" {
+		if seen[r.Order] = true; targetOf(r.Order) != "near" && targetOf(r.Order) != "app" && r.Queue != "outbox" {
 			a.doubledAcross += r.Times - 1
 		} else {
 			a.doubled += r.Times - 1

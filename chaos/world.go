@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,7 +37,7 @@ type broker struct {
 }
 
 // world is two servers, two brokers and the processes that work on them. The first has the
-// shop, its outbox and the queue "near", and the second the queues "far" and "points".
+// shop, its outbox and the queues "near" and "app", and the second the queues "far" and "points".
 type world struct {
 	tools   *testenv.Tools
 	sites   []*site
@@ -82,6 +83,9 @@ func (w *world) start(buildFlags []string) (err error) {
 	if err := w.command(w.tools.Msgctl, "setup-transports").Run(); err != nil {
 		return fmt.Errorf("setup-transports: %w\n%s", err, w.logTail())
 	}
+	if err := w.installShop(); err != nil {
+		return err
+	}
 	schema, _ := app.ReadFile("app/schema.sql")
 	for _, s := range w.sites {
 		if err := s.server.Exec("postgres", string(schema)); err != nil {
@@ -106,6 +110,25 @@ func (w *world) start(buildFlags []string) (err error) {
 	add(consumer, consume, handle("redis")...)
 	add(consumer, consume, handle("amqp", "redis", "--concurrency=2")...)
 	add(consumer, consume, handle("near", "far", "--concurrency=1..3")...)
+	for range 2 {
+		add(consumer, consume, "app", "--project-dir=shop")
+	}
+	return nil
+}
+
+// installShop completes app/shop with the example application and the bridge.
+func (w *world) installShop() error {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	if err != nil {
+		return err
+	}
+	shop := w.path("shop")
+	if err := errors.Join(os.CopyFS(shop, os.DirFS(strings.TrimSpace(string(root))+"/examples/shop")), os.RemoveAll(shop+"/var")); err != nil {
+		return err
+	}
+	if err := errors.Join(w.command(w.tools.Msgctl, "setup-bridge", "--project-dir=shop").Run(), w.command("php", "shop/bin/console", "cache:warmup").Run()); err != nil {
+		return fmt.Errorf("install the shop: %w\n%s", err, w.logTail())
+	}
 	return nil
 }
 
@@ -169,7 +192,16 @@ func (w *world) drain(ctx context.Context, orders int) error {
 	w.stop(relay, consumer)
 	w.brokers[0].proxy.Cut()
 	time.Sleep(time.Second) // for it to requeue
-	return w.command(w.tools.Msgctl, "consume", "amqp", "--until-empty", "--worker", "php handler.php").Run()
+	return w.awaitNone("the retries of RabbitMQ's messages", func() (int64, error) {
+		if err := w.command(w.tools.Msgctl, "consume", "amqp", "--until-empty", "--worker", "php handler.php").Run(); err != nil {
+			return 0, err
+		}
+		n, err := query(ctx, w.sites[0], pgx.RowTo[int64], "SELECT count(*) FROM messenger_messages WHERE queue_name = 'failed.waiting.amqp'")
+		if err != nil {
+			return 0, err
+		}
+		return n[0], nil
+	})
 }
 
 // await waits until a count is 0 at all the sites.

@@ -4,7 +4,12 @@ transports:
   outbox: doctrine://default?queue_name=outbox
   near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox, retry_strategy: {delay: 0}}
   far: {dsn: 'doctrine://far?queue_name=far', outbox: outbox, retry_strategy: {delay: 0}}
-  amqp: {dsn: '%env(AMQP_DSN)%', outbox: outbox, retry_strategy: {delay: 0}}
+  amqp:
+    dsn: '%env(AMQP_DSN)%'
+    outbox: outbox
+    retry_strategy: {delay: 100}
+    options: {queues: {orders: {arguments: {x-queue-type: quorum}}}}
+  app: {dsn: 'doctrine://default?queue_name=app', outbox: outbox}
   redis: {dsn: '%env(REDIS_DSN)%', outbox: outbox, retry_strategy: {delay: 0}}
   points:
     dsn: doctrine://far?queue_name=points

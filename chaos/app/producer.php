@@ -14,7 +14,7 @@ $save = $db->prepare(<<<'SQL'
         'X-Message-Stamp-Symfony\Component\Messenger\Stamp\OutboxStamp', '[{"transportName":"' || target || '"}]'),
       'outbox', now, now
     FROM saved, date_trunc('second', now() AT TIME ZONE 'UTC') now,
-      LATERAL (SELECT 'n', (ARRAY['near', 'far', 'amqp', 'redis'])[n % 4 + 1] UNION ALL SELECT 'points', 'points' WHERE n % 5 = 0) m(field, target)
+      LATERAL (SELECT 'n', (ARRAY['near', 'far', 'amqp', 'redis', 'app'])[n / 5 % 5 + 1] UNION ALL SELECT 'points', 'points' WHERE n % 5 = 0) m(field, target)
     SQL);
 
 for ($turn = 0; true; usleep(50000)) {

@@ -1,0 +1,1 @@
+transports: {app: {inbox: true}}
