@@ -130,13 +130,13 @@ func StartRabbitMQ() (*Broker, error) {
 	err = errors.Join(err, b.helper.start(listening(b.helper.Port), RabbitMQ.Program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(b.helper.Port)),
 		b.write("plugins", "[].\n"), b.write("rabbitmq.conf", fmt.Sprintf(`listeners.tcp.1 = 127.0.0.1:%d
 listeners.ssl.1 = 127.0.0.1:%d
-ssl_options.certfile = cert.pem
-ssl_options.keyfile = key.pem
+ssl_options.certfile = %[3]s/cert.pem
+ssl_options.keyfile = %[3]s/key.pem
 distribution.listener.interface = 127.0.0.1
 default_user = %s
 default_pass = %s
 max_message_size = 4000000
-`, b.Port, b.TLSPort, User, Password)))
+`, b.Port, b.TLSPort, b.dir, User, Password)))
 	if err != nil {
 		return nil, err
 	}
