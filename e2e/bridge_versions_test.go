@@ -29,8 +29,10 @@ func TestFirstBridgeRunsOnlyWhereItLosesNothing(t *testing.T) {
 			return
 		}
 		before := p.snapshot()
-		contains(t, p.start("consume", "high", "--until-empty").wait(1).all(), "msgctl setup-bridge")
-		contains(t, p.start("failed:retry", "--all", "--force", "--handle").wait(1).all(), "msgctl setup-bridge")
+		for _, env := range []string{"--env=dev", "--env=prod"} {
+			contains(t, p.start("consume", "high", "--until-empty", env).wait(1).all(), "first release", "run msgctl setup-bridge")
+			contains(t, p.start("failed:retry", "--all", "--force", "--handle", env).wait(1).all(), "first release", "run msgctl setup-bridge")
+		}
 		equal(t, "rows", p.snapshot(), before)
 
 		// The new files mend it, even in a container that was built with the old ones.

@@ -314,11 +314,11 @@ func TestHandlerThatEndsTheInboxsTransactionNeitherLosesNorRepeats(t *testing.T)
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
-		p.dispatch("high:commit-die", "high:commit-ok", "high:rollback", "high:disconnect")
+		p.dispatch("high:commit-die", "high:commit-ok", "high:commit-close", "high:rollback", "high:disconnect")
 		p.drainBridged()
-		equal(t, "effects", p.effects(), []string{"first commit-die", "first commit-die", "first commit-ok", "second commit-die", "second commit-ok", "second rollback"})
+		equal(t, "effects", p.effects(), []string{"first commit-close", "first commit-die", "first commit-die", "first commit-ok", "second commit-die", "second commit-ok", "second rollback"})
 		equal(t, "entries", p.entries(), 2)
-		equal(t, "rows", p.queues(), "failed=2")
+		equal(t, "rows", p.queues(), "failed=3")
 		for _, failure := range p.failures() {
 			contains(t, failure["error"].(string), "inbox")
 		}

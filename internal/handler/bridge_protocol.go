@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
@@ -52,6 +53,10 @@ func (*bridgeProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 }
 
 func (*bridgeProtocol) greets() bool { return true }
+
+// Symfony survives SIGTERM, but the signal ends a handler's sleep() and its child processes.
+// The handler would then return as if it had succeeded.
+func (*bridgeProtocol) interruptSignal() syscall.Signal { return 0 }
 
 // A reply can hold a whole message, with every byte escaped.
 func (*bridgeProtocol) maxReply() int { return 4 * envelope.MaxSize }

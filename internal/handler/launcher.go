@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"msgctl/bridge"
 	"msgctl/internal/config"
 )
 
@@ -39,6 +40,9 @@ func (l *launcher) cannotStart(format string, args ...any) error {
 	next := "correct the " + l.settings.Kind + " command"
 	if l.settings.Kind == config.BridgeHandler {
 		next = "check that php bin/console lists msgctl:bridge; after msgctl setup-bridge, that takes a cache:clear"
+		if bridge.IsFirstRelease(l.settings.Dir) {
+			next = "the application has the bridge of msgctl's first release, which cannot load in debug mode: " + updateBridge
+		}
 	}
 	return fmt.Errorf("%w: %s: %s", ErrCannotStart, strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "), next)
 }

@@ -38,7 +38,7 @@ type process struct {
 	logEnded chan struct{}
 	// sessionName is the application_name of its PostgreSQL sessions, unless it chooses its own.
 	sessionName string
-	// killAt is set once it has been sent SIGTERM.
+	// killAt is set once it has been interrupted.
 	killAt atomic.Pointer[time.Time]
 
 	mu   sync.Mutex
@@ -76,10 +76,10 @@ func (p *process) waitExit(limit time.Duration) bool {
 	}
 }
 
-// interrupt asks the whole group to end, once, and returns when its time to do so is up.
-func (p *process) interrupt() time.Time {
+// interrupt signals the whole group, once, and returns the time at which it is to be killed.
+func (p *process) interrupt(signal syscall.Signal) time.Time {
 	if p.killAt.CompareAndSwap(nil, new(time.Now().Add(termGrace))) {
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGTERM)
+		_ = syscall.Kill(-p.cmd.Process.Pid, signal)
 	}
 	return *p.killAt.Load()
 }
@@ -87,7 +87,7 @@ func (p *process) interrupt() time.Time {
 // terminate ends the whole group, and returns once its leader is gone.
 func (p *process) terminate() {
 	// The leader is often only a shell, so its children get the time too.
-	for deadline := p.interrupt(); syscall.Kill(-p.cmd.Process.Pid, 0) == nil && time.Now().Before(deadline); {
+	for deadline := p.interrupt(syscall.SIGTERM); syscall.Kill(-p.cmd.Process.Pid, 0) == nil && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 	p.kill()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
@@ -22,6 +23,8 @@ type protocol interface {
 	checkHello(line []byte) error
 	encode(*Request) ([]byte, error)
 	maxReply() int
+	// interruptSignal is what a process gets when its message's time is up, a while before it is killed. 0 is no signal.
+	interruptSignal() syscall.Signal
 	// decode reads the answer to record id. Any other line is an error.
 	decode(line []byte, id string) (Result, error)
 }
@@ -33,6 +36,8 @@ func (workerProtocol) arguments() []string     { return nil }
 func (workerProtocol) greets() bool            { return false }
 func (workerProtocol) checkHello([]byte) error { return nil }
 func (workerProtocol) maxReply() int           { return 256 << 20 }
+
+func (workerProtocol) interruptSignal() syscall.Signal { return syscall.SIGTERM }
 
 func (workerProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 	cmd.Stdin, cmd.ExtraFiles = records, []*os.File{replies}

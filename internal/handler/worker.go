@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -106,7 +107,7 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 	if !pool.protocol.greets() {
 		return w, Result{}, nil
 	}
-	hello, err := w.exchange(ctx, nil)
+	hello, err := w.exchange(ctx, nil, syscall.SIGTERM)
 	if err == nil && ctx.Err() == nil {
 		if err = pool.protocol.checkHello(hello); err != nil {
 			w.retire()
@@ -138,7 +139,7 @@ func (pool *workerPool) exchange(ctx context.Context, w *workerProcess, record [
 			pool.opts.Log.Warn("no reply from the worker yet: it must write one line for each record to file descriptor 3, and flush it")
 		}).Stop()
 	}
-	return w.exchange(ctx, record)
+	return w.exchange(ctx, record, pool.protocol.interruptSignal())
 }
 
 // takeFor returns an idle process that can be trusted with a record, or nil.

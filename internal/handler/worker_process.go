@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -77,10 +78,10 @@ func (w *workerProcess) hasUnreadLine() bool {
 	return w.replies.Buffered() > 0 || fds[0].Revents&unix.POLLIN != 0
 }
 
-// exchange sends a record, if there is one, and waits for one line. When ctx ends, the process
-// gets SIGTERM, and may still reply until it is due to be killed. After that or an error it must be abandoned.
-func (w *workerProcess) exchange(ctx context.Context, record []byte) (line []byte, err error) {
-	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt()) })()
+// exchange sends a record, if there is one, and waits for one line. When ctx ends, the process is
+// interrupted, and may still reply until it is due to be killed. After that or an error it must be abandoned.
+func (w *workerProcess) exchange(ctx context.Context, record []byte, signal syscall.Signal) (line []byte, err error) {
+	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt(signal)) })()
 	if len(record) > 0 {
 		w.forgetLog()
 		if w.written, err = w.records.Write(record); err != nil {

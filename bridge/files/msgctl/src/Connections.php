@@ -64,10 +64,16 @@ final class Connections
         return array_values(array_unique(array_filter($states)));
     }
 
+    /** The driver's own object, which is another one after a reconnect. */
+    public static function native(Connection $connection): object
+    {
+        return method_exists($connection, 'getNativeConnection') ? $connection->getNativeConnection() : $connection->getWrappedConnection();
+    }
+
     /** DBAL does not count a transaction that plain SQL began or ended, so this asks the driver. */
     public static function isInTransaction(Connection $connection): bool
     {
-        $native = $connection->isConnected() && method_exists($connection, 'getNativeConnection') ? $connection->getNativeConnection() : null;
+        $native = $connection->isConnected() ? self::native($connection) : null;
 
         return match (true) {
             $native instanceof \PDO => $native->inTransaction(),

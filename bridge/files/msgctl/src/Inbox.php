@@ -133,8 +133,9 @@ final class Inbox
             $db->beginTransaction();
             $transaction = $this->lockEntry($db);
             if (!$this->duplicate = false === $transaction) {
+                $session = \WeakReference::create(Connections::native($db)); // which must not keep it open
                 $envelope = $dispatch();
-                $this->insertEntry($db, $transaction);
+                $this->insertEntry($db, $transaction, reconnected: $session->get() !== Connections::native($db));
             }
         } catch (\Throwable $e) {
             try {
@@ -179,7 +180,7 @@ final class Inbox
     }
 
     /** After an SQL error that a handler swallowed, this fails, where COMMIT would roll back without a word. */
-    private function insertEntry(Connection $db, string $transaction): void
+    private function insertEntry(Connection $db, string $transaction, bool $reconnected): void
     {
         $key = [$this->entry['consumer'], $this->entry['id']];
         $intact = $db->executeStatement($this->insertSql('txid_current() = ?'), [...$key, $transaction]);
@@ -190,7 +191,10 @@ final class Inbox
             return;
         }
         $inTransaction = Connections::isInTransaction($db);
-        if ('committed' === $db->fetchOne('SELECT txid_status(?)', [$transaction])) { // by a handler, and all its work stands
+        if ('committed' === $db->fetchOne('SELECT txid_status(?)', [$transaction])) { // by a handler
+            if ($reconnected) {
+                throw new UnrecoverableMessageHandlingException('A handler committed the inbox\'s transaction and then closed the connection, so its later writes may be undone. A retry would repeat the earlier ones.');
+            }
             $inTransaction || $db->executeStatement('BEGIN');
             $db->executeStatement($this->insertSql('true'), $key);
 

@@ -39,10 +39,12 @@ final class Second
             'error' => \strlen(...[]),
             'delayed' => $this->bus->dispatch(new Batched('throw'), [new DispatchAfterCurrentBusStamp()]),
             'euro' => throw new \RuntimeException('5 € is too little'),
-            'late' => [sleep(600), usleep(400_000)], // SIGTERM ends the first
+            'late' => usleep(2_400_000),
+            'child' => exec('sleep 600'), // which would return if a signal ended it
             'deadlock' => $run > 4 || $db->executeStatement('DO $$ BEGIN RAISE deadlock_detected; END $$'),
             'commit-die' => [$db->executeStatement('BEGIN'), $db->executeStatement('COMMIT'), $run > 1 || posix_kill(getmypid(), 9)],
             'commit-ok' => [$db->executeStatement('BEGIN'), $db->executeStatement('COMMIT')],
+            'commit-close' => [$db->executeStatement('COMMIT'), $db->close(), $db->insert('effects', ['effect' => 'undone']), $db->close()],
             'rollback' => $db->executeStatement('ROLLBACK'),
             'disconnect' => $db->close(),
             'echo' => print '{"id":"1","result":"retry"}'."\n".stream_get_contents(\STDIN),
