@@ -6,9 +6,16 @@ linters:
   enable:
     - depguard
     - errorlint
+    - forbidigo
     - unconvert
     - wastedassign
+  exclusions:
+    rules:
+      - {linters: [forbidigo], path-except: internal/consume/sched/}
+      - {linters: [forbidigo], path: _test\.go}
   settings:
+    forbidigo:
+      forbid: [{pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the scheduler reads no clock}]
     staticcheck:
       checks: [all, '-QF*', -ST1003] # all includes that each package has a doc comment
     # Imports point down the table of packages in docs/architecture.md. Each rule bars a layer to those beside and below it.
@@ -25,7 +32,10 @@ linters:
           deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}]
         commands:
           files: ['**/internal/{consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/consume}, {pkg: msgctl/internal/failed}, {pkg: msgctl/internal/fleet}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}]
+          deny: [{pkg: msgctl/internal/failed}, {pkg: msgctl/internal/fleet}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}]
+        worker:
+          files: ['**/internal/{failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/consume}]
         handler:
           files: ['**/internal/{inbox,produce,transport,config,envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/handler}]
@@ -41,9 +51,13 @@ linters:
         envelope:
           files: ['**/internal/phpser/**']
           deny: [{pkg: msgctl/internal/envelope}]
-        wires:
-          files: ['**/internal/consume/**']
+        drivers:
+          files: ['**/internal/consume/**', '!$test']
           deny: [{pkg: msgctl/internal/transport/, desc: the worker knows only the interfaces}]
+        scheduler:
+          files: ['**/internal/consume/sched/**', '!$test']
+          list-mode: strict
+          allow: [math$, slices$, time$]
 formatters:
   enable:
     - gofmt

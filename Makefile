@@ -20,17 +20,19 @@ demo: build
 # With RACE, the workers that they start run under the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 -race ./internal/...
+	go test -count=1 ./internal/consume/sched
+	go test -count=1 -race -skip TestSimulation ./internal/...
 	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./manual ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test
-	go test ./internal/... ./manual
+	go test -short ./internal/... ./manual
 	go test -count=1 -ldflags=-w -parallel 8 ./e2e -run '$(QUICK)'
 
-# As test, with the large backlogs and long outages, and the broken builds that the chaos run must catch.
+# As test, with the large backlogs and long outages, many more simulations, and the broken builds that the chaos run must catch.
 soak:
 	@scripts/install.sh test
+	go test -count=1 -timeout 30m ./internal/consume/sched -seeds 50000
 	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 4 -timeout 90m ./e2e ./chaos
 
 FUZZTIME ?= 3m
@@ -42,7 +44,7 @@ lint:
 
 chaos:
 	@scripts/install.sh test
-	go run ./chaos $(if $(SEED),-seed $(SEED))
+	go run ./chaos $(if $(SEED),-seed $(SEED)) $(if $(MESSAGES),-messages $(MESSAGES)) $(if $(FAULTS),-faults $(FAULTS))
 
 bench:
 	@scripts/install.sh test

@@ -52,6 +52,29 @@ func (b *bench) workers() {
 	b.draw("A no-op handler", f[:5]...)
 }
 
+// idleTransports puts the idle ones first, so that each claim has to look at them all.
+func (b *bench) idleTransports() {
+	withIdle := "symfony_version: '5.4'\ntransports:\n"
+	for n := range 199 {
+		withIdle += fmt.Sprintf("  idle%[1]d: doctrine://default?queue_name=idle%[1]d\n", n)
+	}
+	defer b.write("msgctl.yaml", settings)
+	f := b.compare("A no-op handler beside idle transports", "messages/s",
+		side{"one transport", func() float64 {
+			b.write("msgctl.yaml", settings)
+			b.prepare("async", many)
+			return b.drain(many)
+		}},
+		side{"199 idle ones before it", func() float64 {
+			b.write("msgctl.yaml", withIdle+"  async: "+tableDSN)
+			b.prepare("async", many)
+			rate, t := b.consume("idle.*", many, "async", "--worker=php worker.php")
+			expect("handled", t.Handled, many)
+			return rate
+		}})
+	b.target("with them over without", ratio(f[1], f[0]), 0.5, 0.9)
+}
+
 // The table is the one that peer.php's handler fills.
 const (
 	effectsSQL = `CREATE TABLE peer_handled (id bigserial PRIMARY KEY, transport text, class text, n bigint, message_id text, handled_at timestamptz DEFAULT clock_timestamp())`

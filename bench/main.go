@@ -15,7 +15,7 @@ var groups = []struct {
 	name string
 	run  func(*bench)
 }{
-	{"relay", (*bench).relays}, {"rabbitmq", (*bench).rabbitMQ}, {"worker", (*bench).workers}, {"sql", (*bench).statements}, {"bridge", (*bench).bridge},
+	{"relay", (*bench).relays}, {"rabbitmq", (*bench).rabbitMQ}, {"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements}, {"bridge", (*bench).bridge},
 	{"latency", (*bench).latency}, {"backlog", (*bench).backlog}, {"planner", (*bench).planner}, {"size", (*bench).sizes},
 }
 

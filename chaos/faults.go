@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"syscall"
 	"time"
@@ -29,6 +30,8 @@ var faults = []fault{
 	{"RabbitMQ memory alarm", memoryAlarm},
 	{"Redis restart or crash", restartBroker(1)},
 	{"writes to a broker that never arrive", func(w *world, r *rand.Rand) error { return swallow(pick(r, w.brokers), r) }},
+	{"a locked table", lockTable},
+	{"a target that is slow or stalls", slowTarget},
 	{"cut connections", func(w *world, r *rand.Rand) error {
 		pick(r, w.sites).proxy.Cut()
 		return nil
@@ -70,7 +73,7 @@ func freeze(role role) func(*world, *rand.Rand) error {
 	return func(w *world, r *rand.Rand) error {
 		a, span := pick(r, w.actors[role]), between(r, 100*time.Millisecond, 2*heartbeatTimeout)
 		a.signal(syscall.SIGSTOP)
-		w.frozen.Go(func() {
+		w.lasting.Go(func() {
 			time.Sleep(span)
 			a.signal(syscall.SIGCONT)
 		})
@@ -102,6 +105,21 @@ func memoryAlarm(w *world, r *rand.Rand) error {
 	time.Sleep(between(r, time.Second, 3*time.Second))
 	pick(r, w.actors[consumer]).signal(syscall.SIGKILL)
 	return w.brokers[0].Rabbitmqctl("set_vm_memory_high_watermark", "0.6")
+}
+
+// lockTable lasts up to longer than msgctl waits for a lock, and other faults strike meanwhile.
+func lockTable(w *world, r *rand.Rand) error {
+	server, span := pick(r, w.sites).server, between(r, 200*time.Millisecond, 7*time.Second)
+	w.lasting.Go(func() {
+		_ = server.Exec("postgres", fmt.Sprintf("BEGIN; LOCK messenger_messages; SELECT pg_sleep(%f); COMMIT", span.Seconds())) // the server may be made to crash
+	})
+	return nil
+}
+
+// slowTarget delays every insert into the second server's queues, by a little or by seconds. See app/schema.sql.
+func slowTarget(w *world, r *rand.Rand) error {
+	delay := pick(r, []time.Duration{50 * time.Millisecond, 400 * time.Millisecond, 3 * time.Second, 12 * time.Second})
+	return w.sites[1].server.Exec("postgres", fmt.Sprintf("INSERT INTO delays VALUES (%f, now() + '%f s')", delay.Seconds(), between(r, time.Second, 4*time.Second).Seconds()))
 }
 
 func swallow(b *broker, r *rand.Rand) error {

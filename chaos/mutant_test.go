@@ -34,11 +34,11 @@ func mustLose(t *testing.T, file, piece, replacement string, opts options) {
 }
 
 func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
-	const claim = "batch, err := s.receiver.Claim(ctx, limit)\n"
+	const claim = "batch, err = s.Receiver.Claim(w.ctx, limit)\n"
 	// It spares those that are to fail, which it would lose even without any fault.
-	mustLose(t, "../internal/consume/claim.go", claim, claim+`
-		if err == nil && s.route.handler != nil && s.route.sql == nil {
-			_, _ = s.receiver.Delete(ctx, slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool {
+	mustLose(t, "../internal/consume/sources.go", claim, claim+`
+		if err == nil && s.Route.Handler != nil && s.Route.SQL == nil {
+			_, _ = s.Receiver.Delete(w.ctx, slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool {
 				n := 0
 				for _, c := range m.Body {
 					if c >= '0' && c <= '9' {

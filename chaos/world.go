@@ -43,7 +43,7 @@ type world struct {
 	sites   []*site
 	brokers []*broker // RabbitMQ and Redis
 	actors  map[role][]*actor
-	frozen  sync.WaitGroup
+	lasting sync.WaitGroup // faults that go on beside later ones
 	log     *os.File
 }
 
@@ -126,6 +126,11 @@ func (w *world) installShop() error {
 	if err := errors.Join(os.CopyFS(shop, os.DirFS(strings.TrimSpace(string(root))+"/examples/shop")), os.RemoveAll(shop+"/var")); err != nil {
 		return err
 	}
+	autoload, err := os.ReadFile(shop + "/autoload.php")
+	const serializer = "require_once 'Symfony/Component/Serializer/autoload.php';\nrequire_once 'Symfony/Component/PropertyAccess/autoload.php';\n"
+	if err := errors.Join(err, os.WriteFile(shop+"/autoload.php", append(autoload, serializer...), 0o600)); err != nil {
+		return err
+	}
 	if err := errors.Join(w.command(w.tools.Msgctl, "setup-bridge", "--project-dir=shop").Run(), w.command("php", "shop/bin/console", "cache:warmup").Run()); err != nil {
 		return fmt.Errorf("install the shop: %w\n%s", err, w.logTail())
 	}
@@ -170,7 +175,7 @@ func (w *world) release(ctx context.Context, orders int) error {
 
 // drain waits until only failures are left, and stops everyone.
 func (w *world) drain(ctx context.Context, orders int) error {
-	w.frozen.Wait()
+	w.lasting.Wait()
 	if err := w.release(ctx, orders); err != nil {
 		return err
 	}

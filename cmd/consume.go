@@ -15,6 +15,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
+	"msgctl/internal/consume/outcome"
 	"msgctl/internal/metrics"
 )
 
@@ -125,8 +126,8 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	sum, err := worker.Run(ctx, app.abort)
 	if err == nil {
-		app.log.Info("stopped", "handled", sum.Handled, "forwarded", sum.Forwarded, "retried", sum.Retried,
-			"failed", sum.Failed, "set_aside", sum.SetAside, "postponed", sum.Postponed, "duplicates", sum.Duplicates)
+		app.log.Info("stopped", "handled", sum[outcome.Handled], "forwarded", sum[outcome.Forwarded], "retried", sum[outcome.Retried],
+			"failed", sum[outcome.Failed], "set_aside", sum[outcome.SetAside], "postponed", sum[outcome.Postponed], "duplicates", sum[outcome.Duplicate])
 	}
 	return err
 }

@@ -94,9 +94,11 @@ func addEntries(t *table, entries []*failed.Entry) {
 }
 
 func stateOf(e *failed.Entry) string {
-	switch {
+	switch p := e.Postponement(); {
 	case e.Claimed:
 		return "in flight"
+	case !p.First.IsZero():
+		return "postponed since " + formatTime(p.First) + ": " + clip(p.Reason, 120)
 	case e.Waited < 0:
 		return "due in " + formatSpan(-e.Waited+time.Second)
 	default:

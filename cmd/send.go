@@ -72,12 +72,12 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 		app.notef("Stdin is empty, so nothing was sent.")
 		return nil
 	}
-	for _, p := range batch.Parcels {
+	for _, p := range batch.Outbound {
 		if err := p.To.CheckSend(ctx); err != nil {
 			return err
 		}
 	}
-	for i, p := range batch.Parcels {
+	for i, p := range batch.Outbound {
 		// An interrupt waits for the write, so that the exit status is right.
 		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); errors.As(err, new(*transport.PartialError)) {
 			return fmt.Errorf("%w (the broker has taken some of the messages)", err)

@@ -16,11 +16,16 @@ func printStats(app *app, report *stats.Report) error {
 	for _, name := range report.Uncountable {
 		app.notef("The %q transport is of a kind that msgctl cannot count.", name)
 	}
+	for _, row := range report.Rows {
+		if row.Postponed > 0 {
+			app.notef("An outage has postponed %s of %q. They count as delayed.", messages(row.Postponed), row.Name)
+		}
+	}
 	if len(report.Rows) == 0 {
 		return app.printf("There are no messages.\n")
 	}
 	text, err := app.renderTable(statsTable(report, []string{"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers"}, func(row stats.Row) []string {
-		return []string{figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight), figure(row.Expired), oldestText(row), crewText(row.Crew)}
+		return []string{figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight), figure(row.Expired), oldestText(row), consumersText(row.Consumers)}
 	}))
 	if err != nil {
 		return err
@@ -52,7 +57,7 @@ func figure(n int64) string {
 
 func oldestText(row stats.Row) string {
 	switch {
-	case row.Ready == 0:
+	case row.Ready+row.Postponed == 0 && row.OldestAge <= 0:
 		return "-"
 	case row.OldestAge == transport.Unknown:
 		return "?"
@@ -61,14 +66,14 @@ func oldestText(row stats.Row) string {
 	}
 }
 
-func crewText(crew *transport.Crew) string {
+func consumersText(consumers *transport.Consumers) string {
 	switch {
-	case crew == nil:
+	case consumers == nil:
 		return "?"
-	case crew.Paused:
-		return fmt.Sprintf("%d, paused", crew.Workers)
+	case consumers.Paused:
+		return fmt.Sprintf("%d, paused", consumers.Workers)
 	default:
-		return strconv.Itoa(crew.Workers)
+		return strconv.Itoa(consumers.Workers)
 	}
 }
 
@@ -122,7 +127,7 @@ func statsAsJSON(report *stats.Report) any {
 // statsRows is an object keyed by transport, in the order of the settings.
 type statsRows []stats.Row
 
-type crewJSON struct {
+type consumersJSON struct {
 	Workers int  `json:"workers"`
 	Paused  bool `json:"paused"`
 }
@@ -131,19 +136,20 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 	entries := make([]string, len(rows))
 	for i, row := range rows {
 		var value any = struct {
-			Count    int64  `json:"count"`
-			Ready    int64  `json:"ready"`
-			Delayed  *int64 `json:"delayed"`
-			InFlight *int64 `json:"in_flight"`
-			Expired  *int64 `json:"expired"`
-			Age      *int64 `json:"oldest_age_seconds"`
-			*crewJSON
+			Count     int64  `json:"count"`
+			Ready     int64  `json:"ready"`
+			Delayed   *int64 `json:"delayed"`
+			Postponed int64  `json:"postponed,omitempty"`
+			InFlight  *int64 `json:"in_flight"`
+			Expired   *int64 `json:"expired"`
+			Age       *int64 `json:"oldest_age_seconds"`
+			*consumersJSON
 			Role   stats.Role `json:"role"`
 			Inbox  *int64     `json:"inbox_entries,omitempty"`
 			Alarms []string   `json:"alarms,omitempty"`
 		}{
-			row.Count(), row.Ready, known(row.Delayed, 1), known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
-			(*crewJSON)(row.Crew), row.Role, row.InboxEntries, row.Alarms,
+			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed, known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
+			(*consumersJSON)(row.Consumers), row.Role, row.InboxEntries, row.Alarms,
 		}
 		if row.Err != nil {
 			value = map[string]string{"error": row.Err.Error()}

@@ -64,7 +64,7 @@ func watchFrame(app *app, m measurement, trends map[string]*stats.Trend, interva
 		if left, drains := trend.TimeToDrain(); drains && row.Count() > 0 {
 			empty = formatSpan(left)
 		}
-		return []string{figure(row.Count()), oldestText(row), crewText(row.Crew), change, empty, fmt.Sprintf("%*s", stats.TrendSize, trend.Sparkline())}
+		return []string{figure(row.Count()), oldestText(row), consumersText(row.Consumers), change, empty, fmt.Sprintf("%*s", stats.TrendSize, trend.Sparkline())}
 	}))
 	frame = fmt.Sprintf("%s UTC, every %v. Ctrl-C ends it.\n\n%s\n", formatTime(now), interval, frame)
 	if len(m.Rows) > 0 {

@@ -253,7 +253,7 @@ transports:
 				p.seed("async", 1, 2)
 
 				contains(t, p.ok("consume", "async", "--limit=2", "--exec", `grep -q 2 || exit 65`).all(), "refused a message")
-				equal(t, "the source row", p.count(`body = '{"n":1}' AND headers = '{"type":"App\\Ping"}' AND delivered_at IS NULL`), 1)
+				equal(t, "the source row", p.count(`body = '{"n":1}' AND headers LIKE '%did not take it%' AND headers NOT LIKE '%Stamp%' AND delivered_at IS NULL`), 1)
 				equal(t, "rows", p.queues(), "async=1")
 				equal(t, "failures", holder.number("SELECT count(*) FROM failures"), 0)
 			})

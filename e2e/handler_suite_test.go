@@ -168,7 +168,7 @@ func TestUnavailableSpendsNoRetryAndLetsOthersFlow(t *testing.T) {
 		p.order("unavailable", "ack")
 		w := consume()
 		p.waitLines("attempts", 3)
-		equal(t, "untouched rows", p.count(`headers = '`+orderHeaders+`'`), 1)
+		equal(t, "rows that kept their retries", p.count("headers NOT LIKE '%Redelivery%'"), 1)
 		p.write("up", "")
 		p.waitCount("true", 0)
 		w.stop()

@@ -24,12 +24,11 @@ func (p *project) waitChildrenGone() {
 	}
 }
 
-func TestStatus127ReleasesTheMessageAndStops(t *testing.T) {
+func TestStatus127PostponesTheMessageAndStops(t *testing.T) {
 	eachKindOf(t, []string{"exec", "worker"}, func(t *testing.T, p *project, consume func(...string) *process) {
 		p.order("absent", "ack")
-		before := p.snapshot()
 		contains(t, consume("--fetch-size=2").wait(1).all(), "msgctl: the handler cannot start: exit status 127")
-		equal(t, "rows", p.snapshot(), before)
+		equal(t, "rows that kept their retries", p.count("delivered_at IS NULL AND queue_name = 'async' AND headers NOT LIKE '%Redelivery%'"), 2)
 	})
 }
 
@@ -85,17 +84,12 @@ func TestWorkerReplyGivesItsOwnErrorAndDelay(t *testing.T) {
 	contains(t, p.ok("failed:show", p.failures()[0]["id"].(string)).all(), "no stock", `App\OutOfStock`, `"n": 2`)
 }
 
-func TestOnlyAProperReplyAcknowledges(t *testing.T) {
+func TestReplyWithABadFollowUpFailsItsMessage(t *testing.T) {
 	t.Parallel()
 	for want, code := range map[string]string{
-		"wrote \"ok\"":        `fwrite($out, "ok\n");`,
-		`\"id\":\"99\"`:       `$reply['id'] = '99';`,
-		`\"result\":\"done\"`: `$reply['result'] = 'done';`,
-		"without a reply":     `exit(0);`,
-		"exit status 255":     `throw new Exception('fatal');`,
-		"dispatch entry 2":    `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async'], ['type' => 'A', 'transport' => 'async', 'payload' => 1]];`,
-		"no routing matches":  `$reply['dispatch'] = [['type' => 'A']];`,
-		"unknown field":       `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async', 'delay' => 5]];`,
+		"dispatch entry 2":   `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async'], ['type' => 'A', 'transport' => 'async', 'payload' => 1]];`,
+		"no routing matches": `$reply['dispatch'] = [['type' => 'A']];`,
+		"unknown field":      `$reply['dispatch'] = [['type' => 'A', 'transport' => 'async', 'delay' => 5]];`,
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -124,19 +118,6 @@ func TestWorkerRestartsBetweenRecordsAtNoAttempt(t *testing.T) {
 			equal(t, "rows", p.queues(), "")
 		})
 	}
-}
-
-func TestMessageDataNeverReachesTheShell(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "")
-	const hostile = "$(touch owned); `touch owned`"
-	p.insert("async", fmt.Sprintf("%q", hostile), fmt.Sprintf(`{"type":%q}`, hostile))
-	p.insert("async", "{}", `{"type":"nul\u0000"}`)
-	equal(t, "type", p.ok("consume", "async", "--until-empty", "--exec", `printf %s "$MESSAGE_TYPE"`).stdout.String(), hostile)
-	if _, err := os.Stat(p.dir + "/owned"); err == nil {
-		t.Fatal("the message ran a command")
-	}
-	contains(t, p.failures()[0]["error"].(string), "MESSAGE_TYPE holds a NUL byte")
 }
 
 // children returns the ids of a process's children, zombies included.

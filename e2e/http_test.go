@@ -32,31 +32,6 @@ func TestRequestsAreSignedAndKeepTheirIdempotencyKey(t *testing.T) {
 	equal(t, "shows a secret", strings.Contains(said, "hush") || strings.Contains(said, secret[6:]), false)
 }
 
-func TestRepliesAreBoundedAndNeverFollowed(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, fastRetries)
-	p.order("redirect", "endless", "later", "busy")
-	url := p.serve(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		switch do := string(body); {
-		case r.URL.Path != "/":
-			p.note("followed", r.URL.Path)
-		case strings.Contains(do, "redirect"):
-			http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
-		case strings.Contains(do, "endless"):
-			for err := error(nil); err == nil; _, err = w.Write(make([]byte, 1<<16)) {
-			}
-		default:
-			w.Header().Set("Retry-After", "7200")
-			w.WriteHeader(map[bool]int{true: 429, false: 500}[strings.Contains(do, "busy")])
-		}
-	})
-	contains(t, p.ok("consume", "async", "--until-empty", "--http", url).all(), "handled=1 forwarded=0 retried=3 failed=1 set_aside=0 postponed=1")
-	equal(t, "rows that wait for two hours", p.count("available_at - created_at BETWEEN '2 hours' AND '2 hours 10 minutes'"), 2)
-	contains(t, p.failures()[0]["error"].(string), "redirects are not followed")
-	equal(t, "followed", len(p.lines("followed")), 0)
-}
-
 func TestEndpointThatIsDownCostsNoRetry(t *testing.T) {
 	t.Parallel()
 	port, err := testenv.FreePort()

@@ -136,7 +136,7 @@ func TestIdleWorkerAsksOnceAPollForAllItsQueues(t *testing.T) {
 	t.Parallel()
 	p := projectOn(t, explainingServer(t)).setUp("")
 	w := p.start("consume", "high", "medium", "low", "--sleep=0.02", "--exec=true")
-	isPoll := func(plan loggedPlan) bool { return strings.Contains(plan.Query, "[3]") } // about the third queue too
+	isPoll := func(plan loggedPlan) bool { return strings.Contains(plan.Query, "q(name, lease)") }
 	var idle []loggedPlan
 	eventually(t, "it has polled 30 times", func() bool {
 		plans := p.plans("msgctl")
@@ -144,6 +144,7 @@ func TestIdleWorkerAsksOnceAPollForAllItsQueues(t *testing.T) {
 		return len(idle) >= 30 && isPoll(idle[0])
 	})
 	w.stop()
+	equal(t, "queues in a poll", idle[0].Plan.Rows, 3.0)
 	// The clock check may come as late as that.
 	equal(t, "at most one other query", len(slices.DeleteFunc(idle, isPoll)) <= 1, true)
 }

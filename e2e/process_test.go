@@ -118,6 +118,11 @@ func (proc *process) waitLog(text string) {
 	eventually(proc.t, "the log says "+text, func() bool { return strings.Contains(proc.stderr.String(), text) })
 }
 
+func (proc *process) waitLogTimes(text string, n int) {
+	proc.t.Helper()
+	eventually(proc.t, "the log repeats "+text, func() bool { return strings.Count(proc.stderr.String(), text) >= n })
+}
+
 func (proc *process) all() string { return proc.stdout.String() + proc.stderr.String() }
 
 type object = map[string]any

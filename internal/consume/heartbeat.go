@@ -6,120 +6,130 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
-	"msgctl/internal/config"
+	"msgctl/internal/consume/sched"
 	"msgctl/internal/transport"
 )
 
-// rateWindow is roughly how far back the rate that workers shows looks.
-const rateWindow = 5 * time.Second
+const (
+	// rateWindow is roughly how far back the rate that workers shows looks.
+	rateWindow = 5 * time.Second
+	// recoveryPatience is how long the first claim waits for a dead worker's messages, so that a short run gets them too.
+	recoveryPatience = time.Second
+)
 
-// heart beats in one database.
-type heart struct {
-	transport.Presence
-	orders   transport.Orders // the latest
+// heartbeats are the worker's signs of life in one database.
+type heartbeats struct {
+	transport.Membership
+	told     transport.Instructions // the latest
 	noFleet  bool
 	recovery chan struct{}
 
-	rate    float64
-	counted int64
-	at      time.Time
+	rate      float64
+	processed int64
+	at        time.Time
 }
 
-// join makes the first heartbeats, so that no claim precedes them, and keeps them going until ctx ends.
-func (w *Worker) join(ctx context.Context, stop func()) []*heart {
+// join makes the first heartbeats, so that no claim precedes them, and keeps them going until the worker ends.
+func (w *Worker) join(requestStop func()) (leave func()) {
 	host, _ := os.Hostname() // it is only shown
 	member := transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Timeout: w.opts.HeartbeatTimeout}
-	for _, s := range w.sources {
+	for _, s := range w.plan.Sources {
 		member.Transports = append(member.Transports, s.Name)
-		if s.Broker == nil && s.receiver.Lease() <= w.opts.HeartbeatTimeout {
-			w.opts.Log.Warn("redeliver_timeout is not above --heartbeat-timeout, so a message that kills msgctl would come back for ever: raise it", "transport", s.Name)
+		if s.Broker == nil && s.Receiver.Lease() <= w.opts.HeartbeatTimeout {
+			w.log.Warn("redeliver_timeout is not above --heartbeat-timeout, so a message that kills msgctl would come back for ever: raise it", "transport", s.Name)
 		}
 	}
-	var hearts []*heart
-	for _, presence := range w.transports.Join(member, w.consumed()) {
-		h := &heart{Presence: presence, recovery: make(chan struct{}, 1), at: time.Now()}
-		hearts = append(hearts, h)
-		w.beat(ctx, h, stop)
-		w.background.Go(func() {
-			for sleep(ctx, nil, w.beatInterval(h)) {
-				w.beat(ctx, h, stop)
-			}
-		})
-		// Apart from the heartbeats, which must not wait for a lock or a large table.
-		w.background.Go(func() {
-			for sleep(ctx, h.recovery, 0) {
-				w.recover(ctx, h)
-			}
+	var joining sync.WaitGroup
+	memberships := w.transports.Join(member, w.consumed())
+	for _, membership := range memberships {
+		h := &heartbeats{Membership: membership, recovery: make(chan struct{}, 1), at: time.Now()}
+		joining.Go(func() {
+			w.beat(h, requestStop)
+			recovered := make(chan struct{})
+			// Apart from the heartbeats, which must not wait for a lock or a large table.
+			w.goroutines.Go(func() {
+				if len(h.recovery) > 0 {
+					w.recover(h)
+				}
+				for close(recovered); sleep(w.ctx, h.recovery, 0); {
+					w.recover(h)
+				}
+			})
+			w.goroutines.Go(func() {
+				for sleep(w.ctx, nil, w.beatInterval(h)) {
+					w.beat(h, requestStop)
+				}
+			})
+			sleep(w.ctx, recovered, recoveryPatience)
 		})
 	}
-	return hearts
-}
-
-func (w *Worker) consumed() []*config.Transport {
-	var transports []*config.Transport
-	for _, s := range w.sources {
-		transports = append(transports, s.Transport)
+	joining.Wait()
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		for _, membership := range memberships {
+			membership.Leave(ctx)
+		}
 	}
-	return transports
 }
 
-func (w *Worker) beatInterval(h *heart) time.Duration {
+func (w *Worker) beatInterval(h *heartbeats) time.Duration {
 	if h.noFleet { // only to notice a later setup-transports
 		return w.opts.HeartbeatTimeout
 	}
 	return min(time.Second, w.opts.HeartbeatTimeout/15)
 }
 
-func (w *Worker) beat(ctx context.Context, h *heart, stop func()) {
-	now, counted := time.Now(), w.processed.Load()
+func (w *Worker) beat(h *heartbeats, requestStop func()) {
+	now, processed := time.Now(), w.processed.Load()
 	if elapsed := now.Sub(h.at); elapsed > 0 {
-		h.rate += (float64(counted-h.counted)/elapsed.Seconds() - h.rate) * min(1, elapsed.Seconds()/rateWindow.Seconds())
+		h.rate += (float64(processed-h.processed)/elapsed.Seconds() - h.rate) * min(1, elapsed.Seconds()/rateWindow.Seconds())
 	}
-	h.at, h.counted = now, counted
+	h.at, h.processed = now, processed
 
 	// A beat that takes longer is a gap anyway, and a new connection may do better.
-	limited, cancel := context.WithTimeout(ctx, max(w.opts.HeartbeatTimeout/3, time.Second))
+	ctx, cancel := context.WithTimeout(w.ctx, max(w.opts.HeartbeatTimeout/3, time.Second))
 	defer cancel()
-	orders, err := h.Beat(limited, transport.Pulse{Concurrency: w.slots.count(), Rate: h.rate})
+	told, err := h.Beat(ctx, transport.Heartbeat{Concurrency: w.Slots(), Rate: h.rate})
 	noFleet := errors.Is(err, transport.ErrNoFleet)
 	switch {
 	case noFleet && !h.noFleet:
-		w.opts.Log.Warn("running without crash recovery, pause and stop-workers", "reason", err)
-	case err != nil && !noFleet && ctx.Err() == nil:
+		w.log.Warn("running without crash recovery, pause and stop-workers", "reason", err)
+	case err != nil && !noFleet && w.ctx.Err() == nil:
 		w.logOutage("cannot send a heartbeat", "", err.Error())
 	}
 	if h.noFleet = noFleet; err != nil {
 		return
 	}
 
-	if orders.Stop && !h.orders.Stop && !w.opts.Once {
-		w.opts.Log.Info("asked to stop by stop-workers")
-		stop()
+	if told.Stop && !h.told.Stop && !w.opts.Once {
+		w.log.Info("asked to stop by stop-workers")
+		requestStop()
 	}
-	if !slices.Equal(orders.Paused, h.orders.Paused) && !w.opts.Once {
-		w.opts.Log.Info("the paused transports are now", "transports", orders.Paused)
-		for _, s := range w.sources {
-			if was, is := slices.Contains(h.orders.Paused, s.Name), slices.Contains(orders.Paused, s.Name); was != is && s.Broker != nil {
-				s.ordered.Store(is)
+	if !slices.Equal(told.Paused, h.told.Paused) && !w.opts.Once {
+		for i, s := range w.plan.Sources {
+			if is := slices.Contains(told.Paused, s.Name); is != slices.Contains(h.told.Paused, s.Name) {
+				w.step(sched.Paused{Source: i, Paused: is})
 			}
 		}
-		w.wake()
+		w.log.Info("the paused transports are now", "transports", told.Paused)
 	}
-	if orders.Recover && len(h.recovery) == 0 {
+	if told.Recover && len(h.recovery) == 0 {
 		h.recovery <- struct{}{}
 	}
-	h.orders = orders
+	h.told = told
 }
 
-func (w *Worker) recover(ctx context.Context, h *heart) {
-	n, err := h.Recover(ctx)
+func (w *Worker) recover(h *heartbeats) {
+	n, err := h.Recover(w.ctx)
 	if n > 0 {
-		w.opts.Log.Warn("released the messages of a dead worker", "messages", n)
-		w.wake()
+		w.log.Warn("released the messages of a dead worker", "messages", n)
+		w.step(sched.WokenAll{})
 	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil && w.ctx.Err() == nil {
 		w.logOutage("cannot release the messages of a dead worker", "", err.Error())
 	}
 }

@@ -1,20 +1,23 @@
-// Package consume is the worker: it claims messages in order of priority, has
-// each one handled or forwarded, and settles it.
-//
-// One goroutine, the loop in worker.go, starts every claim, refresh and write,
-// so a message's refresh and its settlement can never overlap. Slots
-// (slot.go) run the handlers and say what should become of each message
-// (decide.go). Only settle.go makes that happen, except that the sql handler
-// removes the rows that it has handled in its own transaction, and so does the
-// express that forwards an outbox's backlog (express.go).
 package consume
 
 import (
 	"log/slog"
 	"time"
 
+	"msgctl/internal/consume/plan"
+	"msgctl/internal/consume/sched"
 	"msgctl/internal/handler"
 	"msgctl/internal/transport"
+)
+
+// MaxBatch is the most messages in one claim.
+const MaxBatch = sched.MaxBatch
+
+type (
+	// Input is a transport to consume.
+	Input = plan.Input
+	// Range is the least and the most messages that are handled at once.
+	Range = sched.Range
 )
 
 // Options are the settings of one run. A zero limit or time-out means none.
@@ -38,22 +41,11 @@ type Options struct {
 	// Once is for failed:retry --handle: a message that fails again is not
 	// retried, but stays in its failure transport with the new error.
 	Once bool
-	// Settled, if set, is told of each message whether it was handled or forwarded.
+	// These two are optional, and are called from any goroutine. Settled is told
+	// of each message whether it was handled or forwarded, and Observe what became of it.
 	Settled func(m *transport.Message, done bool)
-
-	// Observe, if set, is told what became of each message.
 	Observe func(Observation)
 
 	Handlers handler.Options
 	Log      *slog.Logger
-}
-
-// Summary counts what became of the messages.
-type Summary struct {
-	Handled, Forwarded int
-	Duplicates         int // that the inbox stopped
-	Retried, Failed    int
-	SetAside           int
-	Postponed          int // through an outage, at no attempt
-	Lost               int // claims that lapsed, whose outcome was dropped
 }

@@ -2,74 +2,161 @@ package consume
 
 import (
 	"context"
-	"sync/atomic"
+	"errors"
+	"fmt"
+	"runtime/metrics"
 	"time"
+
+	"msgctl/internal/consume/outcome"
+	"msgctl/internal/consume/sched"
+	"msgctl/internal/envelope"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
 )
 
-// slotGate says how many of the slots may work.
-type slotGate struct{ current atomic.Pointer[slotLevel] }
+const timeoutClass = `Msgctl\HandlerTimeout`
 
-type slotLevel struct {
-	count   int
-	changed chan struct{} // closed when another level replaces this one
-}
-
-func (g *slotGate) count() int { return g.current.Load().count }
-
-func (g *slotGate) resize(count int) {
-	if old := g.current.Swap(&slotLevel{count, make(chan struct{})}); old != nil {
-		close(old.changed)
+func (w *Worker) runSlot() {
+	for c := range w.starts {
+		start := time.Now()
+		w.run(c.Jobs)
+		took := time.Since(start) / time.Duration(len(c.Jobs))
+		answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
+		for i := range c.Jobs {
+			j := jobOf(c.Jobs[i])
+			if j.took = took; j.outcome.Committed {
+				w.settled(j, transport.Done)
+			} else if j.outcome.Fate == outcome.Postponed {
+				w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
+			}
+			answer.Results[i] = j.result()
+		}
+		w.stopPastMemoryLimit()
+		w.step(answer)
 	}
 }
 
-// runSlot works on one message at a time, or one batch of the sql handler, until the worker stops taking more.
-func (w *Worker) runSlot(abort context.Context, number int) {
-	for {
-		level, todo := w.slots.current.Load(), w.todo
-		if number >= level.count {
-			todo = nil
+// run sets the outcomes of one source's jobs. There are several only for the sql handler.
+func (w *Worker) run(jobs []*sched.Job) {
+	var batch []*outcome.Attempt
+	var waiting []*job
+	var requests []*handler.Request
+	for i := range jobs {
+		j := jobOf(jobs[i])
+		switch a, o := j.Prepare(); {
+		case a == nil:
+			j.set(o)
+		case a.Route.SQL != nil:
+			a.Request.Stopping = w.taking
+			batch, waiting, requests = append(batch, a), append(waiting, j), append(requests, a.Request)
+		case a.Request.Entry.Inbox != nil && !a.Route.Bridged:
+			j.set(w.handleWithInbox(a))
+		default:
+			j.set(a.After(w.handle(a)))
 		}
-		select {
-		case <-w.taking.Done():
-			return
-		case <-level.changed:
-		case jobs := <-todo:
-			w.work(abort, jobs)
-			w.done <- jobs
+	}
+	if len(batch) > 0 {
+		for i, result := range batch[0].Route.SQL.HandleBatch(w.handling, requests) {
+			waiting[i].set(batch[i].After(result))
 		}
 	}
 }
 
-// work sets the outcomes of one source's jobs. One that has waited too long keeps its zero outcome, and is released.
-func (w *Worker) work(abort context.Context, jobs []*job) {
-	start, s := time.Now(), jobs[0].source
-	s.busy.Add(1)
-	var attempts []*attempt
-	for _, j := range jobs {
-		var a *attempt
-		if w.taking.Err() == nil && start.Before(*j.startBy.Load()) {
-			j.outcome, a = w.decide(j)
-		}
-		if a != nil {
-			attempts = append(attempts, a)
-		}
+func (w *Worker) handle(a *outcome.Attempt) handler.Result {
+	ctx := w.handling
+	if w.opts.HandlerTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.opts.HandlerTimeout)
+		defer cancel()
 	}
-	if len(attempts) > 0 {
-		w.run(abort, attempts)
+	result, err := a.Route.Handler.Handle(ctx, a.Request)
+	switch {
+	case errors.Is(err, handler.ErrCannotStart):
+		w.fatal.CompareAndSwap(nil, new(err))
+		w.step(sched.Stop{})
+	case err != nil && w.handling.Err() == nil:
+		return handler.Result{Verdict: handler.Retry, Error: envelope.Error{
+			Class: timeoutClass, Message: fmt.Sprintf("the handler ran past --handler-timeout of %v", w.opts.HandlerTimeout),
+		}}
 	}
-	s.busy.Add(-1)
-	took := time.Since(start) / time.Duration(len(jobs))
-	for _, j := range jobs {
-		// Here and not in the loop, or this slot would start another message first.
-		if j.took = took; j.fatal != nil {
-			w.stopTaking()
+	if result.Verdict == "" {
+		result.Verdict = handler.NotStarted
+	}
+	return result
+}
+
+// handleWithInbox holds the inbox entry while a handler runs whose effects are outside our transaction.
+func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
+	hold, err := a.Request.Entry.Hold(w.taking, w.opts.HeartbeatTimeout)
+	switch {
+	case err != nil && w.taking.Err() != nil:
+		return outcome.Outcome{}
+	case err != nil:
+		return a.After(handler.Result{Verdict: handler.Unavailable, Error: envelope.Error{Message: err.Error()}})
+	case hold == nil:
+		return a.After(handler.Result{Verdict: handler.Ack, Duplicate: true})
+	}
+	defer hold.Release()
+	o := a.After(w.handle(a))
+	if o.Fate != outcome.Handled {
+		return o
+	}
+	// The handler has done its work, so an outage is waited out and does not make it run again.
+	for ctx := context.WithoutCancel(w.ctx); ; ctx = w.taking {
+		err := hold.Commit(ctx, o.FollowUps)
+		switch {
+		case err == nil:
+			o.FollowUps = nil
+			return o
+		case len(o.FollowUps) > 0 && (errors.As(err, new(*transport.TargetError)) || errors.Is(err, transport.ErrRefused)):
+			return a.AfterRefusal(o, transport.Result{Status: transport.Refused, Err: &transport.TargetError{Err: err}})
 		}
-		w.countFailure(j.outcome)
+		w.logOutage("waiting to record a message in the inbox", a.Source.Name, err.Error())
+		if sleep(w.taking, nil, time.Second) {
+			continue
+		}
+		if len(o.FollowUps) > 0 {
+			return outcome.Outcome{}
+		}
+		return o // without its entry, which is better than a certain repeat
 	}
 }
 
-func (w *Worker) countFailure(o outcome) {
-	if limit := w.opts.FailureLimit; limit > 0 && o.isFailure() && w.failures.Add(1) >= int64(limit) {
-		w.stopTaking()
+func (j *job) set(o outcome.Outcome) {
+	j.outcome, j.settlement, j.Sent = o, j.Settlement(o), false
+}
+
+// result tells the scheduler what it needs to know of the outcome.
+func (j *job) result() sched.Result {
+	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took}
+	switch {
+	case o.Committed:
+		r.Kind = sched.Committed
+	case o.Fate == outcome.Released:
+		r.Kind = sched.Released
+	case o.Fate == outcome.Postponed:
+		r.Kind, r.PostponedAt = sched.Postponed, j.Postponement().Last
+	case o.Fate == outcome.Handled || o.Fate == outcome.Duplicate:
+		r.Kind = sched.Handled
+	case o.Fate == outcome.Forwarded:
+		r.Kind = sched.Forwarded
+	}
+	if len(o.FollowUps) > 0 {
+		r.Target = j.Source.FollowUps.Index
+	} else if o.To != nil && (o.To != j.Source.Self || r.Kind == sched.Forwarded) {
+		r.Target = o.To.Index
+	}
+	return r
+}
+
+// stopPastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
+func (w *Worker) stopPastMemoryLimit() {
+	if w.opts.MemoryLimit == 0 || w.plan.KeepsProcesses || w.taking.Err() != nil {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit) {
+		w.log.Info("stopping: msgctl is past --memory-limit")
+		w.step(sched.Stop{})
 	}
 }

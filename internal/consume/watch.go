@@ -2,125 +2,96 @@ package consume
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"sync/atomic"
 	"time"
 
+	"msgctl/internal/config"
+	"msgctl/internal/consume/sched"
 	"msgctl/internal/transport"
 )
 
-const probeInterval = time.Second
+const (
+	pruneInterval, clockCheckInterval = time.Minute, time.Minute
+	// pruneRest leaves the database to the handlers for most of the time.
+	pruneRest = 4
+)
 
-// startWatching starts what runs beside the loop until ctx ends.
-func (w *Worker) startWatching(ctx context.Context) {
-	for _, d := range w.destinations {
-		if d.down.Load() {
-			w.background.Go(func() { w.probeTarget(ctx, d) })
-		}
+// watch starts what runs beside the scheduler. Each table has its own goroutines, so that a lock on one holds up no other.
+func (w *Worker) watch() {
+	tables, indexes := map[int][]int{}, map[string]int{}
+	for i, s := range w.plan.Sources {
+		tables[w.tableOf(s)], indexes[s.Name] = append(tables[w.tableOf(s)], i), i
 	}
 	if w.opts.Concurrency.Min < w.opts.Concurrency.Max {
-		w.background.Go(func() { w.autoscale(ctx) })
+		for _, sources := range tables {
+			w.every(sched.ScaleInterval, func() { w.countReady(sources) })
+		}
+		for h := range w.plan.Handlers {
+			w.every(sched.ScaleInterval, func() { h.Trim(w.Slots()) })
+		}
 	}
 	if w.opts.Once {
 		return
 	}
-	for in := range w.recording {
-		w.background.Go(func() { w.prune(ctx, in) })
+	for in := range w.plan.Recording {
+		w.every(min(pruneInterval, in.Retention), func() {
+			if _, err := in.Prune(w.ctx, pruneRest); err != nil && w.ctx.Err() == nil {
+				w.logOutage("cannot prune the inbox", in.Consumer, err.Error())
+			}
+		})
 	}
-	w.background.Go(func() { w.watchClocks(ctx) })
-	w.background.Go(func() {
-		w.transports.Watch(ctx, w.consumed(), w.wake, func(text, name string, err error) { w.logOutage(text, name, err.Error()) })
+	warned := map[int]bool{}
+	w.every(clockCheckInterval, func() {
+		for first := range tables {
+			warned[first] = warned[first] || w.warnOfClock(w.plan.Sources[first].Receiver)
+		}
+	})
+	w.goroutines.Go(func() {
+		w.transports.Watch(w.ctx, w.consumed(), func(name string) {
+			if i, named := indexes[name]; named {
+				w.step(sched.Woken{Source: i})
+			} else {
+				w.step(sched.WokenAll{})
+			}
+		}, func(text, name string, err error) { w.logOutage(text, name, err.Error()) })
 	})
 }
 
-// watchClocks warns once about each table that has rows from the future.
-func (w *Worker) watchClocks(ctx context.Context) {
-	warned := map[string]bool{}
-	for {
-		done := maps.Clone(warned)
-		for _, s := range w.sources {
-			table := s.Queue.Connection + "/" + string(s.Queue.Table)
-			if clocked, ok := s.receiver.(transport.Clocked); ok && !done[table] {
-				done[table] = true
-				// The loop reports outages.
-				limited, cancel := context.WithTimeout(ctx, clockCheckInterval)
-				warning, _ := clocked.ClockWarning(limited, transport.ClockSample)
-				if cancel(); warning != "" {
-					warned[table] = true
-					w.opts.Log.Warn(warning)
-				}
-			}
+// every calls fn now, and again after each interval until the worker ends.
+func (w *Worker) every(interval time.Duration, fn func()) {
+	w.goroutines.Go(func() {
+		for ok := true; ok; ok = sleep(w.ctx, nil, interval) {
+			fn()
 		}
-		if !sleep(ctx, nil, clockCheckInterval) {
-			return
-		}
-	}
+	})
 }
 
-// noteOutcome backs a source off after an error. Once the worker has started,
-// every error of a transport is an outage to wait out.
-func (w *Worker) noteOutcome(ctx context.Context, s *source, err error) {
-	if s.down.Store(err != nil); err == nil {
-		if s.outage.delay > 0 {
-			w.opts.Log.Info("the transport works again", "transport", s.Name)
-		}
-		s.outage.reset()
-		return
+func (w *Worker) consumed() (transports []*config.Transport) {
+	for _, s := range w.plan.Sources {
+		transports = append(transports, s.Transport)
 	}
-	s.outage.fail()
-	if ctx.Err() == nil {
-		w.logOutage("waiting for the transport", s.Name, err.Error())
-	}
-	if errors.Is(err, context.DeadlineExceeded) && s.silent.CompareAndSwap(false, true) {
-		w.background.Go(func() {
-			w.probe(ctx, "waiting for the transport", s.Name, &s.silent, func(ctx context.Context) error {
-				_, err := s.receiver.CountReady(ctx, 1)
-				if errors.Is(err, context.DeadlineExceeded) {
-					return err
-				}
-				return nil
-			})
-		})
-	}
+	return transports
 }
 
-func (s *source) waiting(now time.Time) bool { return s.silent.Load() || s.outage.waiting(now) }
-
-// markDown keeps the loop away from a destination, so that waiting for it holds up no other.
-func (w *Worker) markDown(ctx context.Context, d *destination, err error) {
-	w.logOutage("waiting for the target", d.name, err.Error())
-	if d.down.CompareAndSwap(false, true) {
-		w.background.Go(func() { w.probeTarget(ctx, d) })
-	}
-}
-
-func (w *Worker) probeTarget(ctx context.Context, d *destination) {
-	w.probe(ctx, "waiting for the target", d.name, &d.down, d.sender.CheckSend)
-}
-
-// probe clears a flag once check passes.
-func (w *Worker) probe(ctx context.Context, text, name string, flag *atomic.Bool, check func(context.Context) error) {
-	for sleep(ctx, nil, probeInterval) {
-		err := check(ctx)
-		if err == nil {
-			flag.Store(false)
-			w.wake()
-			return
-		}
-		if ctx.Err() == nil {
-			w.logOutage(text, name, err.Error())
+func (w *Worker) countReady(sources []int) {
+	for _, i := range sources {
+		if s := w.plan.Sources[i]; s.Weight > 0 {
+			ready, _ := s.Receiver.CountReady(w.ctx, w.opts.Concurrency.EnoughToCount(s.Weight)) // claims report outages
+			w.step(sched.Counted{Source: i, Ready: ready})
 		}
 	}
 }
 
-func (w *Worker) logOutage(text, transportName, cause string) {
-	if !w.outages.allow() {
-		return
+// warnOfClock reports whether a table has rows from the future.
+func (w *Worker) warnOfClock(r transport.Receiver) bool {
+	clocked, ok := r.(transport.Clocked)
+	if !ok {
+		return false
 	}
-	args := []any{"error", brief(cause)}
-	if transportName != "" {
-		args = append([]any{"transport", transportName}, args...)
+	ctx, cancel := context.WithTimeout(w.ctx, clockCheckInterval)
+	defer cancel()
+	warning, _ := clocked.ClockWarning(ctx, transport.ClockSample) // claims report outages
+	if warning != "" {
+		w.log.Warn(warning)
 	}
-	w.opts.Log.Warn(text, args...)
+	return warning != ""
 }

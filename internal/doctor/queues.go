@@ -118,15 +118,19 @@ func (e *exam) undrained(ctx context.Context) {
 		return
 	}
 	for _, row := range report.Rows {
-		switch crew := cmp.Or(row.Crew, &transport.Crew{}); {
-		case !e.ok(row.Err) || row.Role == stats.Failure || row.Waited() <= e.maxAge:
+		switch consumers := cmp.Or(row.Consumers, &transport.Consumers{}); {
+		case !e.ok(row.Err):
+		case row.Postponed > 0:
+			e.find("See why in the workers' log or, for a table, with msgctl show "+row.Name+". Then mend what they wait for.",
+				"an outage has postponed %d of the messages of %q, and the oldest has waited %v", row.Postponed, row.Name, row.Waited())
+		case row.Role == stats.Failure || row.Waited() <= e.maxAge:
 		case e.config.WaitingQueue(row.Name) != nil:
 			name := e.config.WaitingQueue(row.Name).WaitsFor.Name
 			e.find("Start msgctl consume "+name+", which sends them back. If it runs already, its log says why the broker does not take them.",
 				"messages of %q wait in %q and are overdue by %v", name, row.Name, row.Waited())
-		case crew.Paused:
+		case consumers.Paused:
 			e.find("Run msgctl resume for it.", "the %s %q is paused, and its oldest message has waited %v", row.Role, row.Name, row.Waited())
-		case crew.Workers == 0 && (row.InFlight == 0 || row.ClaimAge > e.maxAge): // an old claim may be a dead worker's
+		case consumers.Workers == 0 && (row.InFlight == 0 || row.ClaimAge > e.maxAge): // an old claim may be a dead worker's
 			e.find("Start msgctl consume for it.", "nobody drains the %s %q, whose oldest message has waited %v", row.Role, row.Name, row.Waited())
 		}
 	}

@@ -85,6 +85,7 @@ func decode(m Encoded, opaque bool) (*Envelope, error) {
 	if !isText(m.Body) || h.has(base64Note) {
 		return nil, errors.New("the body is binary, which a failure transport's text column could not hold: have its serializer write text")
 	}
+	h.remove(postponementNotes...)
 	e := &Envelope{headers: h, body: m.Body}
 	switch {
 	case h.has(rawHeadersNote):

@@ -63,7 +63,7 @@ func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) E
 		h = &headers{}
 		h.set(rawHeadersNote, m.Headers)
 	}
-	if id != "" && !h.has(idHeader) {
+	if h.remove(postponementNotes...); id != "" && !h.has(idHeader) {
 		h.set(idHeader, id)
 	}
 	if !isText(m.Body) {

@@ -14,6 +14,9 @@ type Record struct {
 	Attempt   int             `json:"attempt"`
 	Payload   json.RawMessage `json:"payload"`
 	*RecordFailure
+	// Only listings have these, and only for a message that is postponed.
+	PostponedSince   time.Time `json:"postponed_since,omitzero"`
+	PostponedBecause string    `json:"postponed_because,omitempty"`
 }
 
 // RecordFailure holds the fields that only failed messages have.

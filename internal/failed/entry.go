@@ -50,7 +50,8 @@ func (e *Entry) Record() envelope.Record {
 	if e.Envelope != nil {
 		r, _ = e.Envelope.Record(e.ID, e.Transport)
 	}
-	if !e.Pending {
+	postponement := e.Postponement()
+	if r.PostponedSince, r.PostponedBecause = postponement.First, postponement.Reason; !e.Pending {
 		r.RecordFailure = e.Failure.Record()
 	}
 	return r

@@ -2,6 +2,7 @@ package failed
 
 import (
 	"context"
+	"sync"
 
 	"msgctl/internal/transport"
 )
@@ -10,6 +11,8 @@ import (
 // each. A worker that consumes it is failed:retry --handle.
 type Feed struct {
 	transport.Receiver
+
+	mu      sync.Mutex // a worker claims and settles at the same time
 	cursor  *Cursor
 	report  *Report
 	waiting []*Entry
@@ -59,6 +62,8 @@ func (f *Feed) Rehearse(ctx context.Context) error {
 
 // Claim implements transport.Receiver, one message at a time.
 func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for {
 		e, err := f.next(ctx)
 		if e == nil {
@@ -79,6 +84,8 @@ func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, e
 
 // Settled notes what the worker made of a message.
 func (f *Feed) Settled(m *transport.Message, done bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if e := f.offered[m]; done {
 		f.report.written([]*Entry{e}, nil)
 	} else {

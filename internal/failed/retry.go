@@ -85,68 +85,42 @@ func (r *retrier) run(ctx context.Context) error {
 }
 
 func (r *retrier) page(ctx context.Context, entries []*Entry) error {
-	var order []*target
-	byTarget := map[*target][]*Entry{}
-	moves := map[*Entry]transport.Move{}
+	var moved []*Entry
+	var targets []*target
+	var settlements []*transport.Settlement
 	for _, e := range entries {
 		to := r.target(ctx, e.Failure.Origin)
-		next, err := r.prepare(e, to)
-		if err != nil {
+		if next, err := r.prepare(e, to); err != nil {
 			r.report.stay(e, err.Error())
-			continue
-		}
-		if byTarget[to] == nil {
-			order = append(order, to)
-		}
-		byTarget[to] = append(byTarget[to], e)
-		moves[e] = transport.Move{From: e.Message, Outgoing: next}
-	}
-	for _, to := range order {
-		if err := r.move(ctx, to, byTarget[to], moves); err != nil {
-			return err
+		} else {
+			moved, targets = append(moved, e), append(targets, to)
+			settlements = append(settlements, &transport.Settlement{Message: e.Message, To: to.sender, Next: next})
 		}
 	}
-	return nil
-}
-
-func (r *retrier) move(ctx context.Context, to *target, entries []*Entry, moves map[*Entry]transport.Move) (err error) {
+	if r.DryRun || len(moved) == 0 {
+		r.report.written(moved, nil)
+		return nil
+	}
+	var outage error
+	var written []*Entry
 	var lost []*transport.Message
-	if !r.DryRun {
-		batch := make([]transport.Move, len(entries))
-		for i, e := range entries {
-			batch[i] = moves[e]
-		}
-		lost, err = entries[0].queue.Move(ctx, to.sender, batch)
-	}
-	_, byTarget := errors.AsType[*transport.TargetError](err)
-	switch refused := errors.Is(err, transport.ErrRefused); {
-	case err == nil:
-		r.report.written(entries, lost)
-	case !byTarget:
-		return err
-	case refused && len(entries) > 1:
-		half := len(entries) / 2
-		if err := r.move(ctx, to, entries[:half], moves); err != nil {
-			return err
-		}
-		return r.move(ctx, to, entries[half:], moves)
-	default:
-		if !refused {
-			to.err = err
-		}
-		var sent []*Entry
-		for _, e := range entries {
-			if e.Sent {
-				sent = append(sent, e)
-			} else {
-				r.report.stay(e, err.Error())
-			}
-		}
-		if len(sent) > 0 && len(sent) < len(entries) { // they only have to be removed
-			return r.move(ctx, to, sent, moves)
+	for i, result := range transport.Settle(ctx, moved[0].queue, settlements) {
+		switch e := moved[i]; {
+		case result.Status == transport.Lost:
+			written, lost = append(written, e), append(lost, e.Message)
+		case result.Status == transport.Done:
+			written = append(written, e)
+		case !result.ByTarget():
+			outage = result.Err
+		case result.Status == transport.NotYet:
+			targets[i].err = result.Err
+			fallthrough
+		default:
+			r.report.stay(e, result.Err.Error())
 		}
 	}
-	return nil
+	r.report.written(written, lost)
+	return outage
 }
 
 // hintsFor sends a message back to the very queue that it came from, or else as its stamps say.

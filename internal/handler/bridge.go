@@ -24,20 +24,20 @@ type BridgeOptions struct {
 type bridgeHandler struct {
 	*workerPool
 	bridge *bridgeProtocol
-	breaks breaks
+	broken brokenConnections
 }
 
 func newBridge(l *launcher) Handler {
 	p := &bridgeProtocol{launcher: l}
-	return &bridgeHandler{workerPool: &workerPool{launcher: l, protocol: p}, bridge: p}
+	return &bridgeHandler{workerPool: &workerPool{launcher: l, protocol: p}, bridge: p, broken: newBrokenConnections()}
 }
 
 // Start waits for the first process's hello, so that a broken application claims nothing.
-func (b *bridgeHandler) Start(ctx context.Context, duties Duties) error {
-	if len(duties.Receivers) == 0 {
+func (b *bridgeHandler) Start(ctx context.Context, workload Workload) error {
+	if len(workload.Receivers) == 0 {
 		return nil
 	}
-	b.bridge.Duties = duties
+	b.bridge.Workload = workload
 	w, result, err := b.spawn(ctx)
 	if w != nil {
 		b.put(w)
@@ -51,7 +51,7 @@ func (b *bridgeHandler) Handle(ctx context.Context, r *Request) (Result, error) 
 	if !slices.Contains(b.bridge.Receivers, r.Receiver) {
 		return failure(Fail, refusedClass, "the application has no transport %.200q: use failed:retry --to with one that it has", r.Receiver), nil
 	}
-	return b.breaks.run(r, func() (Result, error) {
+	return b.broken.run(r, func() (Result, error) {
 		result, err := b.workerPool.Handle(ctx, r)
 		if result.Verdict == Unavailable && result.last {
 			b.Trim(0) // the idle processes have lost their connections too

@@ -19,7 +19,7 @@ import (
 
 // bridgeProtocol is private to msgctl and the files of setup-bridge.
 type bridgeProtocol struct {
-	Duties
+	Workload
 	*launcher
 	warned sync.Once
 	// firstRelease is set once a process has turned out to run the bridge of msgctl's first release.
@@ -100,7 +100,7 @@ func (*bridgeProtocol) decode(line []byte, id string) (Result, error) {
 	if json.Unmarshal(line, &r) != nil || r.ID != id {
 		return Result{}, errors.New("the application wrote something other than a reply on file descriptor 3")
 	}
-	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, Duplicate: r.Duplicate, last: r.Stopping, broke: r.Broke}
+	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, Duplicate: r.Duplicate, last: r.Stopping, BrokeOff: r.Broke}
 	switch r.Result {
 	case Ack, Retry, Fail, Unavailable, Undecodable:
 	case "skipped":

@@ -48,6 +48,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	}
 	switch status := p.status(); {
 	case status == 0:
+		h.works.Store(true)
 		return Result{Verdict: Ack}, nil
 	case h.stdoutClosed():
 		return Result{}, fmt.Errorf("%w: msgctl's stdout is closed: keep its reader running, or redirect it", ErrCannotStart)
@@ -56,7 +57,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	case status == statusUnavailable:
 		return p.result(Unavailable, errorClass, p.ending()), nil
 	case p.couldNotStart():
-		return Result{}, h.cannotStart("%s", p.ending())
+		return h.judgeMissingProgram(r, p)
 	case status < 0:
 		p.kill() // what it started must not run beside the retry
 		h.endSessions(p)

@@ -49,6 +49,8 @@ type Request struct {
 	Headers string // a JSON object
 	// For the bridge: the application's names for the transport, and for its failure transport, if it is to move there.
 	Receiver, FailureReceiver string
+	// BrokeOffBefore is set if an earlier Result for this message had BrokeOff.
+	BrokeOffBefore bool
 	// Entry is its place in an inbox. The bridge and sql record it with their effects. For the others, the caller does.
 	Entry inbox.Entry
 	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
@@ -70,9 +72,11 @@ type Result struct {
 	Duplicate bool            // the inbox had it, so nothing ran
 	Settled   bool            // its row went with its effects
 
-	last  bool // the process takes no further message
-	broke bool // the outage is a connection that broke while the message ran
-	down  bool // the outage is not about this message
+	// BrokeOff is set if the attempt ended in a way that may be an outage, or may be this message's doing.
+	BrokeOff bool
+
+	last bool // the process takes no further message
+	down bool // the outage is not about this message
 }
 
 // Resend is a failed message as the application stamped it, in the encoding of a transport.
@@ -83,10 +87,10 @@ type Resend struct {
 
 // Handler handles messages, any number at once.
 type Handler interface {
-	// Start comes first, and reports why the handler could not do its duties.
-	Start(ctx context.Context, duties Duties) error
+	// Start comes first, and reports why the handler could not take on the workload.
+	Start(ctx context.Context, workload Workload) error
 	// Handle returns an error only if the handler cannot start, or if ctx ended
-	// and the handler was interrupted before it gave a verdict.
+	// and the handler was interrupted before it gave a verdict. In the first case it may give a verdict too.
 	Handle(ctx context.Context, r *Request) (Result, error)
 	// Trim ends idle processes until at most so many are left in all.
 	Trim(processes int)
@@ -94,8 +98,8 @@ type Handler interface {
 	Close()
 }
 
-// Duties is what the bridge has to know in advance.
-type Duties struct {
+// Workload is what the bridge has to know in advance.
+type Workload struct {
 	Receivers []string        // the application's transports that the messages will be from
 	Inboxes   []*config.Inbox // that they will count in
 }

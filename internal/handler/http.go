@@ -40,11 +40,11 @@ type httpHandler struct {
 	url    *url.URL
 	signer *webhooks.Webhook // nil to send unsigned
 	client *http.Client
-	breaks breaks
+	broken brokenConnections
 }
 
 func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
-	h := &httpHandler{}
+	h := &httpHandler{broken: newBrokenConnections()}
 	if h.url, err = url.Parse(strings.TrimSpace(settings.Text)); err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
 		return nil, fmt.Errorf("%s: not an HTTP URL: write it as in https://example.com/hook", settings.Source)
 	}
@@ -60,15 +60,15 @@ func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
 	return h, nil
 }
 
-func (h *httpHandler) Start(context.Context, Duties) error { return nil }
-func (h *httpHandler) Trim(int)                            {}
-func (h *httpHandler) Close()                              { h.client.CloseIdleConnections() }
+func (h *httpHandler) Start(context.Context, Workload) error { return nil }
+func (h *httpHandler) Trim(int)                              {}
+func (h *httpHandler) Close()                                { h.client.CloseIdleConnections() }
 
 func (h *httpHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	if strings.ContainsFunc(r.Type+r.Transport, unicode.IsControl) {
 		return failure(Fail, refusedClass, "its type or transport holds a control character, so it cannot be a header: use a worker handler"), nil
 	}
-	return h.breaks.run(r, func() (Result, error) { return h.post(ctx, r) })
+	return h.broken.run(r, func() (Result, error) { return h.post(ctx, r) })
 }
 
 func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
@@ -92,7 +92,7 @@ func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
 		return Result{}, ctx.Err()
 	default:
 		result := failure(Unavailable, httpErrorClass, "%s gave no answer: %v", h.url.Host, errors.Unwrap(err))
-		result.broke = true
+		result.BrokeOff = true
 		return result, nil
 	}
 	defer time.AfterFunc(replyPatience, cancel).Stop()

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"msgctl/bridge"
@@ -30,6 +31,7 @@ type launcher struct {
 	settings *config.Handler
 	opts     Options
 	guard    guard
+	works    atomic.Bool // a message has been acknowledged since a program was last found missing
 
 	mu      sync.Mutex
 	logs    map[*os.File]bool // stderr pipes that are still being copied
@@ -78,7 +80,7 @@ func (l *launcher) check() error {
 }
 
 // Start has nothing to do for most kinds, whose first process starts with the first message.
-func (l *launcher) Start(context.Context, Duties) error { return nil }
+func (l *launcher) Start(context.Context, Workload) error { return nil }
 
 // command adds arguments to the configured command.
 func (l *launcher) command(more ...string) *exec.Cmd {

@@ -24,7 +24,7 @@ type SQL struct {
 	source    string
 	statement *statement
 	opts      Options
-	breaks    breaks
+	broken    brokenConnections
 }
 
 // NewSQL checks the statement as far as that is possible without connecting.
@@ -33,11 +33,11 @@ func NewSQL(settings *config.Handler, db *postgres.DB, opts Options) (*SQL, erro
 	if err != nil {
 		return nil, fmt.Errorf("%s: the statement cannot be a handler: %w", settings.Source, err)
 	}
-	return &SQL{DB: db, source: settings.Source, statement: s, opts: opts}, nil
+	return &SQL{DB: db, source: settings.Source, statement: s, opts: opts, broken: newBrokenConnections()}, nil
 }
 
 // Start has the server parse the statement, so that a mistake in it costs no message an attempt.
-func (h *SQL) Start(ctx context.Context, _ Duties) error {
+func (h *SQL) Start(ctx context.Context, _ Workload) error {
 	return h.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		_, err := tx.Conn().PgConn().Prepare(ctx, "", h.statement.sql, h.statement.oids)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.SeverityUnlocalized == "ERROR" {
@@ -55,7 +55,7 @@ func (h *SQL) Close() {}
 
 // Handle implements Handler. Its time limit is the server's, so ctx needs none.
 func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
-	return h.breaks.run(r, func() (Result, error) {
+	return h.broken.run(r, func() (Result, error) {
 		for {
 			b := newSQLBatch(h, []*Request{r})
 			switch err := b.run(ctx); {
@@ -71,7 +71,7 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 				return sqlFailure(err, r), nil // a deferred constraint or trigger
 			default:
 				result := failure(Unavailable, sqlErrorClass, "%v", err)
-				result.broke = b.stage == running && connectionBroke(err)
+				result.BrokeOff = b.stage == running && connectionBroke(err)
 				result.down = b.stage == beginning
 				return result, nil
 			}
@@ -82,12 +82,9 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 // HandleBatch gives each request a result. If the transaction fails as a whole,
 // as after a deadlock or at its commit, they are run again singly, at no attempt.
 func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
-	if len(requests) > 1 && !slices.ContainsFunc(requests, h.breaks.suspects) {
+	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore }) {
 		b := newSQLBatch(h, requests)
-		h.breaks.alone.RLock()
-		err := b.run(ctx)
-		h.breaks.alone.RUnlock()
-		if err == nil {
+		if b.run(ctx) == nil {
 			return b.results
 		}
 	}

@@ -72,6 +72,9 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 			default:
 				pool.put(w)
 			}
+			if result.Verdict == Ack {
+				pool.works.Store(true)
+			}
 			return result, nil
 		}
 
@@ -84,14 +87,14 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		case ctx.Err() != nil:
 			return Result{}, ctx.Err()
 		case w.couldNotStart() && !pool.protocol.greets():
-			return Result{}, pool.cannotStart("%s", w.ending())
+			return pool.judgeMissingProgram(r, w.process)
 		case errors.Is(err, errReplyTooLong):
 			return failure(Retry, diedClass, "%v", err), nil
 		case started:
 			pool.proven.Store(true)
 			return w.result(Retry, diedClass, "the worker ended without a reply on file descriptor 3: "+w.ending()), nil
 		case fresh:
-			return pool.stillborn(w)
+			return pool.endedEarly(w)
 		}
 		// It ended between records, which is no attempt.
 	}
@@ -119,13 +122,13 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 	if w.abandon(); ctx.Err() != nil {
 		return nil, failure(Unavailable, diedClass, "the application did not finish starting in time"), nil
 	}
-	result, err := pool.stillborn(w)
+	result, err := pool.endedEarly(w)
 	return nil, result, err
 }
 
-// stillborn judges a process that ended before it read a record. A command
+// endedEarly judges a process that ended before it read a record. A command
 // that has worked before is down, as in a deploy. One that never has is wrong.
-func (pool *workerPool) stillborn(w *workerProcess) (Result, error) {
+func (pool *workerPool) endedEarly(w *workerProcess) (Result, error) {
 	if pool.proven.Load() || w.status() == statusUnavailable || w.status() < 0 {
 		return w.result(Unavailable, diedClass, "the worker ended before it read a record: "+w.ending()), nil
 	}

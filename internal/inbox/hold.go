@@ -71,7 +71,7 @@ func (h *Hold) startPings() {
 // Commit records the entry, together with follow-ups for queues of its database.
 // After transport.ErrUnreachable it can be called again: it then takes the entry
 // anew, and writes nothing if that has been committed meanwhile.
-func (h *Hold) Commit(ctx context.Context, followUps []transport.Parcel) error {
+func (h *Hold) Commit(ctx context.Context, followUps []transport.Outbound) error {
 	if h.work == nil {
 		if fresh, err := h.take(ctx); !fresh {
 			return err

@@ -31,7 +31,7 @@ func Backlog(report *stats.Report) (string, error) {
 	}
 	up := gauge("transport_up", "Whether the transport could be measured.", "transport", "role")
 	messages := gauge("transport_messages", "Messages in each state.", "transport", "role", "state")
-	age := gauge("transport_oldest_age_seconds", "How long the oldest ready message has waited.", "transport", "role")
+	age := gauge("transport_oldest_age_seconds", "How long the oldest ready or postponed message has waited.", "transport", "role")
 	alarm := gauge("transport_alarm", "Whether the transport is past a limit.", "transport", "role")
 	workers := gauge("transport_workers", "The msgctl workers that consume the transport.", "transport", "role")
 	paused := gauge("transport_paused", "Whether the transport is paused.", "transport", "role")
@@ -51,9 +51,9 @@ func Backlog(report *stats.Report) (string, error) {
 		if row.OldestAge != transport.Unknown {
 			age.WithLabelValues(labels...).Set(row.OldestAge.Seconds())
 		}
-		if row.Crew != nil {
-			workers.WithLabelValues(labels...).Set(float64(row.Crew.Workers))
-			paused.WithLabelValues(labels...).Set(one[row.Crew.Paused])
+		if row.Consumers != nil {
+			workers.WithLabelValues(labels...).Set(float64(row.Consumers.Workers))
+			paused.WithLabelValues(labels...).Set(one[row.Consumers.Paused])
 		}
 		if row.InboxEntries != nil {
 			entries.WithLabelValues(labels...).Set(float64(*row.InboxEntries))

@@ -35,7 +35,7 @@ func NewWorker(transports []string) *Worker {
 	}, []string{"transport"})
 	for _, name := range transports {
 		for _, outcome := range consume.Outcomes {
-			m.outcomes.WithLabelValues(label(name), outcome)
+			m.outcomes.WithLabelValues(label(name), string(outcome))
 		}
 	}
 	return m
@@ -44,7 +44,7 @@ func NewWorker(transports []string) *Worker {
 // Observe is for consume.Options.
 func (m *Worker) Observe(o consume.Observation) {
 	name := label(o.Transport)
-	m.outcomes.WithLabelValues(name, o.Outcome).Inc()
+	m.outcomes.WithLabelValues(name, string(o.Outcome)).Inc()
 	if o.Took > 0 {
 		m.handling.WithLabelValues(name).Observe(o.Took.Seconds())
 	}

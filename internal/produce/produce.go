@@ -80,7 +80,7 @@ func (p *Producer) entranceOf(name string) (*entrance, error) {
 
 // Batch collects messages that are to be written together.
 type Batch struct {
-	Parcels []transport.Parcel
+	Outbound []transport.Outbound
 	// Encoding is for transports whose serializer no setting names.
 	Encoding envelope.Encoding
 	// Allow, if set, may refuse the transport that a message would be written to.
@@ -142,6 +142,6 @@ func (b *Batch) addFor(name string, m Message) error {
 	if err = cmp.Or(err, envelope.CheckSize(len(encoded.Body)+len(encoded.Headers))); err != nil {
 		return err
 	}
-	b.Parcels = transport.Pack(b.Parcels, to.sender, transport.Outgoing{Encoded: encoded, Delay: m.Delay})
+	b.Outbound = transport.AddOutbound(b.Outbound, to.sender, transport.Outgoing{Encoded: encoded, Delay: m.Delay})
 	return nil
 }

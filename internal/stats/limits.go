@@ -18,7 +18,7 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		if row.Err != nil {
 			continue
 		}
-		limits, count := row.settings.Alarm, row.Count()
+		limits, count := row.settings.Alarm, row.Count()+row.Postponed
 		if row.settings.GaugeErr != nil {
 			unmeasured, limits = append(unmeasured, row.settings.GaugeErr.Error()), config.Alarm{}
 		}

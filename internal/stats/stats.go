@@ -29,9 +29,9 @@ type Row struct {
 	Name string
 	Role Role
 	transport.Backlog
-	Crew         *transport.Crew // nil if that cannot be known
-	InboxEntries *int64          // nil if it has no inbox, or that cannot be read
-	Alarms       []string        // the limits that it is past
+	Consumers    *transport.Consumers // nil if that cannot be known
+	InboxEntries *int64               // nil if it has no inbox, or that cannot be read
+	Alarms       []string             // the limits that it is past
 	Err          error
 
 	settings *config.Transport
@@ -130,7 +130,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	}
 	// The figures stand even if the rest fails.
 	if db, err := set.Home(t); err == nil {
-		row.Crew, _ = db.Crew(ctx, cmp.Or(t.WaitsFor, t))
+		row.Consumers, _ = db.Consumers(ctx, cmp.Or(t.WaitsFor, t))
 	}
 	if clocked, ok := opened.(transport.Clocked); ok {
 		if warning, _ := clocked.ClockWarning(ctx, transport.ClockSample); warning != "" && !slices.Contains(r.Warnings, warning) {

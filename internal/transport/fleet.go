@@ -19,31 +19,31 @@ type Member struct {
 	Timeout time.Duration
 }
 
-// Pulse is what changes from one heartbeat to the next.
-type Pulse struct {
+// Heartbeat is what changes from one heartbeat to the next.
+type Heartbeat struct {
 	Concurrency int
 	Rate        float64 // messages a second
 }
 
-// Orders is the answer to a heartbeat.
-type Orders struct {
+// Instructions are the answer to a heartbeat.
+type Instructions struct {
 	Stop    bool
 	Recover bool     // a dead worker has left claims
 	Paused  []string // the names of its transports that are paused
 }
 
-// Presence is a worker's place in the fleet of one database. While its
+// Membership is a worker's place in the fleet of one database. While its
 // heartbeats work, its claims are noted there, and paused queues give it nothing.
-type Presence interface {
-	Beat(ctx context.Context, pulse Pulse) (Orders, error)
+type Membership interface {
+	Beat(ctx context.Context, heartbeat Heartbeat) (Instructions, error)
 	// Recover releases the claims of dead workers, and says how many. It may run beside Beat.
 	Recover(ctx context.Context) (int, error)
-	// Leave ends the presence. Unless the worker holds nothing, its claims are left to be recovered.
+	// Leave ends the membership. Unless the worker holds nothing, its claims are left to be recovered.
 	Leave(ctx context.Context)
 }
 
-// Crew is who consumes a transport.
-type Crew struct {
+// Consumers is who consumes a transport.
+type Consumers struct {
 	Workers int // msgctl's that are alive
 	Paused  bool
 }

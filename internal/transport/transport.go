@@ -1,5 +1,5 @@
 // Package transport declares what the commands need from a place that stores
-// messages. Each subpackage implements it for one kind, and owns that wire.
+// messages. Each subpackage implements it for one kind, and owns that driver.
 package transport
 
 import (
@@ -57,14 +57,14 @@ type Message struct {
 	Claimed bool
 	// Waited is how long it had been available when it was read: negative if it is delayed, and 0 if that is not known.
 	Waited time.Duration
-	// Deaths counts the workers that died holding it. Blamed counts those of them
+	// Deaths counts the workers that died holding it. SoleDeaths counts those of them
 	// that held nothing else, and whose death is yet to be counted as an attempt.
-	Deaths, Blamed int
+	Deaths, SoleDeaths int
 	// Hints is set by a broker.
 	Hints *envelope.Hints
 	// NearLimit is set if its broker has counted a redelivery of it, and will drop it after too many.
 	NearLimit bool
-	// Sent is set by a Move or a Dispatch once another server has what replaces it. Only its removal is then left to do.
+	// Sent is set by a Move once another server has what replaces it. Only its removal is then left to do.
 	Sent    bool
 	Receipt Receipt
 
@@ -118,26 +118,20 @@ type Move struct {
 	Outgoing
 }
 
-// Parcel is messages for one transport.
-type Parcel struct {
+// Outbound is messages for one transport.
+type Outbound struct {
 	To       Sender
 	Messages []Outgoing
 }
 
-// Pack adds messages to the parcel for their transport.
-func Pack(parcels []Parcel, to Sender, messages ...Outgoing) []Parcel {
-	i := slices.IndexFunc(parcels, func(p Parcel) bool { return p.To == to })
+// AddOutbound adds messages to the list's entry for their transport.
+func AddOutbound(outbound []Outbound, to Sender, messages ...Outgoing) []Outbound {
+	i := slices.IndexFunc(outbound, func(p Outbound) bool { return p.To == to })
 	if i < 0 {
-		i, parcels = len(parcels), append(parcels, Parcel{To: to})
+		i, outbound = len(outbound), append(outbound, Outbound{To: to})
 	}
-	parcels[i].Messages = append(parcels[i].Messages, messages...)
-	return parcels
-}
-
-// Parent is a handled message, and the messages that its handler dispatched.
-type Parent struct {
-	*Message
-	FollowUps []Parcel
+	outbound[i].Messages = append(outbound[i].Messages, messages...)
+	return outbound
 }
 
 // Limit bounds one read. The first message is read whatever its size.
@@ -149,8 +143,6 @@ type Limit struct {
 	SkipTargets []string
 	// Horizon is how far ahead an empty Claim looks for a delayed message.
 	Horizon time.Duration
-	// Round, if not 0, is shared by claims that may go by one look at all their queues.
-	Round int
 }
 
 // Batch is the result of a Claim.
@@ -175,7 +167,7 @@ type Sender interface {
 // Every method that takes messages is fenced: it returns as lost those that
 // have changed since they were read, and writes nothing about them anywhere.
 // So a call that failed, even with an unknown outcome, can be repeated.
-// Calls about one message must not overlap.
+// Calls about one message must not overlap, and nor must two Claims. All others may.
 type Holder interface {
 	// CheckReceive reports why the other methods cannot work, and writes nothing.
 	CheckReceive(ctx context.Context) error
@@ -184,7 +176,7 @@ type Holder interface {
 	Claim(ctx context.Context, limit Limit) (Batch, error)
 	// Lease is how long a claim lasts unless it is refreshed.
 	Lease() time.Duration
-	// CountReady counts the messages that Claim could take, up to limit. It may run beside the others.
+	// CountReady counts the messages that Claim could take, up to limit.
 	CountReady(ctx context.Context, limit int) (int, error)
 	// Refresh extends the claims on messages, or claims listed ones.
 	Refresh(ctx context.Context, messages []*Message) (lost []*Message, err error)
@@ -201,7 +193,8 @@ type Receiver interface {
 	// originals: in one transaction if it can, and otherwise in that order.
 	Move(ctx context.Context, to Sender, moves []Move) (lost []*Message, err error)
 	// Dispatch writes follow-ups and removes their parents, in the manner of Move.
-	Dispatch(ctx context.Context, parents []Parent) (lost []*Message, err error)
+	// It sends those for other servers with SendFollowUps.
+	Dispatch(ctx context.Context, parents []*Settlement) (lost []*Message, err error)
 }
 
 // Unknown stands for a figure that a transport cannot give.
@@ -211,7 +204,9 @@ const Unknown = -1
 type Backlog struct {
 	Ready, Delayed, InFlight int64
 	Expired                  int64         // claims older than redeliver_timeout
-	OldestAge                time.Duration // of the ready messages
+	OldestAge                time.Duration // of the ready and the postponed messages
+	// Postponed counts those of the delayed messages that only wait for an outage to end.
+	Postponed int64
 	// ExpiredAge is the time since the first claim expired, and ClaimAge since the latest was made or refreshed. Only tables tell them.
 	ExpiredAge, ClaimAge time.Duration
 }
@@ -228,13 +223,19 @@ type Transport interface {
 	Backlog(ctx context.Context) (Backlog, error)
 }
 
-// Shipper is a Transport that can send messages on without claiming them first.
-type Shipper interface {
-	// Ship locks available messages, and has route say where each one goes. It sends
+// Relayer is a Transport that can send messages on without claiming them first.
+type Relayer interface {
+	// Relay locks available messages, and has route say where each one goes. It sends
 	// them, and removes those that were stored. The others, and any for which route
 	// returns no Sender, stay as they were. It may run beside any other call.
 	// When sending ends, it stops waiting for other servers.
-	Ship(ctx, sending context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (shipped []*Message, more bool, err error)
+	Relay(ctx, sending context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (relayed []*Message, more bool, err error)
+}
+
+// Peeker is a Receiver that can look at several queues of its table in one query.
+type Peeker interface {
+	// Peek returns the time until each queue has a message: 0 if it has one now, and Unknown if none is due within the horizon.
+	Peek(ctx context.Context, queues []Receiver, horizon time.Duration) ([]time.Duration, error)
 }
 
 // Clocked is a Transport whose producers write their own idea of the time.

@@ -25,8 +25,8 @@ const (
 	internal   = 32
 )
 
-// Wire implements broker.Wire.
-type Wire struct {
+// Driver implements broker.Driver.
+type Driver struct {
 	settings *config.AMQP
 	// A broker that is short of memory stops reading from a connection that
 	// publishes, and acknowledgements must still get through.
@@ -36,22 +36,22 @@ type Wire struct {
 	next    int         // the queue to read first
 }
 
-// Open returns a wire, which connects on first use.
-func Open(settings *config.AMQP) *Wire {
-	return &Wire{settings: settings, in: newLink(settings, false), out: newLink(settings, true)}
+// Open returns a driver, which connects on first use.
+func Open(settings *config.AMQP) *Driver {
+	return &Driver{settings: settings, in: newLink(settings, false), out: newLink(settings, true)}
 }
 
-// Close implements broker.Wire.
-func (w *Wire) Close() {
+// Close implements broker.Driver.
+func (w *Driver) Close() {
 	w.in.close()
 	w.out.close()
 }
 
-// Watch implements broker.Wire.
-func (w *Wire) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+// Watch implements broker.Driver.
+func (w *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
 
-// Setup implements broker.Wire, with the declarations of Symfony's Connection::setup.
-func (w *Wire) Setup(ctx context.Context) error {
+// Setup implements broker.Driver, with the declarations of Symfony's Connection::setup.
+func (w *Driver) Setup(ctx context.Context) error {
 	return w.in.do(ctx, 0, func(ch *channel) error {
 		x := w.settings.Exchange
 		if x.Name != "" {
@@ -86,12 +86,12 @@ func (w *Wire) Setup(ctx context.Context) error {
 	})
 }
 
-func (w *Wire) declareDelayExchange(ch *channel) error {
+func (w *Driver) declareDelayExchange(ch *channel) error {
 	return ch.ExchangeDeclare(w.settings.Delay.Exchange, rabbit.ExchangeDirect, true, false, false, false, nil)
 }
 
 // CheckSend implements transport.Sender.
-func (w *Wire) CheckSend(ctx context.Context) error {
+func (w *Driver) CheckSend(ctx context.Context) error {
 	for _, q := range w.settings.Queues {
 		if q.Drops() && q.Arguments["x-max-length-bytes"] != nil && q.Arguments["x-overflow"] != "reject-publish" {
 			return broker.Problem("the queue %q would drop its oldest messages at x-max-length-bytes: give it \"x-overflow: reject-publish\"", q.Name)
@@ -106,7 +106,7 @@ func (w *Wire) CheckSend(ctx context.Context) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Wire) CheckReceive(ctx context.Context) error {
+func (w *Driver) CheckReceive(ctx context.Context) error {
 	_, err := w.CountReady(ctx, 1)
 	return err
 }
@@ -117,13 +117,13 @@ func (ch *channel) count(queue string) (int, error) {
 }
 
 // CountReady implements transport.Holder.
-func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
 	b, err := w.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
 
-// Backlog implements broker.Wire. AMQP tells nothing but the ready messages.
-func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
+// Backlog implements broker.Driver. AMQP tells nothing but the ready messages.
+func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var ready atomic.Int64
 	err := w.in.do(ctx, 0, func(ch *channel) error {
 		for _, name := range w.settings.Consumed {

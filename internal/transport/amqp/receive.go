@@ -13,10 +13,10 @@ import (
 const claimTime = 50 * time.Millisecond
 
 // Lease implements transport.Holder. A claim lasts as long as its channel.
-func (w *Wire) Lease() time.Duration { return time.Hour }
+func (w *Driver) Lease() time.Duration { return time.Hour }
 
 // Claim implements transport.Holder. The queues take turns, as in Symfony.
-func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	var messages []*transport.Message
 	err := w.in.do(ctx, 0, func(ch *channel) error {
 		queues, start := w.settings.Consumed, time.Now()
@@ -49,18 +49,18 @@ func isLost(m *transport.Message) bool {
 }
 
 // Refresh implements transport.Holder.
-func (w *Wire) Refresh(_ context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Refresh(_ context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !isLost(m) }), nil
 }
 
 // Release implements transport.Holder. A requeue would count toward a quorum queue's
 // delivery limit, and flag the message as redelivered, which Symfony takes for a failed attempt.
-func (w *Wire) Release(context.Context, []*transport.Message, time.Duration) ([]*transport.Message, error) {
+func (w *Driver) Release(context.Context, []*transport.Message, time.Duration) ([]*transport.Message, error) {
 	return nil, errors.ErrUnsupported
 }
 
 // Delete implements transport.Holder.
-func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	lost, _ := w.Refresh(ctx, messages)
 	if len(lost) == len(messages) {
 		return lost, nil

@@ -20,7 +20,7 @@ import (
 type address struct{ exchange, key string }
 
 // Send implements transport.Sender. A message counts as stored only once it is confirmed, and was not returned.
-func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
 	var results []error
 	for len(results) < len(messages) {
 		part, size := messages[len(results):min(len(messages), len(results)+maxPipeline)], 0
@@ -32,7 +32,7 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 		}
 		var own []error
 		err := w.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
-			own = (&pipeline{Wire: w, channel: ch, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
+			own = (&pipeline{Driver: w, channel: ch, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
 			return nil
 		})
 		if err == nil {
@@ -49,7 +49,7 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 
 // pipeline is publishes that wait for their confirms together.
 type pipeline struct {
-	*Wire
+	*Driver
 	*channel
 	declared map[string]bool // delay queues
 	waiting  map[string]int  // messages in each queue that has a limit, ours included
@@ -92,7 +92,7 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 	return results
 }
 
-func (w *Wire) full() error {
+func (w *Driver) full() error {
 	return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", w.out.server())
 }
 

@@ -17,8 +17,8 @@ import (
 	"msgctl/internal/transport/broker"
 )
 
-// Wire implements broker.Wire.
-type Wire struct {
+// Driver implements broker.Driver.
+type Driver struct {
 	settings *config.Beanstalkd
 	// Reservations end with their connection, so a put that fails must not share it.
 	in, out link
@@ -38,15 +38,15 @@ type connection struct {
 	closed atomic.Bool
 }
 
-// Open returns a wire, which connects on first use.
-func Open(settings *config.Beanstalkd) *Wire {
-	w := &Wire{settings: settings}
+// Open returns a driver, which connects on first use.
+func Open(settings *config.Beanstalkd) *Driver {
+	w := &Driver{settings: settings}
 	w.lease.Store(int64(settings.TTR))
 	return w
 }
 
 // do gives the connection up after any error that fn returns.
-func (w *Wire) do(ctx context.Context, l *link, fn func(*connection) error) error {
+func (w *Driver) do(ctx context.Context, l *link, fn func(*connection) error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn == nil {
@@ -75,10 +75,10 @@ func (c *connection) close() {
 	_ = c.socket.Close()
 }
 
-func (w *Wire) server() string { return "Beanstalkd at " + w.settings.Host }
+func (w *Driver) server() string { return "Beanstalkd at " + w.settings.Host }
 
-// Close implements broker.Wire.
-func (w *Wire) Close() {
+// Close implements broker.Driver.
+func (w *Driver) Close() {
 	for _, l := range []*link{&w.in, &w.out} {
 		if l.conn != nil {
 			l.conn.close()
@@ -86,14 +86,14 @@ func (w *Wire) Close() {
 	}
 }
 
-// Watch implements broker.Wire.
-func (w *Wire) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+// Watch implements broker.Driver.
+func (w *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
 
-// Setup implements broker.Wire. A tube comes with its first use.
-func (w *Wire) Setup(ctx context.Context) error { return w.CheckSend(ctx) }
+// Setup implements broker.Driver. A tube comes with its first use.
+func (w *Driver) Setup(ctx context.Context) error { return w.CheckSend(ctx) }
 
 // CheckSend implements transport.Sender.
-func (w *Wire) CheckSend(ctx context.Context) error {
+func (w *Driver) CheckSend(ctx context.Context) error {
 	return w.do(ctx, &w.out, func(c *connection) error {
 		_, err := c.Stats()
 		return err
@@ -101,13 +101,13 @@ func (w *Wire) CheckSend(ctx context.Context) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Wire) CheckReceive(ctx context.Context) error {
+func (w *Driver) CheckReceive(ctx context.Context) error {
 	_, err := w.Backlog(ctx)
 	return err
 }
 
 // CountReady implements transport.Holder.
-func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
 	b, err := w.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
@@ -117,8 +117,8 @@ func number(stats map[string]string, key string) int64 {
 	return n
 }
 
-// Backlog implements broker.Wire. A job whose ttr has passed is ready again, and a tube that is not there is empty.
-func (w *Wire) Backlog(ctx context.Context) (b transport.Backlog, err error) {
+// Backlog implements broker.Driver. A job whose ttr has passed is ready again, and a tube that is not there is empty.
+func (w *Driver) Backlog(ctx context.Context) (b transport.Backlog, err error) {
 	err = w.do(ctx, &w.in, func(c *connection) error {
 		stats, err := beanstalk.NewTube(c.Conn, w.settings.Tube).Stats()
 		b = transport.Backlog{

@@ -38,7 +38,7 @@ func wholeSeconds(d time.Duration) time.Duration {
 }
 
 // Send implements transport.Sender.
-func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
 	var results []error
 	err := w.do(ctx, &w.out, func(c *connection) error {
 		for _, m := range messages {
@@ -63,10 +63,10 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 }
 
 // Lease implements transport.Holder.
-func (w *Wire) Lease() time.Duration { return time.Duration(w.lease.Load()) }
+func (w *Driver) Lease() time.Duration { return time.Duration(w.lease.Load()) }
 
 // Claim implements transport.Holder.
-func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	err = w.do(ctx, &w.in, func(c *connection) error {
 		for start := time.Now(); len(batch.Messages) < limit.Count && limit.Bytes > 0 && (len(batch.Messages) == 0 || time.Since(start) < claimTime); {
 			id, body, err := beanstalk.NewTubeSet(c.Conn, w.settings.Tube).Reserve(0)
@@ -98,19 +98,19 @@ func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (batch transpor
 }
 
 // Refresh implements transport.Holder.
-func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return w.each(ctx, messages, func(_ *transport.Message, r *receipt) error { return r.conn.Touch(r.id) })
 }
 
 // Release implements transport.Holder.
-func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+func (w *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
 	return w.each(ctx, messages, func(m *transport.Message, r *receipt) error {
 		return r.conn.Release(r.id, priority(m.Hints), wholeSeconds(delay))
 	})
 }
 
 // Delete implements transport.Holder. Without the touch, it would also delete a job that another worker has since released.
-func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return w.each(ctx, messages, func(_ *transport.Message, r *receipt) error {
 		if err := r.conn.Touch(r.id); err != nil {
 			return err
@@ -120,7 +120,7 @@ func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*tr
 }
 
 // each acts on the jobs that are still reserved, and returns the others.
-func (w *Wire) each(ctx context.Context, messages []*transport.Message, act func(*transport.Message, *receipt) error) (lost []*transport.Message, err error) {
+func (w *Driver) each(ctx context.Context, messages []*transport.Message, act func(*transport.Message, *receipt) error) (lost []*transport.Message, err error) {
 	cutOff := func(m *transport.Message) bool { return m.Receipt.(*receipt).conn.closed.Load() }
 	if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return !cutOff(m) }) {
 		return messages, nil

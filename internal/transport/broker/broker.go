@@ -14,9 +14,9 @@ import (
 // Patience bounds one call to a broker, so that a silent connection is noticed.
 const Patience = 10 * time.Second
 
-// Wire is what a kind of broker implements. It connects on first use, and again after a fault.
+// Driver is what a kind of broker implements. It connects on first use, and again after a fault.
 // Its Release returns errors.ErrUnsupported where giving a message back in place could get it dropped.
-type Wire interface {
+type Driver interface {
 	transport.Sender
 	transport.Holder
 	Backlog(ctx context.Context) (transport.Backlog, error)
@@ -29,22 +29,22 @@ type Wire interface {
 	Close()
 }
 
-// Enlisted is a Wire that tells a dead worker's claims by their silence.
-type Enlisted interface {
-	// Enlist comes before the first Claim.
-	Enlist(transport.Member)
+// Joiner is a Driver that tells a dead worker's claims by their silence.
+type Joiner interface {
+	// Join comes before the first Claim.
+	Join(transport.Member)
 }
 
-// Transport completes a Wire to a transport.Transport.
+// Transport completes a Driver to a transport.Transport.
 type Transport struct {
-	Wire
+	Driver
 	// Waiting is nil if the broker itself keeps delayed messages safely.
 	Waiting *Waiting
 }
 
 // CheckReceive implements transport.Holder.
 func (t *Transport) CheckReceive(ctx context.Context) error {
-	if err := t.Wire.CheckReceive(ctx); err != nil || t.Waiting == nil {
+	if err := t.Driver.CheckReceive(ctx); err != nil || t.Waiting == nil {
 		return err
 	}
 	if err := t.Waiting.Queue.CheckReceive(ctx); !errors.Is(err, transport.ErrUnreachable) {
@@ -57,7 +57,7 @@ func (t *Transport) CheckReceive(ctx context.Context) error {
 // replaced by a copy, which starts that count again. The copy goes to the back of the queue.
 func (t *Transport) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	sendingBack := t.Waiting != nil && !t.Waiting.idle.Load() // read first, as what it sends may arrive after the claim
-	batch, err := t.Wire.Claim(ctx, limit)
+	batch, err := t.Driver.Claim(ctx, limit)
 	batch.Unsure = batch.Unsure || sendingBack
 	if counted := slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool { return !m.NearLimit }); len(counted) > 0 {
 		_, _ = t.Release(ctx, counted, 0) // one that cannot be copied is handled as it is
@@ -69,7 +69,7 @@ func (t *Transport) Claim(ctx context.Context, limit transport.Limit) (transport
 
 // Release implements transport.Holder.
 func (t *Transport) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
-	lost, err := t.Wire.Release(ctx, messages, delay)
+	lost, err := t.Driver.Release(ctx, messages, delay)
 	if !errors.Is(err, errors.ErrUnsupported) {
 		return lost, err
 	}
@@ -102,61 +102,54 @@ func (t *Transport) move(ctx context.Context, moves []transport.Move, send func(
 	for i, move := range moves {
 		messages[i] = move.From
 	}
-	return t.replace(ctx, messages, func(due func(*transport.Message) bool) error {
-		moves := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool { return !due(move.From) })
-		outgoing := make([]transport.Outgoing, len(moves))
-		for i, move := range moves {
-			outgoing[i] = move.Outgoing
+	return t.replace(ctx, messages, func(ours []int) error {
+		var unsent []*transport.Message
+		var outgoing []transport.Outgoing
+		for _, i := range ours {
+			if !messages[i].Sent {
+				unsent, outgoing = append(unsent, messages[i]), append(outgoing, moves[i].Outgoing)
+			}
+		}
+		if len(unsent) == 0 {
+			return nil
 		}
 		err := send(ctx, outgoing)
-		for i, move := range moves {
-			move.From.Sent = transport.Stored(err, i)
+		for i, m := range unsent {
+			m.Sent = transport.Stored(err, i)
 		}
 		return err
 	})
 }
 
 // Dispatch implements transport.Receiver.
-func (t *Transport) Dispatch(ctx context.Context, parents []transport.Parent) ([]*transport.Message, error) {
-	messages := make([]*transport.Message, len(parents))
-	for i, p := range parents {
-		messages[i] = p.Message
-	}
-	return t.replace(ctx, messages, func(due func(*transport.Message) bool) error {
-		parents := slices.DeleteFunc(slices.Clone(parents), func(p transport.Parent) bool { return !due(p.Message) })
-		var parcels []transport.Parcel
-		for _, parent := range parents {
-			for _, p := range parent.FollowUps {
-				parcels = transport.Pack(parcels, p.To, p.Messages...)
-			}
-		}
-		for _, p := range parcels {
-			if err := p.To.Send(ctx, p.Messages); err != nil {
+func (t *Transport) Dispatch(ctx context.Context, parents []*transport.Settlement) ([]*transport.Message, error) {
+	return t.replace(ctx, transport.MessagesOf(parents), func(ours []int) error {
+		parents := pick(parents, ours)
+		for _, out := range transport.FollowUpsOf(parents) {
+			if err := transport.SendFollowUps(ctx, parents, out); err != nil {
 				return err
 			}
-		}
-		for _, parent := range parents {
-			parent.Sent = true
 		}
 		return nil
 	})
 }
 
-// replace has send write for the messages that are due: still ours, and not sent by an earlier call.
-func (t *Transport) replace(ctx context.Context, messages []*transport.Message, send func(due func(*transport.Message) bool) error) ([]*transport.Message, error) {
+// replace calls send with the indexes of the messages that are still ours, and then deletes those.
+func (t *Transport) replace(ctx context.Context, messages []*transport.Message, send func(ours []int) error) ([]*transport.Message, error) {
 	lost, err := t.Refresh(ctx, messages)
 	if err != nil {
 		return nil, err
 	}
-	due := func(m *transport.Message) bool { return !m.Sent && !slices.Contains(lost, m) }
-	if slices.ContainsFunc(messages, due) {
-		if err := send(due); err != nil {
-			return nil, &transport.TargetError{Err: err}
+	var ours []int
+	for i, m := range messages {
+		if !slices.Contains(lost, m) {
+			ours = append(ours, i)
 		}
 	}
-	// Not every broker's Delete can tell a lost claim, and nothing has replaced those.
-	lost = slices.DeleteFunc(slices.Clone(lost), func(m *transport.Message) bool { return m.Sent })
-	later, err := t.Delete(ctx, slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !m.Sent }))
+	if err := send(ours); err != nil {
+		return nil, &transport.TargetError{Err: err}
+	}
+	later, err := t.Delete(ctx, pick(messages, ours))
 	return append(lost, later...), err
 }
 

@@ -1,10 +1,10 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"msgctl/internal/envelope"
@@ -45,51 +45,32 @@ func (t *Transport) SendBack(ctx context.Context, wake func(), report func(error
 }
 
 func (t *Transport) sendPage(ctx context.Context, page []*transport.Message, report func(error)) (err error) {
-	byQueue := map[string][]transport.Move{}
+	byQueue := map[string][]*transport.Settlement{}
 	for _, row := range page {
 		m, hints, unreadable := envelope.FromWaiting(row.Encoded)
 		if row.Oversized() {
 			m, hints, unreadable = row.Encoded, nil, envelope.CheckSize(row.Size)
 		}
-		move := transport.Move{From: row, Outgoing: transport.Outgoing{Encoded: m, Hints: hints}}
+		back := &transport.Settlement{Message: row, To: t.Driver, Next: transport.Outgoing{Encoded: m, Hints: hints}}
 		if unreadable != nil {
-			err = errors.Join(err, t.setAside(ctx, move, unreadable, report))
+			err = errors.Join(err, t.setAside(ctx, back, unreadable, report))
 		} else {
-			byQueue[hints.Queue] = append(byQueue[hints.Queue], move)
+			byQueue[hints.Queue] = append(byQueue[hints.Queue], back)
 		}
 	}
-	for _, moves := range byQueue {
-		err = errors.Join(err, t.sendRows(ctx, moves, report))
+	for _, rows := range byQueue {
+		for i, result := range transport.Settle(ctx, t.Waiting.Queue, rows) {
+			if result.Status == transport.Refused && result.ByTarget() {
+				result.Err = t.setAside(ctx, rows[i], result.Err, report)
+			}
+			err = cmp.Or(err, result.Err)
+		}
 	}
 	return err
 }
 
-// sendRows halves what the broker refuses, until the message that is the cause stands alone.
-func (t *Transport) sendRows(ctx context.Context, moves []transport.Move, report func(error)) error {
-	_, err := t.Waiting.Queue.Move(ctx, t.Wire, moves)
-	if _, byBroker := errors.AsType[*transport.TargetError](err); !byBroker {
-		return err
-	}
-	sent := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool { return !move.From.Sent })
-	unsent := slices.DeleteFunc(slices.Clone(moves), func(move transport.Move) bool { return move.From.Sent })
-	if len(sent) > 0 { // they only have to be removed
-		if _, err := t.Waiting.Queue.Move(ctx, t.Wire, sent); err != nil {
-			return err
-		}
-	}
-	switch half := len(unsent) / 2; {
-	case !errors.Is(err, transport.ErrRefused) || len(unsent) == 0:
-		return err
-	case half == 0 && len(moves) == 1:
-		return t.setAside(ctx, unsent[0], err, report)
-	case half == 0:
-		return t.sendRows(ctx, unsent, report)
-	default:
-		return errors.Join(t.sendRows(ctx, unsent[:half], report), t.sendRows(ctx, unsent[half:], report))
-	}
-}
-
-func (t *Transport) setAside(ctx context.Context, move transport.Move, cause error, report func(error)) error {
+func (t *Transport) setAside(ctx context.Context, row *transport.Settlement, cause error, report func(error)) error {
+	move := transport.Move{From: row.Message, Outgoing: row.Next}
 	reason := fmt.Errorf("it could not be sent back when it was due: %w", cause)
 	if move.Hints != nil {
 		move.Encoded = move.WithHints(move.Hints)

@@ -43,7 +43,7 @@ func (t *Transport) Send(ctx context.Context, messages []transport.Outgoing) err
 func (t *Transport) sendOrWait(ctx context.Context, messages []transport.Outgoing, fallBack func(error) bool) error {
 	w := t.Waiting
 	if w == nil {
-		return t.Wire.Send(ctx, messages)
+		return t.Driver.Send(ctx, messages)
 	}
 	delayed := func(m transport.Outgoing) bool { return m.Delay > w.SafeDelay }
 	again := func(m transport.Outgoing) bool { return m.Hints != nil && m.Hints.Again }
@@ -58,7 +58,7 @@ func (t *Transport) sendOrWait(ctx context.Context, messages []transport.Outgoin
 	}
 	results := make([]error, len(messages))
 	if len(direct) > 0 {
-		err := t.Wire.Send(ctx, pick(messages, direct))
+		err := t.Driver.Send(ctx, pick(messages, direct))
 		for n, i := range direct {
 			if transport.Stored(err, n) {
 				continue
@@ -76,10 +76,10 @@ func (t *Transport) sendOrWait(ctx context.Context, messages []transport.Outgoin
 	return Outcome(results)
 }
 
-func pick(messages []transport.Outgoing, indexes []int) []transport.Outgoing {
-	picked := make([]transport.Outgoing, len(indexes))
+func pick[T any](items []T, indexes []int) []T {
+	picked := make([]T, len(indexes))
 	for n, i := range indexes {
-		picked[n] = messages[i]
+		picked[n] = items[i]
 	}
 	return picked
 }

@@ -126,21 +126,21 @@ func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
 	if s.brokers[t.Name] != nil {
 		return s.brokers[t.Name], nil
 	}
-	var wire broker.Wire
+	var driver broker.Driver
 	switch settings := t.Broker.(type) {
 	case *config.AMQP:
-		wire = amqp.Open(settings)
+		driver = amqp.Open(settings)
 	case *config.Redis:
-		wire, err = redis.Open(settings)
+		driver, err = redis.Open(settings)
 	case *config.SQS:
-		wire, err = sqs.Open(settings)
+		driver, err = sqs.Open(settings)
 	case *config.Beanstalkd:
-		wire = beanstalkd.Open(settings)
+		driver = beanstalkd.Open(settings)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("transport %q: %w", t.Name, err)
 	}
-	s.brokers[t.Name] = &broker.Transport{Wire: wire, Waiting: waiting}
+	s.brokers[t.Name] = &broker.Transport{Driver: driver, Waiting: waiting}
 	return s.brokers[t.Name], nil
 }
 
@@ -159,8 +159,8 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 	w.HasWorker = func(ctx context.Context) bool {
 		ctx, cancel := context.WithTimeout(ctx, broker.Patience/2)
 		defer cancel()
-		crew, _ := db.Crew(ctx, t)
-		return crew != nil && crew.Workers > 0
+		consumers, _ := db.Consumers(ctx, t)
+		return consumers != nil && consumers.Workers > 0
 	}
 	return w
 }
@@ -187,16 +187,18 @@ func (s *Set) byHome(transports []*config.Transport) map[*postgres.DB][]*config.
 	return groups
 }
 
-// Watch calls wake when one of the transports, which have been opened, may have
-// a new message, until ctx ends. It uses one connection for each database.
+// Watch calls wake with the name of a transport that may have a new message, or with "" if
+// any may, until ctx ends. They must have been opened. It uses one connection for each database.
 // It also sends back the messages that wait for them in PostgreSQL.
-func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(), report func(text, transportName string, err error)) {
+func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error)) {
 	var listeners sync.WaitGroup
 	for db, group := range s.byHome(transports) {
 		var queues []config.Queue
+		names := map[config.Queue][]string{{}: {""}}
 		for _, t := range group {
 			if t.Broker != nil {
 				b, _ := s.Broker(t)
+				wake := func() { wake(t.Name) }
 				listeners.Go(func() { b.Watch(ctx, wake) })
 				if b.Waiting != nil {
 					listeners.Go(func() {
@@ -204,12 +206,16 @@ func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake fu
 					})
 				}
 			} else if t.Queue.UseNotify {
-				queues = append(queues, t.Queue)
+				queues, names[t.Queue] = append(queues, t.Queue), append(names[t.Queue], t.Name)
 			}
 		}
 		if len(queues) > 0 {
 			listeners.Go(func() {
-				db.Listen(ctx, queues, wake, func(err error) { report("cannot listen, so polling only", "", err) })
+				db.Listen(ctx, queues, func(q config.Queue) {
+					for _, name := range names[q] {
+						wake(name)
+					}
+				}, func(err error) { report("cannot listen, so polling only", "", err) })
 			})
 		}
 	}
@@ -217,18 +223,18 @@ func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake fu
 }
 
 // Join enters a worker in the fleet of each transport's home.
-func (s *Set) Join(member transport.Member, transports []*config.Transport) []transport.Presence {
+func (s *Set) Join(member transport.Member, transports []*config.Transport) []transport.Membership {
 	for _, t := range transports {
 		if b := s.brokers[t.Name]; b != nil {
-			if wire, ok := b.Wire.(broker.Enlisted); ok {
-				wire.Enlist(member)
+			if driver, ok := b.Driver.(broker.Joiner); ok {
+				driver.Join(member)
 			}
 		}
 	}
-	var presences []transport.Presence
+	var memberships []transport.Membership
 	groups := s.byHome(transports)
 	for db, group := range groups {
-		presences = append(presences, db.Join(member, group, len(groups) > 1))
+		memberships = append(memberships, db.Join(member, group, len(groups) > 1))
 	}
-	return presences
+	return memberships
 }

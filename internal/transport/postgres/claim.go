@@ -34,26 +34,11 @@ WHERE queue_name = $1 AND available_at > (now() - $3::interval) AT TIME ZONE {zo
   AND available_at <= (now() - $3::interval + $2::interval) AT TIME ZONE {zone}
 ORDER BY available_at LIMIT 1`
 
-// Claim implements transport.Receiver. A queue that was empty is likely to be
-// so still, unless a message was announced, and a read of one round trip can tell.
+// Claim implements transport.Receiver. It reads the rows before the commit, so that they are known even when its outcome is not.
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	if err := q.db.presence.ensureProbed(ctx); err != nil {
+	if err := q.db.membership.ensureProbed(ctx); err != nil {
 		return batch, err
 	}
-	if _, announced := q.db.announced.LoadAndDelete(q.key); !announced && slices.Contains(q.db.idle.queues, q) {
-		if due, err := q.db.peek(ctx, q, limit); err != nil || due == nil {
-			return batch, err
-		} else if *due > 0 {
-			return transport.Batch{NextDue: *due}, nil
-		}
-	}
-	batch, err = q.claim(ctx, limit)
-	q.db.idle.set(q, len(batch.Messages) == 0)
-	return batch, err
-}
-
-// claim reads the rows before the commit, so that they are known even when its outcome is not.
-func (q *Queue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	statement, err := q.ordered(ctx, claimSQL)
 	if err != nil {
 		return batch, err
@@ -89,7 +74,7 @@ func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit tra
 		if from != nil {
 			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}
-		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(strings.Replace(statement, "{position}", position, 1))), args...)
+		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(strings.Replace(statement, "{position}", position, 1), "$1")), args...)
 		messages, err := pgx.CollectRows(rows, q.scanPlaced)
 		slices.SortFunc(messages, func(a, b *transport.Message) int {
 			x, y := receiptOf(a), receiptOf(b)
@@ -113,16 +98,16 @@ SELECT count(*) FROM (SELECT FROM {table} WHERE queue_name = $1 AND available_at
 // CountReady implements transport.Receiver.
 func (q *Queue) CountReady(ctx context.Context, limit int) (n int, err error) {
 	err = q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(q.unlessPaused(countReadySQL)), q.settings.Name, limit).Scan(&n)
+		return tx.QueryRow(ctx, q.sql(q.unlessPaused(countReadySQL, "$1")), q.settings.Name, limit).Scan(&n)
 	})
 	return n, err
 }
 
-// unlessPaused fills in {unpaused}, for a statement whose $1 is the queue's name.
-func (q *Queue) unlessPaused(statement string) string {
+// unlessPaused fills in {unpaused}. name is the SQL for the queue's name.
+func (q *Queue) unlessPaused(statement, name string) string {
 	condition := "true"
-	if q.db.presence.isActive() {
-		condition = "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = {table_key} || '/' || $1)"
+	if q.db.membership.isActive() {
+		condition = "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = {table_key} || '/' || " + name + ")"
 	}
 	return strings.Replace(statement, "{unpaused}", condition, 1)
 }

@@ -25,8 +25,8 @@ const (
 	// It doubles after each time-out, so that slow work still gets done.
 	basePatience = 10 * time.Second
 	maxDoublings = 5
-	// Few are ever in use at once, but one that went silent takes a while to be closed.
-	maxConns = 8
+	// Few are ever in use at once, but each locked table keeps some waiting.
+	maxConns = 32
 	// The number of slots is the real bound on these.
 	maxWorkConns = 1 << 20
 	workIdleTime = time.Minute
@@ -53,15 +53,13 @@ const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL 
 
 // DB is a pool of connections to one database. It connects on first use.
 type DB struct {
-	settings  *config.Connection
-	timezone  string
-	pool      *pgxpool.Pool
-	workPool  *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
-	timeouts  atomic.Int32  // in a row
-	idle      idleQueues
-	announced sync.Map  // the keys of queues with a notification since their last claim
-	orders    sync.Map  // a claimOrder for each table
-	presence  *presence // of the worker, if this process is one
+	settings    *config.Connection
+	timezone    string
+	pool        *pgxpool.Pool
+	workPool    *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
+	timeouts    atomic.Int32  // in a row
+	claimOrders sync.Map      // a claimOrder for each table
+	membership  *membership   // of the worker, if this process is one
 }
 
 // Open prepares a pool. Times are stored in the given zone.

@@ -14,7 +14,7 @@ import (
 const dueSQL = `
 SELECT {message}, false FROM (
   SELECT *, sum({size}) OVER (ORDER BY available_at, id) - {size} AS before FROM (
-    SELECT id, xmin, body, headers, created_at, available_at FROM ONLY {table}
+    SELECT id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
     WHERE queue_name = $1 AND available_at <= {now} AND (available_at, id) > ($2::timestamp, $3::bigint) AND {unclaimed}
     ORDER BY available_at, id LIMIT $4) page) sized
 WHERE before < $5 ORDER BY available_at, id`

@@ -17,15 +17,12 @@ const (
 	relistenDelay = time.Second
 )
 
-// Listen calls wake when one of the queues may have a new message, until ctx
-// ends. It reconnects by itself, and reports each failure.
-func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(), report func(error)) {
+// Listen calls wake with each queue that announces a message, or with the zero Queue if any may
+// have one, until ctx ends. It reconnects by itself, and reports each failure.
+func (db *DB) Listen(ctx context.Context, queues []config.Queue, wake func(config.Queue), report func(error)) {
 	database := *cmp.Or(db.settings.Listen, &db.settings.Database)
 	for {
-		err := listen(ctx, database, queues, func(q config.Queue) {
-			db.announced.Store(QueueKey(q), true)
-			wake()
-		})
+		err := listen(ctx, database, queues, wake)
 		if ctx.Err() != nil {
 			return
 		}

@@ -56,15 +56,14 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 		}
 		return q.delete(ctx, tx, ours)
 	})
-	return lost, blameCommit(err, messages)
+	return lost, commitError(err, !slices.ContainsFunc(messages, func(m *transport.Message) bool { return m.Sent }))
 }
 
-// blameCommit puts a refusal down to the target: a deferred constraint refuses a row as late as the commit.
-func blameCommit(err error, messages []*transport.Message) error {
-	if _, blamed := errors.AsType[*transport.TargetError](err); !blamed && errors.Is(err, transport.ErrRefused) {
-		if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return m.Sent }) {
-			return &transport.TargetError{Err: err}
-		}
+// commitError puts a refusal down to the target if the transaction has written to one.
+// A deferred constraint refuses a row as late as the commit.
+func commitError(err error, wrote bool) error {
+	if wrote && errors.Is(err, transport.ErrRefused) && !errors.As(err, new(*transport.TargetError)) {
+		return &transport.TargetError{Err: err}
 	}
 	return err
 }
@@ -74,12 +73,12 @@ func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []trans
 	sql := q.sql(rewriteSQL)
 	for _, move := range moves {
 		body := &move.Body
-		if move.From.Oversized() {
+		if move.From.Oversized() || move.Body == move.From.Body {
 			body = nil
 		}
 		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, newHeaders(move), move.Delay)
 	}
-	q.queueAcquittal(&batch, ours, true)
+	q.queueDeathsUpdate(&batch, ours, true)
 	q.queueNotify(&batch)
 	return tx.SendBatch(ctx, &batch).Close()
 }
@@ -103,11 +102,11 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 	if err == nil {
 		err = target.insert(ctx, tx, messages)
 	}
-	return target.blame(err)
+	return target.asTarget(err)
 }
 
-// blame marks the error of a write to q as the target's, unless the whole database is at fault.
-func (q *Queue) blame(err error) error {
+// asTarget marks the error of a write to q as the target's, unless the whole database is at fault.
+func (q *Queue) asTarget(err error) error {
 	if err = q.explain(err); err != nil && !isOutage(err) {
 		return &transport.TargetError{Err: err}
 	}
@@ -126,17 +125,17 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 			}
 		}
 	}
-	err := sendOutside(ctx, to, messages)
+	err := otherServersError(to.Send(ctx, messages))
 	for i, move := range moves {
 		move.From.Sent = transport.Stored(err, i)
 	}
 	return err
 }
 
-// sendOutside keeps the target's error from being explained as one of this database.
-func sendOutside(ctx context.Context, to transport.Sender, messages []transport.Outgoing) error {
-	if err := to.Send(ctx, messages); err != nil {
-		return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
+// otherServersError keeps a target's error from being explained as one of this database.
+func otherServersError(err error) error {
+	if err == nil {
+		return nil
 	}
-	return nil
+	return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
 }

@@ -22,7 +22,7 @@ type claimOrder struct {
 // of one second. But where its composite index exists, we ask for an order that only that one has: the
 // planner might prefer the index on available_at, and pass through another queue's backlog.
 func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
-	known, _ := q.db.orders.Load(q.table)
+	known, _ := q.db.claimOrders.Load(q.table)
 	order, _ := known.(claimOrder)
 	if time.Since(order.at) > indexRecheck {
 		var indexed bool
@@ -34,7 +34,7 @@ func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 		if order = (claimOrder{"available_at", time.Now()}); indexed {
 			order.columns += ", delivered_at"
 		}
-		q.db.orders.Store(q.table, order)
+		q.db.claimOrders.Store(q.table, order)
 	}
 	return strings.Replace(statement, "{order}", order.columns, 1), nil
 }

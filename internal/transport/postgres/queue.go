@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,11 +26,19 @@ type Queue struct {
 	table    string // quoted
 	macros   *strings.Replacer
 	cursor   cursor
+	noting   sync.Mutex // so that the last note to be written is the fullest
 }
 
 // checksumSQL tells two messages apart that have the same id and xmin. A promoted standby
 // that lacks the last commits gives both numbers out again.
 const checksumSQL = `hashtextextended(body, hashtextextended(headers, timestamp_hash(created_at::timestamp)))`
+
+// unclaimedSQL holds for a row whose claim, if any, is older than a lease. Where the clocks have just changed,
+// the lease ago by the clock and the lease ago in real time differ, and a claim must be older than both.
+func unclaimedSQL(lease string) string {
+	return `(delivered_at IS NULL OR delivered_at < date_trunc('second', least(now() AT TIME ZONE {zone} - ` + lease + `,
+  (now() - make_interval(secs => extract(epoch FROM ` + lease + `))) AT TIME ZONE {zone})))`
+}
 
 // Queue returns the transport for a queue of this database.
 func (db *DB) Queue(settings config.Queue) *Queue {
@@ -37,20 +46,22 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 	// into the future, so now is truncated, as in Symfony.
 	zone := Literal(db.timezone)
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
-	expiry := fmt.Sprintf("(%s - interval '%d seconds')", now, int(settings.RedeliverTimeout.Seconds()))
+	unclaimed := unclaimedSQL(fmt.Sprintf("interval '%d seconds'", int(settings.RedeliverTimeout.Seconds())))
 	size := "(octet_length(body)::bigint + octet_length(headers))"
 	return &Queue{db: db, settings: settings, key: QueueKey(settings), table: settings.Table.SQL(), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
+		"{table_name}", Literal(settings.Table.SQL()),
 		"{table_key}", Literal(settings.Table.Key()),
 		"{zone}", zone,
 		"{now}", now,
-		"{unclaimed}", "(delivered_at IS NULL OR delivered_at < "+expiry+")",
+		"{unclaimed}", strings.ReplaceAll(unclaimed, "{zone}", zone),
+		"{clock}", "(now() AT TIME ZONE "+zone+")",
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE "+now+" END",
 		"{size}", size,
 		"{checksum}", checksumSQL,
 		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
-%[1]s, created_at, available_at, now() AT TIME ZONE %[3]s, current_database(), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),
+%[1]s, created_at, available_at, delivered_at, now() AT TIME ZONE %[3]s, current_database(), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),
 	)}
 }
 
@@ -79,21 +90,28 @@ func (q *Queue) transactLong(ctx context.Context, begin string, more time.Durati
 
 func (q *Queue) explain(err error) error { return q.db.ExplainTable(q.settings.Table, err) }
 
+// version is one state of a row. Every committed UPDATE changes its xmin.
+type version struct {
+	xmin        uint32
+	deliveredAt pgtype.Timestamp
+}
+
 // receipt says which version of which row a Message is.
 type receipt struct {
 	queue *Queue
 	id    int64
-	// version is the row's xmin, which every committed UPDATE changes. After a
-	// refresh of unknown outcome the row has either it or nextVersion.
-	version, nextVersion uint32
-	checksum             int64
+	// After a refresh of unknown outcome, the row has either of these.
+	version, nextVersion version
+	// inUse is held by a refresh, and by a handler's transaction while that has the row locked.
+	inUse    sync.Mutex
+	checksum int64
 	// ctid is where the row was taken from. Once that lock has gone it is only a guess.
 	ctid pgtype.TID
-	// What msgctl.suspects said of it, once that has been looked up.
-	looked, suspect, blamed bool
-	createdAt, availableAt  pgtype.Timestamp
-	database                string
-	headersUnread           bool // they are past the limit by themselves
+	// Whether msgctl.suspects has been asked about it, lists it, and has a death of it that is not yet counted as an attempt.
+	looked, recovered, uncounted bool
+	createdAt, availableAt       pgtype.Timestamp
+	database                     string
+	headersUnread                bool // they are past the limit by themselves
 }
 
 func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
@@ -131,7 +149,7 @@ func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, 
 	m := &transport.Message{Receipt: r}
 	var now time.Time
 	var headers pgtype.Text
-	err := row.Scan(&r.id, &r.version, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &now, &r.database, &r.checksum, last)
+	err := row.Scan(&r.id, &r.version.xmin, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &r.version.deliveredAt, &now, &r.database, &r.checksum, last)
 	m.Headers, r.headersUnread = headers.String, !headers.Valid
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {

@@ -7,19 +7,26 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/config"
+	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
 // backlogSQL puts every row in exactly one state at the time $2. Ready and expired rows together are what
 // Symfony counts. Most of a large backlog is ready, so that is found by subtraction, and indexes serve every part.
+// Ages are real time, also across a change of the clocks.
 const backlogSQL = `
-SELECT ready, delayed, in_flight, expired,
-  coalesce(CASE WHEN ready > 0 THEN extract(epoch FROM $2::timestamp) - extract(epoch FROM (
-    SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL)) END, 0)::float8,
-  coalesce(extract(epoch FROM $2::timestamp) - extract(epoch FROM first_claim), 0)::float8, coalesce(extract(epoch FROM $2::timestamp) - extract(epoch FROM last_claim), 0)::float8
-FROM (SELECT (SELECT count(*) FROM {table} WHERE queue_name = $1) - count(*) AS ready, count(*) FILTER (WHERE free AND NOT due) AS delayed,
+SELECT ready, delayed, in_flight, expired, postponed, ready_since,
+  coalesce(CASE WHEN ready > 0 THEN at - extract(epoch FROM (
+    SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL) AT TIME ZONE {zone}) END, 0)::float8,
+  coalesce(at - extract(epoch FROM first_claim AT TIME ZONE {zone}), 0)::float8, coalesce(at - extract(epoch FROM last_claim AT TIME ZONE {zone}), 0)::float8, now()
+FROM (SELECT floor(extract(epoch FROM now())) AS at) clock,
+  (SELECT count(*) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed,
+      min(substring(headers FROM '"` + envelope.ReadySinceNote + `": ?"([0-9TZ:-]{20})"')) AS ready_since
+    FROM {table} WHERE queue_name = $1 AND available_at <> created_at AND headers LIKE '%` + envelope.ReadySinceNote + `%') notes,
+  (SELECT (SELECT count(*) FROM {table} WHERE queue_name = $1) - count(*) AS ready, count(*) FILTER (WHERE free AND NOT due) AS delayed,
     count(*) FILTER (WHERE NOT free) AS in_flight, count(*) FILTER (WHERE free AND due) AS expired,
     min(delivered_at) FILTER (WHERE due) AS first_claim, max(delivered_at) AS last_claim
   FROM (SELECT delivered_at, available_at <= $2::timestamp AS due, {unclaimed} AS free FROM {table}
@@ -32,11 +39,11 @@ FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT $1) newest WHERE isf
 
 const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table}`
 
-const crewSQL = `
+const consumersSQL = `
 SELECT (SELECT count(*) FROM msgctl.workers WHERE $1 = ANY(queues) AND now() - seen_at <= timeout), EXISTS (SELECT FROM msgctl.pauses WHERE queue = $1)`
 
-// crewedQueuesSQL lists the queues with the prefix $1 that are paused or have workers.
-const crewedQueuesSQL = `
+// consumedQueuesSQL lists the queues with the prefix $1 that are paused or have workers.
+const consumedQueuesSQL = `
 SELECT substr(queue, length($1) + 1) FROM (
   SELECT queue FROM msgctl.pauses UNION SELECT unnest(queues) FROM msgctl.workers WHERE now() - seen_at <= timeout) q
 WHERE starts_with(queue, $1)`
@@ -66,24 +73,29 @@ func seconds(s float64) time.Duration {
 func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var b transport.Backlog
 	var age, firstClaim, lastClaim float64
+	var readySince pgtype.Text // of the postponed rows
+	var clock time.Time
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
 		var now time.Time // as a parameter, so that the planner can see it
 		if err := tx.QueryRow(ctx, q.sql("SELECT {now}")).Scan(&now); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &age, &firstClaim, &lastClaim)
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &b.Postponed, &readySince, &age, &firstClaim, &lastClaim, &clock)
 	})
+	if since, err := time.Parse(time.RFC3339, readySince.String); err == nil {
+		age = max(age, clock.Sub(since).Seconds())
+	}
 	b.OldestAge, b.ExpiredAge, b.ClaimAge = seconds(age), max(seconds(firstClaim)-q.Lease(), 0), seconds(lastClaim)
 	return b, err
 }
 
-// Crew returns who consumes a transport, or nil if the msgctl schema cannot be read.
-func (db *DB) Crew(ctx context.Context, t *config.Transport) (found *transport.Crew, err error) {
+// Consumers returns who consumes a transport, or nil if the msgctl schema cannot be read.
+func (db *DB) Consumers(ctx context.Context, t *config.Transport) (found *transport.Consumers, err error) {
 	err = db.readFleet(ctx, func(tx pgx.Tx) error {
-		var crew transport.Crew
-		err := tx.QueryRow(ctx, crewSQL, FleetKey(t)).Scan(&crew.Workers, &crew.Paused)
+		var consumers transport.Consumers
+		err := tx.QueryRow(ctx, consumersSQL, FleetKey(t)).Scan(&consumers.Workers, &consumers.Paused)
 		if err == nil {
-			found = &crew
+			found = &consumers
 		}
 		return err
 	})
@@ -123,7 +135,7 @@ func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 		return nil, err
 	}
 	err = q.db.readFleet(ctx, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, crewedQueuesSQL, q.settings.Table.Key()+"/")
+		rows, _ := tx.Query(ctx, consumedQueuesSQL, q.settings.Table.Key()+"/")
 		more, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		names = append(names, more...)
 		return err

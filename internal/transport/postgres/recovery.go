@@ -22,32 +22,36 @@ WITH noted AS (
   ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, alone = excluded.alone, noted_at = now())
 SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
 
-// abandonedSQL finds the notes of dead workers on the tables $2. Silence counts
-// only while the heartbeats of worker $1 were getting through: otherwise an
-// outage would make everyone look dead.
+// abandonedSQL finds the notes of dead workers on the tables $2. Silence counts only while other heartbeats
+// were getting through: otherwise an outage would make everyone look dead. Those are the heartbeats of worker $1.
+// If it is too young for that, they are its own and those of the earlier worker that found the owner silent.
 const abandonedSQL = `
 FROM msgctl.claims c JOIN msgctl.workers me ON me.id = $1 LEFT JOIN msgctl.workers owner ON owner.id = c.worker
 WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.timeout / 3
-  AND greatest(c.noted_at, owner.seen_at, me.steady_since) < now() - greatest(c.timeout, me.timeout)`
+  AND greatest(c.noted_at, owner.seen_at, CASE
+    WHEN me.steady_since = me.started_at AND owner.steady_since > greatest(owner.seen_at, pg_postmaster_start_time())
+    THEN least(me.steady_since, owner.steady_since - c.timeout / 2) ELSE me.steady_since END) < now() - greatest(c.timeout, me.timeout)`
 
 const (
 	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + abandonedSQL
 	// takeNotesSQL gives the latest note first. It fails at once if another worker is at it, or the owner has woken.
 	// A worker that fell silent before an outage may have been stopped during it, which no message is to blame for.
 	takeNotesSQL = `
-SELECT c.queue_name, c.versions::xid[], c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
+SELECT c.queue_name, c.versions::xid[], c.noted_at, c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
   greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + abandonedSQL + `
   AND c.worker = $3 ORDER BY c.noted_at DESC FOR UPDATE OF c NOWAIT`
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
 
 	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin.
+	// After a rewrite of the table, the rows are known by the time of the note, $3.
 	recoverSQL = `
-UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL AND xmin = ANY($2)
+UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL
+  AND (xmin = ANY($2) OR delivered_at = date_trunc('second', $3::timestamptz AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
 RETURNING id, created_at`
 
-	// suspectSQL blames a message if it was the only one held ($4), and we can be sure of that:
+	// countDeathSQL puts a death down to a message if that was the only one held ($4), and we can be sure of it:
 	// there was no other table ($5), or it had died twice before, and so ran strictly alone.
-	suspectSQL = `
+	countDeathSQL = `
 INSERT INTO msgctl.suspects AS s (table_name, id, created_at, deaths, blamed)
 SELECT $1, id, created_at, 1, ($4::bool AND $5::bool)::int FROM unnest($2::bigint[], $3::timestamp[]) m(id, created_at)
 ON CONFLICT (table_name, id) DO UPDATE SET created_at = excluded.created_at, released_at = now(),
@@ -60,14 +64,14 @@ DELETE FROM msgctl.suspects WHERE released_at < now() - interval '7 days';
 DELETE FROM msgctl.workers WHERE seen_at < now() - interval '1 day'`
 
 	// A suspect that is retried for a death stays one. Any other outcome clears it.
-	acquitSQL = `
+	updateDeathsSQL = `
 WITH charged AS (UPDATE msgctl.suspects SET blamed = 0 WHERE table_name = $1 AND id = ANY($2))
 DELETE FROM msgctl.suspects WHERE table_name = $1 AND id = ANY($3)`
 )
 
 // note records that the worker holds these messages too, in the transaction that claims or refreshes them.
 func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
-	p := q.db.presence
+	p := q.db.membership
 	if p == nil {
 		return nil
 	}
@@ -77,19 +81,21 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 		ids[i] = receiptOf(m).id
 		byID[ids[i]] = m
 	}
+	q.noting.Lock()
+	defer q.noting.Unlock()
 	versions, count := p.hold(q, messages)
 	if !p.isActive() {
 		return nil
 	}
 	var id int64
 	var createdAt pgtype.Timestamp
-	var deaths, blamed int
+	var deaths, soleDeaths int
 	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids, count == 1)
-	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &blamed}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &soleDeaths}, func() error {
 		// Once a slot may be reading the message, it must not change.
 		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
-			m.Deaths, m.Blamed = deaths, blamed
-			r.suspect, r.blamed = true, blamed > 0
+			m.Deaths, m.SoleDeaths = deaths, soleDeaths
+			r.recovered, r.uncounted = true, soleDeaths > 0
 		}
 		return nil
 	})
@@ -100,12 +106,12 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 }
 
 // hold adds messages to what is held, and returns all the row versions held of their queue, and how many messages in all.
-func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
+func (p *membership) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range messages {
 		r := receiptOf(m)
-		p.held[r] = [2]uint32{r.version, r.nextVersion}
+		p.held[r] = [2]uint32{r.version.xmin, r.nextVersion.xmin}
 	}
 	for r, possible := range p.held {
 		for _, version := range possible {
@@ -119,7 +125,7 @@ func (p *presence) hold(q *Queue, messages []*transport.Message) (versions []uin
 
 // forget is called once messages are known to be held no longer.
 func (q *Queue) forget(messages []*transport.Message) {
-	if p := q.db.presence; p != nil {
+	if p := q.db.membership; p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, m := range messages {
@@ -128,22 +134,22 @@ func (q *Queue) forget(messages []*transport.Message) {
 	}
 }
 
-// queueAcquittal updates the suspects among rows that are being deleted, or rewritten for a retry.
-func (q *Queue) queueAcquittal(batch *pgx.Batch, ours held, rewritten bool) {
+// queueDeathsUpdate updates the suspects among rows that are being deleted, or rewritten for a retry.
+func (q *Queue) queueDeathsUpdate(batch *pgx.Batch, ours held, rewritten bool) {
 	var charged, cleared []int64
 	for r := range ours {
-		if r.blamed && rewritten {
+		if r.uncounted && rewritten {
 			charged = append(charged, r.id)
-		} else if r.suspect {
+		} else if r.recovered {
 			cleared = append(cleared, r.id)
 		}
 	}
-	if len(charged)+len(cleared) > 0 && q.db.presence.isActive() {
-		batch.Queue(acquitSQL, q.settings.Table.Key(), charged, cleared)
+	if len(charged)+len(cleared) > 0 && q.db.membership.isActive() {
+		batch.Queue(updateDeathsSQL, q.settings.Table.Key(), charged, cleared)
 	}
 }
 
-func (p *presence) Recover(ctx context.Context) (total int, err error) {
+func (p *membership) Recover(ctx context.Context) (total int, err error) {
 	type dead struct{ Worker, Table string }
 	var found []dead
 	err = p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) (err error) {
@@ -166,10 +172,11 @@ func (p *presence) Recover(ctx context.Context) (total int, err error) {
 }
 
 // release gives back what one dead worker held of one table.
-func (p *presence) release(ctx context.Context, worker string, table config.Table) (int, error) {
+func (p *membership) release(ctx context.Context, worker string, table config.Table) (int, error) {
 	type note struct {
 		Queue            string
 		Versions         []uint32
+		NotedAt          time.Time
 		OnlyTable, Alone bool
 	}
 	var ids []int64
@@ -186,7 +193,7 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 			var id int64
 			var createdAt pgtype.Timestamp
 			q := p.db.Queue(config.Queue{Table: table, Name: n.Queue, RedeliverTimeout: time.Hour})
-			rows, _ := tx.Query(ctx, q.sql(recoverSQL), n.Queue, n.Versions)
+			rows, _ := tx.Query(ctx, q.sql(recoverSQL), n.Queue, n.Versions, n.NotedAt)
 			tag, err := pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
 				ids, times = append(ids, id), append(times, createdAt)
 				return nil
@@ -198,7 +205,7 @@ func (p *presence) release(ctx context.Context, worker string, table config.Tabl
 				q.queueNotify(&batch)
 			}
 		}
-		batch.Queue(suspectSQL, table.Key(), ids, times, len(ids) == 1 && notes[0].Alone, notes[0].OnlyTable)
+		batch.Queue(countDeathSQL, table.Key(), ids, times, len(ids) == 1 && notes[0].Alone, notes[0].OnlyTable)
 		batch.Queue(dropNotesSQL, worker, table.Key(), names)
 		return tx.SendBatch(ctx, &batch).Close()
 	})

@@ -19,7 +19,7 @@ const insertBytes = 8 << 20
 
 // Send implements transport.Sender.
 func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
-	more := allowanceFor([]transport.Parcel{{Messages: messages}})
+	more := allowanceFor([]transport.Outbound{{Messages: messages}})
 	return q.transactLong(ctx, beginWriteSQL+durableSQL, more, func(ctx context.Context, tx pgx.Tx) error {
 		return q.insert(ctx, tx, messages)
 	})

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,10 +18,17 @@ import (
 // planner on the primary key, and two workers from deadlocking.
 const lockSQL = `SELECT id, xmin, {checksum}, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 
+// rewrittenSQL holds for a row that was last written by a change of its table's definition, such as ALTER TABLE ... TYPE.
+// That gives every row a new xmin, and gives the same one to the table's or its indexes' entries in the catalog.
+const rewrittenSQL = `xmin = ANY(ARRAY(SELECT c.xmin FROM pg_class c WHERE c.oid = to_regclass({table_name})
+  OR c.oid = ANY(ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass({table_name})))))`
+
+const findRewrittenSQL = `SELECT id, xmin, {checksum}, delivered_at FROM ONLY {table} WHERE id = ANY($1) AND ` + rewrittenSQL + ` ORDER BY id`
+
 // These address rows that lockSQL holds, whose ctid cannot change.
 const (
 	deleteSQL   = `DELETE FROM ONLY {table} WHERE ctid = ANY($1)`
-	refreshSQL  = `UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY($1) RETURNING xmin`
+	refreshSQL  = `UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY($1) RETURNING xmin, delivered_at`
 	releaseSQL  = `UPDATE ONLY {table} SET delivered_at = NULL WHERE ctid = ANY($1)`
 	postponeSQL = `
 UPDATE ONLY {table} m SET delivered_at = NULL, available_at = {due}
@@ -52,6 +60,8 @@ type rowVersion struct {
 	checksum int64
 }
 
+func (r *receipt) rowAt(v version) rowVersion { return rowVersion{r.id, v.xmin, r.checksum} }
+
 // lock is the fence: it locks the messages' rows, and tells those that are still
 // the version that we read from the others. All changes to claimed rows follow it, but for deleteInPlace.
 func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Message) (ours held, lost []*transport.Message, err error) {
@@ -70,18 +80,43 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 		return nil, nil, err
 	}
 	ours = make(held, len(messages))
-	for _, m := range messages {
+	keepOurs := func(m *transport.Message) bool {
 		r := receiptOf(m)
-		if _, refreshed := locked[rowVersion{r.id, r.nextVersion, r.checksum}]; refreshed {
+		if _, refreshed := locked[r.rowAt(r.nextVersion)]; refreshed {
 			r.version = r.nextVersion
 		}
-		if ctid, ok := locked[rowVersion{r.id, r.version, r.checksum}]; ok {
+		ctid, ok := locked[r.rowAt(r.version)]
+		if ok {
 			ours[r] = ctid
-		} else {
-			lost = append(lost, m)
 		}
+		return ok
+	}
+	if lost = slices.DeleteFunc(slices.Clone(messages), keepOurs); len(locked) > len(ours) {
+		if err := q.followRewrite(ctx, tx, lost); err != nil {
+			return nil, nil, err
+		}
+		lost = slices.DeleteFunc(lost, keepOurs)
 	}
 	return ours, lost, nil
+}
+
+// followRewrite gives their new xmin to the messages whose rows a rewrite of the table has copied, with the claim unchanged.
+func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
+	receipts := map[int64]*receipt{}
+	for _, m := range messages {
+		receipts[receiptOf(m).id] = receiptOf(m)
+	}
+	var row rowVersion
+	var deliveredAt pgtype.Timestamp
+	rows, _ := tx.Query(ctx, q.sql(findRewrittenSQL), slices.Collect(maps.Keys(receipts)))
+	_, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum, &deliveredAt}, func() error {
+		r := receipts[row.id]
+		if row.checksum == r.checksum && (deliveredAt == r.version.deliveredAt || deliveredAt.Valid && deliveredAt == r.nextVersion.deliveredAt) {
+			r.version = version{row.xmin, deliveredAt}
+		}
+		return nil
+	})
+	return err
 }
 
 // fenced calls write with the rows that are still ours, in a transaction that may take longer than usual by more.
@@ -99,11 +134,19 @@ func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more 
 	return lost, nil
 }
 
-// Refresh implements transport.Receiver.
+// Refresh implements transport.Receiver. It passes over rows that a Work has locked, which nobody can take.
 func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	messages = slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !receiptOf(m).inUse.TryLock() })
+	if len(messages) == 0 {
+		return nil, nil
+	}
+	defer stopUsing(messages)
 	lost, err := q.fenced(ctx, messages, 0, func(ctx context.Context, tx pgx.Tx, ours held) error {
 		rows, _ := tx.Query(ctx, q.sql(refreshSQL), ours.ctids())
-		versions, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+		versions, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (v version, _ error) {
+			err := row.Scan(&v.xmin, &v.deliveredAt)
+			return v, err
+		})
 		if err != nil || len(versions) == 0 {
 			return err
 		}
@@ -114,6 +157,12 @@ func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*
 	})
 	q.forget(lost)
 	return lost, err
+}
+
+func stopUsing(messages []*transport.Message) {
+	for _, m := range messages {
+		receiptOf(m).inUse.Unlock()
+	}
 }
 
 // settle is a fenced write after which the messages are held no longer.
@@ -144,7 +193,7 @@ func (q *Queue) Release(ctx context.Context, messages []*transport.Message, dela
 
 // Delete implements transport.Receiver.
 func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	if len(messages) >= manyToDelete && !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).suspect }) {
+	if len(messages) >= manyToDelete && !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).recovered }) {
 		if err := q.deleteInPlace(ctx, messages); !errors.Is(err, errMoved) {
 			return nil, err
 		}
@@ -164,13 +213,13 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 	left := make(map[rowVersion]bool, len(messages))
 	for _, m := range messages {
 		r := receiptOf(m)
-		if !r.ctid.Valid || r.nextVersion != 0 {
+		if !r.ctid.Valid || r.nextVersion.xmin != 0 {
 			return errMoved
 		}
 		ctids = append(ctids, r.ctid)
-		left[rowVersion{r.id, r.version, r.checksum}] = true
-		if !slices.Contains(versions, r.version) {
-			versions = append(versions, r.version)
+		left[r.rowAt(r.version)] = true
+		if !slices.Contains(versions, r.version.xmin) {
+			versions = append(versions, r.version.xmin)
 		}
 	}
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
@@ -194,6 +243,6 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {
 	var batch pgx.Batch
 	q.queueWrite(&batch, len(ours), q.sql(deleteSQL), ours.ctids())
-	q.queueAcquittal(&batch, ours, false)
+	q.queueDeathsUpdate(&batch, ours, false)
 	return tx.SendBatch(ctx, &batch).Close()
 }

@@ -25,6 +25,7 @@ type Work struct {
 	tx      pgx.Tx
 	limit   time.Duration // of the user's statements
 	users   bool          // the settings are the user's
+	using   []*transport.Message
 	locked  held
 	deleted []*transport.Message
 }
@@ -104,7 +105,11 @@ func (db *DB) Has(s transport.Sender) bool {
 
 // Lock is the fence, for claimed messages of one queue that the database Stores.
 func (w *Work) Lock(ctx context.Context, messages []*transport.Message) (lost []*transport.Message, err error) {
+	for _, m := range messages {
+		receiptOf(m).inUse.Lock()
+	}
 	q := receiptOf(messages[0]).queue
+	w.using = messages
 	err = w.Do(ctx, func(ctx context.Context, tx pgx.Tx) (err error) {
 		w.locked, lost, err = q.lock(ctx, tx, messages)
 		return q.explain(err)
@@ -123,9 +128,9 @@ func (w *Work) Delete(ctx context.Context, messages []*transport.Message) error 
 }
 
 // Insert writes to queues that the database Has.
-func (w *Work) Insert(ctx context.Context, parcels []transport.Parcel) error {
-	return w.do(ctx, allowanceFor(parcels), func(ctx context.Context, tx pgx.Tx) error {
-		for _, p := range parcels {
+func (w *Work) Insert(ctx context.Context, outbound []transport.Outbound) error {
+	return w.do(ctx, allowanceFor(outbound), func(ctx context.Context, tx pgx.Tx) error {
+		for _, p := range outbound {
 			q := p.To.(*Queue)
 			if err := q.explain(q.insert(ctx, tx, p.Messages)); err != nil {
 				return err
@@ -159,4 +164,6 @@ func (w *Work) End() {
 	if w.tx != nil {
 		_ = within(context.Background(), time.Second, w.tx.Rollback) // if it fails, pgx closes the connection
 	}
+	stopUsing(w.using)
+	w.using = nil
 }

@@ -2,11 +2,13 @@ package redis
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
@@ -22,19 +24,57 @@ while true do
   n, from = n + #page, page[#page][1]
 end`)
 
-// Backlog implements broker.Wire. A delayed message that is due counts as ready.
-func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
+// Backlog implements broker.Driver. A delayed message that is due counts as ready.
+func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	b, err := w.backlog(ctx)
+	if err == nil {
+		err = w.addPostponed(ctx, &b)
+	}
 	return b, w.explain(err)
 }
 
-// CountReady implements transport.Holder.
-func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
-	b, err := w.Backlog(ctx)
-	return int(min(b.Ready, int64(limit))), err
+// postponedScript returns how many of the first ARGV[3] delayed members are postponed and not due at ARGV[2], and the earliest
+// time at which one of them, or of the stream's first entries from ARGV[4] on, was ready. ARGV[5] is the name of that note.
+var postponedScript = goredis.NewScript(luaHelpers + `
+local count, earliest = 0, ''
+local function read(text)
+  local at = string.find(text, ARGV[5], 1, true)
+  local since = at and string.match(text, '^[\\":]+([%d-]+T[%d:]+Z)', at + #ARGV[5])
+  if since and (earliest == '' or since < earliest) then earliest = since end
+  return since
+end
+local members = redis.call('ZRANGE', delayed, 0, ARGV[3] - 1, 'WITHSCORES')
+for i = 1, #members, 2 do
+  if read(members[i]) and tonumber(members[i + 1]) > tonumber(ARGV[2]) then count = count + 1 end
+end
+for _, entry in ipairs(redis.call('XRANGE', stream, ARGV[4], '+', 'COUNT', ARGV[3])) do read(entry[2][2]) end
+return {count, earliest}`)
+
+// addPostponed reads only the messages that are next, since Redis does nothing else meanwhile.
+func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
+	const sample = 1000
+	g, _, err := w.group(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := postponedScript.Run(ctx, w.client, w.keys, g.Name, time.Now().UnixMilli(), sample, "("+g.LastDeliveredID, envelope.ReadySinceNote).Slice()
+	if err != nil {
+		return err
+	}
+	b.Postponed, _ = found[0].(int64)
+	if since, err := time.Parse(time.RFC3339, fmt.Sprint(found[1])); err == nil {
+		b.OldestAge = max(b.OldestAge, time.Since(since).Truncate(time.Second))
+	}
+	return nil
 }
 
-func (w *Wire) backlog(ctx context.Context) (b transport.Backlog, err error) {
+// CountReady implements transport.Holder.
+func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := w.backlog(ctx)
+	return int(min(b.Ready, int64(limit))), w.explain(err)
+}
+
+func (w *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
 	g, _, err := w.group(ctx)
 	if err != nil {
 		return b, err

@@ -26,7 +26,7 @@ type receipt struct {
 }
 
 // Claim implements transport.Holder.
-func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	batch, err := w.claim(ctx, limit)
 	if lacksGroup(err) && w.settings.AutoSetup { // a restart without persistence has taken it
 		err = w.createGroup(ctx)
@@ -35,7 +35,7 @@ func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batc
 	return batch, w.explain(err)
 }
 
-func (w *Wire) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	s, now := w.settings, time.Now()
 	next, err := promoteScript.Run(ctx, w.client, w.keys, s.Group, now.UnixMilli(), s.Serializer, max(limit.Count, maxRead)).Float64()
 	if err != nil {
@@ -71,7 +71,7 @@ func (w *Wire) claim(ctx context.Context, limit transport.Limit) (batch transpor
 	}
 }
 
-func (w *Wire) hold(entry goredis.XMessage) *transport.Message {
+func (w *Driver) hold(entry goredis.XMessage) *transport.Message {
 	value, ok := entry.Values[field].(string)
 	if !ok {
 		all, _ := json.Marshal(entry.Values)
@@ -94,10 +94,11 @@ func addedAt(entry goredis.XMessage) int64 {
 
 // reclaim takes over entries whose consumer has fallen silent: any after
 // redeliver_timeout, and ours after their lease. As in PostgreSQL, that
-// counts only while we could reach the server ourselves.
-func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, error) {
+// counts only while we could reach the server ourselves. A worker that has met no fault need not
+// run that long if a living consumer would have been back by now, so that short runs recover them too.
+func (w *Driver) reclaim(ctx context.Context, count int) ([]goredis.XMessage, error) {
 	w.mu.Lock()
-	since := w.steadySince
+	since, faulted := w.steadySince, w.faulted
 	w.mu.Unlock()
 	s, now := w.settings, time.Now()
 	if since.IsZero() || now.Before(w.reclaimAt) {
@@ -110,6 +111,8 @@ func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, erro
 		if _, err := fmt.Sscanf(c.Name, ownPrefix+"%d-", &ms); err == nil {
 			if lease := max(time.Duration(ms)*time.Millisecond, w.lease); now.Sub(since) >= lease {
 				timeout = lease
+			} else if !faulted && c.Pending > 0 && c.Idle > lease && w.serverUptime(ctx) > 2*lease {
+				timeout = min(timeout, 2*lease)
 			}
 			if c.Pending == 0 && c.Idle > time.Hour {
 				_ = leaveScript.Run(ctx, w.client, w.keys, s.Group, c.Name)
@@ -125,8 +128,14 @@ func (w *Wire) reclaim(ctx context.Context, count int) ([]goredis.XMessage, erro
 	return nil, err
 }
 
+// serverUptime returns 0 if that cannot be read.
+func (w *Driver) serverUptime(ctx context.Context) time.Duration {
+	seconds, _ := strconv.Atoi(w.client.InfoMap(ctx, "server").Item("Server", "uptime_in_seconds"))
+	return time.Duration(seconds) * time.Second
+}
+
 // takeOver covers our own name too, for a read whose reply never came.
-func (w *Wire) takeOver(ctx context.Context, consumer string, idle time.Duration, count int) ([]goredis.XMessage, error) {
+func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Duration, count int) ([]goredis.XMessage, error) {
 	s := w.settings
 	pending, err := w.client.XPendingExt(ctx, &goredis.XPendingExtArgs{Stream: s.Stream, Group: s.Group, Consumer: consumer, Idle: idle, Start: "-", End: "+", Count: int64(count)}).Result()
 	var ids []string
@@ -157,24 +166,24 @@ func (w *Wire) takeOver(ctx context.Context, consumer string, idle time.Duration
 }
 
 // Refresh implements transport.Holder.
-func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return w.settle(ctx, "refresh", 0, messages)
 }
 
 // Delete implements transport.Holder.
-func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return w.settle(ctx, "delete", 0, messages)
 }
 
 // Release implements transport.Holder. A stream cannot take an entry back, so it gets a copy.
-func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+func (w *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
 	if delay > 0 {
 		return w.settle(ctx, "postpone", delay, messages)
 	}
 	return w.settle(ctx, "release", 0, messages)
 }
 
-func (w *Wire) settle(ctx context.Context, action string, delay time.Duration, messages []*transport.Message) (lost []*transport.Message, err error) {
+func (w *Driver) settle(ctx context.Context, action string, delay time.Duration, messages []*transport.Message) (lost []*transport.Message, err error) {
 	args := []any{w.settings.Group, w.consumer, action, w.settings.DeleteAfterAck, dueIn(delay)}
 	for _, m := range messages {
 		value := ""
@@ -208,8 +217,8 @@ func (w *Wire) settle(ctx context.Context, action string, delay time.Duration, m
 	return lost, nil
 }
 
-// Watch implements broker.Wire. A plain read waits for an entry, and takes nothing from the group.
-func (w *Wire) Watch(ctx context.Context, wake func()) {
+// Watch implements broker.Driver. A plain read waits for an entry, and takes nothing from the group.
+func (w *Driver) Watch(ctx context.Context, wake func()) {
 	listener := goredis.NewClient(w.client.Options())
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for rest := time.Duration(0); broker.Sleep(ctx, rest); {

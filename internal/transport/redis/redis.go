@@ -23,8 +23,8 @@ import (
 // ownPrefix starts the name of each of our consumers. Its lease in milliseconds comes next, and then the worker's id.
 const ownPrefix = "msgctl-"
 
-// Wire implements broker.Wire.
-type Wire struct {
+// Driver implements broker.Driver.
+type Driver struct {
 	settings *config.Redis
 	client   *goredis.Client
 	keys     []string // the stream and the delay set
@@ -34,20 +34,21 @@ type Wire struct {
 	mu          sync.Mutex
 	held        map[string]bool
 	steadySince time.Time // the end of the last fault; zero during one
+	faulted     bool      // ever
 	reclaimAt   time.Time
 }
 
 var silence sync.Once
 
-// Open returns a wire, which connects on first use.
-func Open(s *config.Redis) (*Wire, error) {
+// Open returns a driver, which connects on first use.
+func Open(s *config.Redis) (*Driver, error) {
 	silence.Do(logging.Disable) // we report faults ourselves
 	host, _, _ := net.SplitHostPort(s.Host)
 	secure, err := broker.TLS(s.TLS, host)
 	if err != nil {
 		return nil, err
 	}
-	return &Wire{
+	return &Driver{
 		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, lease: s.RedeliverTimeout, held: map[string]bool{},
 		client: goredis.NewClient(&goredis.Options{
 			Addr: s.Host, Username: s.User, Password: s.Password, DB: s.Database, TLSConfig: secure, Protocol: 2, DisableIdentity: true,
@@ -57,17 +58,17 @@ func Open(s *config.Redis) (*Wire, error) {
 	}, nil
 }
 
-// Enlist implements broker.Enlisted.
-func (w *Wire) Enlist(m transport.Member) {
+// Join implements broker.Joiner.
+func (w *Driver) Join(m transport.Member) {
 	w.lease = min(w.settings.RedeliverTimeout, m.Timeout)
 	w.consumer = fmt.Sprintf("%s%d-%s", ownPrefix, w.lease.Milliseconds(), m.ID)
 }
 
 // Lease implements transport.Holder.
-func (w *Wire) Lease() time.Duration { return w.lease }
+func (w *Driver) Lease() time.Duration { return w.lease }
 
-// Close implements broker.Wire.
-func (w *Wire) Close() {
+// Close implements broker.Driver.
+func (w *Driver) Close() {
 	if w.consumer != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -76,15 +77,15 @@ func (w *Wire) Close() {
 	_ = w.client.Close()
 }
 
-// Setup implements broker.Wire.
-func (w *Wire) Setup(ctx context.Context) error {
+// Setup implements broker.Driver.
+func (w *Driver) Setup(ctx context.Context) error {
 	if err := w.createGroup(ctx); err != nil {
 		return w.explain(err)
 	}
 	return w.CheckReceive(ctx)
 }
 
-func (w *Wire) createGroup(ctx context.Context) error {
+func (w *Driver) createGroup(ctx context.Context) error {
 	if err := w.client.XGroupCreateMkStream(ctx, w.settings.Stream, w.settings.Group, "0").Err(); !goredis.HasErrorPrefix(err, "BUSYGROUP") {
 		return err
 	}
@@ -92,12 +93,12 @@ func (w *Wire) createGroup(ctx context.Context) error {
 }
 
 // CheckSend implements transport.Sender. A stream comes with its first entry, and a later group starts there.
-func (w *Wire) CheckSend(ctx context.Context) error {
+func (w *Driver) CheckSend(ctx context.Context) error {
 	return w.explain(w.client.XLen(ctx, w.settings.Stream).Err())
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Wire) CheckReceive(ctx context.Context) error {
+func (w *Driver) CheckReceive(ctx context.Context) error {
 	_, count, err := w.group(ctx)
 	if err == nil && count > 1 && w.settings.DeleteAfterAck {
 		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false", w.settings.Stream, count)
@@ -108,7 +109,7 @@ func (w *Wire) CheckReceive(ctx context.Context) error {
 var errNoGroup = errors.New("no group")
 
 // group describes ours, and counts all.
-func (w *Wire) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
+func (w *Driver) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
 	groups, err := w.client.XInfoGroups(ctx, w.settings.Stream).Result()
 	for _, g := range groups {
 		if g.Name == w.settings.Group {
@@ -136,10 +137,10 @@ func says(err error, codes ...string) bool {
 }
 
 // explain also keeps track of faults.
-func (w *Wire) explain(err error) error {
+func (w *Driver) explain(err error) error {
 	w.mu.Lock()
 	if err != nil && !errors.Is(err, context.Canceled) {
-		w.steadySince = time.Time{}
+		w.steadySince, w.faulted = time.Time{}, true
 	} else if w.steadySince.IsZero() {
 		w.steadySince = time.Now()
 	}

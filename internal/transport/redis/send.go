@@ -22,7 +22,7 @@ import (
 const field = "message"
 
 // wrap does what phpredis does under the option "serializer".
-func (w *Wire) wrap(packet string) string {
+func (w *Driver) wrap(packet string) string {
 	switch w.settings.Serializer {
 	case config.RedisPHP:
 		return "s:" + strconv.Itoa(len(packet)) + `:"` + packet + `";`
@@ -55,7 +55,7 @@ func dueIn(delay time.Duration) int64 {
 }
 
 // Send implements transport.Sender.
-func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
 	const maxPipeline = 2000
 	var results []error
 	for part := range slices.Chunk(messages, maxPipeline) {
@@ -68,7 +68,7 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 	return broker.Outcome(results)
 }
 
-func (w *Wire) pipeline(ctx context.Context, messages []transport.Outgoing) (_ []error, err error) {
+func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing) (_ []error, err error) {
 	room := len(messages)
 	if limit := w.settings.MaxEntries; limit > 0 { // Symfony would trim what nobody has read
 		if room, err = roomScript.Run(ctx, w.client, w.keys, w.settings.Group, limit, len(messages)).Int(); err != nil {

@@ -46,7 +46,7 @@ func isAllowed(text string) bool {
 }
 
 // entry matches Symfony's AmazonSqsSender, except that it refuses what that would change.
-func (w *Wire) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry, size int, err error) {
+func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry, size int, err error) {
 	hints := cmp.Or(m.Hints, &envelope.Hints{})
 	headers, err := m.HeaderMap()
 	if err != nil {

@@ -46,8 +46,8 @@ func (p *poller) expect() {
 	p.empty, p.changed = false, time.Now()
 }
 
-// Watch implements broker.Wire.
-func (w *Wire) Watch(_ context.Context, wake func()) {
+// Watch implements broker.Driver.
+func (w *Driver) Watch(_ context.Context, wake func()) {
 	w.poller.mu.Lock()
 	defer w.poller.mu.Unlock()
 	w.poller.wake = wake
@@ -55,7 +55,7 @@ func (w *Wire) Watch(_ context.Context, wake func()) {
 }
 
 // Claim implements transport.Holder.
-func (w *Wire) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	p := &w.poller
 	p.mu.Lock()
 	switch {
@@ -107,7 +107,7 @@ func (p *poller) take(done *poll) bool {
 }
 
 // startPoll is called with the lock held.
-func (w *Wire) startPoll(count int, wait time.Duration) {
+func (w *Driver) startPoll(count int, wait time.Duration) {
 	p, started := &w.poller, &poll{start: time.Now(), done: make(chan struct{})}
 	p.current = started
 	go func() {
@@ -125,7 +125,7 @@ func (w *Wire) startPoll(count int, wait time.Duration) {
 	}()
 }
 
-func (w *Wire) giveBack(done *poll) {
+func (w *Driver) giveBack(done *poll) {
 	if w.poller.take(done) && len(done.messages) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -134,7 +134,7 @@ func (w *Wire) giveBack(done *poll) {
 }
 
 // receive hides again what is not due yet.
-func (w *Wire) receive(ctx context.Context, count int, wait time.Duration) (messages []*transport.Message, found bool, err error) {
+func (w *Driver) receive(ctx context.Context, count int, wait time.Duration) (messages []*transport.Message, found bool, err error) {
 	var out *awssqs.ReceiveMessageOutput
 	err = w.call(ctx, wait, func(ctx context.Context, url *string) (err error) {
 		out, err = w.client.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
@@ -156,8 +156,8 @@ func (w *Wire) receive(ctx context.Context, count int, wait time.Duration) (mess
 	return messages, len(out.Messages) > 0, nil
 }
 
-// Close implements broker.Wire.
-func (w *Wire) Close() {
+// Close implements broker.Driver.
+func (w *Driver) Close() {
 	w.poller.stop()
 	w.poller.mu.Lock()
 	current := w.poller.current

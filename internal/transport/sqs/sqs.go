@@ -41,8 +41,8 @@ const (
 // parallelCalls is how many batches are under way at once.
 const parallelCalls = 8
 
-// Wire implements broker.Wire.
-type Wire struct {
+// Driver implements broker.Driver.
+type Driver struct {
 	settings *config.SQS
 	client   *awssqs.Client
 	url      atomic.Pointer[string]
@@ -50,8 +50,8 @@ type Wire struct {
 	poller   poller
 }
 
-// Open returns a wire, which connects on first use.
-func Open(s *config.SQS) (*Wire, error) {
+// Open returns a driver, which connects on first use.
+func Open(s *config.SQS) (*Driver, error) {
 	options := []func(*awsconfig.LoadOptions) error{
 		awsconfig.WithRegion(s.Region), awsconfig.WithRetryMaxAttempts(1), awsconfig.WithLogger(logging.Nop{}), // we wait and report ourselves
 	}
@@ -65,7 +65,7 @@ func Open(s *config.SQS) (*Wire, error) {
 	if s.Endpoint != "" {
 		cfg.BaseEndpoint = &s.Endpoint
 	}
-	w := &Wire{settings: s, client: awssqs.NewFromConfig(cfg), lease: s.VisibilityTimeout}
+	w := &Driver{settings: s, client: awssqs.NewFromConfig(cfg), lease: s.VisibilityTimeout}
 	w.poller.ctx, w.poller.stop = context.WithCancel(context.Background())
 	return w, nil
 }
@@ -78,17 +78,17 @@ func LongestDelay(s *config.SQS) time.Duration {
 	return maxDelay
 }
 
-// Enlist implements broker.Enlisted. Claims are refreshed, so a short lease does, and brings back
+// Join implements broker.Joiner. Claims are refreshed, so a short lease does, and brings back
 // sooner what a dead worker held, or what SQS hands to a poll that we have left.
-func (w *Wire) Enlist(m transport.Member) {
+func (w *Driver) Join(m transport.Member) {
 	w.lease = min(cmp.Or(w.lease, maxHidden), m.Timeout, maxHidden)
 }
 
 // Lease implements transport.Holder.
-func (w *Wire) Lease() time.Duration { return w.lease }
+func (w *Driver) Lease() time.Duration { return w.lease }
 
 // call makes a request about the queue, which may take so much longer than usual.
-func (w *Wire) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
+func (w *Driver) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience+more)
 	defer cancel()
 	if w.url.Load() == nil {
@@ -107,7 +107,7 @@ func optional(text string) *string {
 }
 
 // inBatches calls fn with the indexes of each batch, and fn fills in their results.
-func (w *Wire) inBatches(batches [][]int, fn func(batch []int)) {
+func (w *Driver) inBatches(batches [][]int, fn func(batch []int)) {
 	var calls sync.WaitGroup
 	turns := make(chan struct{}, parallelCalls)
 	if w.settings.FIFO() {
@@ -123,8 +123,8 @@ func (w *Wire) inBatches(batches [][]int, fn func(batch []int)) {
 	calls.Wait()
 }
 
-// Setup implements broker.Wire. As in Symfony, another account's queue is never created.
-func (w *Wire) Setup(ctx context.Context) error {
+// Setup implements broker.Driver. As in Symfony, another account's queue is never created.
+func (w *Driver) Setup(ctx context.Context) error {
 	if err := w.CheckSend(ctx); !errors.Is(err, errNoQueue) {
 		return err
 	} else if w.settings.Account != "" {
@@ -140,7 +140,7 @@ func (w *Wire) Setup(ctx context.Context) error {
 }
 
 // CheckSend implements transport.Sender.
-func (w *Wire) CheckSend(ctx context.Context) error {
+func (w *Driver) CheckSend(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
 	defer cancel()
 	found, err := w.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{QueueName: &w.settings.Queue, QueueOwnerAWSAccountId: optional(w.settings.Account)})
@@ -151,16 +151,16 @@ func (w *Wire) CheckSend(ctx context.Context) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Wire) CheckReceive(ctx context.Context) error { return w.CheckSend(ctx) }
+func (w *Driver) CheckReceive(ctx context.Context) error { return w.CheckSend(ctx) }
 
 // CountReady implements transport.Holder.
-func (w *Wire) CountReady(ctx context.Context, limit int) (int, error) {
+func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
 	b, err := w.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
 
-// Backlog implements broker.Wire, with SQS's approximate figures.
-func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
+// Backlog implements broker.Driver, with SQS's approximate figures.
+func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	b := transport.Backlog{Delayed: transport.Unknown, InFlight: transport.Unknown, OldestAge: transport.Unknown}
 	figures := map[types.QueueAttributeName]*int64{
 		types.QueueAttributeNameApproximateNumberOfMessages:           &b.Ready,
@@ -182,7 +182,7 @@ func (w *Wire) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, err
 }
 
-func (w *Wire) server() string { return "SQS at " + cmp.Or(w.settings.Endpoint, w.settings.Region) }
+func (w *Driver) server() string { return "SQS at " + cmp.Or(w.settings.Endpoint, w.settings.Region) }
 
 var errNoQueue = errors.New("run msgctl setup-transports")
 
@@ -193,7 +193,7 @@ func hasCode(code string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(code, part) })
 }
 
-func (w *Wire) explain(err error) error {
+func (w *Driver) explain(err error) error {
 	api, answered := errors.AsType[smithy.APIError](err)
 	response, _ := errors.AsType[*awshttp.ResponseError](err)
 	switch {
@@ -211,7 +211,7 @@ func (w *Wire) explain(err error) error {
 }
 
 // fault leaves out the text of an error about a signature, which quotes the request with its token.
-func (w *Wire) fault(code, text string, sendersFault bool) error {
+func (w *Driver) fault(code, text string, sendersFault bool) error {
 	switch {
 	case !sendersFault || hasCode(code, "Throttl", "OverLimit"):
 		return broker.Unreachable("%s: %s: %.200s", w.server(), code, text)
@@ -224,7 +224,7 @@ func (w *Wire) fault(code, text string, sendersFault bool) error {
 }
 
 // failures gives the results of a batch that were not a success, by index. An entry that the reply leaves out has failed too.
-func (w *Wire) failures(batch []int, succeeded []*string, failed []types.BatchResultErrorEntry, note func(i int, err error)) {
+func (w *Driver) failures(batch []int, succeeded []*string, failed []types.BatchResultErrorEntry, note func(i int, err error)) {
 	for _, i := range batch {
 		id := strconv.Itoa(i)
 		if j := slices.IndexFunc(failed, func(f types.BatchResultErrorEntry) bool { return aws.ToString(f.Id) == id }); j >= 0 {

@@ -16,7 +16,7 @@ import (
 )
 
 // Send implements transport.Sender.
-func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
+func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
 	results, entries := make([]error, len(messages)), make([]types.SendMessageBatchRequestEntry, len(messages))
 	var batches [][]int
 	filled := 0
@@ -61,7 +61,7 @@ func (w *Wire) Send(ctx context.Context, messages []transport.Outgoing) error {
 }
 
 // giveUp keeps the other batches from each waiting out a silent server.
-func (w *Wire) giveUp(ctx context.Context, abandon context.CancelCauseFunc, err error) error {
+func (w *Driver) giveUp(ctx context.Context, abandon context.CancelCauseFunc, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		abandon(err)
 	}
@@ -79,13 +79,13 @@ func ids[T any](entries []T, id func(T) *string) (all []*string) {
 }
 
 // Refresh implements transport.Holder.
-func (w *Wire) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return w.hide(ctx, messages, w.lease)
 }
 
 // Release implements transport.Holder. A message that is postponed in place again and again runs into the
 // queue's retention period and maxReceiveCount, so that is done only on a FIFO queue, to keep its group's order.
-func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+func (w *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
 	if delay > 0 && !w.settings.FIFO() {
 		return nil, errors.ErrUnsupported
 	}
@@ -93,7 +93,7 @@ func (w *Wire) Release(ctx context.Context, messages []*transport.Message, delay
 	return w.hide(ctx, messages, min(delay, maxHidden))
 }
 
-func (w *Wire) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
+func (w *Driver) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
 	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
 		input := &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: url}
 		for _, i := range batch {
@@ -110,7 +110,7 @@ func (w *Wire) hide(ctx context.Context, messages []*transport.Message, span tim
 }
 
 // Delete implements transport.Holder.
-func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	if w.settings.FIFO() { // its group's next messages come free
 		defer w.poller.expect()
 	}
@@ -130,7 +130,7 @@ func (w *Wire) Delete(ctx context.Context, messages []*transport.Message) ([]*tr
 type batchRequest func(ctx context.Context, url *string, batch []int) (succeeded []*string, failed []types.BatchResultErrorEntry, err error)
 
 // settle takes an entry that SQS objects to for a claim that has lapsed.
-func (w *Wire) settle(ctx context.Context, messages []*transport.Message, request batchRequest) (lost []*transport.Message, failure error) {
+func (w *Driver) settle(ctx context.Context, messages []*transport.Message, request batchRequest) (lost []*transport.Message, failure error) {
 	indexes := make([]int, len(messages))
 	for i := range indexes {
 		indexes[i] = i

@@ -1,0 +1,93 @@
+// Package outcome says what must be written for a message: a delete, a retry, a failure,
+// a forward or a release. It does no I/O, and knows of one message at a time.
+package outcome
+
+import (
+	"time"
+
+	"msgctl/internal/consume/plan"
+	"msgctl/internal/envelope"
+	"msgctl/internal/produce"
+	"msgctl/internal/transport"
+)
+
+// Fate is what becomes of a message. The values are public, as labels of a metric.
+type Fate string
+
+// The fates.
+const (
+	Released  Fate = ""          // untouched, because it was not started or was interrupted
+	Postponed Fate = "postponed" // because of an outage, at no attempt
+	Handled   Fate = "handled"
+	Duplicate Fate = "duplicate" // the inbox had it
+	Forwarded Fate = "forwarded"
+	Retried   Fate = "retried"
+	Failed    Fate = "failed"
+	SetAside  Fate = "set_aside"
+)
+
+// Classes of the errors that the worker itself stamps.
+const (
+	crashClass      = `Msgctl\WorkerDied`
+	unroutableClass = `Msgctl\Unroutable`
+	refusedClass    = `Msgctl\ForwardRefused`
+	inboxClass      = `Msgctl\NoInboxEntry`
+	dispatchClass   = `Msgctl\DispatchRefused`
+)
+
+// Outcome is a fate, and what has to be written to bring it about. The zero Outcome is a release.
+type Outcome struct {
+	Fate Fate
+	To   *plan.Destination  // nil if nothing is written
+	Next transport.Outgoing // what is written there, or only the Delay of a release
+
+	FollowUps []transport.Outbound
+	Committed bool // the sql handler has deleted its row
+
+	// For the log.
+	Type    string
+	Attempt int
+	Cause   envelope.Error
+}
+
+// Rules is what all the messages of a worker share.
+type Rules struct {
+	Inboxes  map[string]plan.Inbox
+	Producer *produce.Producer
+	// Once keeps a message that fails again in its failure transport, with no retry.
+	Once bool
+	Now  func() time.Time
+}
+
+// Message is a message that has been taken from a source.
+type Message struct {
+	*transport.Message
+	*Rules
+	Source  *plan.Source
+	TakenAt time.Time
+}
+
+// Settlement returns the write that brings an outcome about.
+func (m Message) Settlement(o Outcome) transport.Settlement {
+	s := transport.Settlement{Message: m.Message, Delete: o.Fate == Handled || o.Fate == Duplicate, FollowUps: o.FollowUps, Next: o.Next}
+	if o.To == nil {
+		return s
+	}
+	switch s.To = o.To.Sender; {
+	case m.Hints == nil || o.Fate == Forwarded:
+	case o.To == m.Source.Self:
+		s.Next.Hints = m.Hints
+	default:
+		s.Next.Encoded = s.Next.WithHints(m.Hints)
+	}
+	return s
+}
+
+// Brief shortens an error for the log, or for quoting in another. failed:show has the rest.
+func Brief(text string) string {
+	const limit = 500
+	if len(text) > limit {
+		return text[:limit] + "..."
+	}
+	return text
+}

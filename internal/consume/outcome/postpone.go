@@ -1,0 +1,102 @@
+package outcome
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
+)
+
+const (
+	// A message whose handler's service is down waits for a tenth of the time that this has
+	// lasted, within these bounds. A crowd of such messages then leaves room for the others.
+	shortestOutageDelay, longestOutageDelay = 2 * time.Second, 30 * time.Second
+	// blockedDelay is how long a message waits that another transport does not take.
+	blockedDelay = 4 * time.Second
+	// undeletableDelay is how long one waits whose own row cannot be deleted, which takes a person to mend.
+	undeletableDelay = time.Minute
+)
+
+func (a *Attempt) afterOutage(result handler.Result) Outcome {
+	now, next := a.Now(), a.Encoded
+	delay := min(max(now.Sub(cmp.Or(a.Postponement().First, now))/10, shortestOutageDelay), longestOutageDelay).Round(time.Second)
+	if result.Delay != nil {
+		delay = max(*result.Delay, time.Second).Round(time.Second)
+	}
+	if result.Resend != nil { // so that the handlers that succeeded do not run again
+		if stamped, err := a.envelope.Carry(result.Resend.Encoded, nil, a.Source.Signing); err == nil {
+			next = stamped
+		}
+	}
+	o := a.postpone(next, delay, result.Error.Message, result.BrokeOff)
+	o.Type = a.envelope.Type()
+	return o
+}
+
+// postpone notes on a message how long it has waited, and why.
+func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason string, brokeOff bool) Outcome {
+	o := Outcome{Fate: Postponed, Next: transport.Outgoing{Delay: delay}, Cause: envelope.Error{Message: reason}}
+	note := m.Postponement()
+	// A note takes a copy, which would lose the message its place in a queue that keeps order.
+	if m.Oversized() || m.Source.KeepsOrder() && next == m.Encoded && (note.BrokeOff || !brokeOff) {
+		return o
+	}
+	note.Reason, note.Last, note.BrokeOff = reason, m.Now(), note.BrokeOff || brokeOff
+	note.First, note.ReadySince = cmp.Or(note.First, note.Last), cmp.Or(note.ReadySince, m.TakenAt.Add(-max(m.Waited, 0)))
+	o.To, o.Next.Encoded = m.Source.Self, next.Postpone(note)
+	return o
+}
+
+// GiveBack replaces a forward whose target takes nothing. The message goes to the back
+// of its queue so that others flow, unless claims will pass over it or stop altogether.
+func (m Message) GiveBack(forward Outcome) Outcome {
+	r, name := m.Source.Route, forward.To.Name
+	if m.Source.Origins == nil && (r.Targets[name] != nil && m.MarkedFor(name) || len(r.Targets) == 0) {
+		return Outcome{Fate: Postponed}
+	}
+	return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q takes no messages", name), false)
+}
+
+// AfterRefusal replaces an outcome whose write was not taken. A refused forward or follow-up is a
+// failed attempt, and a refused retry is the last. Any other message stays, and will run again.
+func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
+	if errors.Is(refusal.Err, transport.ErrUnstorable) && o.To != nil {
+		if ascii := m.inASCII(o); ascii.Next.Encoded != o.Next.Encoded {
+			return ascii
+		}
+	}
+	switch {
+	case o.Fate == Postponed: // it does without its note
+		o.To = nil
+		return o
+	case !refusal.ByTarget():
+		return m.postpone(m.Encoded, undeletableDelay, "its row cannot be deleted: "+refusal.Err.Error(), false)
+	case refusal.Status == transport.NotYet || o.Fate == Failed || o.Fate == SetAside:
+		return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q did not take it: %v", o.To.Name, refusal.Err), false)
+	}
+	switch e, err := m.decode(m.Message); { // afresh, with its OutboxStamp
+	case err != nil:
+		return m.setAside("", err)
+	case o.Fate == Forwarded:
+		return m.afterError(e, handler.Retry, refusedClass, fmt.Errorf("transport %q refused the message: %w", o.To.Name, refusal.Err))
+	case o.Fate == Retried:
+		return m.afterError(e, handler.Fail, o.Cause.Class, fmt.Errorf("%s (and its retry was refused: %w)", Brief(o.Cause.Message), refusal.Err))
+	default:
+		return m.afterError(e, handler.Retry, dispatchClass, fmt.Errorf("its follow-ups could not be sent: %w", refusal.Err))
+	}
+}
+
+// inASCII returns an outcome for a database whose encoding lacks one of its characters.
+func (m Message) inASCII(o Outcome) Outcome {
+	var err error
+	if o.Fate == SetAside {
+		o.Next.Encoded = envelope.AsideInASCII(o.Next.Encoded)
+	} else if o.Next.Encoded, err = envelope.InASCII(o.Next.Encoded, o.To.Signing); err != nil {
+		return m.setAside("", fmt.Errorf("the encoding of the database lacks one of its characters (%w), after this failure: %s", err, o.Cause.Message))
+	}
+	return o
+}

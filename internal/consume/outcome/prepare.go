@@ -1,0 +1,135 @@
+package outcome
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"msgctl/internal/consume/plan"
+	"msgctl/internal/envelope"
+	"msgctl/internal/handler"
+	"msgctl/internal/inbox"
+	"msgctl/internal/transport"
+)
+
+// maxSoleDeaths in a row, before any could be recorded, mean that decoding itself kills.
+const maxSoleDeaths = 3
+
+// Attempt is a message that is ready for its handler.
+type Attempt struct {
+	Message
+	Route    *plan.Route
+	Request  *handler.Request
+	envelope *envelope.Envelope
+}
+
+// Prepare returns the attempt that the message's handler is to make, or else what becomes of the message without one.
+func (m Message) Prepare() (*Attempt, Outcome) {
+	if m.SoleDeaths >= maxSoleDeaths {
+		return nil, m.setAside("", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", m.SoleDeaths))
+	}
+	e, err := m.decode(m.Message)
+	if err != nil {
+		return nil, m.setAside("", err)
+	}
+	if m.SoleDeaths > 0 && !m.Once {
+		return nil, m.afterError(e, handler.Retry, crashClass, errors.New("msgctl died or froze while it held this message and no other"))
+	}
+	// A failed message runs as if it came from the transport that it failed on.
+	name, r := m.Source.Name, m.Source.Route
+	if m.Source.Origins != nil {
+		if failure, ok := e.Failure(); ok {
+			name = failure.Transport
+		}
+		r = cmp.Or(m.Source.Origins[name], r)
+		if err := e.Admits(r.Signing); err != nil && len(r.Signing.Secrets) > 0 {
+			return nil, m.setAside(e.MessageID(), err)
+		}
+	}
+
+	refuse := func(format string, args ...any) (*Attempt, Outcome) {
+		return nil, m.afterError(e, handler.Fail, unroutableClass, fmt.Errorf(format, args...))
+	}
+	var request *handler.Request
+	switch target, stamped := e.OutboxTarget(); {
+	case r.Err != nil:
+		return refuse("%w", r.Err)
+	case stamped && r.Targets[target] == nil:
+		return refuse("its OutboxStamp names %.200q, which is not a transport with \"outbox: %s\": configure it so", target, name)
+	case stamped:
+		return nil, m.forward(e, r.Targets[target], nil)
+	case r.RelayTo != nil:
+		return nil, m.forward(e, r.RelayTo, r.RoutingKey)
+	case r.Handler == nil:
+		return refuse("it has no OutboxStamp, and transport %.200q has no handler: set handler or relay_to", name)
+	case r.Bridged:
+		request = m.bridgeRequest(e, name)
+	case e.WrapsUndecodable():
+		return nil, m.setAside(e.MessageID(), errors.New("a Symfony worker could not decode the message, and stored its exception instead"))
+	case e.HasChain():
+		return refuse("it has a ChainStamp, whose further messages only a PHP worker can dispatch: use the bridge")
+	default:
+		request = &handler.Request{Message: m.Message}
+		if request.Record, err = e.Record(m.ID, name); err != nil {
+			return nil, m.setAside(e.MessageID(), err)
+		}
+	}
+	if request.Entry, err = m.inboxEntry(e, name, r); err != nil {
+		return nil, m.afterError(e, handler.Fail, inboxClass, err)
+	}
+	request.Body, request.Headers, request.BrokeOffBefore = m.Body, e.Headers(), m.Postponement().BrokeOff
+	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
+}
+
+// decode also verifies, unless only the application has the secret.
+func (m Message) decode(stored *transport.Message) (*envelope.Envelope, error) {
+	s := m.Source
+	e, err := stored.Decode(s.Opaque)
+	if err != nil || s.Route.Bridged && len(s.Signing.Secrets) == 0 {
+		return e, err
+	}
+	return e, e.Verify(s.Signing)
+}
+
+func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey *string) Outcome {
+	o := Outcome{Fate: Forwarded, To: to}
+	if to.Broker != nil {
+		hints, err := e.SenderHints()
+		if err != nil {
+			return m.afterError(e, handler.Fail, unroutableClass, err)
+		}
+		o.Next.Hints, hints.RoutingKey = hints, cmp.Or(hints.RoutingKey, routingKey)
+	}
+	e.StampForward()
+	return m.encode(e, o)
+}
+
+// bridgeRequest names the transports as the application knows them. origin is where the message first failed, if it has.
+func (m Message) bridgeRequest(e *envelope.Envelope, origin string) *handler.Request {
+	s := m.Source
+	r := &handler.Request{Record: envelope.Record{ID: m.ID, MessageID: e.MessageID()}, Receiver: s.Name}
+	if s.Origins != nil && !s.InApp {
+		r.Receiver = origin
+	}
+	if s.Failure != s.Self && s.Failure.InApp {
+		r.FailureReceiver = s.Failure.Name
+	}
+	return r
+}
+
+// inboxEntry returns a message's place in the inbox of the transport that it was
+// moved from, else of the one that it is handled for. It may have none.
+func (m Message) inboxEntry(e *envelope.Envelope, name string, r *plan.Route) (inbox.Entry, error) {
+	opened, found := m.Inboxes[e.Consumer()]
+	if !found {
+		opened = m.Inboxes[name]
+	}
+	switch in := opened.Inbox; {
+	case in == nil:
+		return inbox.Entry{}, opened.Err
+	case r.SQL != nil && r.SQL.DB != in.DB:
+		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there", in.Consumer)
+	default:
+		return in.EntryOf(e, m.Anonymous())
+	}
+}

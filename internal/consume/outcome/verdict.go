@@ -1,0 +1,143 @@
+package outcome
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
+)
+
+// exhaustedDelay keeps a failure transport's consumer from spinning on a message without retries.
+const exhaustedDelay = time.Hour
+
+// After returns what becomes of the message, given its handler's result.
+func (a *Attempt) After(result handler.Result) Outcome {
+	switch e := a.envelope; {
+	case result.Verdict == handler.NotStarted:
+		return Outcome{}
+	case result.Verdict == handler.Unavailable:
+		return a.afterOutage(result)
+	case result.Verdict == handler.Ack:
+		followUps, err := a.followUps(result.Dispatch)
+		if err != nil {
+			return a.afterError(e, handler.Fail, dispatchClass, err)
+		}
+		o := Outcome{Fate: Handled, FollowUps: followUps, Committed: result.Settled, Type: e.Type(), Attempt: e.RetryCount() + 1}
+		if result.Duplicate {
+			o.Fate = Duplicate
+		}
+		return o
+	case result.Resend != nil:
+		return a.afterResend(result)
+	default:
+		return a.afterFailure(e, result)
+	}
+}
+
+// followUps encodes a worker's dispatch list. With an inbox they must commit
+// with the entry, or a crash between the two would lose them.
+func (a *Attempt) followUps(list []byte) ([]transport.Outbound, error) {
+	if len(list) == 0 || string(list) == "null" {
+		return nil, nil
+	}
+	batch := a.Producer.NewBatch()
+	batch.Encoding = a.envelope.Encoding()
+	if entry := a.Request.Entry; entry.Inbox != nil {
+		batch.Allow = func(name string, sender transport.Sender) error {
+			if entry.DB.Has(sender) {
+				return nil
+			}
+			return fmt.Errorf("transport %q cannot commit with the inbox of %q: give it an outbox on the connection %q, or dispatch to a doctrine:// transport there", name, entry.Consumer, entry.Connection)
+		}
+	}
+	err := batch.AddFollowUps(list, a.Request.Transport, a.Request.MessageID)
+	return batch.Outbound, err
+}
+
+// afterResend carries out what the application's own listeners decided.
+func (a *Attempt) afterResend(result handler.Result) Outcome {
+	s, e := a.Source, a.envelope
+	o := Outcome{Fate: Retried, To: s.Self, Type: e.Type(), Attempt: e.RetryCount() + 1, Cause: result.Error}
+	var from *envelope.Origin
+	if result.Verdict == handler.Fail && s.Failure != s.Self && result.Resend.Transport == s.Failure.Name {
+		o.Fate, o.To, from = Failed, s.Failure, new(a.origin())
+	}
+	next, err := e.Carry(result.Resend.Encoded, from, o.To.Signing)
+	if err == nil && (from != nil || result.Verdict == handler.Retry && !a.Once) {
+		o.Next = transport.Outgoing{Encoded: next, Delay: *result.Delay}
+		return o
+	}
+	// Symfony would have dropped it, or we are to keep it where it is. Its stamps still say which handlers succeeded.
+	if err == nil {
+		if again, err := a.decode(&transport.Message{Encoded: next, Receipt: a.Receipt}); err == nil {
+			e = again
+		}
+	}
+	return a.afterFailure(e, handler.Result{Verdict: handler.Fail, Error: result.Error})
+}
+
+// afterError is afterFailure for an error of the worker's own.
+func (m Message) afterError(e *envelope.Envelope, verdict handler.Verdict, class string, err error) Outcome {
+	return m.afterFailure(e, handler.Result{Verdict: verdict, Error: envelope.Error{Class: class, Message: err.Error()}})
+}
+
+// afterFailure applies the source's retry strategy to a failed attempt.
+func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outcome {
+	s, retries, now := m.Source, e.RetryCount(), m.Now()
+	o := Outcome{Fate: Failed, To: s.Self, Attempt: retries + 1, Cause: result.Error}
+	switch {
+	case m.Once: // it stays where it is, and is listed at once
+		e.StampStillFailed(result.Error, 0, now)
+	case result.Verdict != handler.Fail && retries < s.Retry.MaxRetries:
+		if o.Fate, o.Next.Delay = Retried, s.Retry.Wait(retries, rand.Float64()); result.Delay != nil {
+			o.Next.Delay = *result.Delay
+		}
+		if e.StampRetry(result.Error, o.Next.Delay, now); result.BrokeOff {
+			e.NoteBrokeOff()
+		}
+	// In the failure transport, Symfony would delete a message that it cannot decode.
+	case result.Verdict == handler.Undecodable:
+		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
+	case s.Failure != s.Self && s.Route.Bridged && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
+		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s", s.Failure.Name, result.Error.Message))
+	case s.Failure == s.Self:
+		o.Next.Delay = exhaustedDelay
+		e.StampStillFailed(result.Error, exhaustedDelay, now)
+	default:
+		o.To = s.Failure
+		e.StampFailure(result.Error, m.origin(), now)
+	}
+	return m.encode(e, o)
+}
+
+// encode completes an outcome with the edited message.
+func (m Message) encode(e *envelope.Envelope, o Outcome) Outcome {
+	var err error
+	if o.Next.Encoded, err = e.Encode(o.To.Signing); err != nil {
+		if o.Cause.Message != "" {
+			err = fmt.Errorf("%w, after this failure: %s", err, o.Cause.Message)
+		}
+		return m.setAside(e.MessageID(), err)
+	}
+	o.Type = e.Type()
+	return o
+}
+
+func (m Message) setAside(messageID string, reason error) Outcome {
+	cause := envelope.Error{Class: envelope.UndecodableClass, Message: reason.Error()}
+	if m.Once { // it is among the failures already
+		return Outcome{Fate: Failed, To: m.Source.Self, Next: transport.Outgoing{Encoded: m.Encoded}, Cause: cause}
+	}
+	noted := envelope.SetAside(m.Encoded, messageID, m.origin(), cause.Message, m.Now())
+	return Outcome{Fate: SetAside, To: m.Source.Aside, Next: transport.Outgoing{Encoded: noted}, Cause: cause}
+}
+
+func (m Message) origin() envelope.Origin {
+	if m.Source.Broker != nil { // its DSN holds a password, and it is always configured
+		return envelope.Origin{Transport: m.Source.Name}
+	}
+	return envelope.Origin{Transport: m.Source.Name, DSN: m.Source.Queue.DSN()}
+}

@@ -1,0 +1,51 @@
+package plan
+
+import (
+	"context"
+	"errors"
+
+	"msgctl/internal/transport"
+)
+
+// Check connects and starts the handlers, and reports what would stop a worker from doing its job. A destination
+// that is merely unreachable must not hold up the others, so it passes, and is true in the result.
+func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
+	for _, s := range p.Sources {
+		if err := s.Receiver.CheckReceive(ctx); err != nil {
+			return nil, err
+		}
+	}
+	unreachable = make([]bool, len(p.Destinations))
+	for i, d := range p.Destinations {
+		err := d.Check(ctx)
+		if unreachable[i] = errors.Is(err, transport.ErrUnreachable); err != nil && !unreachable[i] {
+			return nil, err
+		}
+	}
+	for in := range p.Recording {
+		if err := in.Check(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for h, workload := range p.Handlers {
+		if err := h.Start(ctx, *workload); err != nil {
+			return nil, err
+		}
+	}
+	return unreachable, nil
+}
+
+// Check reports why the destination cannot be written to.
+func (d *Destination) Check(ctx context.Context) error {
+	if d.Sender == nil { // only a write can tell
+		return nil
+	}
+	return d.Sender.CheckSend(ctx)
+}
+
+// Close ends the handlers' processes.
+func (p *Plan) Close() {
+	for h := range p.Handlers {
+		h.Close()
+	}
+}

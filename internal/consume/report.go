@@ -1,0 +1,159 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"msgctl/internal/consume/outcome"
+	"msgctl/internal/consume/plan"
+	"msgctl/internal/transport"
+)
+
+// claimLost takes the place of the fate of a message that has passed to another worker.
+const claimLost outcome.Fate = "claim_lost"
+
+// Outcomes are the values of Observation.Outcome.
+var Outcomes = []outcome.Fate{outcome.Handled, outcome.Forwarded, outcome.Duplicate, outcome.Retried, outcome.Failed, outcome.SetAside, outcome.Postponed, claimLost}
+
+// Observation is what became of one message. A span that is not known is 0.
+type Observation struct {
+	Transport    string
+	Outcome      outcome.Fate
+	Waited, Took time.Duration
+}
+
+// Summary counts what became of the messages.
+type Summary map[outcome.Fate]int64
+
+// reporter logs and counts what the worker does, and knows its health. Any goroutine may call it.
+type reporter struct {
+	log     *slog.Logger
+	options Options
+	layout  *plan.Plan
+
+	counts                 map[outcome.Fate]*atomic.Int64
+	processed, slots       atomic.Int64
+	running                atomic.Bool // and taking messages
+	sourceDown, targetDown []atomic.Bool
+	outageLoggedAt         atomic.Int64
+}
+
+func newReporter(p *plan.Plan, opts Options) *reporter {
+	r := &reporter{
+		log: opts.Log, options: opts, layout: p, counts: map[outcome.Fate]*atomic.Int64{},
+		sourceDown: make([]atomic.Bool, len(p.Sources)), targetDown: make([]atomic.Bool, len(p.Destinations)),
+	}
+	for _, fate := range Outcomes {
+		r.counts[fate] = new(atomic.Int64)
+	}
+	r.slots.Store(int64(opts.Concurrency.Min))
+	return r
+}
+
+// Slots returns how many messages may be handled at once.
+func (r *reporter) Slots() int { return int(r.slots.Load()) }
+
+// Ready reports why the worker cannot do all its work just now.
+func (r *reporter) Ready() error {
+	if !r.running.Load() {
+		return errors.New("starting or stopping")
+	}
+	for i, s := range r.layout.Sources {
+		if r.sourceDown[i].Load() {
+			return fmt.Errorf("waiting for the transport %q", s.Name)
+		}
+	}
+	for i, d := range r.layout.Destinations {
+		if r.targetDown[i].Load() && d.Sender != nil {
+			return fmt.Errorf("waiting for the target %q", d.Name)
+		}
+	}
+	return nil
+}
+
+func (r *reporter) summary() Summary {
+	sum := Summary{}
+	for fate, n := range r.counts {
+		sum[fate] = n.Load()
+	}
+	return sum
+}
+
+// settled counts and logs what has become of a job.
+func (r *reporter) settled(j *job, status transport.Status) {
+	o, fate := &j.outcome, j.outcome.Fate
+	if r.options.Settled != nil {
+		r.options.Settled(j.Message.Message, fate == outcome.Handled || fate == outcome.Duplicate || fate == outcome.Forwarded)
+	}
+	if fate == outcome.Released {
+		return
+	} else if status == transport.Lost {
+		fate = claimLost
+	}
+	seen := Observation{Transport: j.Source.Name, Outcome: fate}
+	if o.Fate != outcome.Postponed {
+		seen.Waited, seen.Took = j.Waited, j.took
+		r.processed.Add(1)
+	}
+	if r.counts[fate].Add(1); r.options.Observe != nil {
+		r.options.Observe(seen)
+	}
+	log := func(level slog.Level, text string, more ...any) {
+		r.log.Log(context.Background(), level, text, append([]any{"transport", j.Source.Name, "id", j.ID}, more...)...)
+	}
+	switch cause := outcome.Brief(o.Cause.Message); {
+	case fate == claimLost:
+		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
+	case fate == outcome.Retried:
+		log(slog.LevelWarn, "will retry", "type", o.Type, "attempt", o.Attempt, "delay", o.Next.Delay, "error", cause)
+	case fate == outcome.Failed:
+		log(slog.LevelError, "failed", "type", o.Type, "attempt", o.Attempt, "kept_in", o.To.Name, "error", cause)
+	case fate == outcome.SetAside:
+		log(slog.LevelError, "set aside", "kept_in", o.To.Name, "error", cause)
+	case !r.log.Enabled(context.Background(), slog.LevelDebug):
+	case fate == outcome.Postponed:
+		log(slog.LevelDebug, "postponed", "type", o.Type, "delay", o.Next.Delay, "error", cause)
+	case fate == outcome.Duplicate:
+		log(slog.LevelDebug, "skipped a duplicate", "type", o.Type)
+	case fate == outcome.Handled:
+		log(slog.LevelDebug, "handled", "type", o.Type, "attempt", o.Attempt)
+	case fate == outcome.Forwarded:
+		log(slog.LevelDebug, "forwarded", "type", o.Type, "to", o.To.Name)
+	}
+}
+
+// sourceAnswered takes any error for an outage, since the worker has passed its checks.
+func (r *reporter) sourceAnswered(ctx context.Context, source int, err error) {
+	name := r.layout.Sources[source].Name
+	if wasDown := r.sourceDown[source].Swap(err != nil); err == nil && wasDown {
+		r.log.Info("the transport works again", "transport", name)
+	} else if err != nil && ctx.Err() == nil {
+		r.logOutage("waiting for the transport", name, err.Error())
+	}
+}
+
+func (r *reporter) targetAnswered(ctx context.Context, target int, err error) {
+	d, text := r.layout.Destinations[target], "waiting for the target"
+	if d.Sender == nil {
+		text += " of a follow-up"
+	}
+	if r.targetDown[target].Store(err != nil); err != nil && ctx.Err() == nil {
+		r.logOutage(text, d.Name, err.Error())
+	}
+}
+
+// logOutage lets one line a second through.
+func (r *reporter) logOutage(text, transportName, cause string, more ...any) {
+	last, now := r.outageLoggedAt.Load(), time.Now().UnixNano()
+	if time.Duration(now-last).Abs() < time.Second || !r.outageLoggedAt.CompareAndSwap(last, now) {
+		return
+	}
+	if transportName != "" {
+		more = append([]any{"transport", transportName}, more...)
+	}
+	r.log.Warn(text, append(more, "error", outcome.Brief(cause))...)
+}

@@ -1,0 +1,73 @@
+package sched
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// batchTime is how much work is claimed for a slot, and how long a finished message may wait to be written with others.
+	batchTime = 50 * time.Millisecond
+	// staleTime is when the estimate has proved wrong, and unstarted claims go back.
+	staleTime = 3 * batchTime
+	// From streamCount messages on, a batch is claimed in two parts, each while the slots work on the one before.
+	streamCount = 32
+
+	// MaxBatch is the most messages in one claim.
+	MaxBatch = 2000
+	// MaxBytes is how much a worker holds, give or take a message for each slot and each write.
+	MaxBytes = 16 << 20
+)
+
+// batchSizer sizes one source's claims by how long its recent messages took.
+type batchSizer struct {
+	average    time.Duration
+	observedAt time.Time
+	proven     int  // messages finished since the estimate was last wrong
+	full       bool // the last claim got all that it asked for
+	singly     bool // the last claim held a dead worker's message, so the next is likely to
+}
+
+func (b *batchSizer) observe(now time.Time, took time.Duration) {
+	if b.observedAt = now; b.average == 0 {
+		b.average = took
+	}
+	b.average = max(b.average+(took-b.average)/8, 1)
+	if b.proven = min(b.proven+1, MaxBatch); took > batchTime {
+		b.proven = 0
+	}
+}
+
+// perSlot starts at one, and grows only as fast as the evidence does.
+func (b *batchSizer) perSlot() int {
+	if b.proven == 0 {
+		return 1
+	}
+	return max(1, min(int(batchTime/b.average), 2*b.proven))
+}
+
+func (s *Scheduler) sizeClaim(src *source) Claim {
+	count := min(src.perSlot()*max(s.scale.slots-s.busy, 1), MaxBatch)
+	switch half := min(src.perSlot()*s.scale.slots, MaxBatch) / 2; {
+	case s.blocked(src):
+		count = 0
+	case src.singly:
+		count = 1
+	case s.config.FetchSize > 0:
+		count = s.config.FetchSize
+	case src.full && half >= streamCount:
+		count = half
+	}
+	c := Claim{Source: src.index, Count: min(count, s.room()-len(s.queue)-s.running), Bytes: max(MaxBytes-s.bytes, 1), Horizon: s.config.Sleep}
+	c.Skip = s.closedAmong(src.Skippable)
+	c.CountSkipped = s.config.UntilEmpty && (len(c.Skip) > 0 || c.Count == 0)
+	return c
+}
+
+// room returns how many more messages may finish before Limit is reached.
+func (s *Scheduler) room() int {
+	if s.config.Limit == 0 {
+		return math.MaxInt32
+	}
+	return s.config.Limit - s.done
+}

@@ -1,0 +1,281 @@
+package sched
+
+import "time"
+
+const (
+	// claimPatience is how long later sources wait for an earlier one's answer.
+	claimPatience = time.Second
+	// briefPatience is how long any source waits for another answer, which nearly always takes far less.
+	briefPatience = 200 * time.Millisecond
+	// riskRecheck bounds how long a message that turns up already old, such as a released one, goes unnoticed.
+	riskRecheck = 500 * time.Millisecond
+)
+
+// Claim is the command to take messages from a source. Claimed answers it.
+type Claim struct {
+	Source       int
+	Count, Bytes int
+	MinAge       time.Duration
+	Horizon      time.Duration // how far to look ahead for a delayed message
+	Skip         []int         // targets whose messages to pass over
+	// CountSkipped asks for Unsure if messages are left that wait for a target. Count may then be 0.
+	CountSkipped bool
+}
+
+// Peek is the command to see, in one query, which sources of a table have messages. Peeked answers it.
+type Peek struct {
+	Sources []int
+	Horizon time.Duration
+}
+
+// Peeked has the time until each source has a message, which is negative if none is in sight. It has none after an error.
+type Peeked struct {
+	Peek
+	Waits []time.Duration
+}
+
+// Woken is the event that a source has announced a message.
+type Woken struct{ Source int }
+
+// WokenAll is the event that any source may have a message which was not announced.
+type WokenAll struct{}
+
+// Paused is the event that a source is not to be claimed from, or is again.
+type Paused struct {
+	Source int
+	Paused bool
+}
+
+// A round asks the sources in order until one has messages. The next round starts from the top again.
+type round struct {
+	over     bool
+	latest   *table // that was asked last
+	lowWater int    // with so few jobs left, the next half of a batch is claimed
+}
+
+// table has at most one Claim or Peek under way.
+type table struct {
+	sources  []*source
+	busy     bool
+	claiming bool // it is busy with a Claim
+	askedAt  time.Time
+	timedOut bool // its last call was late and failed, so nobody waits for the next
+}
+
+type claimState struct {
+	asked, askedForRisk bool      // in this round
+	lookAt, riskAt      time.Time // when to ask again
+	empty               bool      // as far as is known, so that a Peek comes before a Claim
+	drained             bool      // nothing is ready, and we have not written to any transport since
+	paused              bool
+	retry               backoff
+	// behind is set if a round went on without its table's answer. It keeps its place, or the table's later sources would never be asked.
+	behind bool
+}
+
+func (e Woken) apply(s *Scheduler) {
+	src := s.sources[e.Source]
+	src.lookAgain()
+	src.empty = false
+}
+
+func (WokenAll) apply(s *Scheduler) { s.lookEverywhere() }
+
+func (e Paused) apply(s *Scheduler) {
+	s.sources[e.Source].paused = e.Paused
+	Woken{e.Source}.apply(s)
+}
+
+func (src *source) lookAgain() { src.lookAt, src.drained = time.Time{}, false }
+
+func (s *Scheduler) claim() {
+	if !s.wantsWork() {
+		s.round.over = true
+		return
+	}
+	for !s.expectsAnswer() {
+		if s.round.over {
+			s.startRound()
+		}
+		if s.askForRisk() || s.askNext() {
+			continue
+		}
+		if s.config.UntilEmpty && s.drained() {
+			Stop{}.apply(s)
+			return
+		}
+		if !s.reopen() {
+			return
+		}
+	}
+}
+
+// wantsWork reports whether a slot is idle or, at a backlog of fast messages, soon will be.
+func (s *Scheduler) wantsWork() bool {
+	unfinished := len(s.queue) + s.running
+	return s.begun && !s.shutdown.begun && s.isolated == nil && unfinished < s.room() && (s.busy < s.scale.slots || unfinished <= s.round.lowWater)
+}
+
+// expectsAnswer keeps two claims from filling one slot. A worker that runs nothing also lets its
+// writes finish first, so that a death with one message in hand can be put down to that message.
+func (s *Scheduler) expectsAnswer() bool {
+	if t := s.round.latest; t != nil && t.busy && !t.timedOut && !s.due(t.askedAt.Add(briefPatience)) {
+		return true
+	}
+	if s.busy > 0 || s.held == 0 {
+		return false
+	}
+	for _, src := range s.sources {
+		for _, q := range src.writes {
+			if len(q.writing) > 0 && !q.failing && !s.due(q.startedAt.Add(briefPatience)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (s *Scheduler) startRound() {
+	s.round.over = false
+	for _, src := range s.sources {
+		if !src.table.busy && !src.behind {
+			src.asked, src.askedForRisk = false, false
+		}
+	}
+}
+
+// askNext asks the first source that has not been asked, unless an earlier one has to be waited for.
+func (s *Scheduler) askNext() bool {
+	for _, src := range s.sources {
+		switch t := src.table; {
+		case t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience)), s.catchingUp(src):
+			return false
+		case t.busy || !s.open(src):
+		case s.relay(src):
+			return true
+		case s.relaying(src):
+			return false
+		case src.asked:
+		case src.empty && src.CanPeek:
+			s.peek(t)
+			return true
+		default:
+			src.asked, src.drained, src.empty, src.lookAt = true, true, true, s.now.Add(s.config.Sleep)
+			s.ask(t, s.sizeClaim(src))
+			return true
+		}
+		src.behind = src.table.busy
+	}
+	return false
+}
+
+// open reports whether a source may be asked.
+func (s *Scheduler) open(src *source) bool {
+	return !s.leftAlone(src) && s.due(src.retry.until) && s.due(src.unavailable.until) && !s.cannotRecord(src) &&
+		(s.config.UntilEmpty || !s.blocked(src))
+}
+
+// leftAlone reports whether a source is not to be claimed from, nor to keep an UntilEmpty run going.
+func (s *Scheduler) leftAlone(src *source) bool {
+	return src.paused || s.config.UntilEmpty && src.unavailable.repeatedAt.After(s.progressAt)
+}
+
+func (s *Scheduler) ask(t *table, c Command) {
+	_, t.claiming = c.(Claim)
+	t.busy, t.askedAt, s.round.latest = true, s.now, t
+	s.do(c)
+}
+
+func (s *Scheduler) peek(t *table) {
+	p := Peek{Horizon: s.config.Sleep}
+	for _, src := range t.sources {
+		if src.empty && !src.asked {
+			src.asked, src.drained, src.lookAt = true, true, s.now.Add(s.config.Sleep)
+			p.Sources = append(p.Sources, src.index)
+		}
+	}
+	s.ask(t, p)
+}
+
+func (e Peeked) apply(s *Scheduler) {
+	for i, index := range e.Sources {
+		src := s.sources[index]
+		switch s.answered(src, e.Waits == nil); {
+		case e.Waits == nil:
+		case e.Waits[i] == 0:
+			src.asked, src.drained, src.empty = false, false, false
+		default:
+			s.expect(src, e.Waits[i])
+		}
+	}
+}
+
+// answered frees the source's table, and reports whether the answer came late.
+func (s *Scheduler) answered(src *source, failed bool) (late bool) {
+	t := src.table
+	late = s.now.Sub(t.askedAt) >= claimPatience
+	t.busy, t.claiming, t.timedOut = false, false, late && failed
+	if src.retry.record(s.now, failed); failed {
+		src.asked, src.drained = false, false
+	}
+	return late
+}
+
+// expect has an empty source asked again when its next message is due, if that is known.
+func (s *Scheduler) expect(src *source, wait time.Duration) {
+	if at := s.now.Add(wait); wait > 0 && at.Before(src.lookAt) {
+		src.lookAt = at
+	}
+}
+
+// reopen lets the sources be asked again whose time has come, and reports whether there are any.
+func (s *Scheduler) reopen() (any bool) {
+	for _, src := range s.sources {
+		if src.asked && !src.table.busy && s.due(src.lookAt) {
+			src.asked, any = false, true
+		}
+	}
+	return any
+}
+
+func (s *Scheduler) drained() bool {
+	for _, src := range s.sources {
+		if src.table.busy || src.relays > 0 || !src.drained && !s.leftAlone(src) {
+			return false
+		}
+	}
+	return s.held == 0
+}
+
+// askForRisk serves, ahead of its turn, the first source whose oldest message would
+// otherwise start later than its MaxWait. It takes only the messages that are at risk.
+func (s *Scheduler) askForRisk() bool {
+	// While an earlier source is served, the next chance to claim is one of its handlers away, or one batch.
+	var slowest time.Duration
+	for i, src := range s.sources {
+		margin := batchTime + slowest
+		if src.running > 0 || s.now.Sub(src.observedAt) < time.Second {
+			slowest = max(slowest, src.average)
+		}
+		if src.MaxWait == 0 || src.askedForRisk || s.now.Before(src.riskAt) || src.table.busy || !s.open(src) || s.blocked(src) || i == 0 && !s.canBeOvertaken() {
+			continue
+		}
+		c := s.sizeClaim(src)
+		c.MinAge, c.Horizon, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, false
+		// A message that arrives now is not at risk before MinAge has passed.
+		src.askedForRisk, src.riskAt = true, s.now.Add(min(riskRecheck, c.MinAge))
+		s.ask(src.table, c)
+		return true
+	}
+	return false
+}
+
+// canBeOvertaken reports whether anything but the ordinary order, which serves it in time, applies to the first source.
+func (s *Scheduler) canBeOvertaken() bool {
+	for _, src := range s.sources[1:] {
+		if src.MaxWait > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,193 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// idleLimit is how long a slot may idle beside a ready message. It covers a poll, and waiting in vain for each earlier table.
+	idleLimit = 6 * time.Second
+	// afterFault is how long a fault may still be felt: a call that hangs, and the back-off after it.
+	afterFault = hangLimit + 5*time.Second
+)
+
+// record is what the simulation has seen, apart from what the scheduler thinks.
+type record struct {
+	held                            []*delivery
+	bytes, slots, busy              int
+	counted, running                int
+	arrivedAt, yieldedAt, startedAt time.Time
+	stoppedAt, idleAt               time.Time
+	askedToStop, exited             bool
+	interrupts                      []func()
+}
+
+type violation string
+
+func (w *world) require(holds bool, invariant string) {
+	if !holds {
+		panic(violation(fmt.Sprintf("after %v: %s", w.now.Sub(epoch), invariant)))
+	}
+}
+
+// sound reports whether servers have shown no sign of a fault since a time.
+func (w *world) sound(since time.Time, servers ...*server) bool {
+	return !slices.ContainsFunc(servers, func(s *server) bool {
+		return slices.ContainsFunc(s.faults, func(f fault) bool { return !f.from.After(w.now) && f.to.Add(afterFault).After(since) })
+	})
+}
+
+func (w *world) allSound(since time.Time) bool {
+	return w.sound(since, slices.Concat(w.tables, w.targets)...)
+}
+
+func (w *world) judge(command Command) {
+	stopping := !w.stoppedAt.IsZero()
+	switch c := command.(type) {
+	case Peek:
+		w.require(!w.tableOf(c.Sources[0]).busy, "a table is asked twice at once")
+	case Relay:
+		w.require(!stopping, "a stopping worker relays")
+	case Claim:
+		w.require(!stopping, "a stopping worker claims")
+		w.require(!w.tableOf(c.Source).busy, "a table is asked twice at once")
+		w.require(c.Count <= MaxBatch && c.Bytes <= max(MaxBytes-w.bytes, 1), "a claim is past the limit on count or bytes")
+		w.judgeOrder(c)
+	case Start:
+		w.busy, w.running, w.startedAt = w.busy+1, w.running+len(c.Jobs), w.now
+		w.require(!stopping, "a stopping worker starts a message")
+		w.require(w.busy <= w.slots, "more slots are busy than there are")
+		w.require(w.config.Limit == 0 || w.counted+w.running <= w.config.Limit, "more messages run than the limit allows")
+		for _, j := range c.Jobs {
+			w.judgeStart(deliveryOf(j))
+		}
+	case Refresh:
+		for _, j := range c.Jobs {
+			d := deliveryOf(j)
+			w.require(!d.writing && !d.refreshing && !d.over, "two calls about one message overlap")
+			w.judgeLease(d)
+			d.refreshing = true
+		}
+	case Settle:
+		for _, j := range c.Jobs {
+			w.judgeWrite(c, deliveryOf(j))
+		}
+	case Resize:
+		w.slots = c.To
+	case Stopping:
+		w.stoppedAt = w.now
+		w.judgeEnd()
+	case Exit:
+		w.exited = true
+		w.require(stopping && w.busy == 0, "the worker exits while it is at work")
+		w.require(w.scheduler.Held() == 0 || !w.allSound(w.stoppedAt), "the worker exits with outcomes that it could have recorded")
+	}
+}
+
+func (w *world) judgeStart(d *delivery) {
+	w.require(!d.started && !d.writing && !d.over, "a message starts that is not waiting to")
+	w.require(!d.succeeded || d.mayRepeat, "a message runs again after its success")
+	w.require(!w.now.After(d.expiresAt), "a message starts after its claim has lapsed")
+	if d.deaths >= 2 && w.allSound(w.now) {
+		w.require(!slices.ContainsFunc(w.held, func(other *delivery) bool { return other != d && !other.over }), "a message that may kill the worker has company")
+	}
+	d.started, d.running = true, true
+}
+
+func (w *world) judgeWrite(c Settle, d *delivery) {
+	w.require(!d.running, "a message is settled before its handler has finished")
+	w.require(!d.writing && !d.refreshing && !d.over, "two calls about one message overlap")
+	if c.GiveBack && d.result.Kind != GivenBack {
+		w.require(d.result.Kind == Forwarded, "an outage costs a message its outcome")
+		w.counted--
+	} else if d.result.Kind >= Handled {
+		w.require(c.Target == d.result.Target, "a message is written to the wrong transport")
+	}
+	w.judgeLease(d)
+	d.writing = true
+}
+
+// A write locks its rows while it waits for a target, so a claim may be old by the end of one.
+func (w *world) judgeLease(d *delivery) {
+	since, servers := d.expiresAt.Add(-w.sources[d.source].lease), []*server{w.tableOf(d.source)}
+	if d.started && !d.running {
+		servers = append(servers, w.targets...)
+	}
+	w.require(!w.now.After(d.expiresAt) || !w.sound(since, servers...), "a claim has lapsed while its source is healthy")
+}
+
+func (w *world) judgeOrder(c Claim) {
+	if c.MinAge > 0 || !w.allSound(w.now) {
+		return
+	}
+	for _, src := range w.sources[:c.Source] {
+		waited := func(m *message) bool { return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) }
+		w.require(!src.postponedAt.IsZero() || !slices.ContainsFunc(src.messages, waited), "a later source is served before an earlier one")
+	}
+}
+
+// judgeEnd checks a stop that the scheduler has decided on by itself.
+func (w *world) judgeEnd() {
+	if w.askedToStop || w.config.Limit > 0 || w.config.FailureLimit > 0 {
+		return
+	}
+	w.require(w.config.UntilEmpty, "the worker stops for no reason")
+	for _, src := range w.sources {
+		missed := func(m *message) bool {
+			return m.readyAt.Before(w.startedAt) && m.postponedAt.IsZero() && m.readyAt.After(w.arrivedAt)
+		}
+		w.require(!src.postponedAt.IsZero() || !slices.ContainsFunc(w.ready(src, MaxBatch, 0, nil), missed), "a run ends while a message is ready")
+	}
+}
+
+func (w *world) noteFinished(e Finished) {
+	w.busy, w.running, w.idleAt = w.busy-1, w.running-len(e.Jobs), w.now
+	for _, r := range e.Results {
+		if r.Kind >= Handled {
+			w.counted++
+		}
+	}
+	if e.Results[0].Kind == Committed || len(e.Jobs) > 1 {
+		w.held = slices.DeleteFunc(w.held, func(d *delivery) bool { return d.over })
+	}
+}
+
+func (w *world) judgeStep() {
+	w.require(w.scheduler.Held() == len(w.held), "the scheduler has lost track of a message")
+	w.require(w.scheduler.Deadline().IsZero() || w.scheduler.Deadline().After(w.now), "the scheduler spins")
+	w.require(w.bytes <= 4*MaxBytes+w.config.Slots.Max<<20, "the worker holds too many bytes")
+}
+
+// audit checks that the worker makes progress, and stops it once all is done.
+func (w *world) audit() {
+	w.require(w.now.Sub(epoch) < 3*time.Hour, "the messages are never finished")
+	if !w.stoppedAt.IsZero() {
+		w.require(w.busy > 0 || w.now.Sub(w.idleAt) <= SettleGrace || w.now.Sub(w.stoppedAt) <= SettleGrace, "a stop does not end")
+		return
+	}
+	left := 0
+	for i, src := range w.sources {
+		src.messages = slices.DeleteFunc(src.messages, func(m *message) bool { return m.gone })
+		left += len(src.messages)
+		since := w.now.Add(-idleLimit)
+		if w.busy == w.slots || w.startedAt.After(since) || w.idleAt.After(since) || w.config.Limit > 0 || !w.sound(since, append(slices.Clone(w.targets), w.tableOf(i))...) {
+			continue
+		}
+		resting := !src.postponedAt.IsZero() && (w.config.UntilEmpty || w.now.Sub(src.postponedAt) < 9*time.Second+idleLimit)
+		apart := slices.ContainsFunc(w.held, func(d *delivery) bool { return d.deaths >= 2 })
+		w.require(resting || apart || len(w.ready(src, 1, idleLimit, nil)) == 0, "a slot idles while a healthy source has a message")
+	}
+	if left == 0 && w.now.Sub(epoch) > busyTime {
+		w.require(!w.config.UntilEmpty || !w.allSound(w.now) || w.now.Sub(w.idleAt) < idleLimit, "a run does not end when nothing is left")
+		if !w.config.UntilEmpty {
+			w.stop(0)
+		}
+	}
+}
+
+func (w *world) stop(interruptAfter time.Duration) {
+	w.askedToStop = true
+	w.step(Stop{interruptAfter})
+}

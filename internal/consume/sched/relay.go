@@ -1,0 +1,67 @@
+package sched
+
+import "time"
+
+const (
+	// relayAfter is how many forwards in a row show that an outbox has a backlog, and that it flows.
+	relayAfter = 64
+	// Two relays at once keep both servers at work.
+	maxRelays = 2
+)
+
+// Relay is the command to lock, forward and delete a batch in one transaction, with no claim and no slot.
+// It leaves untouched any message that is not simply forwarded, for a claim to deal with. Relayed answers it.
+type Relay struct {
+	Source, Count int
+
+	at time.Time
+}
+
+// Relayed is the answer to a Relay. More is set if all went well, and the source is likely to have more.
+type Relayed struct {
+	Relay
+	More bool
+}
+
+type relayState struct {
+	forwards   int // in a row
+	relays     int // under way
+	relayCount int
+	relayedAt  time.Time // when the first began, or the latest ended
+}
+
+// relay gives a Relay if the source is fit for one. A worker that counts messages or sizes its own batches gives none.
+func (s *Scheduler) relay(src *source) bool {
+	if !src.CanRelay || src.forwards < relayAfter || !src.full || src.singly || src.relays == maxRelays || s.config.Limit > 0 || s.config.FetchSize > 0 ||
+		len(s.closedAmong(src.Required))+len(s.closedAmong(src.Skippable)) > 0 {
+		return false
+	}
+	if src.relays++; src.relays == 1 {
+		src.relayedAt = s.now
+	}
+	src.relayCount = max(src.relayCount, 4*relayAfter)
+	s.do(Relay{Source: src.index, Count: src.relayCount, at: s.now})
+	return true
+}
+
+// relaying reports whether a source's relays are to be waited for. If they stall,
+// claims take over, which find out which target is slow and pass over it.
+func (s *Scheduler) relaying(src *source) bool {
+	if src.relays > 0 && s.due(src.relayedAt.Add(stallTime)) {
+		src.forwards = 0
+		return false
+	}
+	return src.relays > 0
+}
+
+func (e Relayed) apply(s *Scheduler) {
+	src := s.sources[e.Source]
+	src.relays, src.relayedAt, s.round.over = src.relays-1, s.now, true
+	switch {
+	case !e.More:
+		src.forwards, src.relayCount, src.full = 0, 0, false
+	case s.now.Sub(e.at) < stallTime/3: // it grows only while it is quick, so that a slow target keeps few rows locked
+		src.relayCount = min(2*e.Count, MaxBatch)
+	}
+	s.lookEverywhere()
+}

@@ -1,0 +1,101 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+const probeInterval = time.Second
+
+// Settled is the answer to a Settle.
+type Settled struct {
+	Settle
+	// Left has the jobs that are still held, each with its result, which is a new one if its write was refused.
+	Left                       map[*Job]Result
+	SourceFailed, TargetFailed bool
+}
+
+// Probe is the command to see whether a target works again. Probed answers it.
+type Probe struct{ Target int }
+
+// Probed is the answer to a Probe.
+type Probed struct {
+	Probe
+	Failed bool
+}
+
+type target struct {
+	writes        []*writeQueue
+	down, probing bool
+	probeAt       time.Time
+}
+
+func (e Settled) apply(s *Scheduler) {
+	src, q := s.sources[e.Source], e.queue
+	q.writing, q.failing = nil, e.SourceFailed || e.TargetFailed
+	if q.retry.record(s.now, e.SourceFailed); e.TargetFailed {
+		s.targets[e.Target].down, s.targets[e.Target].probeAt = true, s.now.Add(probeInterval)
+	}
+	for _, j := range e.Jobs {
+		result, left := e.Left[j]
+		if src.forwards++; left || j.result.Kind != Forwarded {
+			src.forwards = 0
+		}
+		if j.state = settled; left {
+			s.finish(j, result)
+		}
+	}
+	s.forgetSettled(src)
+}
+
+func (s *Scheduler) forgetSettled(src *source) {
+	src.jobs = slices.DeleteFunc(src.jobs, func(j *Job) bool {
+		if j.state == settled {
+			s.held, s.bytes = s.held-1, s.bytes-j.Size
+		}
+		return j.state == settled
+	})
+	s.planRefresh(src)
+	s.lookEverywhere() // we or a handler may have made a message available
+}
+
+func (s *Scheduler) lookEverywhere() {
+	for _, src := range s.sources {
+		src.lookAgain()
+	}
+}
+
+func (s *Scheduler) probe() {
+	for i := range s.targets {
+		if t := &s.targets[i]; t.down && !t.probing && s.due(t.probeAt) {
+			t.probing = true
+			s.do(Probe{i})
+		}
+	}
+}
+
+func (e Probed) apply(s *Scheduler) {
+	t := &s.targets[e.Target]
+	if t.down, t.probing, t.probeAt = e.Failed, false, s.now.Add(probeInterval); !t.down {
+		s.lookEverywhere()
+	}
+}
+
+// closed reports whether a target takes nothing just now.
+func (s *Scheduler) closed(target int) bool {
+	return s.targets[target].down || slices.ContainsFunc(s.targets[target].writes, s.stalled)
+}
+
+func (s *Scheduler) closedAmong(targets []int) (closed []int) {
+	for _, target := range targets {
+		if s.closed(target) {
+			closed = append(closed, target)
+		}
+	}
+	return closed
+}
+
+// blocked reports whether none of a source's messages has a way to go.
+func (s *Scheduler) blocked(src *source) bool {
+	return len(src.Required) > 0 && len(s.closedAmong(src.Required)) == len(src.Required)
+}

@@ -1,0 +1,192 @@
+// Package sched decides what a worker does next: which transport to claim from,
+// which message to start, what to refresh and to write, and when to stop.
+//
+// It does no I/O, reads no clock and starts no goroutine. Step takes an event and
+// returns commands, and the answer to each command is a later event. A slow
+// server is therefore only an answer that has not come yet.
+package sched
+
+import "time"
+
+// Config is what a Scheduler knows of the worker. A zero limit means none.
+type Config struct {
+	Sources []Source // by priority
+	// Targets has an entry for each other transport that is written to, which is true if it is down at the start.
+	Targets []bool
+	Slots   Range
+
+	FetchSize           int           // messages per claim; 0 lets batches size themselves
+	Sleep               time.Duration // between looks at an empty source
+	Keepalive           time.Duration // the longest time between refreshes of a claim
+	UntilEmpty          bool
+	Limit, FailureLimit int
+}
+
+// Source is a transport to consume. Sources and targets are known by their indexes in Config.
+type Source struct {
+	// Table is the same for sources that one lock would stall. They are asked one at a time.
+	Table             int
+	CanPeek, CanRelay bool
+	MaxWait           time.Duration
+	Weight            float64
+	BatchSize         int // the most jobs that one slot takes at once
+	// Skippable lists the targets whose messages a claim can pass over. If
+	// Required is not empty, no message can go anywhere while all of those are down.
+	Skippable, Required []int
+}
+
+// Job is one message, from its claim until it is settled.
+type Job struct {
+	Source int
+	Size   int // in bytes
+	Deaths int // of workers that held it
+	Data   any // the caller's
+
+	state                  state
+	result                 Result    // once it is finished
+	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
+}
+
+type state int
+
+const (
+	claimed  state = iota // it waits for a slot
+	isolated              // it waits until the worker holds no other message
+	running
+	finished // it waits for its write
+	settling
+	settled
+)
+
+// Event is something that has happened. Each is declared beside the code that takes it in.
+type Event interface{ apply(*Scheduler) }
+
+// Command is something to do. Each is declared beside the code that gives it.
+type Command any
+
+// Begin is the event that the worker may claim. Others may come before it.
+type Begin struct{}
+
+func (Begin) apply(s *Scheduler) { s.begun = true }
+
+// Tick is the event that the time of Deadline has come.
+type Tick struct{}
+
+func (Tick) apply(*Scheduler) {}
+
+// Scheduler is the state of one worker.
+type Scheduler struct {
+	config  Config
+	sources []*source
+	targets []target
+
+	begun         bool
+	now, deadline time.Time
+	commands      []Command
+
+	queue        []*Job // that are claimed, in the order in which they start
+	isolated     *Job   // that is kept apart from all others, in any state
+	held, bytes  int    // of all jobs
+	running      int    // jobs, in busy slots
+	busy         int
+	scale        scale
+	scaledAt     time.Time
+	round        round
+	done, failed int       // toward Limit and FailureLimit
+	progressAt   time.Time // when a message last had an outcome other than waiting
+	shutdown     shutdown
+}
+
+type source struct {
+	Source
+	index int
+	table *table
+	jobs  []*Job // oldest first
+	batchSizer
+	claimState
+	relayState
+	refreshState
+	writes []*writeQueue
+
+	running, ready int       // its jobs in slots, and its messages at the last count
+	staleAt        time.Time // when its jobs that have not started go back
+	unavailable    unavailable
+}
+
+// New returns a scheduler that holds nothing.
+func New(config Config, now time.Time) *Scheduler {
+	s := &Scheduler{config: config, scale: scale{slots: config.Slots.Min}, scaledAt: now, progressAt: now}
+	tables := map[int]*table{}
+	for i, settings := range config.Sources {
+		if tables[settings.Table] == nil {
+			tables[settings.Table] = &table{}
+		}
+		src := &source{Source: settings, index: i, table: tables[settings.Table], claimState: claimState{empty: true}}
+		s.sources, src.table.sources = append(s.sources, src), append(src.table.sources, src)
+	}
+	for _, down := range config.Targets {
+		s.targets = append(s.targets, target{down: down, probeAt: now.Add(probeInterval)})
+	}
+	return s
+}
+
+// Step takes in an event, and returns what to do now. The list is valid until the next Step.
+func (s *Scheduler) Step(now time.Time, event Event) []Command {
+	s.now, s.deadline, s.commands = now, time.Time{}, s.commands[:0]
+	event.apply(s)
+	s.releaseUnstarted()
+	s.isolate()
+	s.start()
+	for _, src := range s.sources {
+		if len(src.jobs) > 0 {
+			s.settle(src)
+			s.refresh(src)
+		}
+	}
+	s.probe()
+	s.claim()
+	s.windDown()
+	return s.commands
+}
+
+// Deadline returns when the next Tick is needed if no other event comes first. It is zero for never.
+func (s *Scheduler) Deadline() time.Time { return s.deadline }
+
+// Held returns the number of messages that are claimed and not yet settled.
+func (s *Scheduler) Held() int { return s.held }
+
+func (s *Scheduler) do(c Command) { s.commands = append(s.commands, c) }
+
+// due reports whether a time has come, and otherwise asks for a Tick then.
+// Every wait goes through it, so no timer can be forgotten.
+func (s *Scheduler) due(at time.Time) bool {
+	if s.now.Before(at) {
+		s.deadline = earliest(s.deadline, at)
+		return false
+	}
+	return true
+}
+
+// earliest takes the zero time for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// backoff spaces out tries of something that keeps failing.
+type backoff struct {
+	delay time.Duration // 0 after a success
+	until time.Time
+}
+
+func (b *backoff) record(now time.Time, failed bool) {
+	const longest = 2 * time.Second
+	if !failed {
+		*b = backoff{}
+		return
+	}
+	b.delay = min(max(2*b.delay, longest/16), longest)
+	b.until = now.Add(b.delay)
+}

@@ -1,0 +1,239 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+const hangLimit = 10 * time.Second
+
+func deliveryOf(j *Job) *delivery { return j.Data.(*delivery) }
+
+// call has a server answer after a while. The call may take effect although it fails.
+func (w *world) call(s *server, then func(works, failed bool)) {
+	delay, works, failed := 200*time.Microsecond+w.upTo(3*time.Millisecond), true, false
+	for _, f := range s.faults {
+		switch left := f.to.Sub(w.now); {
+		case w.now.Before(f.from) || left <= 0:
+		case f.kind == refusing:
+			works, failed = false, true
+		case f.kind == hanging:
+			delay, works, failed = min(left, hangLimit), left < hangLimit, left >= hangLimit
+		case f.kind == slow:
+			delay = w.upTo(3 * time.Second)
+		case f.kind == uncertain:
+			failed = w.chance(50)
+		}
+	}
+	w.after(delay, func() { then(works, failed) })
+}
+
+func (w *world) tableOf(source int) *server { return w.tables[w.sources[source].Table] }
+
+func (w *world) answer(command Command) {
+	switch c := command.(type) {
+	case Peek:
+		w.peek(c)
+	case Claim:
+		w.claim(c)
+	case Relay:
+		w.relay(c)
+	case Start:
+		w.start(c)
+	case Refresh:
+		w.refresh(c)
+	case Settle:
+		w.settle(c)
+	case Probe:
+		w.call(w.targets[c.Target], func(_, failed bool) { w.step(Probed{c, failed}) })
+	case Interrupt:
+		for _, interrupt := range w.interrupts {
+			w.after(0, interrupt)
+		}
+	}
+}
+
+// nextDue returns -1 if no message is due within the horizon.
+func (w *world) nextDue(src *simSource, horizon time.Duration) time.Duration {
+	wait := time.Duration(-1)
+	for _, m := range src.messages {
+		if d := max(m.readyAt.Sub(w.now), 0); !m.gone && d <= horizon && (wait < 0 || d < wait) {
+			wait = d
+		}
+	}
+	return wait
+}
+
+func (w *world) peek(c Peek) {
+	table := w.tableOf(c.Sources[0])
+	table.busy = true
+	w.call(table, func(_, failed bool) {
+		answer := Peeked{Peek: c}
+		for _, i := range c.Sources {
+			if !failed {
+				answer.Waits = append(answer.Waits, w.nextDue(w.sources[i], c.Horizon))
+			}
+		}
+		table.busy = false
+		w.step(answer)
+	})
+}
+
+func (w *world) claim(c Claim) {
+	src, table := w.sources[c.Source], w.tableOf(c.Source)
+	table.busy = true
+	w.call(table, func(works, failed bool) {
+		answer, bytes := Claimed{Claim: c, Lease: src.lease, Failed: failed}, 0
+		for _, m := range w.ready(src, c.Count, c.MinAge, c.Skip) {
+			if !works || bytes >= c.Bytes {
+				break
+			}
+			m.mayRepeat = m.mayRepeat || m.holder != nil
+			m.holder = &delivery{message: m}
+			w.extend(m.holder)
+			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Data: m.holder}), bytes+m.size
+			w.held, w.bytes, w.yieldedAt = append(w.held, m.holder), w.bytes+m.size, w.now
+		}
+		if len(answer.Jobs) == 0 && c.MinAge == 0 {
+			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), c.CountSkipped && len(w.ready(src, 1, 0, nil)) > 0
+		}
+		table.busy = false
+		w.step(answer)
+	})
+}
+
+func (w *world) extend(d *delivery) {
+	d.expiresAt = w.now.Add(w.sources[d.source].lease)
+	d.readyAt = d.expiresAt
+}
+
+func (w *world) relay(c Relay) {
+	w.call(w.tableOf(c.Source), func(works, _ bool) {
+		w.call(w.targets[1], func(arrived, _ bool) {
+			sent := 0
+			for _, m := range w.ready(w.sources[c.Source], c.Count, 0, nil) {
+				if works && arrived && !m.refused {
+					m.gone, m.mayRepeat, m.holder, sent = true, true, nil, sent+1
+				}
+			}
+			w.startedAt = w.now
+			w.step(Relayed{c, sent == c.Count})
+		})
+	})
+}
+
+func (w *world) start(c Start) {
+	var took time.Duration
+	for _, j := range c.Jobs {
+		took += deliveryOf(j).took
+	}
+	finish := func(interrupted bool) {
+		if !deliveryOf(c.Jobs[0]).running || w.exited {
+			return
+		}
+		answer := Finished{Start: c}
+		for _, j := range c.Jobs {
+			d := deliveryOf(j)
+			if d.running = false; !interrupted {
+				d.result = w.handle(d)
+			}
+			answer.Results = append(answer.Results, d.result)
+		}
+		w.noteFinished(answer)
+		w.step(answer)
+	}
+	w.after(took, func() { finish(false) })
+	if w.interrupts = append(w.interrupts, func() { finish(true) }); len(w.interrupts) > 10_000 {
+		w.interrupts = w.interrupts[5000:]
+	}
+}
+
+func (w *world) handle(d *delivery) Result {
+	src, r := w.sources[d.source], Result{Kind: Handled, Target: d.target, Took: d.took}
+	switch {
+	case src.relays:
+		r.Kind = Forwarded
+	case w.now.Before(d.unavailableTill):
+		r.Kind, r.PostponedAt, src.postponedAt = Postponed, d.postponedAt, w.now
+	case d.failures > 0:
+		if d.failures--; d.failures == 1 { // to the failure transport
+			return Result{Kind: Failed, Target: 0, Took: d.took}
+		}
+		r.Kind, r.Target = Failed, NoTarget
+	case src.BatchSize > 0 && d.holder == d:
+		r.Kind, d.gone, d.succeeded = Committed, true, true
+		w.drop(d)
+	default:
+		d.succeeded = true
+	}
+	return r
+}
+
+func (w *world) drop(d *delivery) {
+	if d.over, w.bytes = true, w.bytes-d.size; d.holder == d {
+		d.holder = nil
+	}
+}
+
+func (w *world) refresh(c Refresh) {
+	w.call(w.tableOf(c.Source), func(works, failed bool) {
+		answer := Refreshed{Refresh: c, Failed: failed}
+		for _, j := range c.Jobs {
+			d := deliveryOf(j)
+			if d.refreshing = false; d.holder != d {
+				answer.Lost = append(answer.Lost, j)
+			} else if works {
+				w.extend(d)
+			}
+		}
+		w.step(answer)
+	})
+}
+
+func (w *world) settle(c Settle) {
+	write := func(works, sourceFailed, targetFailed bool) {
+		answer := Settled{Settle: c, Left: map[*Job]Result{}, SourceFailed: sourceFailed, TargetFailed: targetFailed}
+		for _, j := range c.Jobs {
+			d := deliveryOf(j)
+			if d.writing = false; c.GiveBack {
+				d.result = Result{Kind: GivenBack}
+			}
+			if works && d.holder == d && d.refused && d.result.Kind == Forwarded {
+				d.refused, d.result = false, Result{Kind: Failed, Target: NoTarget}
+				answer.Left[j] = d.result
+				continue
+			}
+			if works && d.holder == d {
+				w.store(d)
+			}
+			if sourceFailed || targetFailed {
+				answer.Left[j] = d.result
+			} else {
+				w.drop(d)
+			}
+		}
+		w.held = slices.DeleteFunc(w.held, func(d *delivery) bool { return d.over })
+		w.step(answer)
+	}
+	w.call(w.tableOf(c.Source), func(works, failed bool) {
+		if c.Target == NoTarget || !works {
+			write(works, failed, false)
+			return
+		}
+		w.call(w.targets[c.Target], func(_, targetFailed bool) { write(!targetFailed, failed && !targetFailed, targetFailed) })
+	})
+}
+
+func (w *world) store(d *delivery) {
+	d.holder, d.readyAt = nil, w.now
+	switch r := d.result; {
+	case r.Kind == Handled || r.Kind == Forwarded || r.Kind == Failed && r.Target != NoTarget:
+		d.gone = true
+	case r.Kind == Failed:
+		d.readyAt, d.deaths = w.now.Add(oneOf(w, 0, time.Second)), 0
+	case r.Kind == Postponed:
+		d.readyAt, d.postponedAt = w.now.Add(2*time.Second), w.now
+		src := w.sources[d.source]
+		src.messages = append(slices.DeleteFunc(src.messages, func(m *message) bool { return m == d.message }), d.message)
+	}
+}

@@ -1,0 +1,204 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// stallTime is when a write to a target counts as stalled, and others stop waiting for it.
+	stallTime = 500 * time.Millisecond
+	// maxUnrecorded outcomes may wait for a target before their source takes no more. After a crash they would run again.
+	maxUnrecorded = 50
+)
+
+// Kind is as much of a message's outcome as the scheduler needs to know.
+type Kind int
+
+// The kinds. Those from Handled on count toward Config.Limit.
+const (
+	Released  Kind = iota // it was not started, or was interrupted
+	GivenBack             // it was to be forwarded, and the target takes nothing
+	Postponed             // its handler's service is down
+	Handled
+	Committed // handled, and deleted in the handler's own transaction
+	Forwarded
+	Failed // the attempt, whether or not another follows
+)
+
+// NoTarget is the Target of a write that needs no transport but the message's own.
+const NoTarget = -1
+
+// Result is what a slot has made of a job.
+type Result struct {
+	Kind   Kind
+	Target int // only for the kinds from Handled on
+	Took   time.Duration
+	// PostponedAt is when it was postponed before, if it was.
+	PostponedAt time.Time
+}
+
+// Finished is the answer to a Start, with a result for each job.
+type Finished struct {
+	Start
+	Results []Result
+}
+
+// Settle is the command to write the outcomes of one source's jobs. Settled answers it.
+type Settle struct {
+	Source, Target int
+	Jobs           []*Job
+	GiveBack       bool // release them, in place of forwarding them
+
+	queue *writeQueue
+}
+
+// writeQueue is the finished jobs of a source that go to one target. It has at most one write under way.
+type writeQueue struct {
+	kind               Kind // Released, GivenBack, Forwarded, or Handled for all others
+	target             int
+	finished, writing  []*Job
+	firstAt, startedAt time.Time
+	failing            bool // its last write did
+	retry              backoff
+}
+
+func (e Finished) apply(s *Scheduler) {
+	src := s.sources[e.Jobs[0].Source]
+	s.busy, s.running, src.running = s.busy-1, s.running-len(e.Jobs), src.running-len(e.Jobs)
+	for i, j := range e.Jobs {
+		r := e.Results[i]
+		s.finish(j, r)
+		switch {
+		case r.Kind == Postponed:
+			src.proven = 0
+			src.unavailable.add(s.now, r, s.progressAt)
+			s.releaseQueued(src)
+		case r.Kind >= Handled:
+			src.observe(s.now, r.Took)
+			src.unavailable, s.progressAt = unavailable{}, s.now
+			if s.done++; s.room() == 0 {
+				Stop{}.apply(s)
+			}
+		}
+	}
+	if slices.ContainsFunc(e.Jobs, func(j *Job) bool { return j.state == settled }) {
+		s.forgetSettled(src)
+	}
+}
+
+// finish has a job wait for its write.
+func (s *Scheduler) finish(j *Job, r Result) {
+	if r.Kind == Failed && j.result.Kind != Failed {
+		if s.failed++; s.failed == s.config.FailureLimit {
+			Stop{}.apply(s)
+		}
+	}
+	if j.state, j.result = finished, r; r.Kind == Committed {
+		j.state = settled
+		return
+	}
+	kind, target := r.Kind, r.Target
+	if kind < Handled {
+		target = NoTarget
+	}
+	if kind == Postponed || kind == Failed {
+		kind = Handled
+	}
+	src := s.sources[j.Source]
+	i := slices.IndexFunc(src.writes, func(q *writeQueue) bool { return q.kind == kind && q.target == target })
+	if i < 0 {
+		i, src.writes = len(src.writes), append(src.writes, &writeQueue{kind: kind, target: target})
+		if target != NoTarget {
+			s.targets[target].writes = append(s.targets[target].writes, src.writes[i])
+		}
+	}
+	q := src.writes[i]
+	if q.finished = append(q.finished, j); len(q.finished) == 1 {
+		q.firstAt = s.now
+	}
+}
+
+// settle starts the writes that are due. While the slots have work, or more is on its way, outcomes gather for a moment to share a transaction.
+func (s *Scheduler) settle(src *source) {
+	for _, q := range src.writes {
+		// Nothing has run for a forward, so it need not be kept. Releasing any other would run its handler again.
+		if q.kind == Forwarded && len(q.finished) > 0 && s.closed(q.target) {
+			for _, j := range q.finished {
+				s.done--
+				s.finish(j, Result{Kind: GivenBack})
+			}
+			q.finished = nil
+		}
+	}
+	for _, q := range src.writes {
+		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
+			continue
+		}
+		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || s.due(q.firstAt.Add(batchTime))) {
+			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
+			for _, j := range q.writing {
+				j.state = settling
+			}
+			s.do(Settle{Source: src.index, Target: q.target, Jobs: q.writing, GiveBack: q.kind == GivenBack, queue: q})
+		}
+	}
+}
+
+// catchingUp reports whether a source's turn is to be kept for it while its writes finish. Either
+// they release messages, which a claim would overtake, or there are too many to claim more.
+func (s *Scheduler) catchingUp(src *source) bool {
+	return slices.ContainsFunc(src.writes, func(q *writeQueue) bool {
+		return len(q.writing)+len(q.finished) > 0 && !q.failing && (q.kind == Released || s.backedUp(src)) &&
+			(len(q.writing) > 0 && !s.due(q.startedAt.Add(claimPatience)) || len(q.finished) > 0 && !s.due(q.firstAt.Add(claimPatience)))
+	})
+}
+
+func (s *Scheduler) backedUp(src *source) bool {
+	waiting := 0
+	for _, q := range src.writes {
+		waiting += len(q.finished)
+	}
+	return waiting >= MaxBatch || waiting > 0 && s.bytes >= MaxBytes
+}
+
+// cannotRecord reports whether so many of a source's outcomes wait that it should take no more messages.
+func (s *Scheduler) cannotRecord(src *source) bool {
+	unrecorded := 0
+	for _, q := range src.writes {
+		switch jobs := len(q.finished) + len(q.writing); {
+		case jobs == 0:
+		case q.retry.delay > 0:
+			return true
+		case q.kind == Handled && (q.failing || s.stalled(q) || q.target != NoTarget && s.targets[q.target].down):
+			unrecorded += jobs
+		}
+	}
+	return unrecorded >= maxUnrecorded || s.backedUp(src)
+}
+
+func (s *Scheduler) stalled(q *writeQueue) bool {
+	return len(q.writing) > 0 && s.due(q.startedAt.Add(stallTime))
+}
+
+// unavailable slows a source whose handler keeps answering so. A few such answers
+// may be about single messages, and must not let a later source go first.
+type unavailable struct {
+	count       int
+	last, until time.Time
+	// repeatedAt is when a message came round again with nothing achieved since its last turn, so that only such messages are left.
+	repeatedAt time.Time
+}
+
+func (u *unavailable) add(now time.Time, r Result, progressAt time.Time) {
+	const tolerated, shortestRest = 4, 10 * time.Millisecond
+	if now.Sub(u.last) > time.Second+r.Took {
+		u.count = 0
+	}
+	if u.count, u.last = u.count+1, now; u.count > tolerated {
+		u.until = now.Add(max(r.Took, shortestRest)) // which leaves later sources at least half the time
+	}
+	if !r.PostponedAt.Before(progressAt) {
+		u.repeatedAt = now
+	}
+}

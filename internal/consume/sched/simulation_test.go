@@ -1,0 +1,76 @@
+package sched
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+var (
+	seeds = flag.Uint64("seeds", 3000, "how many worlds to simulate")
+	seed  = flag.Uint64("seed", 0, "simulate only this world, and log its steps")
+)
+
+func TestSimulation(t *testing.T) {
+	first, last := uint64(1), *seeds
+	if *seed > 0 {
+		first, last = *seed, *seed
+	} else if testing.Short() {
+		last = 300
+	}
+	for n := first; n <= last && !t.Failed(); n++ {
+		func() {
+			defer func() {
+				if failure := recover(); failure != nil {
+					t.Errorf("%v\nreplay it with: go test ./internal/consume/sched -run 'TestSimulation$' -seed %d", failure, n)
+				}
+			}()
+			w := newWorld(n)
+			if *seed > 0 {
+				w.log = t.Logf
+				t.Logf("%+v", w.config)
+			}
+			w.run()
+		}()
+	}
+}
+
+// Each case builds the scheduler with one piece of a file replaced.
+func TestSimulationCatchesDeliberateFaults(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles the package many times")
+	}
+	for name, c := range map[string]struct{ file, piece, replacement, violation string }{
+		"no refresh":            {"sched.go", "s.refresh(src)", "", "a claim has lapsed"},
+		"early acknowledgement": {"start.go", "s.do(Start{jobs})", "s.do(Start{jobs}); s.finish(jobs[0], Result{Kind: Handled, Target: NoTarget})", "settled before its handler has finished"},
+		"no new round":          {"claim.go", "src.asked, src.askedForRisk = false, false", "src.askedForRisk = false", "served before an earlier one"},
+		"endless patience":      {"claim.go", "t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience))", "t.busy", "a slot idles"},
+		"endless stop":          {"stop.go", " || s.due(stop.exitAt)", "", "a stop does not end"},
+		"outcome given up":      {"settle.go", "q.kind == Forwarded && len(q.finished) > 0", "q.target != NoTarget && len(q.finished) > 0", "an outage costs a message its outcome"},
+		"write beside refresh":  {"settle.go", " || src.refreshing", "", "overlap"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			original, _ := filepath.Abs(c.file)
+			source, err := os.ReadFile(original)
+			if err != nil || strings.Count(string(source), c.piece) != 1 {
+				t.Fatalf("%q is no longer in %s: %v", c.piece, c.file, err)
+			}
+			dir := t.TempDir()
+			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/faulty.go"}})
+			faulty := strings.Replace(string(source), c.piece, c.replacement, 1)
+			if err := errors.Join(os.WriteFile(dir+"/faulty.go", []byte(faulty), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
+				t.Fatal(err)
+			}
+			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", dir+"/overlay.json", "-run", "TestSimulation$", ".").CombinedOutput()
+			if !strings.Contains(string(out), c.violation) || !strings.Contains(string(out), "-seed ") {
+				t.Fatalf("want %q and a seed, got:\n%s", c.violation, out)
+			}
+		})
+	}
+}

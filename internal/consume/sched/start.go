@@ -1,0 +1,150 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+// Claimed is the answer to a Claim.
+type Claimed struct {
+	Claim
+	Jobs    []*Job
+	Lease   time.Duration // how long a claim lasts unless it is refreshed
+	NextDue time.Duration // if there are no jobs, and that is known
+	Unsure  bool          // there are no jobs, but the source may not be empty
+	Failed  bool          // the jobs may be claimed all the same
+}
+
+// Start is the command to give jobs of one source to an idle slot. Finished answers it.
+type Start struct{ Jobs []*Job }
+
+func (e Claimed) apply(s *Scheduler) {
+	src := s.sources[e.Source]
+	late := s.answered(src, e.Failed)
+	if src.full || len(e.Jobs) > 0 {
+		s.round.lowWater = 0
+	}
+	if src.drained = src.drained && !e.Unsure && len(e.Jobs) == 0; e.MinAge == 0 {
+		src.full = len(e.Jobs) == max(e.Count, 1)
+		s.expect(src, e.NextDue)
+	} else if e.NextDue > 0 {
+		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
+	}
+	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
+	if src.singly = recovered >= 0; len(e.Jobs) == 0 {
+		return
+	}
+	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
+	for _, other := range src.table.sources {
+		other.behind = false
+	}
+	unwanted := e.Failed || s.isolated != nil
+	for i, j := range e.Jobs {
+		j.claimedAt, j.refreshedAt = s.now, s.now
+		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
+		switch {
+		case !unwanted && recovered < 0:
+			s.queue = append(s.queue, j)
+		case !unwanted && i == recovered:
+			j.state, s.isolated = isolated, j
+		default:
+			s.finish(j, Result{Kind: Released})
+		}
+	}
+	s.planRefresh(src)
+	// A late answer finds the slots given to others. If its jobs went back for that, they would never start.
+	if src.staleAt = (time.Time{}); s.config.FetchSize == 0 && !late {
+		src.staleAt = s.now.Add(staleTime)
+		if src.full && e.Count >= streamCount {
+			s.round.lowWater = e.Count
+		}
+	}
+}
+
+// releaseUnstarted gives back the jobs that have waited too long for a slot, so that other workers can take them.
+func (s *Scheduler) releaseUnstarted() {
+	if len(s.queue) == 0 {
+		return
+	}
+	for _, src := range s.sources {
+		if len(src.jobs) > 0 && (s.shutdown.begun || !src.staleAt.IsZero() && s.due(src.staleAt)) {
+			s.releaseQueued(src)
+		}
+	}
+}
+
+func (s *Scheduler) releaseQueued(src *source) {
+	src.staleAt = time.Time{}
+	s.queue = slices.DeleteFunc(s.queue, func(j *Job) bool {
+		if j.Source == src.index {
+			s.finish(j, Result{Kind: Released})
+			s.round.lowWater = 0
+		}
+		return j.Source == src.index
+	})
+}
+
+// start fills the idle slots. A job whose claim may have lapsed never starts.
+func (s *Scheduler) start() {
+	for len(s.queue) > 0 && s.busy < s.scale.slots && s.running < s.room() {
+		src, size := s.sources[s.queue[0].Source], s.batchForOneSlot()
+		var jobs []*Job
+		for _, j := range s.queue[:size] {
+			if s.now.Before(j.refreshedAt.Add(src.lease)) {
+				j.state, jobs = running, append(jobs, j)
+			} else {
+				s.finish(j, Result{Kind: Released})
+			}
+		}
+		clear(s.queue[:size])
+		if s.queue = s.queue[size:]; len(jobs) > 0 {
+			s.busy, s.running, src.running = s.busy+1, s.running+len(jobs), src.running+len(jobs)
+			s.do(Start{jobs})
+		}
+	}
+}
+
+// batchForOneSlot shares the jobs at the head of the queue evenly between the idle slots.
+func (s *Scheduler) batchForOneSlot() int {
+	src := s.sources[s.queue[0].Source]
+	if src.BatchSize <= 1 || s.config.FailureLimit > 0 {
+		return 1
+	}
+	n := slices.IndexFunc(s.queue, func(j *Job) bool { return j.Source != src.index })
+	if n < 0 {
+		n = len(s.queue)
+	}
+	parts := max(s.scale.slots-s.busy, 1+(n-1)/src.BatchSize)
+	return min((n+parts-1)/parts, s.room()-s.running)
+}
+
+// briefIsolation applies after a message's first death. Most deaths are no message's fault,
+// and a worker with slow handlers would otherwise run one at a time for hours after each.
+const briefIsolation = 500 * time.Millisecond
+
+// isolate runs a message that a worker held when it died on its own, so that another death can be put down to it and to no other.
+func (s *Scheduler) isolate() {
+	j := s.isolated
+	if j == nil {
+		return
+	}
+	oldest := j.claimedAt
+	for _, src := range s.sources {
+		if len(src.jobs) > 0 {
+			oldest = earliest(oldest, src.jobs[0].claimedAt)
+		}
+	}
+	over := j.state == settled || j.Deaths < 2 && s.due(oldest.Add(briefIsolation))
+	switch src := s.sources[j.Source]; {
+	case j.state != isolated:
+	case s.shutdown.begun || j.refreshedAt.IsZero():
+		s.finish(j, Result{Kind: Released})
+	case over || src.refreshedAlone == j:
+		j.state, s.queue, src.staleAt = claimed, append(s.queue, j), time.Time{}
+	case s.held == 1: // a refresh records that the worker holds nothing else
+		src.refreshAt = s.now
+	}
+	if over {
+		s.isolated = nil
+	}
+}

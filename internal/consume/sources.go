@@ -1,0 +1,147 @@
+package consume
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"msgctl/internal/consume/outcome"
+	"msgctl/internal/consume/plan"
+	"msgctl/internal/consume/sched"
+	"msgctl/internal/handler"
+	"msgctl/internal/transport"
+)
+
+// relayBytes bounds one batch of a relay.
+const relayBytes = 2 << 20
+
+// job is what the goroutines know of a sched.Job. The slot sets its outcome, and then each write may change it.
+type job struct {
+	outcome.Message
+	outcome    outcome.Outcome
+	settlement transport.Settlement
+	took       time.Duration
+	overdue    bool // a refresh has logged it as outlasting redeliver_timeout
+}
+
+func jobOf(j *sched.Job) *job { return j.Data.(*job) }
+
+func (w *Worker) newJob(s *plan.Source, m *transport.Message, now time.Time) *job {
+	return &job{Message: outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: now}, settlement: transport.Settlement{Message: m}}
+}
+
+func (w *Worker) schedulerConfig() sched.Config {
+	o := w.opts
+	c := sched.Config{Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit}
+	for i := range w.targetDown {
+		c.Targets = append(c.Targets, w.targetDown[i].Load())
+	}
+	for _, s := range w.plan.Sources {
+		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight}
+		if _, source.CanPeek = s.Receiver.(transport.Peeker); !o.Once {
+			source.MaxWait = s.MaxWait
+		}
+		if r := s.Route; s.Origins == nil { // a failure transport's messages each have a route of their own
+			_, relays := s.Receiver.(transport.Relayer)
+			if source.CanRelay = relays && !r.InOrder; r.SQL != nil {
+				source.BatchSize = handler.MaxSQLBatch
+			}
+			for _, d := range r.Targets {
+				source.Skippable = append(source.Skippable, d.Index)
+			}
+			if r.RelayTo != nil {
+				source.Required = append(slices.Clone(source.Skippable), r.RelayTo.Index)
+			} else if r.Handler == nil {
+				source.Required = source.Skippable
+			}
+		}
+		c.Sources = append(c.Sources, source)
+	}
+	return c
+}
+
+// tableOf returns the index of the first source in the same table. A broker's is its own.
+func (w *Worker) tableOf(s *plan.Source) int {
+	return slices.IndexFunc(w.plan.Sources, func(other *plan.Source) bool {
+		return other == s || s.Broker == nil && other.Broker == nil && other.Queue.Connection == s.Queue.Connection && other.Queue.Table == s.Queue.Table
+	})
+}
+
+func (w *Worker) peek(c sched.Peek) sched.Peeked {
+	queues := make([]transport.Receiver, len(c.Sources))
+	for i, source := range c.Sources {
+		queues[i] = w.plan.Sources[source].Receiver
+	}
+	waits, err := queues[0].(transport.Peeker).Peek(w.ctx, queues, c.Horizon)
+	for _, source := range c.Sources {
+		w.sourceAnswered(w.ctx, source, err)
+	}
+	if err != nil {
+		waits = nil
+	}
+	return sched.Peeked{Peek: c, Waits: waits}
+}
+
+func (w *Worker) claim(c sched.Claim) sched.Claimed {
+	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, MinAge: c.MinAge, Horizon: c.Horizon}
+	for _, target := range c.Skip {
+		limit.SkipTargets = append(limit.SkipTargets, w.plan.Destinations[target].Name)
+	}
+	var batch transport.Batch
+	var err error
+	if c.Count > 0 {
+		batch, err = s.Receiver.Claim(w.ctx, limit)
+	}
+	if c.CountSkipped && len(batch.Messages) == 0 && err == nil {
+		var left int
+		left, err = s.Receiver.CountReady(w.ctx, 1)
+		batch.Unsure = batch.Unsure || left > 0
+	}
+	w.sourceAnswered(w.ctx, c.Source, err)
+	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
+	for _, m := range batch.Messages {
+		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
+	}
+	return answer
+}
+
+func (w *Worker) refresh(c sched.Refresh) sched.Refreshed {
+	s, messages := w.plan.Sources[c.Source], make([]*transport.Message, len(c.Jobs))
+	for i, j := range c.Jobs {
+		messages[i] = jobOf(j).Message.Message
+	}
+	lost, err := s.Receiver.Refresh(w.ctx, messages)
+	w.sourceAnswered(w.ctx, c.Source, err)
+	answer := sched.Refreshed{Refresh: c, Failed: err != nil}
+	for i, m := range messages {
+		if j := jobOf(c.Jobs[i]); slices.Contains(lost, m) {
+			answer.Lost = append(answer.Lost, c.Jobs[i])
+		} else if err == nil && !j.overdue && s.Broker == nil && time.Since(j.TakenAt) > s.Receiver.Lease() {
+			j.overdue = true
+			w.log.Warn("a message is taking longer than redeliver_timeout; its claim is being refreshed", "transport", s.Name, "id", m.ID)
+		}
+	}
+	return answer
+}
+
+func (w *Worker) relay(c sched.Relay) sched.Relayed {
+	// A stopping worker gives up on a slow target while it can still delete what the others have taken.
+	sending, cancel := context.WithCancel(w.ctx)
+	defer cancel()
+	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
+
+	s, outcomes := w.plan.Sources[c.Source], make(map[*transport.Message]outcome.Outcome, c.Count)
+	relayed, more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, transport.Limit{Count: c.Count, Bytes: relayBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+		_, o := outcome.Message{Message: m, Rules: &w.rules, Source: s}.Prepare()
+		if o.Fate != outcome.Forwarded {
+			return nil, o.Next
+		}
+		outcomes[m] = o
+		return o.To.Sender, o.Next
+	}) // a claim will meet any error again, and act on it
+	for _, m := range relayed {
+		w.settled(&job{Message: outcome.Message{Message: m, Source: s}, outcome: outcomes[m]}, transport.Done)
+	}
+	w.stopPastMemoryLimit()
+	return sched.Relayed{Relay: c, More: more}
+}

@@ -1,0 +1,66 @@
+package envelope
+
+import (
+	"strings"
+	"time"
+)
+
+// These notes are on a message while it is postponed. Decode drops them, so that any other outcome ends them.
+const (
+	postponedNote      = "X-Msgctl-Postponed"
+	firstPostponedNote = "X-Msgctl-Postponed-Since"
+	lastPostponedNote  = "X-Msgctl-Postponed-At"
+	brokeOffNote       = "X-Msgctl-Broke-Off"
+	// ReadySinceNote keeps the message's age, since postponing it changes available_at.
+	ReadySinceNote = "X-Msgctl-Ready-Since"
+)
+
+var postponementNotes = []string{postponedNote, firstPostponedNote, lastPostponedNote, brokeOffNote, ReadySinceNote}
+
+// maxReason is enough to tell one outage from another.
+const maxReason = 200
+
+// Postponement says why a message waits for an outage to end. Its times are whole seconds, and zero if it does not wait.
+type Postponement struct {
+	Reason      string
+	First, Last time.Time // when it was postponed
+	ReadySince  time.Time // when it first could have been handled
+	// BrokeOff is set once an attempt has broken off in a way that the message itself may have caused.
+	BrokeOff bool
+}
+
+// Postponement returns what Postpone has noted.
+func (m Encoded) Postponement() Postponement {
+	if !strings.Contains(m.Headers, "X-Msgctl-") {
+		return Postponement{}
+	}
+	h, err := parseHeaders(m.Headers)
+	if err != nil {
+		return Postponement{}
+	}
+	at := func(name string) time.Time {
+		t, _ := time.Parse(time.RFC3339, h.get(name))
+		return t
+	}
+	return Postponement{h.get(postponedNote), at(firstPostponedNote), at(lastPostponedNote), at(ReadySinceNote), h.has(brokeOffNote)}
+}
+
+// Postpone returns the message with a note, which any database can store and no signature covers.
+// A message whose headers have no room for the note stays as it is.
+func (m Encoded) Postpone(p Postponement) Encoded {
+	h, err := parseHeaders(m.Headers)
+	if err != nil || len(h.list)+len(postponementNotes) >= maxItems || len(m.Body)+len(m.Headers) > MaxSize-16*maxReason {
+		return m
+	}
+	h.set(postponedNote, strings.ToValidUTF8(p.Reason[:min(len(p.Reason), maxReason)], ""))
+	h.set(firstPostponedNote, p.First.UTC().Format(time.RFC3339))
+	h.set(lastPostponedNote, p.Last.UTC().Format(time.RFC3339))
+	h.set(ReadySinceNote, p.ReadySince.UTC().Format(time.RFC3339))
+	if p.BrokeOff {
+		h.set(brokeOffNote, "1")
+	}
+	return Encoded{Body: m.Body, Headers: escapeJSON(h.String())}
+}
+
+// NoteBrokeOff carries Postponement.BrokeOff over to a retry.
+func (e *Envelope) NoteBrokeOff() { e.headers.set(brokeOffNote, "1") }

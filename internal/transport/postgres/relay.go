@@ -1,0 +1,84 @@
+package postgres
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/transport"
+)
+
+// relaySQL writes no claim, which would cost a new version of every row. Its locks do that job, and end with the
+// connection. So a death leaves no note, and a row of $3 bytes, which might be the cause of one, is left to Claim.
+var relaySQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", ", id, xmin, body, headers, created_at, available_at, delivered_at", 1) + `) sized
+WHERE before + size < $3`
+
+// Relay implements transport.Relayer.
+func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (relayed []*transport.Message, more bool, err error) {
+	statement, err := q.ordered(ctx, relaySQL)
+	if err != nil {
+		return nil, false, err
+	}
+	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+		messages, err := q.take(ctx, tx, statement, limit)
+		if err != nil {
+			return err
+		}
+		var outbound []transport.Outbound
+		originals, size := map[transport.Sender][]*transport.Message{}, 0
+		for _, m := range messages {
+			size += m.Size
+			if to, next := route(m); to != nil {
+				outbound, originals[to] = transport.AddOutbound(outbound, to, next), append(originals[to], m)
+			}
+		}
+		errs, err := q.deliver(ctx, sending, tx, outbound)
+		if err != nil {
+			return err
+		}
+		gone := held{}
+		for n, p := range outbound {
+			for i, m := range originals[p.To] {
+				if transport.Stored(errs[n], i) { // a claim will meet the error again, and act on it
+					relayed, gone[receiptOf(m)] = append(relayed, m), receiptOf(m).ctid
+				}
+			}
+		}
+		if more = len(relayed) == len(messages) && (len(messages) == limit.Count || size > limit.Bytes/2); len(gone) == 0 {
+			return nil
+		}
+		return q.delete(ctx, tx, gone)
+	})
+	if !more || err != nil {
+		q.cursor.rewind()
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return relayed, more, nil
+}
+
+// deliver writes the messages for this database first, since an error there undoes all. The others go
+// side by side, and must leave time to delete what did arrive. It returns the outcome of each.
+func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []transport.Outbound) ([]error, error) {
+	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
+	defer cancel()
+	for _, p := range outbound {
+		if q.db.Has(p.To) {
+			if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
+				return nil, err
+			}
+		}
+	}
+	errs := make([]error, len(outbound))
+	var sends sync.WaitGroup
+	for i, p := range outbound {
+		if !q.db.Has(p.To) {
+			sends.Go(func() { errs[i] = p.To.Send(sending, p.Messages) })
+		}
+	}
+	sends.Wait()
+	return errs, nil
+}
