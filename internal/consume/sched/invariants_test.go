@@ -115,7 +115,7 @@ func (w *world) judgeLease(d *delivery) {
 	if d.started && !d.running {
 		servers = append(servers, w.targets...)
 	}
-	w.require(!w.now.After(d.expiresAt) || !w.sound(since, servers...), "a claim has lapsed while its source is healthy")
+	w.require(w.now.Before(d.expiresAt) || !w.sound(since, servers...), "a claim has lapsed while its source is healthy")
 }
 
 func (w *world) judgeOrder(c Claim) {

@@ -88,7 +88,10 @@ func (w *world) claim(c Claim) {
 			if !works || bytes >= c.Bytes {
 				break
 			}
-			m.mayRepeat = m.mayRepeat || m.holder != nil
+			if m.holder != nil {
+				w.judgeLease(m.holder)
+				m.mayRepeat = true
+			}
 			m.holder = &delivery{message: m}
 			w.extend(m.holder)
 			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Data: m.holder}), bytes+m.size

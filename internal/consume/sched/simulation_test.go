@@ -47,7 +47,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 	}
 	for name, c := range map[string]struct{ file, piece, replacement, violation string }{
 		"no refresh":            {"sched.go", "s.refresh(src)", "", "a claim has lapsed"},
-		"early acknowledgement": {"start.go", "s.do(Start{jobs})", "s.do(Start{jobs}); s.finish(jobs[0], Result{Kind: Handled, Target: NoTarget})", "settled before its handler has finished"},
+		"early acknowledgement": {"start.go", "s.do(Start{jobs})", "s.do(Start{jobs}); s.do(Settle{Source: src.index, Target: NoTarget, Jobs: jobs})", "settled before its handler has finished"},
 		"no new round":          {"claim.go", "src.asked, src.askedForRisk = false, false", "src.askedForRisk = false", "served before an earlier one"},
 		"endless patience":      {"claim.go", "t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience))", "t.busy", "a slot idles"},
 		"endless stop":          {"stop.go", " || s.due(stop.exitAt)", "", "a stop does not end"},
