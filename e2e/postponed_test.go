@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -128,5 +129,43 @@ func TestSymfonyHandlesAPostponedMessage(t *testing.T) {
 		equal(t, "noted", p.count("headers LIKE '%X-Msgctl-Postponed%'"), 1)
 		p.makeDue()
 		equal(t, "handled", len(p.drainInSymfony("async", serializer)), 1)
+	})
+}
+
+func TestBrokenConnectionCostsAFIFOMessageNotItsPlaceButThenItsRetries(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", sharedBroker(t, "sqs").DSN(freshName()+".fifo"), "")
+	s.send(1, 2)
+	w := s.start("consume", "async", "--http", s.serve(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if s.note("seen", string(body)); string(body) == `{"n":1}` {
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	s.waitCount("queue_name = 'failed'", 1)
+	w.stop()
+	equal(t, "first runs", s.lines("seen")[:3], []string{`{"n":1}`, `{"n":1}`, `{"n":2}`})
+}
+
+// A proxy with no backend behaves so.
+func TestServerThatClosesEveryConnectionCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fastRetries)
+	p.seed("async", 1, 10)
+	w := p.start("consume", "async", "--concurrency=4", "--http", p.serve(func(http.ResponseWriter, *http.Request) {
+		if p.note("seen", "x"); len(p.lines("seen")) < 40 {
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	p.waitCount("queue_name = 'async'", 0)
+	contains(t, w.stop().all(), "handled=10 forwarded=0 retried=0")
+}
+
+func TestStatus127ForTheLastMessageEndsInTheFailureTransport(t *testing.T) {
+	eachKindOf(t, []string{"exec", "worker"}, func(t *testing.T, p *project, consume func(...string) *process) {
+		p.order("ack", "absent")
+		w := consume()
+		p.waitCount("queue_name = 'failed'", 1)
+		w.stop()
 	})
 }

@@ -14,12 +14,16 @@ func TestStopEndsAWorkerWhoseFastHandlersHaveTurnedSlow(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	p.bulk = true
-	for range scaled(2, 12) {
+	for range scaled(3, 12) {
 		p.exec("TRUNCATE messenger_messages")
 		p.write("started", "")
 		w := p.start("consume", "async", "--concurrency=32", "--worker", p.phpWorker(`if ($n > 5000) { note('started', $n); sleep(1); }`))
 		p.seed("async", 1, 5000)
 		p.waitCount("true", 0)
+		for range 30 { // with the machine to themselves, these are the fastest, and the next claim is the largest
+			p.seed("async", 0, 0)
+			p.waitCount("true", 0)
+		}
 		p.seed("async", 5001, 11000)
 		p.waitLines("started", 32)
 		w.stop()
@@ -40,16 +44,43 @@ transports: {async: '%s', far: 'doctrine://other', stream: '%s'}`, server.URL(fa
 			s.send(1, 1)
 			redis.Stop()
 			w := s.start("consume", "async", "--worker", s.phpWorker(
-				`note('seen', $n); $reply['dispatch'] = [['type' => 'a', 'transport' => 'far'], ['type' => 'b', 'transport' => 'stream']];`))
+				`note('seen', $n); $reply['dispatch'] = array_slice([['type' => 'a', 'transport' => 'far'], ['type' => 'b', 'transport' => 'stream']], 0, $n === 1 ? 2 : 1);`))
 			w.waitLogTimes("waiting for the target of a follow-up", 3)
+			s.send(2, 61) // which need no Redis
+			far.waitCount("true", 61)
 			must(t, redis.Start())
 			s.waitReady(0)
 			w.stop()
-			equal(t, "copies in the other database", far.count("true"), 1)
+			equal(t, "copies in the other database", far.count("true"), 61)
 			equal(t, "copies in Redis", s.ok("stats", "stream", "--format=json").transports()["stream"]["ready"], any(1.0))
-			equal(t, "runs", len(s.lines("seen")), 1)
+			equal(t, "runs", len(s.lines("seen")), 61)
 		})
 	}
+}
+
+func TestStopWhileAFollowUpWaitsCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	redis := ownBroker(t, "redis")
+	p := newProject(t, fastRetries+"  stream: '"+redis.DSN("stream")+"'\n")
+	redis.Stop()
+	p.seed("async", 1, 1)
+	worker := p.phpWorker(`note('attempts', $m['attempt']); if ($n === 1) $reply['dispatch'] = [['type' => 'b', 'transport' => 'stream']];`)
+	for run := range 3 { // by the last, it is kept apart as a message that may have killed two workers
+		w := p.start("consume", "async", quickDeath, "--worker", worker)
+		w.waitLog("waiting for the target of a follow-up")
+		p.seed("async", 2, 2)
+		p.waitLines("attempts", 2*run+2)
+		contains(t, w.stop().all(), "will be delivered again", "retried=0")
+	}
+	equal(t, "attempts", p.distinctAttempts(), "1")
+}
+
+func TestWorkerStartsWhileOneOfItsTablesIsLocked(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "transports: {high: 'doctrine://default?queue_name=high', other: 'doctrine://default?table_name=other'}")
+	p.seed("high", 1, 1)
+	p.begin("LOCK other")
+	p.ok("consume", "high", "other", "--limit=1", "--exec=true")
 }
 
 func TestLockedTableHoldsUpNoOtherTransport(t *testing.T) {
@@ -146,8 +177,11 @@ func TestDeadWorkersMessagesAreRecoveredAfterARewriteOfTheTable(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	p.seed("async", 1, 1)
-	dead := p.start("consume", "async", quickDeath, "--exec", gated)
+	dead := p.start("consume", "async", quickDeath, "--concurrency=2", "--exec", gated)
 	p.waitLines("started", 1)
+	p.waitCount("delivered_at < "+utcNow, 1)
+	p.seed("async", 2, 2) // which is claimed in a later second
+	p.waitLines("started", 2)
 	dead.signal(syscall.SIGKILL).wait(-1)
 	p.exec(rewriteSQL)
 	w := p.start("consume", "async", quickDeath, "--exec=true")

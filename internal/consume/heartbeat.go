@@ -101,7 +101,8 @@ func (w *Worker) beat(h *heartbeats, requestStop func()) {
 	case err != nil && !noFleet && w.ctx.Err() == nil:
 		w.logOutage("cannot send a heartbeat", "", err.Error())
 	}
-	if h.noFleet = noFleet; err != nil {
+	h.noFleet = noFleet
+	if err != nil {
 		return
 	}
 

@@ -68,7 +68,7 @@ func (r *reporter) Ready() error {
 		}
 	}
 	for i, d := range r.layout.Destinations {
-		if r.targetDown[i].Load() && d.Sender != nil {
+		if r.targetDown[i].Load() {
 			return fmt.Errorf("waiting for the target %q", d.Name)
 		}
 	}
@@ -99,7 +99,8 @@ func (r *reporter) settled(j *job, status transport.Status) {
 		seen.Waited, seen.Took = j.Waited, j.took
 		r.processed.Add(1)
 	}
-	if r.counts[fate].Add(1); r.options.Observe != nil {
+	r.counts[fate].Add(1)
+	if r.options.Observe != nil {
 		r.options.Observe(seen)
 	}
 	log := func(level slog.Level, text string, more ...any) {
@@ -137,12 +138,9 @@ func (r *reporter) sourceAnswered(ctx context.Context, source int, err error) {
 }
 
 func (r *reporter) targetAnswered(ctx context.Context, target int, err error) {
-	d, text := r.layout.Destinations[target], "waiting for the target"
-	if d.Sender == nil {
-		text += " of a follow-up"
-	}
-	if r.targetDown[target].Store(err != nil); err != nil && ctx.Err() == nil {
-		r.logOutage(text, d.Name, err.Error())
+	r.targetDown[target].Store(err != nil)
+	if err != nil && ctx.Err() == nil {
+		r.logOutage("waiting for the target", r.layout.Destinations[target].Name, err.Error())
 	}
 }
 

@@ -24,12 +24,13 @@ func (w *Worker) runSlot() {
 		answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
 		for i := range c.Jobs {
 			j := jobOf(c.Jobs[i])
-			if j.took = took; j.outcome.Committed {
+			j.took = took
+			if j.outcome.Committed {
 				w.settled(j, transport.Done)
 			} else if j.outcome.Fate == outcome.Postponed {
 				w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
 			}
-			answer.Results[i] = j.result()
+			answer.Results[i] = w.resultOf(j)
 		}
 		w.stopPastMemoryLimit()
 		w.step(answer)
@@ -69,7 +70,13 @@ func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 		ctx, cancel = context.WithTimeout(ctx, w.opts.HandlerTimeout)
 		defer cancel()
 	}
+	if _, marked := w.brokeOff.LoadAndDelete(a.ID); marked {
+		a.Request.BrokeOffBefore = true
+	}
 	result, err := a.Route.Handler.Handle(ctx, a.Request)
+	if a.Source.KeepsOrder() && result.Verdict == handler.Unavailable && (result.BrokeOff || a.Request.BrokeOffBefore) {
+		w.brokeOff.Store(a.ID, true)
+	}
 	switch {
 	case errors.Is(err, handler.ErrCannotStart):
 		w.fatal.CompareAndSwap(nil, new(err))
@@ -122,40 +129,14 @@ func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
 	}
 }
 
-func (j *job) set(o outcome.Outcome) {
-	j.outcome, j.settlement, j.Sent = o, j.Settlement(o), false
-}
-
-// result tells the scheduler what it needs to know of the outcome.
-func (j *job) result() sched.Result {
-	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took}
-	switch {
-	case o.Committed:
-		r.Kind = sched.Committed
-	case o.Fate == outcome.Released:
-		r.Kind = sched.Released
-	case o.Fate == outcome.Postponed:
-		r.Kind, r.PostponedAt = sched.Postponed, j.Postponement().Last
-	case o.Fate == outcome.Handled || o.Fate == outcome.Duplicate:
-		r.Kind = sched.Handled
-	case o.Fate == outcome.Forwarded:
-		r.Kind = sched.Forwarded
-	}
-	if len(o.FollowUps) > 0 {
-		r.Target = j.Source.FollowUps.Index
-	} else if o.To != nil && (o.To != j.Source.Self || r.Kind == sched.Forwarded) {
-		r.Target = o.To.Index
-	}
-	return r
-}
-
 // stopPastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
 func (w *Worker) stopPastMemoryLimit() {
 	if w.opts.MemoryLimit == 0 || w.plan.KeepsProcesses || w.taking.Err() != nil {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit) {
+	metrics.Read(samples)
+	if samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit) {
 		w.log.Info("stopping: msgctl is past --memory-limit")
 		w.step(sched.Stop{})
 	}

@@ -15,21 +15,6 @@ import (
 // relayBytes bounds one batch of a relay.
 const relayBytes = 2 << 20
 
-// job is what the goroutines know of a sched.Job. The slot sets its outcome, and then each write may change it.
-type job struct {
-	outcome.Message
-	outcome    outcome.Outcome
-	settlement transport.Settlement
-	took       time.Duration
-	overdue    bool // a refresh has logged it as outlasting redeliver_timeout
-}
-
-func jobOf(j *sched.Job) *job { return j.Data.(*job) }
-
-func (w *Worker) newJob(s *plan.Source, m *transport.Message, now time.Time) *job {
-	return &job{Message: outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: now}, settlement: transport.Settlement{Message: m}}
-}
-
 func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
 	c := sched.Config{Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit}
@@ -38,12 +23,14 @@ func (w *Worker) schedulerConfig() sched.Config {
 	}
 	for _, s := range w.plan.Sources {
 		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight}
-		if _, source.CanPeek = s.Receiver.(transport.Peeker); !o.Once {
+		_, source.CanPeek = s.Receiver.(transport.Peeker)
+		if !o.Once {
 			source.MaxWait = s.MaxWait
 		}
 		if r := s.Route; s.Origins == nil { // a failure transport's messages each have a route of their own
 			_, relays := s.Receiver.(transport.Relayer)
-			if source.CanRelay = relays && !r.InOrder; r.SQL != nil {
+			source.CanRelay = relays && !r.InOrder
+			if r.SQL != nil {
 				source.BatchSize = handler.MaxSQLBatch
 			}
 			for _, d := range r.Targets {
@@ -100,7 +87,9 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	w.sourceAnswered(w.ctx, c.Source, err)
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	for _, m := range batch.Messages {
-		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
+		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: &job{
+			Message: outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: now}, settlement: transport.Settlement{Message: m},
+		}})
 	}
 	return answer
 }

@@ -33,6 +33,7 @@ type Worker struct {
 	plan       *plan.Plan
 	rules      outcome.Rules
 	*reporter
+	followUpTargets followUpTargets
 
 	turn      sync.Mutex // for the three fields below
 	scheduler *sched.Scheduler
@@ -46,6 +47,8 @@ type Worker struct {
 	exit, stopTaking, interrupt context.CancelFunc
 	goroutines                  sync.WaitGroup
 	fatal                       atomic.Pointer[error] // the handler cannot start
+	// brokeOff stands in for Postponement.BrokeOff, by id, in a queue whose order forbids the note.
+	brokeOff sync.Map
 }
 
 // New resolves the settings, and refuses by name what cannot be honoured. It does not connect.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -79,12 +80,15 @@ func (r *rig) Handle(ctx context.Context, request *handler.Request) (handler.Res
 	r.mu.Lock()
 	r.runs = append(r.runs, fmt.Sprint(body, "@", int(time.Since(r.zero).Seconds())))
 	r.mu.Unlock()
-	if took, err := time.ParseDuration(body); err != nil {
-		return handler.Result{Verdict: handler.Verdict(body)}, nil
-	} else if !sleep(ctx, nil, took) {
-		return handler.Result{}, ctx.Err()
+	verdict := handler.Ack
+	for word := range strings.FieldsSeq(body) {
+		if took, err := time.ParseDuration(word); err != nil {
+			verdict = handler.Verdict(word)
+		} else if !sleep(ctx, nil, took) {
+			return handler.Result{}, ctx.Err()
+		}
 	}
-	return handler.Result{Verdict: handler.Ack}, nil
+	return handler.Result{Verdict: verdict}, nil
 }
 
 // consume runs until nothing is ready, unless the options have a time limit.
@@ -195,5 +199,14 @@ func TestInterruptedMessageIsReleasedAndATimedOutOneRetried(t *testing.T) {
 		backlog, _ := r.queue("high").Backlog(r.t.Context())
 		r.expect("the end, ready and retried", []any{time.Since(r.zero), backlog.Ready, sum[outcome.Retried]}, "[1m10s 1 0]")
 		r.expect("retried", r.consume(Options{HandlerTimeout: time.Minute}, "high")[outcome.Retried], 1)
+	})
+}
+
+func TestSlowOutageOfAServiceLeavesHalfTheTimeToOthers(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.send("high", slices.Repeat([]string{"2s unavailable"}, 100)...)
+		r.send("low", slices.Repeat([]string{"100ms"}, 1000)...)
+		handled := r.consume(Options{TimeLimit: 100 * time.Second}, "high", "low")[outcome.Handled]
+		r.expect(fmt.Sprint(handled, " handled are about half"), handled > 420 && handled < 520, true)
 	})
 }

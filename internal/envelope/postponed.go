@@ -46,16 +46,19 @@ func (m Encoded) Postponement() Postponement {
 }
 
 // Postpone returns the message with a note, which any database can store and no signature covers.
-// A message whose headers have no room for the note stays as it is.
-func (m Encoded) Postpone(p Postponement) Encoded {
+// An id that is not empty is written too. A message whose headers have no room for that stays as it is.
+func (m Encoded) Postpone(p Postponement, id string) Encoded {
 	h, err := parseHeaders(m.Headers)
-	if err != nil || len(h.list)+len(postponementNotes) >= maxItems || len(m.Body)+len(m.Headers) > MaxSize-16*maxReason {
+	if err != nil || len(h.list)+len(postponementNotes)+1 >= maxItems || len(m.Body)+len(m.Headers) > MaxSize-16*maxReason {
 		return m
 	}
 	h.set(postponedNote, strings.ToValidUTF8(p.Reason[:min(len(p.Reason), maxReason)], ""))
 	h.set(firstPostponedNote, p.First.UTC().Format(time.RFC3339))
 	h.set(lastPostponedNote, p.Last.UTC().Format(time.RFC3339))
 	h.set(ReadySinceNote, p.ReadySince.UTC().Format(time.RFC3339))
+	if id != "" {
+		h.set(idHeader, id)
+	}
 	if p.BrokeOff {
 		h.set(brokeOffNote, "1")
 	}

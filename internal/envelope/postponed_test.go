@@ -10,7 +10,7 @@ func TestPostponementIsASCIIAndEndsWithTheNextEdit(t *testing.T) {
 	at := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 	want := Postponement{Reason: `5 € "short"`, First: at, Last: at.Add(time.Minute), ReadySince: at.Add(-time.Hour), BrokeOff: true}
 	original := Encoded{Body: "{}", Headers: `{"type":"A"}`}
-	m := original.Postpone(want)
+	m := original.Postpone(want, "")
 	if got := m.Postponement(); got != want || !isASCII(m.Headers) || m.Body != original.Body {
 		t.Fatalf("got %+v from %+v", got, m)
 	}
@@ -25,7 +25,7 @@ func TestPostponementIsASCIIAndEndsWithTheNextEdit(t *testing.T) {
 
 func TestMessageWithNoRoomForANoteIsPostponedUnchanged(t *testing.T) {
 	for _, headers := range []string{"not JSON", "{" + strings.Repeat(`"a":1,`, maxItems-2) + `"type":"A"}`} {
-		if m := (Encoded{Headers: headers}); m.Postpone(Postponement{Reason: "down"}) != m {
+		if m := (Encoded{Headers: headers}); m.Postpone(Postponement{Reason: "down"}, "") != m {
 			t.Errorf("%.20s was changed", headers)
 		}
 	}

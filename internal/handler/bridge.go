@@ -24,7 +24,7 @@ type BridgeOptions struct {
 type bridgeHandler struct {
 	*workerPool
 	bridge *bridgeProtocol
-	broken brokenConnections
+	broken *brokenConnections
 }
 
 func newBridge(l *launcher) Handler {

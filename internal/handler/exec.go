@@ -48,7 +48,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	}
 	switch status := p.status(); {
 	case status == 0:
-		h.works.Store(true)
+		h.missing.succeeded()
 		return Result{Verdict: Ack}, nil
 	case h.stdoutClosed():
 		return Result{}, fmt.Errorf("%w: msgctl's stdout is closed: keep its reader running, or redirect it", ErrCannotStart)

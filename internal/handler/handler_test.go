@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +32,7 @@ func newHandler(t *testing.T, kind, text string) (Handler, string) {
 		t.Fatal(err)
 	}
 	h, err := New(&config.Handler{Kind: kind, Text: text, Dir: dir}, Options{
-		Stdout: out, Stderr: out, Log: slog.New(slog.DiscardHandler), Slots: 1, EndSessions: func(string) error { return nil },
+		Stdout: out, Stderr: out, Log: slog.New(slog.DiscardHandler), Slots: 8, EndSessions: func(string) error { return nil },
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -72,8 +74,9 @@ func TestMissingProgramCostsAnAttemptOnlyIfTheHandlerWorksForOthers(t *testing.T
 	}
 	cannotStart(again)
 	expect(t, h, request("0"), Ack, "")
-	expect(t, h, again, Retry, "127")
 	expect(t, h, first, Unavailable, "127")
+	expect(t, h, again, Retry, "127")
+	first.ID, first.MessageID = "2", "other"
 	cannotStart(first)
 }
 
@@ -162,5 +165,29 @@ func TestStatementBindsNamesAndRefusesWhatCouldLoseAMessage(t *testing.T) {
 		if _, err := parseStatement(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", text, err)
 		}
+	}
+}
+
+func TestRequestThatBreaksItsConnectionIsNotSentOnEveryIdleOne(t *testing.T) {
+	var posts atomic.Int32
+	var together sync.WaitGroup
+	together.Add(6)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if body, _ := io.ReadAll(r.Body); string(body) == "break" {
+			posts.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+		together.Done()
+		together.Wait()
+	}))
+	defer server.Close()
+	h, _ := newHandler(t, config.HTTPHandler, server.URL)
+	var clients sync.WaitGroup
+	for range 6 {
+		clients.Go(func() { _, _ = h.Handle(t.Context(), request("{}")) })
+	}
+	clients.Wait()
+	if got := expect(t, h, request("break"), Unavailable, "gave no answer"); !got.BrokeOff || posts.Load() > 2 {
+		t.Fatalf("%d posts gave %+v", posts.Load(), got)
 	}
 }

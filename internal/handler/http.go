@@ -40,7 +40,7 @@ type httpHandler struct {
 	url    *url.URL
 	signer *webhooks.Webhook // nil to send unsigned
 	client *http.Client
-	broken brokenConnections
+	broken *brokenConnections
 }
 
 func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
@@ -72,7 +72,7 @@ func (h *httpHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 }
 
 func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
-	var connected atomic.Bool
+	var connected, resent atomic.Bool
 	limited, cancel := context.WithCancel(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { connected.Store(false) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
@@ -81,6 +81,13 @@ func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
 	request, err := http.NewRequestWithContext(limited, http.MethodPost, h.url.String(), bytes.NewReader(r.Payload))
 	if err != nil {
 		return Result{}, fmt.Errorf("%w: correct the URL", ErrCannotStart)
+	}
+	// net/http sends it again on each idle connection that breaks. Once is enough for one that had merely gone stale.
+	request.GetBody = func() (io.ReadCloser, error) {
+		if resent.Swap(true) {
+			return nil, errors.New("the connection broke twice")
+		}
+		return io.NopCloser(bytes.NewReader(r.Payload)), nil
 	}
 	h.setHeaders(request.Header, r)
 	response, err := h.client.Do(request)

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"msgctl/bridge"
@@ -31,7 +30,7 @@ type launcher struct {
 	settings *config.Handler
 	opts     Options
 	guard    guard
-	works    atomic.Bool // a message has been acknowledged since a program was last found missing
+	missing  breakOffs // with status 126 or 127
 
 	mu      sync.Mutex
 	logs    map[*os.File]bool // stderr pipes that are still being copied

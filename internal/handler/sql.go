@@ -24,7 +24,7 @@ type SQL struct {
 	source    string
 	statement *statement
 	opts      Options
-	broken    brokenConnections
+	broken    *brokenConnections
 }
 
 // NewSQL checks the statement as far as that is possible without connecting.
@@ -85,6 +85,7 @@ func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
 	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore }) {
 		b := newSQLBatch(h, requests)
 		if b.run(ctx) == nil {
+			h.broken.succeeded()
 			return b.results
 		}
 	}

@@ -73,7 +73,7 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 				pool.put(w)
 			}
 			if result.Verdict == Ack {
-				pool.works.Store(true)
+				pool.missing.succeeded()
 			}
 			return result, nil
 		}

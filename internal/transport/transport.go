@@ -102,8 +102,8 @@ func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
 	return e, err
 }
 
-// Anonymous reports whether Decode had to make an id up, so that a redelivery will have another.
-func (m *Message) Anonymous() bool { return m.madeUpID != "" }
+// MadeUpID returns the id that Decode had to make up, if any. A redelivery will have another.
+func (m *Message) MadeUpID() string { return m.madeUpID }
 
 // Outgoing is a message to write.
 type Outgoing struct {

@@ -73,7 +73,8 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 	if o.To == nil {
 		return s
 	}
-	switch s.To = o.To.Sender; {
+	s.To = o.To.Sender
+	switch {
 	case m.Hints == nil || o.Fate == Forwarded:
 	case o.To == m.Source.Self:
 		s.Next.Hints = m.Hints

@@ -40,14 +40,14 @@ func (a *Attempt) afterOutage(result handler.Result) Outcome {
 // postpone notes on a message how long it has waited, and why.
 func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason string, brokeOff bool) Outcome {
 	o := Outcome{Fate: Postponed, Next: transport.Outgoing{Delay: delay}, Cause: envelope.Error{Message: reason}}
-	note := m.Postponement()
 	// A note takes a copy, which would lose the message its place in a queue that keeps order.
-	if m.Oversized() || m.Source.KeepsOrder() && next == m.Encoded && (note.BrokeOff || !brokeOff) {
+	if m.Oversized() || m.Source.KeepsOrder() && next == m.Encoded {
 		return o
 	}
+	note := m.Postponement()
 	note.Reason, note.Last, note.BrokeOff = reason, m.Now(), note.BrokeOff || brokeOff
 	note.First, note.ReadySince = cmp.Or(note.First, note.Last), cmp.Or(note.ReadySince, m.TakenAt.Add(-max(m.Waited, 0)))
-	o.To, o.Next.Encoded = m.Source.Self, next.Postpone(note)
+	o.To, o.Next.Encoded = m.Source.Self, next.Postpone(note, m.MadeUpID())
 	return o
 }
 

@@ -130,6 +130,6 @@ func (m Message) inboxEntry(e *envelope.Envelope, name string, r *plan.Route) (i
 	case r.SQL != nil && r.SQL.DB != in.DB:
 		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there", in.Consumer)
 	default:
-		return in.EntryOf(e, m.Anonymous())
+		return in.EntryOf(e, m.MadeUpID() != "")
 	}
 }

@@ -92,10 +92,12 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 	case m.Once: // it stays where it is, and is listed at once
 		e.StampStillFailed(result.Error, 0, now)
 	case result.Verdict != handler.Fail && retries < s.Retry.MaxRetries:
-		if o.Fate, o.Next.Delay = Retried, s.Retry.Wait(retries, rand.Float64()); result.Delay != nil {
+		o.Fate, o.Next.Delay = Retried, s.Retry.Wait(retries, rand.Float64())
+		if result.Delay != nil {
 			o.Next.Delay = *result.Delay
 		}
-		if e.StampRetry(result.Error, o.Next.Delay, now); result.BrokeOff {
+		e.StampRetry(result.Error, o.Next.Delay, now)
+		if result.BrokeOff {
 			e.NoteBrokeOff()
 		}
 	// In the failure transport, Symfony would delete a message that it cannot decode.

@@ -17,8 +17,9 @@ func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 	}
 	unreachable = make([]bool, len(p.Destinations))
 	for i, d := range p.Destinations {
-		err := d.Check(ctx)
-		if unreachable[i] = errors.Is(err, transport.ErrUnreachable); err != nil && !unreachable[i] {
+		err := d.Sender.CheckSend(ctx)
+		unreachable[i] = errors.Is(err, transport.ErrUnreachable)
+		if err != nil && !unreachable[i] {
 			return nil, err
 		}
 	}
@@ -33,14 +34,6 @@ func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 		}
 	}
 	return unreachable, nil
-}
-
-// Check reports why the destination cannot be written to.
-func (d *Destination) Check(ctx context.Context) error {
-	if d.Sender == nil { // only a write can tell
-		return nil
-	}
-	return d.Sender.CheckSend(ctx)
 }
 
 // Close ends the handlers' processes.

@@ -53,7 +53,8 @@ func (p *planner) setHandler(r *Route, t *config.Transport, settings *config.Han
 	default:
 		key.connection = in.Connection
 	}
-	if key.connection = cmp.Or(settings.Connection, key.connection); settings.Kind != config.SQLHandler {
+	key.connection = cmp.Or(settings.Connection, key.connection)
+	if settings.Kind != config.SQLHandler {
 		key.connection = ""
 	}
 	if p.handlers[key] == nil {

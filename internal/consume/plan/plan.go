@@ -45,8 +45,6 @@ type Source struct {
 	Receiver transport.Receiver
 	// Where a message goes for a retry, after its last one, and if it cannot be read.
 	Self, Failure, Aside *Destination
-	// FollowUps stands for wherever its handlers dispatch to, and has no Sender.
-	FollowUps *Destination
 
 	Route *Route
 	// Origins is set on a failure transport: the route of each transport that a message may come from.
@@ -113,7 +111,7 @@ func (p *planner) source(in Input) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Transport: t, Receiver: cmp.Or[transport.Receiver](in.Receiver, opened), FollowUps: p.addDestination(t, nil)}
+	s := &Source{Transport: t, Receiver: cmp.Or[transport.Receiver](in.Receiver, opened)}
 	failure, err := p.failureTransport(t)
 	if err != nil {
 		return nil, err
@@ -226,13 +224,8 @@ func (p *planner) destination(t *config.Transport) (*Destination, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.destinations[t.Name] = p.addDestination(t, sender)
+		p.destinations[t.Name] = &Destination{Transport: t, Index: len(p.Destinations), Sender: sender}
+		p.Destinations = append(p.Destinations, p.destinations[t.Name])
 	}
 	return p.destinations[t.Name], nil
-}
-
-func (p *planner) addDestination(t *config.Transport, sender transport.Sender) *Destination {
-	d := &Destination{Transport: t, Index: len(p.Destinations), Sender: sender}
-	p.Destinations = append(p.Destinations, d)
-	return d
 }

@@ -29,11 +29,13 @@ type batchSizer struct {
 }
 
 func (b *batchSizer) observe(now time.Time, took time.Duration) {
-	if b.observedAt = now; b.average == 0 {
+	b.observedAt = now
+	if b.average == 0 {
 		b.average = took
 	}
 	b.average = max(b.average+(took-b.average)/8, 1)
-	if b.proven = min(b.proven+1, MaxBatch); took > batchTime {
+	b.proven = min(b.proven+1, MaxBatch)
+	if took > batchTime {
 		b.proven = 0
 	}
 }

@@ -200,7 +200,8 @@ func (s *Scheduler) peek(t *table) {
 func (e Peeked) apply(s *Scheduler) {
 	for i, index := range e.Sources {
 		src := s.sources[index]
-		switch s.answered(src, e.Waits == nil); {
+		s.answered(src, e.Waits == nil)
+		switch {
 		case e.Waits == nil:
 		case e.Waits[i] == 0:
 			src.asked, src.drained, src.empty = false, false, false
@@ -215,7 +216,8 @@ func (s *Scheduler) answered(src *source, failed bool) (late bool) {
 	t := src.table
 	late = s.now.Sub(t.askedAt) >= claimPatience
 	t.busy, t.claiming, t.timedOut = false, false, late && failed
-	if src.retry.record(s.now, failed); failed {
+	src.retry.record(s.now, failed)
+	if failed {
 		src.asked, src.drained = false, false
 	}
 	return late

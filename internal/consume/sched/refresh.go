@@ -55,7 +55,8 @@ func (s *Scheduler) refresh(src *source) {
 			r.Jobs = append(r.Jobs, j)
 		}
 	}
-	if src.refreshAt = (time.Time{}); len(r.Jobs) > 0 {
+	src.refreshAt = time.Time{}
+	if len(r.Jobs) > 0 {
 		src.refreshing = true
 		s.do(r)
 	}
@@ -64,7 +65,8 @@ func (s *Scheduler) refresh(src *source) {
 func (e Refreshed) apply(s *Scheduler) {
 	src := s.sources[e.Source]
 	src.refreshing, src.refreshedAlone = false, nil
-	if src.refreshRetry.record(s.now, e.Failed); e.Failed {
+	src.refreshRetry.record(s.now, e.Failed)
+	if e.Failed {
 		src.refreshRetry.until = earliest(src.refreshRetry.until, s.now.Add(s.refreshInterval(src)))
 	} else {
 		for _, j := range e.Jobs {

@@ -36,7 +36,8 @@ func (s *Scheduler) relay(src *source) bool {
 		len(s.closedAmong(src.Required))+len(s.closedAmong(src.Skippable)) > 0 {
 		return false
 	}
-	if src.relays++; src.relays == 1 {
+	src.relays++
+	if src.relays == 1 {
 		src.relayedAt = s.now
 	}
 	src.relayCount = max(src.relayCount, 4*relayAfter)

@@ -24,7 +24,7 @@ type Probed struct {
 	Failed bool
 }
 
-type target struct {
+type targetState struct {
 	writes        []*writeQueue
 	down, probing bool
 	probeAt       time.Time
@@ -33,15 +33,18 @@ type target struct {
 func (e Settled) apply(s *Scheduler) {
 	src, q := s.sources[e.Source], e.queue
 	q.writing, q.failing = nil, e.SourceFailed || e.TargetFailed
-	if q.retry.record(s.now, e.SourceFailed); e.TargetFailed {
+	q.retry.record(s.now, e.SourceFailed)
+	if e.TargetFailed {
 		s.targets[e.Target].down, s.targets[e.Target].probeAt = true, s.now.Add(probeInterval)
 	}
 	for _, j := range e.Jobs {
 		result, left := e.Left[j]
-		if src.forwards++; left || j.result.Kind != Forwarded {
+		src.forwards++
+		if left || j.result.Kind != Forwarded {
 			src.forwards = 0
 		}
-		if j.state = settled; left {
+		j.state = settled
+		if left {
 			s.finish(j, result)
 		}
 	}
@@ -76,7 +79,8 @@ func (s *Scheduler) probe() {
 
 func (e Probed) apply(s *Scheduler) {
 	t := &s.targets[e.Target]
-	if t.down, t.probing, t.probeAt = e.Failed, false, s.now.Add(probeInterval); !t.down {
+	t.down, t.probing, t.probeAt = e.Failed, false, s.now.Add(probeInterval)
+	if !t.down {
 		s.lookEverywhere()
 	}
 }

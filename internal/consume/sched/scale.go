@@ -43,11 +43,13 @@ func (e Counted) apply(s *Scheduler) {
 		}
 	}
 	// Slots that work for a source without weight keep none open, but are in the way of what waits.
-	if d.busy = min(d.busy, s.busy); d.load > 0 {
+	d.busy = min(d.busy, s.busy)
+	if d.load > 0 {
 		d.busy = s.busy
 	}
 	before := s.scale.slots
-	if s.scale, s.scaledAt = s.scale.next(s.config.Slots, d, s.now.Sub(s.scaledAt)), s.now; s.scale.slots != before {
+	s.scale, s.scaledAt = s.scale.next(s.config.Slots, d, s.now.Sub(s.scaledAt)), s.now
+	if s.scale.slots != before {
 		s.do(Resize{before, s.scale.slots, d.load})
 	}
 }

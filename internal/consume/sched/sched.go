@@ -12,6 +12,7 @@ import "time"
 type Config struct {
 	Sources []Source // by priority
 	// Targets has an entry for each other transport that is written to, which is true if it is down at the start.
+	// A Result may name further ones.
 	Targets []bool
 	Slots   Range
 
@@ -78,7 +79,7 @@ func (Tick) apply(*Scheduler) {}
 type Scheduler struct {
 	config  Config
 	sources []*source
-	targets []target
+	targets []targetState
 
 	begun         bool
 	now, deadline time.Time
@@ -125,7 +126,7 @@ func New(config Config, now time.Time) *Scheduler {
 		s.sources, src.table.sources = append(s.sources, src), append(src.table.sources, src)
 	}
 	for _, down := range config.Targets {
-		s.targets = append(s.targets, target{down: down, probeAt: now.Add(probeInterval)})
+		s.targets = append(s.targets, targetState{down: down, probeAt: now.Add(probeInterval)})
 	}
 	return s
 }

@@ -52,8 +52,8 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"no new round":          {"claim.go", "src.asked, src.askedForRisk = false, false", "src.askedForRisk = false", "served before an earlier one"},
 		"endless patience":      {"claim.go", "t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience))", "t.busy", "a slot idles"},
 		"endless stop":          {"stop.go", " || s.due(stop.exitAt)", "", "a stop does not end"},
-		"outcome given up":      {"settle.go", "q.kind == Forwarded && len(q.finished) > 0", "q.target != NoTarget && len(q.finished) > 0", "an outage costs a message its outcome"},
-		"write beside refresh":  {"settle.go", " || src.refreshing", "", "overlap"},
+		"outcome given up":      {"finish.go", "q.kind == Forwarded && len(q.finished) > 0", "q.target != NoTarget && len(q.finished) > 0", "an outage costs a message its outcome"},
+		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

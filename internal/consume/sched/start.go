@@ -24,14 +24,16 @@ func (e Claimed) apply(s *Scheduler) {
 	if src.full || len(e.Jobs) > 0 {
 		s.round.lowWater = 0
 	}
-	if src.drained = src.drained && !e.Unsure && len(e.Jobs) == 0; e.MinAge == 0 {
+	src.drained = src.drained && !e.Unsure && len(e.Jobs) == 0
+	if e.MinAge == 0 {
 		src.full = len(e.Jobs) == max(e.Count, 1)
 		s.expect(src, e.NextDue)
 	} else if e.NextDue > 0 {
 		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
 	}
 	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
-	if src.singly = recovered >= 0; len(e.Jobs) == 0 {
+	src.singly = recovered >= 0
+	if len(e.Jobs) == 0 {
 		return
 	}
 	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
@@ -53,7 +55,8 @@ func (e Claimed) apply(s *Scheduler) {
 	}
 	s.planRefresh(src)
 	// A late answer finds the slots given to others. If its jobs went back for that, they would never start.
-	if src.staleAt = (time.Time{}); s.config.FetchSize == 0 && !late {
+	src.staleAt = time.Time{}
+	if s.config.FetchSize == 0 && !late {
 		src.staleAt = s.now.Add(staleTime)
 		if src.full && e.Count >= streamCount {
 			s.round.lowWater = e.Count
@@ -97,7 +100,8 @@ func (s *Scheduler) start() {
 			}
 		}
 		clear(s.queue[:size])
-		if s.queue = s.queue[size:]; len(jobs) > 0 {
+		s.queue = s.queue[size:]
+		if len(jobs) > 0 {
 			s.busy, s.running, src.running = s.busy+1, s.running+len(jobs), src.running+len(jobs)
 			s.do(Start{jobs})
 		}
@@ -134,12 +138,12 @@ func (s *Scheduler) isolate() {
 			oldest = earliest(oldest, src.jobs[0].claimedAt)
 		}
 	}
-	over := j.state == settled || j.Deaths < 2 && s.due(oldest.Add(briefIsolation))
+	over := j.state >= finished || j.Deaths < 2 && s.due(oldest.Add(briefIsolation))
 	switch src := s.sources[j.Source]; {
 	case j.state != isolated:
 	case s.shutdown.begun || j.refreshedAt.IsZero():
 		s.finish(j, Result{Kind: Released})
-	case over || src.refreshedAlone == j:
+	case over || src.refreshedAlone == j || s.onlyStuckOutcomesBeside(j):
 		j.state, s.queue, src.staleAt = claimed, append(s.queue, j), time.Time{}
 	case s.held == 1: // a refresh records that the worker holds nothing else
 		src.refreshAt = s.now
@@ -147,4 +151,9 @@ func (s *Scheduler) isolate() {
 	if over {
 		s.isolated = nil
 	}
+}
+
+// onlyStuckOutcomesBeside reports whether waiting for the worker to hold nothing else would mean waiting for an outage to end.
+func (s *Scheduler) onlyStuckOutcomesBeside(j *Job) bool {
+	return s.held > 1 && len(s.queue)+s.running == 0 && s.due(j.claimedAt.Add(claimPatience)) && s.due(s.progressAt.Add(claimPatience))
 }

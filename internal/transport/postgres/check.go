@@ -35,15 +35,19 @@ func (q *Queue) CheckSend(ctx context.Context) error {
 	})
 }
 
-// CheckReceive implements transport.Receiver.
+// CheckReceive implements transport.Receiver. A table that is locked passes, so that it keeps no worker from its others.
 func (q *Queue) CheckReceive(ctx context.Context) error {
-	return q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		if _, err := q.checkTable(ctx, tx); err != nil {
 			return err
 		}
 		_, err := tx.Exec(ctx, q.sql(tryUpdateSQL+";"+tryDeleteSQL))
 		return err
 	})
+	if GaveUpWaiting(err) {
+		return nil
+	}
+	return err
 }
 
 // checkTable refuses a table in which a ctid, by which we address locked rows,

@@ -38,6 +38,9 @@ SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHE
 
 const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
 
+// leaveClaimsSQL leaves the claims to be recovered, but not as those of a worker that its one message has killed.
+const leaveClaimsSQL = `UPDATE msgctl.claims SET alone = false WHERE worker = $1`
+
 // QueueKey names a queue in the msgctl schema. It is stored, so it must never change.
 func QueueKey(q config.Queue) string { return q.Table.Key() + "/" + q.Name }
 
@@ -148,8 +151,12 @@ func (p *membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 }
 
 func (p *membership) Leave(ctx context.Context) {
-	if p.conn != nil && p.isActive() && len(p.held) == 0 {
-		_, _ = p.conn.Exec(ctx, leaveSQL, p.member.ID) // if this fails, we look dead, and hold nothing
+	statement := leaveSQL
+	if len(p.held) > 0 {
+		statement = leaveClaimsSQL
+	}
+	if p.conn != nil && p.isActive() {
+		_, _ = p.conn.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
 	}
 	p.disconnect()
 }

@@ -43,10 +43,10 @@ SELECT c.queue_name, c.versions::xid[], c.noted_at, c.only_table, c.alone AND gr
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
 
 	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin.
-	// After a rewrite of the table, the rows are known by the time of the note, $3.
+	// After a rewrite of the table, the rows are known only by being no older than one refresh at the time of the note, $3.
 	recoverSQL = `
 UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL
-  AND (xmin = ANY($2) OR delivered_at = date_trunc('second', $3::timestamptz AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
+  AND (xmin = ANY($2) OR delivered_at BETWEEN (($3::timestamptz - interval '6 s') AT TIME ZONE {zone}) AND ($3 AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
 RETURNING id, created_at`
 
 	// countDeathSQL puts a death down to a message if that was the only one held ($4), and we can be sure of it:

@@ -77,7 +77,8 @@ func (e Finished) apply(s *Scheduler) {
 		case r.Kind >= Handled:
 			src.observe(s.now, r.Took)
 			src.unavailable, s.progressAt = unavailable{}, s.now
-			if s.done++; s.room() == 0 {
+			s.done++
+			if s.room() == 0 {
 				Stop{}.apply(s)
 			}
 		}
@@ -90,11 +91,13 @@ func (e Finished) apply(s *Scheduler) {
 // finish has a job wait for its write.
 func (s *Scheduler) finish(j *Job, r Result) {
 	if r.Kind == Failed && j.result.Kind != Failed {
-		if s.failed++; s.failed == s.config.FailureLimit {
+		s.failed++
+		if s.failed == s.config.FailureLimit {
 			Stop{}.apply(s)
 		}
 	}
-	if j.state, j.result = finished, r; r.Kind == Committed {
+	j.state, j.result = finished, r
+	if r.Kind == Committed {
 		j.state = settled
 		return
 	}
@@ -110,11 +113,13 @@ func (s *Scheduler) finish(j *Job, r Result) {
 	if i < 0 {
 		i, src.writes = len(src.writes), append(src.writes, &writeQueue{kind: kind, target: target})
 		if target != NoTarget {
+			s.targets = append(s.targets, make([]targetState, max(target+1-len(s.targets), 0))...)
 			s.targets[target].writes = append(s.targets[target].writes, src.writes[i])
 		}
 	}
 	q := src.writes[i]
-	if q.finished = append(q.finished, j); len(q.finished) == 1 {
+	q.finished = append(q.finished, j)
+	if len(q.finished) == 1 {
 		q.firstAt = s.now
 	}
 }
@@ -184,18 +189,19 @@ func (s *Scheduler) stalled(q *writeQueue) bool {
 // unavailable slows a source whose handler keeps answering so. A few such answers
 // may be about single messages, and must not let a later source go first.
 type unavailable struct {
-	count       int
-	last, until time.Time
+	count int
+	until time.Time // the end of its rest, or else the last such answer
 	// repeatedAt is when a message came round again with nothing achieved since its last turn, so that only such messages are left.
 	repeatedAt time.Time
 }
 
 func (u *unavailable) add(now time.Time, r Result, progressAt time.Time) {
 	const tolerated, shortestRest = 4, 10 * time.Millisecond
-	if now.Sub(u.last) > time.Second+r.Took {
+	if now.Sub(u.until) > time.Second+r.Took {
 		u.count = 0
 	}
-	if u.count, u.last = u.count+1, now; u.count > tolerated {
+	u.count, u.until = u.count+1, now
+	if u.count > tolerated {
 		u.until = now.Add(max(r.Took, shortestRest)) // which leaves later sources at least half the time
 	}
 	if !r.PostponedAt.Before(progressAt) {

@@ -11,7 +11,8 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 	s, settlements := w.plan.Sources[c.Source], make([]*transport.Settlement, len(c.Jobs))
 	for i := range c.Jobs {
 		j := jobOf(c.Jobs[i])
-		if settlements[i] = &j.settlement; c.GiveBack && !j.Sent && j.outcome.Fate == outcome.Forwarded {
+		settlements[i] = &j.settlement
+		if c.GiveBack && !j.Sent && j.outcome.Fate == outcome.Forwarded {
 			j.set(j.GiveBack(j.outcome))
 		}
 	}
@@ -29,15 +30,20 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 			targetErr = result.Err
 		default: // a transport that takes no retry cannot be waited for either, as only its consumers can make room
 			refused := j.outcome
-			if j.set(j.AfterRefusal(refused, result)); j.outcome.Fate == outcome.Postponed && refused.Fate != outcome.Postponed {
+			j.set(j.AfterRefusal(refused, result))
+			if j.outcome.Fate == outcome.Postponed && refused.Fate != outcome.Postponed {
 				w.log.Error("a transport refused a message, which stays where it is and will run again", "transport", s.Name, "id", j.ID, "error", j.outcome.Cause.Message)
 			}
 		}
-		if answer.Left[c.Jobs[i]] = j.result(); c.GiveBack {
+		answer.Left[c.Jobs[i]] = w.resultOf(j)
+		if c.GiveBack {
 			answer.Left[c.Jobs[i]] = sched.Result{Kind: sched.GivenBack}
 		}
 	}
-	if w.sourceAnswered(w.ctx, c.Source, sourceErr); targetErr != nil {
+	w.sourceAnswered(w.ctx, c.Source, sourceErr)
+	if targetErr != nil && c.Target >= len(w.plan.Destinations) {
+		w.logOutage("waiting for the target of a follow-up", s.Name, targetErr.Error())
+	} else if targetErr != nil {
 		w.targetAnswered(w.ctx, c.Target, targetErr)
 	}
 	answer.SourceFailed, answer.TargetFailed = sourceErr != nil, targetErr != nil
@@ -45,7 +51,10 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 }
 
 func (w *Worker) probe(c sched.Probe) sched.Probed {
-	err := w.plan.Destinations[c.Target].Check(w.ctx)
+	if c.Target >= len(w.plan.Destinations) { // of follow-ups, which are simply tried again
+		return sched.Probed{Probe: c}
+	}
+	err := w.plan.Destinations[c.Target].Sender.CheckSend(w.ctx)
 	w.targetAnswered(w.ctx, c.Target, err)
 	return sched.Probed{Probe: c, Failed: err != nil}
 }

@@ -1,0 +1,70 @@
+package consume
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"msgctl/internal/consume/outcome"
+	"msgctl/internal/consume/sched"
+	"msgctl/internal/transport"
+)
+
+// job is what the goroutines know of a sched.Job. The slot sets its outcome, and then each write may change it.
+type job struct {
+	outcome.Message
+	outcome    outcome.Outcome
+	settlement transport.Settlement
+	took       time.Duration
+	overdue    bool // a refresh has logged it as outlasting redeliver_timeout
+}
+
+func jobOf(j *sched.Job) *job { return j.Data.(*job) }
+
+func (j *job) set(o outcome.Outcome) {
+	j.outcome, j.settlement, j.Sent = o, j.Settlement(o), false
+}
+
+// resultOf tells the scheduler what it needs to know of a job's outcome.
+func (w *Worker) resultOf(j *job) sched.Result {
+	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took}
+	switch {
+	case o.Committed:
+		r.Kind = sched.Committed
+	case o.Fate == outcome.Released:
+		r.Kind = sched.Released
+	case o.Fate == outcome.Postponed:
+		r.Kind, r.PostponedAt = sched.Postponed, j.Postponement().Last
+	case o.Fate == outcome.Handled || o.Fate == outcome.Duplicate:
+		r.Kind = sched.Handled
+	case o.Fate == outcome.Forwarded:
+		r.Kind = sched.Forwarded
+	}
+	if len(j.settlement.FollowUps) > 0 {
+		r.Target = len(w.plan.Destinations) + w.followUpTargets.number(j.settlement.FollowUps)
+	} else if o.To != nil && (o.To != j.Source.Self || r.Kind == sched.Forwarded) {
+		r.Target = o.To.Index
+	}
+	return r
+}
+
+// followUpTargets makes each combination of transports that a message dispatches to a
+// target of its own, so that only the messages which need a transport wait for it.
+type followUpTargets struct {
+	mu   sync.Mutex
+	seen [][]transport.Sender
+}
+
+func (t *followUpTargets) number(followUps []transport.Outbound) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var senders []transport.Sender
+	for _, out := range followUps {
+		senders = append(senders, out.To)
+	}
+	if i := slices.IndexFunc(t.seen, func(other []transport.Sender) bool { return slices.Equal(other, senders) }); i >= 0 {
+		return i
+	}
+	t.seen = append(t.seen, senders)
+	return len(t.seen) - 1
+}
