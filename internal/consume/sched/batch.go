@@ -61,7 +61,7 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 		count = half
 	}
 	c := Claim{Source: src.index, Count: min(count, s.room()-len(s.queue)-s.running), Bytes: max(MaxBytes-s.bytes, 1), Horizon: s.config.Sleep}
-	c.Skip = s.closedAmong(src.Skippable)
+	c.Skip = s.closedAmong(src, src.Skippable)
 	c.CountSkipped = s.config.UntilEmpty && (len(c.Skip) > 0 || c.Count == 0)
 	return c
 }

@@ -112,10 +112,7 @@ func (s *Scheduler) finish(j *Job, r Result) {
 	i := slices.IndexFunc(src.writes, func(q *writeQueue) bool { return q.kind == kind && q.target == target })
 	if i < 0 {
 		i, src.writes = len(src.writes), append(src.writes, &writeQueue{kind: kind, target: target})
-		if target != NoTarget {
-			s.targets = append(s.targets, make([]targetState, max(target+1-len(s.targets), 0))...)
-			s.targets[target].writes = append(s.targets[target].writes, src.writes[i])
-		}
+		s.targets = append(s.targets, make([]targetState, max(target+1-len(s.targets), 0))...)
 	}
 	q := src.writes[i]
 	q.finished = append(q.finished, j)
@@ -128,7 +125,7 @@ func (s *Scheduler) finish(j *Job, r Result) {
 func (s *Scheduler) settle(src *source) {
 	for _, q := range src.writes {
 		// Nothing has run for a forward, so it need not be kept. Releasing any other would run its handler again.
-		if q.kind == Forwarded && len(q.finished) > 0 && s.closed(q.target) {
+		if q.kind == Forwarded && len(q.finished) > 0 && s.closed(src, q.target) {
 			for _, j := range q.finished {
 				s.done--
 				s.finish(j, Result{Kind: GivenBack})
@@ -175,11 +172,15 @@ func (s *Scheduler) cannotRecord(src *source) bool {
 		case jobs == 0:
 		case q.retry.delay > 0:
 			return true
-		case q.kind == Handled && (q.failing || s.stalled(q) || q.target != NoTarget && s.targets[q.target].down):
+		case q.kind == Handled && s.stuck(q):
 			unrecorded += jobs
 		}
 	}
 	return unrecorded >= maxUnrecorded || s.backedUp(src)
+}
+
+func (s *Scheduler) stuck(q *writeQueue) bool {
+	return q.failing || s.stalled(q) || q.target != NoTarget && s.targets[q.target].down
 }
 
 func (s *Scheduler) stalled(q *writeQueue) bool {

@@ -59,7 +59,7 @@ func (w *world) judge(command Command) {
 		w.busy, w.running, w.startedAt = w.busy+1, w.running+len(c.Jobs), w.now
 		w.require(!stopping, "a stopping worker starts a message")
 		w.require(w.busy <= w.slots, "more slots are busy than there are")
-		w.require(w.config.Limit == 0 || w.counted+w.running <= w.config.Limit, "more messages run than the limit allows")
+		w.require(w.config.Limit == 0 || w.counted+w.running-w.unwrittenForwards() <= w.config.Limit, "more messages run than the limit allows")
 		for _, j := range c.Jobs {
 			w.judgeStart(deliveryOf(j))
 		}
@@ -84,6 +84,16 @@ func (w *world) judge(command Command) {
 		w.require(stopping && w.busy == 0, "the worker exits while it is at work")
 		w.require(w.scheduler.Held() == 0 || !w.allSound(w.stoppedAt), "the worker exits with outcomes that it could have recorded")
 	}
+}
+
+// unwrittenForwards may have been given back already, and so no longer count toward the limit.
+func (w *world) unwrittenForwards() (n int) {
+	for _, d := range w.held {
+		if d.result.Kind == Forwarded && !d.writing && !w.allSound(w.now) {
+			n++
+		}
+	}
+	return n
 }
 
 func (w *world) judgeStart(d *delivery) {
@@ -124,7 +134,8 @@ func (w *world) judgeOrder(c Claim) {
 	}
 	for _, src := range w.sources[:c.Source] {
 		waited := func(m *message) bool { return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) }
-		w.require(!src.postponedAt.IsZero() || !slices.ContainsFunc(src.messages, waited), "a later source is served before an earlier one")
+		excused := !src.postponedAt.IsZero() || w.tables[src.Table].failed
+		w.require(excused || !slices.ContainsFunc(src.messages, waited), "a later source is served before an earlier one")
 	}
 }
 

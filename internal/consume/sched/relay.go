@@ -33,7 +33,7 @@ type relayState struct {
 // relay gives a Relay if the source is fit for one. A worker that counts messages or sizes its own batches gives none.
 func (s *Scheduler) relay(src *source) bool {
 	if !src.CanRelay || src.forwards < relayAfter || !src.full || src.singly || src.relays == maxRelays || s.config.Limit > 0 || s.config.FetchSize > 0 ||
-		len(s.closedAmong(src.Required))+len(s.closedAmong(src.Skippable)) > 0 {
+		len(s.closedAmong(src, src.Required))+len(s.closedAmong(src, src.Skippable)) > 0 {
 		return false
 	}
 	src.relays++

@@ -25,7 +25,6 @@ type Probed struct {
 }
 
 type targetState struct {
-	writes        []*writeQueue
 	down, probing bool
 	probeAt       time.Time
 }
@@ -85,14 +84,15 @@ func (e Probed) apply(s *Scheduler) {
 	}
 }
 
-// closed reports whether a target takes nothing just now.
-func (s *Scheduler) closed(target int) bool {
-	return s.targets[target].down || slices.ContainsFunc(s.targets[target].writes, s.stalled)
+// closed reports whether a target takes nothing from a source just now. Another
+// source's stalled write tells nothing, as it may be that source which hangs.
+func (s *Scheduler) closed(src *source, target int) bool {
+	return s.targets[target].down || slices.ContainsFunc(src.writes, func(q *writeQueue) bool { return q.target == target && s.stalled(q) })
 }
 
-func (s *Scheduler) closedAmong(targets []int) (closed []int) {
+func (s *Scheduler) closedAmong(src *source, targets []int) (closed []int) {
 	for _, target := range targets {
-		if s.closed(target) {
+		if s.closed(src, target) {
 			closed = append(closed, target)
 		}
 	}
@@ -101,5 +101,5 @@ func (s *Scheduler) closedAmong(targets []int) (closed []int) {
 
 // blocked reports whether none of a source's messages has a way to go.
 func (s *Scheduler) blocked(src *source) bool {
-	return len(src.Required) > 0 && len(s.closedAmong(src.Required)) == len(src.Required)
+	return len(src.Required) > 0 && len(s.closedAmong(src, src.Required)) == len(src.Required)
 }

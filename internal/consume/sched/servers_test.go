@@ -74,7 +74,7 @@ func (w *world) peek(c Peek) {
 				answer.Waits = append(answer.Waits, w.nextDue(w.sources[i], c.Horizon))
 			}
 		}
-		table.busy = false
+		table.busy, table.failed = false, failed
 		w.step(answer)
 	})
 }
@@ -100,7 +100,7 @@ func (w *world) claim(c Claim) {
 		if len(answer.Jobs) == 0 && c.MinAge == 0 {
 			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), c.CountSkipped && len(w.ready(src, 1, 0, nil)) > 0
 		}
-		table.busy = false
+		table.busy, table.failed = false, failed
 		w.step(answer)
 	})
 }

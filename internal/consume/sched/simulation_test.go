@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -34,6 +35,11 @@ func TestSimulation(t *testing.T) {
 			if *seed > 0 {
 				w.log = t.Logf
 				t.Logf("%+v", w.config)
+				for i, s := range slices.Concat(w.tables, w.targets) {
+					for _, f := range s.faults {
+						t.Logf("server %d has fault %d from %v to %v", i, f.kind, f.from.Sub(epoch), f.to.Sub(epoch))
+					}
+				}
 			}
 			w.run()
 		}()

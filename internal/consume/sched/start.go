@@ -143,7 +143,7 @@ func (s *Scheduler) isolate() {
 	case j.state != isolated:
 	case s.shutdown.begun || j.refreshedAt.IsZero():
 		s.finish(j, Result{Kind: Released})
-	case over || src.refreshedAlone == j || s.onlyStuckOutcomesBeside(j):
+	case over || src.refreshedAlone == j || s.onlyStuckOutcomes():
 		j.state, s.queue, src.staleAt = claimed, append(s.queue, j), time.Time{}
 	case s.held == 1: // a refresh records that the worker holds nothing else
 		src.refreshAt = s.now
@@ -153,7 +153,15 @@ func (s *Scheduler) isolate() {
 	}
 }
 
-// onlyStuckOutcomesBeside reports whether waiting for the worker to hold nothing else would mean waiting for an outage to end.
-func (s *Scheduler) onlyStuckOutcomesBeside(j *Job) bool {
-	return s.held > 1 && len(s.queue)+s.running == 0 && s.due(j.claimedAt.Add(claimPatience)) && s.due(s.progressAt.Add(claimPatience))
+// onlyStuckOutcomes reports whether all jobs but the isolated one wait for an outage to end.
+func (s *Scheduler) onlyStuckOutcomes() bool {
+	stuck := 0
+	for _, src := range s.sources {
+		for _, q := range src.writes {
+			if s.stuck(q) {
+				stuck += len(q.finished) + len(q.writing)
+			}
+		}
+	}
+	return stuck > 0 && stuck == s.held-1
 }

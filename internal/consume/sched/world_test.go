@@ -36,6 +36,7 @@ type fault struct {
 type server struct {
 	faults []fault
 	busy   bool // with a Claim or a Peek
+	failed bool // the last of those
 }
 
 type message struct {
