@@ -155,10 +155,11 @@ func (p *membership) Leave(ctx context.Context) {
 	if len(p.held) > 0 {
 		statement = leaveClaimsSQL
 	}
-	if p.conn != nil && p.isActive() {
-		_, _ = p.conn.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
-	}
+	// The stop may have cut a heartbeat short, and closed its connection.
 	p.disconnect()
+	if p.isActive() {
+		_, _ = p.db.pool.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
+	}
 }
 
 func (p *membership) disconnect() {
