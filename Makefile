@@ -33,7 +33,7 @@ quick:
 soak:
 	@scripts/install.sh test
 	go test -count=1 -timeout 30m ./internal/consume/sched -seeds 50000
-	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 8 -timeout 90m ./e2e ./chaos
+	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 4 -timeout 90m ./e2e ./chaos
 
 FUZZTIME ?= 3m
 fuzz:
