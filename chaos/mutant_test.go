@@ -3,31 +3,18 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
+
+	"msgctl/internal/testenv/mutant"
 )
 
 // mustLose runs a msgctl in which one piece of a file is replaced.
 func mustLose(t *testing.T, file, piece, replacement string, opts options) {
 	t.Helper()
-	original, _ := filepath.Abs(file)
-	source, err := os.ReadFile(original)
-	if err != nil || strings.Count(string(source), piece) != 1 {
-		t.Fatalf("%q is no longer in %s: %v", piece, original, err)
-	}
-	dir := t.TempDir()
-	overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/mutant.go"}})
-	mutant := strings.Replace(string(source), piece, replacement, 1)
-	if err := errors.Join(os.WriteFile(dir+"/mutant.go", []byte(mutant), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	opts.buildFlags, opts.log = []string{"-overlay", dir + "/overlay.json"}, t.Output()
+	opts.buildFlags, opts.log = []string{mutant.Flag(t, file, piece, replacement)}, t.Output()
 	if err := run(t.Context(), opts); !errors.Is(err, errLost) {
 		t.Fatalf("got %v, want lost messages", err)
 	}

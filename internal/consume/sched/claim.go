@@ -68,6 +68,7 @@ type claimState struct {
 	empty               bool      // as far as is known, so that a Peek comes before a Claim
 	drained             bool      // nothing is ready, and we have not written to any transport since
 	paused              bool
+	overtaking          bool // jobs have gone back since it was last asked, which its answer would overtake
 	retry               backoff
 	// behind is set if a round went on without its table's answer. It keeps its place, or the table's later sources would never be asked.
 	behind bool
@@ -181,7 +182,10 @@ func (s *Scheduler) leftAlone(src *source) bool {
 }
 
 func (s *Scheduler) ask(t *table, c Command) {
-	_, t.claiming = c.(Claim)
+	var claim Claim
+	if claim, t.claiming = c.(Claim); t.claiming {
+		s.sources[claim.Source].overtaking = false
+	}
 	t.busy, t.askedAt, s.round.latest = true, s.now, t
 	s.do(c)
 }

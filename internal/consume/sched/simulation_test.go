@@ -1,15 +1,13 @@
 package sched
 
 import (
-	"encoding/json"
-	"errors"
 	"flag"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"msgctl/internal/testenv/mutant"
 )
 
 var (
@@ -63,18 +61,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			original, _ := filepath.Abs(c.file)
-			source, err := os.ReadFile(original)
-			if err != nil || strings.Count(string(source), c.piece) != 1 {
-				t.Fatalf("%q is no longer in %s: %v", c.piece, c.file, err)
-			}
-			dir := t.TempDir()
-			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/faulty.go"}})
-			faulty := strings.Replace(string(source), c.piece, c.replacement, 1)
-			if err := errors.Join(os.WriteFile(dir+"/faulty.go", []byte(faulty), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
-				t.Fatal(err)
-			}
-			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", dir+"/overlay.json", "-run", "TestSimulation$", ".").CombinedOutput()
+			out, _ := exec.Command("go", "test", "-vet=off", mutant.Flag(t, c.file, c.piece, c.replacement), "-run", "TestSimulation$", ".").CombinedOutput()
 			if !strings.Contains(string(out), c.violation) || !strings.Contains(string(out), "-seed ") {
 				t.Fatalf("want %q and a seed, got:\n%s", c.violation, out)
 			}

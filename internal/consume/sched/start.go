@@ -40,7 +40,7 @@ func (e Claimed) apply(s *Scheduler) {
 	for _, other := range src.table.sources {
 		other.behind = false
 	}
-	unwanted := e.Failed || s.isolated != nil
+	unwanted := e.Failed || s.isolated != nil || src.overtaking
 	for i, j := range e.Jobs {
 		j.claimedAt, j.refreshedAt = s.now, s.now
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
@@ -58,7 +58,7 @@ func (e Claimed) apply(s *Scheduler) {
 	src.staleAt = time.Time{}
 	if s.config.FetchSize == 0 && !late {
 		src.staleAt = s.now.Add(staleTime)
-		if src.full && e.Count >= streamCount {
+		if src.full && e.Count >= streamCount && !unwanted {
 			s.round.lowWater = e.Count
 		}
 	}
@@ -81,7 +81,7 @@ func (s *Scheduler) releaseQueued(src *source) {
 	s.queue = slices.DeleteFunc(s.queue, func(j *Job) bool {
 		if j.Source == src.index {
 			s.finish(j, Result{Kind: Released})
-			s.round.lowWater = 0
+			s.round.lowWater, src.overtaking = 0, true
 		}
 		return j.Source == src.index
 	})
