@@ -46,7 +46,7 @@ func TestUnstartedClaimsGoBackWhenAHandlerTurnsSlow(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	p.seed("low", 1, 2000)
-	w := p.start("consume", "high", "low", "--until-empty", "--worker", p.phpWorker(`note('seen', $n); if ($n === 500) await('go');`))
+	w := p.start("consume", "high", "low", "--until-empty", "--worker", p.phpWorker(`note('seen', $n); if (($GLOBALS['seen'] = ($GLOBALS['seen'] ?? 0) + 1) === 500) await('go');`))
 	p.waitLines("seen", 500)
 	p.waitCount("delivered_at IS NOT NULL", 1)
 	equal(t, "rows left", p.count("true"), 1501)
