@@ -28,7 +28,7 @@ linters:
           files: ['!$test', '!**/bench/**', '!**/chaos/**']
           deny: [{pkg: msgctl/internal/testenv}]
         reports:
-          files: ['**/internal/{doctor,metrics,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          files: ['**/internal/{doctor,metrics,supervise,console,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}]
         commands:
           files: ['**/internal/{consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']

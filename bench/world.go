@@ -59,6 +59,7 @@ type bench struct {
 	conn   *pgx.Conn
 	// How commands run.
 	dir, url, async string
+	symfonyStack    testenv.Stack
 
 	missed int
 	panels []panel
@@ -67,7 +68,7 @@ type bench struct {
 func (b *bench) start() {
 	b.tools = must(testenv.BuildTools())
 	b.server = must(testenv.StartPostgres(testenv.PostgreSQL, "fsync=on", "shared_buffers=2GB", "max_wal_size=8GB"))
-	b.dir, b.url, b.async = b.tools.Dir, b.server.URL("postgres"), tableDSN
+	b.dir, b.url, b.async, b.symfonyStack = b.tools.Dir, b.server.URL("postgres"), tableDSN, testenv.Symfony
 	b.conn = must(pgx.Connect(b.ctx, b.url))
 	b.write("msgctl.yaml", settings)
 	b.write("worker.php", worker)
@@ -122,7 +123,7 @@ func (b *bench) prepare(queue string, n int) {
 
 func (b *bench) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async)
+	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async, "PATH="+b.symfonyStack.Bin()+":"+os.Getenv("PATH"))
 	return cmd
 }
 

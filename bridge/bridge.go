@@ -16,6 +16,9 @@ import (
 // is private to the two, and equals Bridge::PROTOCOL.
 const Protocol = 2
 
+// Variable tells the bridge that msgctl has started it, and that this msgctl understands batches. The first release set it to 1.
+const Variable = "MSGCTL_BRIDGE=2"
+
 // mark is in every file, and tells them from the application's own.
 const mark = "Written by msgctl setup-bridge"
 
@@ -56,6 +59,12 @@ func Install(projectDir string) (changed []string, err error) {
 func IsFirstRelease(projectDir string) bool {
 	source, err := os.ReadFile(filepath.Join(projectDir, "config/msgctl/src/Bridge.php"))
 	return err == nil && !bytes.Contains(source, []byte("REVISION"))
+}
+
+// CanTellSettings reports whether a project's bridge has the command msgctl:settings.
+func CanTellSettings(projectDir string) bool {
+	_, err := os.Stat(filepath.Join(projectDir, "config/msgctl/src/SettingsCommand.php"))
+	return err == nil
 }
 
 // write replaces a file in one step, since a running application may be loading it.

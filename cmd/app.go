@@ -1,17 +1,20 @@
 package cmd
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 
 	"msgctl/internal/config"
+	"msgctl/internal/config/symfony"
+	"msgctl/internal/console"
 	"msgctl/internal/transport/connect"
 )
 
@@ -27,7 +30,7 @@ var settingFlags = []struct{ name, usage string }{
 // app holds the streams and the global flags, and loads the settings on first use.
 type app struct {
 	stdin, stdout, stderr *os.File
-	abort                 context.Context // ends at the second signal
+	signals               *signals
 
 	projectDir, configFile, env          string
 	quiet, silent, noInteraction, noANSI bool
@@ -136,19 +139,40 @@ func (a *app) refuseEmpty(names ...string) error {
 	return nil
 }
 
-// load resolves the settings. It connects to nothing.
-func (a *app) load(handler *config.Handler) (err error) {
-	opts := config.Options{ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv}
+// purpose is what a command needs the settings for.
+type purpose int
+
+const (
+	toRead purpose = iota
+	toWrite
+	toRunHandlers
+)
+
+// patience is how long the application may take to start. An operator who only looks is better served by its files.
+func (p purpose) patience() time.Duration {
+	return map[purpose]time.Duration{toRead: 5 * time.Second, toWrite: time.Minute, toRunHandlers: 5 * time.Minute}[p]
+}
+
+// load resolves the settings. It asks the application if that has the bridge, and connects to nothing.
+func (a *app) load(p purpose, handler *config.Handler) (err error) {
+	asker := console.Asker{Timeout: p.patience(), Visitor: p != toRunHandlers}
+	opts := config.Options{ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv, ToWrite: p != toRead}
+	opts.Ask = func(h *config.Handler, env string, variables []string) (*symfony.Answer, error) {
+		return asker.Ask(a.signals.stop, h, env, variables)
+	}
 	for _, setting := range settingFlags {
 		if value := a.flags.Lookup(setting.name).Value.String(); value != "" {
 			key := strings.ReplaceAll(setting.name, "-", "_")
 			opts.Overrides = append(opts.Overrides, config.Override{Key: key, Value: value, Source: a.sourceOf(setting.name)})
 		}
 	}
-	if a.config, err = config.Load(opts); err != nil {
-		return err
+	if a.config, err = config.Load(opts); a.signals.stop.Err() != nil || err != nil {
+		return cmp.Or(a.signals.stop.Err(), err)
 	}
 	a.set = connect.NewSet(a.config)
+	if a.config.AskErr != nil {
+		a.log.Warn("reading the application's files instead of asking it", "reason", a.config.AskErr)
+	}
 	for _, warning := range a.config.Warnings {
 		a.log.Warn(warning)
 	}

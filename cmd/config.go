@@ -22,7 +22,7 @@ func newConfigCommand(app *app) *cobra.Command {
 		Example: "  msgctl config --env prod\n  msgctl config --format json",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if err := app.load(nil); err != nil {
+			if err := app.load(toRead, nil); err != nil {
 				return err
 			}
 			if format == jsonFormat {
@@ -38,6 +38,7 @@ func newConfigCommand(app *app) *cobra.Command {
 // configView is the JSON of the config command.
 type configView struct {
 	Env              string                    `json:"app_env"`
+	SettingsFrom     string                    `json:"settings_from"` // application or files
 	SymfonyVersion   *string                   `json:"symfony_version"`
 	Timezone         string                    `json:"timezone"`
 	FailureTransport *string                   `json:"failure_transport"`
@@ -61,6 +62,8 @@ type transportView struct {
 	FailureTransport string         `json:"failure_transport,omitempty"` // if it has its own
 	Serializer       string         `json:"serializer,omitempty"`
 	Handler          string         `json:"handler,omitempty"`
+	RunBySymfony     bool           `json:"run_by_symfony,omitempty"`
+	DefaultType      string         `json:"default_type,omitempty"`
 	Outbox           string         `json:"outbox,omitempty"`
 	RelayTo          string         `json:"relay_to,omitempty"`
 	Inbox            bool           `json:"inbox,omitempty"`
@@ -100,6 +103,9 @@ func describeConfig(c *config.Config) configView {
 		Env: c.Env, Timezone: c.Timezone, IdentityStamps: c.IdentityStamps, Sources: c.Sources,
 		Transports: []transportView{}, Connections: map[string]map[string]any{}, Routing: map[string][]string{},
 	}
+	if v.SettingsFrom = "files"; c.Answered {
+		v.SettingsFrom = "application"
+	}
 	if c.SymfonyVersion.Known() {
 		v.SymfonyVersion = new(c.SymfonyVersion.String())
 	}
@@ -123,6 +129,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		Name: t.Name, Kind: t.Kind, DSN: config.MaskDSN(t.DSN), Sources: maps.Clone(t.Sources),
 		MaxRetries: t.Retry.MaxRetries, Delay: t.Retry.Delay.Milliseconds(), Multiplier: t.Retry.Multiplier,
 		MaxDelay: t.Retry.MaxDelay.Milliseconds(), Jitter: t.Retry.Jitter, Serializer: t.Serializer,
+		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType,
 		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
 	}
 	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
@@ -139,7 +146,9 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if handler != nil && t.RelayTo == "" && t.Err == nil && !t.InProcess() {
 		v.Handler, v.Sources["handler"] = handler.Kind, handler.Source
 	}
-	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err)); t.Unsupported {
+	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err)); v.RunBySymfony {
+		v.Problem = errorText(c.CheckLeftToSymfony(t))
+	} else if t.Unsupported {
 		v.Problem = t.Err.Error()
 	} else {
 		v.Unresolved = errorText(t.Err)
@@ -185,6 +194,7 @@ func printConfig(app *app, v configView) error {
 		}
 	}
 	line("", "environment", v.Env, "")
+	line("", "settings from", v.SettingsFrom, "")
 	line("", "symfony_version", *cmp.Or(v.SymfonyVersion, new("unknown")), v.Sources["symfony_version"])
 	line("", "timezone", v.Timezone, v.Sources["timezone"])
 	line("", "failure_transport", *cmp.Or(v.FailureTransport, new("none, so "+config.FallbackFailureQueue)), v.Sources["failure_transport"])
@@ -204,7 +214,7 @@ func printConfig(app *app, v configView) error {
 		out.WriteString("\ntransport " + printable(t.Name) + "\n")
 		values := map[string]any{
 			"max_retries": t.MaxRetries, "delay": t.Delay, "multiplier": t.Multiplier, "max_delay": t.MaxDelay, "jitter": t.Jitter,
-			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "outbox": t.Outbox,
+			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
 		}
 		if t.Alarm != nil {
@@ -220,6 +230,9 @@ func printConfig(app *app, v configView) error {
 			if t.Sources[key] != "" {
 				line("  ", key, values[key], t.Sources[key])
 			}
+		}
+		if t.RunBySymfony {
+			line("  ", "run by", "messenger:consume", "")
 		}
 		line("  ", "unresolved", t.Unresolved, "")
 		line("  ", "problem", t.Problem, "")

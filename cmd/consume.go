@@ -1,13 +1,10 @@
 package cmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +44,7 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	}
 	flags := cmd.Flags()
 	addHandlerFlags(flags, &opts.Options)
-	flags.BoolVar(&opts.all, "all", false, "consume every configured transport, failure transports included")
+	flags.BoolVar(&opts.all, "all", false, "consume every transport and schedule, failure transports included")
 	flags.StringArrayVar(&opts.exclude, "exclude-receivers", nil, "with --all, leave out this `transport`")
 	flags.BoolVar(&opts.UntilEmpty, "until-empty", false, "stop when no message is ready; delayed ones are not waited for")
 	flags.VarP(count(&opts.Limit), "limit", "l", "stop after so many messages")
@@ -79,25 +76,32 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if err != nil {
 		return err
 	}
-	if err := app.load(handler); err != nil {
+	startedAt := time.Now()
+	if err := app.load(toRunHandlers, handler); ctx.Err() != nil {
+		return nil // stopped before it began
+	} else if err != nil {
 		return err
 	}
-	transports, err := chooseTransports(app.config, opts, names)
+	app.signals.add(app.config.StopSignals)
+	transports, symfonys, err := chooseTransports(app, opts, names)
 	if err != nil {
 		return err
 	}
 	if err := config.LimitQueues(transports, opts.queues); err != nil {
 		return err
 	}
-	inputs, names := make([]consume.Input, len(transports)), make([]string, len(transports))
+	ctx, requestStop := context.WithCancel(ctx)
+	defer requestStop()
+	opts.Handlers.Bridge.Stop = newStop(ctx, app, startedAt, requestStop)
+	inputs, names := make([]consume.Input, len(transports)), namesOf(transports)
 	for i, t := range transports {
-		inputs[i], names[i] = consume.Input{Transport: t}, t.Name
+		inputs[i] = consume.Input{Transport: t}
 	}
 	meter := metrics.NewWorker(names)
 	if opts.listen != "" {
-		opts.Observe = meter.Observe
+		opts.Observe, opts.Handlers.Restarted = meter.Observe, meter.Restarted
 	}
-	worker, err := newWorker(app, inputs, opts.Options)
+	worker, err := newWorker(app, inputs, &opts.Options)
 	if err != nil {
 		return err
 	}
@@ -124,37 +128,15 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	defer runtime.KeepAlive(make([]byte, 6<<20))
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
-	sum, err := worker.Run(ctx, app.abort)
-	if err == nil {
+	waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)
+	if err != nil {
+		return err
+	}
+	sum, err := worker.Run(ctx, app.signals.abort)
+	requestStop()
+	if waitForSymfony(); err == nil {
 		app.log.Info("stopped", "handled", sum[outcome.Handled], "forwarded", sum[outcome.Forwarded], "retried", sum[outcome.Retried],
 			"failed", sum[outcome.Failed], "set_aside", sum[outcome.SetAside], "postponed", sum[outcome.Postponed], "duplicates", sum[outcome.Duplicate])
 	}
 	return err
-}
-
-func chooseTransports(cfg *config.Config, opts consumeOptions, names []string) ([]*config.Transport, error) {
-	stored := slices.DeleteFunc(slices.Clone(cfg.Transports), (*config.Transport).InProcess)
-	switch {
-	case opts.all && len(names) > 0:
-		return nil, errors.New("--all and transport names exclude each other: pass one")
-	case !opts.all && len(opts.exclude) > 0:
-		return nil, errors.New("--exclude-receivers works only with --all: add it")
-	case len(names) > 0:
-		return cfg.Select(names)
-	case len(stored) == 0:
-		return nil, errors.New("no transports are configured: name the queues, most urgent first, as in msgctl consume high low")
-	case !opts.all && len(stored) > 1:
-		return nil, fmt.Errorf("name the transports to consume, most urgent first, or pass --all: there are %s", strings.Join(cfg.Names(), ", "))
-	}
-	for _, name := range opts.exclude {
-		if t, err := cfg.Transport(name); t == nil {
-			return nil, err
-		}
-	}
-	stored = slices.DeleteFunc(stored, func(t *config.Transport) bool { return slices.Contains(opts.exclude, t.Name) })
-	if len(stored) == 0 {
-		return nil, errors.New("--exclude-receivers leaves nothing to consume: exclude fewer")
-	}
-	slices.SortStableFunc(stored, func(a, b *config.Transport) int { return cmp.Compare(b.Priority, a.Priority) })
-	return stored, nil
 }

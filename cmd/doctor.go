@@ -37,7 +37,7 @@ A problem gives exit status 2, and a check that could not be done 1. With -q, on
 }
 
 func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
-	if err := app.load(nil); err != nil {
+	if err := app.load(toRead, nil); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(opts.timeout, config.MaxDelay))

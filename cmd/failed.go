@@ -40,19 +40,19 @@ func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
 }
 
 // load checks the selection and loads the settings. It connects to nothing.
-func (o *selectOptions) load(app *app, ids []string, handler *config.Handler) error {
+func (o *selectOptions) load(app *app, p purpose, ids []string, handler *config.Handler) error {
 	if err := app.refuseEmpty("class-filter", "error-filter", "original-transport", "to"); err != nil {
 		return err
 	}
 	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
 		return errors.New("ids cannot be combined with --all or a filter: pass one or the other")
 	}
-	return app.load(handler)
+	return app.load(p, handler)
 }
 
 // resolve is load, and returns the failure transport.
-func (o *selectOptions) resolve(app *app, ids []string, handler *config.Handler) (*config.Transport, error) {
-	if err := o.load(app, ids, handler); err != nil {
+func (o *selectOptions) resolve(app *app, p purpose, ids []string, handler *config.Handler) (*config.Transport, error) {
+	if err := o.load(app, p, ids, handler); err != nil {
 		return nil, err
 	}
 	if len(app.config.Transports) == 0 { // any queue can be the one that holds failures

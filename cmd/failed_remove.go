@@ -33,7 +33,7 @@ func runFailedRemove(ctx context.Context, app *app, opts failedRemoveOptions, id
 	if len(ids) == 0 && !opts.all && !opts.filter.Narrows() {
 		return errors.New("nothing is selected: pass ids, a filter or --all")
 	}
-	t, err := opts.resolve(app, ids, nil)
+	t, err := opts.resolve(app, toWrite, ids, nil)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,11 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	case app.noInteraction && len(ids) == 0 && !opts.all && !opts.filter.Narrows():
 		return errors.New("nothing is selected: pass ids, a filter or --all")
 	}
-	t, err := opts.resolve(app, ids, handler)
+	need := toWrite
+	if opts.handle {
+		need = toRunHandlers
+	}
+	t, err := opts.resolve(app, need, ids, handler)
 	if err != nil {
 		return err
 	}
@@ -86,7 +90,8 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	feed := failed.NewFeed(report)
 	opts.worker.Once, opts.worker.UntilEmpty, opts.worker.FetchSize = true, true, 1
 	opts.worker.Settled = feed.Settled
-	worker, err := newWorker(app, []consume.Input{{Transport: t, Receiver: feed}}, opts.worker)
+	opts.worker.Handlers.Bridge.Once = true
+	worker, err := newWorker(app, []consume.Input{{Transport: t, Receiver: feed}}, &opts.worker)
 	if err != nil {
 		return err
 	}
@@ -102,6 +107,6 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	if err := worker.Check(ctx); err != nil {
 		return err
 	}
-	_, err = worker.Run(ctx, app.abort)
+	_, err = worker.Run(ctx, app.signals.abort)
 	return opts.finish(app, cursor, report, "handled", cmp.Or(err, ctx.Err()))
 }

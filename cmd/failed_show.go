@@ -10,7 +10,7 @@ func newFailedShowCommand(app *app) *cobra.Command {
 		Long:    "List failed messages, delayed and undecodable ones included, or show some in full. Times are UTC.",
 		Example: "  msgctl failed:show --stats\n  msgctl failed:show --error-filter timeout\n  msgctl failed:show 42\n  msgctl failed:show --all --format json",
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			t, err := opts.resolve(app, ids, nil)
+			t, err := opts.resolve(app, toRead, ids, nil)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
+	"msgctl/internal/transport"
 )
 
 var handlerKinds = []string{config.ExecHandler, config.WorkerHandler, config.HTTPHandler, config.SQLHandler}
@@ -55,19 +57,20 @@ func handlerFromFlags(app *app) (*config.Handler, error) {
 	return nil, nil
 }
 
-// newWorker resolves the settings of a worker, and connects to nothing.
-func newWorker(app *app, inputs []consume.Input, opts consume.Options) (*consume.Worker, error) {
+// newWorker completes opts and resolves the settings of a worker. It connects to nothing.
+func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consume.Worker, error) {
 	if opts.Keepalive == 0 {
 		return nil, errors.New("--keepalive must be above 0: claims are always refreshed")
 	}
 	if opts.HeartbeatTimeout < time.Second {
 		return nil, errors.New("--heartbeat-timeout is too short to tell a death from a delay: give at least 1s")
 	}
-	opts.Log = app.log
+	host, _ := os.Hostname() // it is only shown
+	opts.Log, opts.Member = app.log, transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
 	h := &opts.Handlers
 	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // no flag, which ps would show
 	h.Bridge.Env, h.Bridge.Verbosity, h.Bridge.Symfony = app.config.Env, app.verbosity, app.config.SymfonyVersion
 	h.EndSessions = app.set.EndSessions
-	return consume.New(app.config, app.set, inputs, opts)
+	return consume.New(app.config, app.set, inputs, *opts)
 }

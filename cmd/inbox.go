@@ -29,7 +29,7 @@ or exit 2 if no inbox has it. Times are UTC.`,
 		Example: "  msgctl inbox:show\n  msgctl inbox:show order-42 --transport orders",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			inboxes, err := opts.open(app)
+			inboxes, err := opts.open(app, toWrite)
 			switch {
 			case err != nil:
 				return err
@@ -60,8 +60,8 @@ func newInboxPruneCommand(app *app) *cobra.Command {
 	return cmd
 }
 
-func (o inboxOptions) open(app *app) (inboxes []*inbox.Inbox, err error) {
-	if err := errors.Join(app.refuseEmpty("transport"), app.load(nil)); err != nil {
+func (o inboxOptions) open(app *app, p purpose) (inboxes []*inbox.Inbox, err error) {
+	if err := errors.Join(app.refuseEmpty("transport"), app.load(p, nil)); err != nil {
 		return nil, err
 	}
 	transports, missing := app.config.Transports, "no transport has an inbox"
@@ -139,7 +139,7 @@ func findInInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, id str
 }
 
 func runInboxPrune(ctx context.Context, app *app, opts inboxOptions) error {
-	inboxes, err := opts.open(app)
+	inboxes, err := opts.open(app, toRead)
 	for _, in := range inboxes {
 		var s inbox.Summary
 		verb := "Pruned"

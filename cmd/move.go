@@ -39,7 +39,7 @@ func runMove(ctx context.Context, app *app, opts moveOptions, args []string) err
 	case len(args) == 1 && !opts.all && !opts.filter.Narrows():
 		return errors.New("nothing is selected: pass ids, --class-filter or --all")
 	}
-	if err := opts.load(app, args[1:], nil); err != nil {
+	if err := opts.load(app, toWrite, args[1:], nil); err != nil {
 		return err
 	}
 	from, err := app.config.Transport(args[0])

@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +38,7 @@ func runPause(ctx context.Context, app *app, names []string, paused bool) error 
 	if len(names) == 0 {
 		return errors.New("no transport is named: give one or more")
 	}
-	if err := app.load(nil); err != nil {
+	if err := app.load(toWrite, nil); err != nil {
 		return err
 	}
 	transports, err := app.config.Select(names)
@@ -45,6 +46,9 @@ func runPause(ctx context.Context, app *app, names []string, paused bool) error 
 		return err
 	}
 	for _, t := range transports {
+		if app.config.LeftToSymfony(t) {
+			return fmt.Errorf("transport %q is run by Symfony's worker, which knows no pause: stop its msgctl worker instead", t.Name)
+		}
 		changed, err := fleet.SetPaused(ctx, app.set, t, paused)
 		if err != nil {
 			return err

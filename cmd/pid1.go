@@ -18,7 +18,7 @@ func (e exitedWith) Error() string { return fmt.Sprintf("exit status %d", int(e)
 // and this process only passes signals on and collects the dead.
 func runAsInit() error {
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("start the worker from PID 1: %w: run msgctl under an init, such as tini", err)

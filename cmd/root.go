@@ -28,7 +28,7 @@ Exit status:
 func Main() int {
 	signals := watchSignals()
 	defer signals.close()
-	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, abort: signals.abort}
+	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, signals: signals}
 	defer app.close()
 
 	root := newRootCommand(app)
@@ -125,12 +125,12 @@ func newRootCommand(app *app) *cobra.Command {
 
 	for _, cmd := range []*cobra.Command{
 		newSetupCommand(app), newConsumeCommand(app), newStatsCommand(app),
-		newFailedShowCommand(app), newFailedRetryCommand(app), newFailedRemoveCommand(app), newShowCommand(app),
+		newFailedShowCommand(app), newFailedRetryCommand(app), newFailedRemoveCommand(app), newShowCommand(app), newStopWorkersCommand(app),
 	} {
 		cmd.Aliases = []string{"messenger:" + cmd.Name()}
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app), newStopWorkersCommand(app),
+	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app),
 		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
 	addBuiltIns(root)
 	return root

@@ -54,7 +54,7 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 	case len(args) == 0 && term.IsTerminal(int(app.stdin.Fd())):
 		return errors.New("there is no payload: give it as the argument, or pipe in one on each line")
 	}
-	if err := app.load(nil); err != nil {
+	if err := app.load(toWrite, nil); err != nil {
 		return err
 	}
 	var input io.Reader = app.stdin

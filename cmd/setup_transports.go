@@ -39,7 +39,7 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 	if opts.dryRun && opts.check {
 		return errors.New("--dry-run and --check exclude each other: pass one")
 	}
-	if err := app.load(nil); err != nil {
+	if err := app.load(toWrite, nil); err != nil {
 		return err
 	}
 	bare := len(names) == 0 && len(app.config.Transports) == 0
@@ -51,7 +51,10 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 	var transports []*config.Transport
 	for _, name := range names {
 		t, err := app.config.Transport(name)
-		if err != nil {
+		if t != nil && !t.IsSchedule() && app.config.Console != nil && app.config.LacksDriver(t) {
+			app.notef("The %q transport is Symfony's to set up, with messenger:setup-transports.", name)
+			continue
+		} else if err != nil {
 			return err
 		}
 		transports = append(transports, t)

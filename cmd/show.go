@@ -27,7 +27,7 @@ func newShowCommand(app *app) *cobra.Command {
 }
 
 func runShow(ctx context.Context, app *app, opts listOptions, args []string) error {
-	if err := opts.load(app, args[min(1, len(args)):], nil); err != nil {
+	if err := opts.load(app, toRead, args[min(1, len(args)):], nil); err != nil {
 		return err
 	}
 	if len(args) == 0 {

@@ -12,6 +12,7 @@ import (
 type signals struct {
 	stop, abort context.Context
 	received    chan os.Signal
+	firstSignal atomic.Int64
 	twice       atomic.Bool
 }
 
@@ -26,13 +27,24 @@ func watchSignals() *signals {
 	// A closed stdout or stderr then fails the write, and does not kill a worker in mid-message.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
-		<-s.received
+		first, _ := (<-s.received).(syscall.Signal)
+		s.firstSignal.Store(int64(first))
 		endStop()
 		s.twice.Store(<-s.received == syscall.SIGINT)
 		endAbort()
 	}()
 	return s
 }
+
+// add has more signals stop the command.
+func (s *signals) add(more []syscall.Signal) {
+	for _, one := range more {
+		signal.Notify(s.received, one)
+	}
+}
+
+// first returns the signal that ended stop, or 0.
+func (s *signals) first() syscall.Signal { return syscall.Signal(s.firstSignal.Load()) }
 
 func (s *signals) interruptedTwice() bool { return s.twice.Load() }
 

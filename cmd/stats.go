@@ -76,7 +76,7 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 	if app.flags.Changed("watch") && opts.format != textFormat {
 		return errors.New("--watch is a view for people: leave it or --format out")
 	}
-	if err := app.load(nil); err != nil {
+	if err := app.load(toRead, nil); err != nil {
 		return err
 	}
 	m, err := opts.measure(ctx, app, names)

@@ -1,32 +1,56 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"msgctl/internal/config"
 )
 
 func newStopWorkersCommand(app *app) *cobra.Command {
-	return &cobra.Command{
+	var wait time.Duration
+	cmd := &cobra.Command{
 		Use:   "stop-workers [transport...]",
 		Short: "Ask the running msgctl workers to stop",
 		Long: `Ask the msgctl workers on every host, or those of some transports, to stop as on SIGTERM.
-Workers that start later are not affected. Symfony's workers need messenger:stop-workers.`,
-		Example: "  msgctl stop-workers",
+Workers that start later are not affected. Symfony's workers need php bin/console messenger:stop-workers, unless msgctl has started them.`,
+		Example: "  msgctl stop-workers\n  msgctl stop-workers --wait=2m",
 		RunE: func(cmd *cobra.Command, names []string) error {
-			return runStopWorkers(cmd.Context(), app, names)
+			return runStopWorkers(cmd.Context(), app, wait, names)
 		},
 	}
+	cmd.Flags().VarPF((*secondsValue)(&wait), "wait", "", "return when they have ended, or exit 2 after this long; 0 waits for ever").NoOptDefVal = "0"
+	return cmd
 }
 
-func runStopWorkers(ctx context.Context, app *app, names []string) error {
-	f, err := app.fleet(names)
+func runStopWorkers(ctx context.Context, app *app, wait time.Duration, names []string) error {
+	f, err := app.fleet(toWrite, names)
 	if err != nil {
 		return err
 	}
-	n, err := f.Stop(ctx)
+	asked, err := f.Stop(ctx)
 	if err != nil {
 		return err
 	}
-	return app.printf("Asked %s to stop.\n", counted(n, "worker"))
+	if err := app.printf("Asked %s to stop.\n", counted(len(asked), "worker")); !app.flags.Changed("wait") || len(asked) == 0 {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, cmp.Or(wait, config.MaxDelay))
+	defer cancel()
+	left, err := f.Wait(limited, asked)
+	if err = cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	} else if len(left) == 0 {
+		return app.printf("They have ended.\n")
+	}
+	var causes errorList
+	for _, w := range left {
+		causes = append(causes, fmt.Sprintf("the worker of %s, process %d on %s, is still running after %v", strings.Join(w.Transports, " "), w.PID, w.Host, wait))
+	}
+	return problem{causes}
 }

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -18,7 +19,7 @@ func newWorkersCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "workers [transport...]",
 		Short:   "List the running msgctl workers",
-		Long:    "List the msgctl workers on every host, or those of some transports. Symfony's workers are not seen.",
+		Long:    "List the msgctl workers on every host, or those of some transports. Of Symfony's workers, only those that msgctl has started are seen.",
 		Example: "  msgctl workers\n  msgctl workers high --format json",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runWorkers(cmd.Context(), app, format, names)
@@ -28,8 +29,8 @@ func newWorkersCommand(app *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) fleet(names []string) (*fleet.Fleet, error) {
-	if err := a.load(nil); err != nil {
+func (a *app) fleet(p purpose, names []string) (*fleet.Fleet, error) {
+	if err := a.load(p, nil); err != nil {
 		return nil, err
 	}
 	transports, err := a.config.Select(names)
@@ -49,10 +50,13 @@ type workerJSON struct {
 	Rate        float64   `json:"rate"`
 	StartedAt   time.Time `json:"started_at"`
 	LastSeen    time.Time `json:"last_seen"`
+	Kind        string    `json:"kind"` // msgctl or symfony
+	Directory   string    `json:"directory,omitempty"`
+	Version     string    `json:"version,omitempty"`
 }
 
 func runWorkers(ctx context.Context, app *app, format string, names []string) error {
-	f, err := app.fleet(names)
+	f, err := app.fleet(toRead, names)
 	if err != nil {
 		return err
 	}
@@ -60,17 +64,21 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 	if err != nil {
 		return err
 	}
-	t := &table{header: []string{"Host", "Transports", "State", "PID", "Slots", "Rate", "Last seen"}, numbersFrom: 3}
+	t := &table{header: []string{"Host", "Transports", "State", "Directory", "Version", "PID", "Slots", "Rate", "Last seen"}, numbersFrom: 5}
 	for _, w := range workers {
+		kind, transports, rate := "msgctl", strings.Join(w.Transports, " "), fmt.Sprintf("%.1f/s", w.Rate)
+		if w.IsSymfony() {
+			kind, transports, rate = "symfony", transports+" (Symfony)", "-"
+		}
 		if format == jsonFormat {
 			second := func(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
-			line := workerJSON{w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100, second(w.StartedAt), second(w.LastSeen)}
+			line := workerJSON{w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100, second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version}
 			if err := app.printJSON(line, ""); err != nil {
 				return err
 			}
 		}
-		t.add(w.Host, strings.Join(w.Transports, " "), w.State, strconv.Itoa(w.PID), strconv.Itoa(w.Concurrency),
-			fmt.Sprintf("%.1f/s", w.Rate), max(w.Silence, 0).Truncate(time.Second).String()+" ago")
+		t.add(w.Host, transports, w.State, cmp.Or(w.Directory, "-"), cmp.Or(w.Version, "-"), strconv.Itoa(w.PID), strconv.Itoa(w.Concurrency),
+			rate, max(w.Silence, 0).Truncate(time.Second).String()+" ago")
 	}
 	switch {
 	case format == jsonFormat:

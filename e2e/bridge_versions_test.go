@@ -37,8 +37,11 @@ func TestFirstBridgeRunsOnlyWhereItLosesNothing(t *testing.T) {
 
 		// The new files mend it, even in a container that was built with the old ones.
 		p.ok("setup-bridge")
-		equal(t, "findings", p.findings(0), "")
 		contains(t, p.drainBridged().all(), "handled=1 forwarded=0 retried=3 failed=1")
+		contains(t, p.findings(2), "application:problem", "takes a cache:clear")
+		p.ageCache()
+		p.console("cache:clear", "--env=prod")
+		equal(t, "findings", p.findings(0), "")
 	})
 }
 

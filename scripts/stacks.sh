@@ -10,14 +10,14 @@ set -euo pipefail
 
 php=(php-cli php-pgsql php-xml php-intl php-mbstring php-amqp php-redis php-doctrine-{dbal,orm,persistence}
 	php-symfony-{messenger,{doctrine,amqp,redis,beanstalkd,amazon-sqs}-messenger,framework-bundle,doctrine-bridge}
-	php-symfony-{serializer,property-access,console,event-dispatcher,error-handler,uid,yaml,dotenv,lock,rate-limiter})
+	php-symfony-{serializer,property-access,console,event-dispatcher,error-handler,uid,yaml,dotenv,lock,rate-limiter,mailer})
 
 # The suites of each stack, then its packages. The first package gives the stack its version.
 declare -A stacks=(
 	[symfony-5.4]="bookworm php-symfony-messenger ${php[*]}"
-	[symfony-6.4]="trixie php-symfony-messenger ${php[*]}"
-	[symfony-7.4]="sid php-symfony-messenger ${php[*]}"
-	[symfony-8.1]="experimental,sid php-symfony-messenger ${php[*]}"
+	[symfony-6.4]="trixie php-symfony-messenger ${php[*]} php-symfony-scheduler"
+	[symfony-7.4]="sid php-symfony-messenger ${php[*]} php-symfony-scheduler"
+	[symfony-8.1]="experimental,sid php-symfony-messenger ${php[*]} php-symfony-scheduler"
 	[postgresql-15]="bookworm postgresql-15"
 	[postgresql-18]="sid postgresql-18"
 	[rabbitmq-4]="sid rabbitmq-server"
@@ -130,6 +130,7 @@ unpack() {
 	"finish_${name%-*}"
 	version=$(awk -v package="$2" '$1 == package {sub(/^[0-9]+:/, "", $2); print $2}' "$stack/versions")
 	[[ $version == "${name#*-}"[.+]* ]] || echo "WARNING: Debian's $suites has moved on, so $name is now $version" >&2
+	echo "$*" >"$stack/recipe"
 	echo "$version" >"$stack/complete"
 }
 
@@ -147,7 +148,7 @@ declare -A running
 for name; do
 	stack=$dir/$name root=$dir/$name/root
 	read -ra recipe <<<"${stacks[$name]:?no such stack}"
-	[ ! -e "$stack/complete" ] || continue
+	[[ ! -e $stack/complete || $(cat "$stack/recipe" 2>/dev/null) != "${recipe[*]}" ]] || continue
 	read_suites "${recipe[0]}" || true # unpack then fails, and is named below
 	unpack "${recipe[@]}" &
 	running[$name]=$!

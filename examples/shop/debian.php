@@ -12,6 +12,9 @@ require_once 'Doctrine/Persistence/autoload.php';
 foreach (['Console', 'Dotenv', 'Messenger', 'Messenger/Bridge/Amqp', 'Messenger/Bridge/Doctrine', 'Messenger/Bridge/Redis', 'Yaml'] as $component) {
     require_once "Symfony/Component/$component/autoload.php";
 }
+foreach ('full' === getenv('APP_ENV') ? ['Lock', 'Mailer', 'RateLimiter', 'Scheduler'] : [] as $component) {
+    require_once "Symfony/Component/$component/autoload.php";
+}
 if (stream_resolve_include_path('Symfony/Component/Cache/Traits/ValueWrapper.php')) { // Debian's class map misses it
     require_once 'Symfony/Component/Cache/Traits/ValueWrapper.php';
 }

@@ -22,9 +22,12 @@ type Broker interface {
 
 // TLS is how a connection is secured.
 type TLS struct {
-	CAFile, CertFile, KeyFile string
-	PeerName                  string
-	Verify                    bool
+	CA                string // a file, or a directory of them
+	CertFile, KeyFile string
+	PeerName          string
+	Verify            bool
+	// These two loosen Verify.
+	AnyName, AllowSelfSigned bool
 }
 
 // brokerDSN is a DSN taken apart, with the transport's options.
@@ -43,9 +46,16 @@ type brokerDSN struct {
 // An "@" after the host, or a key without a value, would mean that a password has run into the rest, which errors may quote.
 var brokerURL = regexp.MustCompile(`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*=[^&#]*|&)*))?$`)
 
+// Symfony reads all before the "@" of a Redis DSN as the user and password, and base64 often has a "/".
+var redisLogin = regexp.MustCompile(`^(?:redis|valkey)s?://([^@?]*)@`)
+
 // parseBrokerDSN returns nil after a mistake.
 func (l *loader) parseBrokerDSN(r *reader, dsn string, node, options *tree.Node) *brokerDSN {
-	m := brokerURL.FindStringSubmatch(strings.TrimSpace(dsn))
+	dsn = strings.TrimSpace(dsn)
+	if at := redisLogin.FindStringSubmatchIndex(dsn); at != nil {
+		dsn = dsn[:at[2]] + strings.NewReplacer("/", "%2F", "#", "%23").Replace(dsn[at[2]:at[3]]) + dsn[at[3]:]
+	}
+	m := brokerURL.FindStringSubmatch(dsn)
 	if m == nil {
 		r.fail(node, "not a DSN of one server: write SCHEME://USER:PASSWORD@HOST:PORT/PATH, with / ? # & in the password percent-encoded")
 		return nil

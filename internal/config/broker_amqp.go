@@ -26,6 +26,7 @@ type AMQP struct {
 		Exchange, Pattern string
 		Arguments         map[string]any
 		Daily             bool
+		Granularity       int64 // in milliseconds; 0 for two significant digits
 	}
 }
 
@@ -53,6 +54,9 @@ func (q AMQPEntity) Drops() bool {
 	limited := q.Arguments["x-max-length"] != nil || q.Arguments["x-max-length-bytes"] != nil
 	return limited && (q.Arguments["x-dead-letter-exchange"] == nil || q.Arguments["x-overflow"] == "reject-publish")
 }
+
+// IsQuorum reports whether a queue is declared as a quorum queue.
+func (q AMQPEntity) IsQuorum() bool { return q.Arguments["x-queue-type"] == "quorum" }
 
 // checkDeliveryLimit refuses a queue that drops a message as soon as a worker dies with it.
 func (a *AMQP) checkDeliveryLimit() error {
@@ -92,7 +96,7 @@ func readAMQP(d *brokerDSN) Broker {
 		Password: cmp.Or(d.password, d.text(o.Get("password")), "guest"), ConnectionName: d.textOr(o.Get("connection_name"), "msgctl"),
 	}
 	if d.scheme == "amqps" {
-		port, a.TLS = "5671", &TLS{CAFile: d.file(o.Get("cacert")), CertFile: d.file(o.Get("cert")), KeyFile: d.file(o.Get("key")), Verify: d.flag(o.Get("verify"), true)}
+		port, a.TLS = "5671", &TLS{CA: d.file(o.Get("cacert")), CertFile: d.file(o.Get("cert")), KeyFile: d.file(o.Get("key")), Verify: d.flag(o.Get("verify"), true)}
 	}
 	a.Host = d.address(d.textOr(o.Get("host"), d.host), d.textOr(o.Get("port"), cmp.Or(d.port, port)))
 
@@ -111,6 +115,9 @@ func readAMQP(d *brokerDSN) Broker {
 	}
 	for _, n := range queues.Entries() {
 		q := d.amqpEntity(n.Key, n)
+		if bindings := n.Get("bindings"); bindings != nil {
+			d.fail(bindings, "msgctl cannot bind a queue in this way: use binding_keys and binding_arguments, or give the transport's options in %s", FileName)
+		}
 		if !n.Is(tree.Scalar) {
 			d.only(n, "binding_keys binding_arguments flags arguments")
 		}
@@ -124,6 +131,7 @@ func readAMQP(d *brokerDSN) Broker {
 	a.Delay.Exchange, a.Delay.Arguments = d.textOr(delay.Get("exchange_name"), "delays"), d.amqpEntity("", delay).Arguments
 	a.Delay.Pattern = d.textOr(delay.Get("queue_name_pattern"), "delay_%exchange_name%_%routing_key%_%delay%")
 	a.Delay.Daily = d.flag(delay.Get("daily_delay_queues"), false)
+	a.Delay.Granularity = d.integer(delay.Get("granularity"), 0, 0, math.MaxInt32)
 	return a
 }
 

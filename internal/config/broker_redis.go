@@ -78,13 +78,17 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 			*name = d.path[i]
 		}
 	}
+	if r.User == "default" { // which a server without ACLs would not take
+		r.User = ""
+	}
 	if r.Stream == "" || r.Group == "" {
 		d.fail(d.node, "the stream or the group is empty: write redis://HOST/STREAM/GROUP")
 	}
-	if ssl := o.Get("ssl"); d.scheme == "rediss" || d.flag(o.Get("tls"), false) {
+	if ssl := o.Get("ssl"); d.scheme == "rediss" || d.scheme == "valkeys" || d.flag(o.Get("tls"), false) {
 		r.TLS = &TLS{
-			CAFile: d.file(ssl.Get("cafile")), CertFile: d.file(ssl.Get("local_cert")), KeyFile: d.file(ssl.Get("local_pk")),
+			CA: cmp.Or(d.file(ssl.Get("cafile")), d.file(ssl.Get("capath"))), CertFile: d.file(ssl.Get("local_cert")), KeyFile: d.file(ssl.Get("local_pk")),
 			PeerName: d.text(ssl.Get("peer_name")), Verify: d.flag(ssl.Get("verify_peer"), true),
+			AnyName: !d.flag(ssl.Get("verify_peer_name"), true), AllowSelfSigned: d.flag(ssl.Get("allow_self_signed"), false),
 		}
 	}
 	return r

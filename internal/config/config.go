@@ -1,4 +1,4 @@
-// Package config resolves msgctl's settings. It connects to nothing.
+// Package config resolves msgctl's settings. It connects to nothing, and leaves asking the application to its caller.
 //
 // A mistake in the shape of a file fails Load. A value that cannot be resolved
 // or honoured fails only the commands that need it, when they ask for it.
@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -36,9 +37,19 @@ type Config struct {
 	Transports     []*Transport
 	Routing        []Route
 	IdentityStamps bool
+	// ClassOfType has the class of each serializedTypeName, if the application has told them.
+	ClassOfType map[string]string
 	// HasNewStamps is set if the application is known to have the stamps of Symfony 8.2.
 	HasNewStamps bool
-	Sources      Sources // of the values above
+	Sources      Sources          // of the values above
+	StopSignals  []syscall.Signal // the application's stop_worker_on_signals
+
+	// Console runs the application's commands. It is nil without the bridge.
+	Console *Handler
+	// Answered is set if the application itself has told its settings, and AskErr if it should have. Otherwise its files were read.
+	Answered bool
+	AskErr   error
+	AppDir   string // as PHP sees it, if it has answered
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
 
@@ -49,6 +60,8 @@ type Config struct {
 	connections     map[string]*Connection
 	connectionsErr  error    // why others may exist
 	bridge          *Handler // if the application has the bridge
+	options         Options  // with which it was loaded
+	dotenvVersion   string
 }
 
 // Transport returns the transport of that name, or says why it cannot be used.
@@ -103,37 +116,6 @@ func (c *Config) unknownTransport(name string) error {
 		return errors.New("a DSN stands where a transport's name belongs: give it a name under transports, and use that")
 	}
 	return fmt.Errorf("transport %q is not configured: %s", name, suggest(name, c.Names()))
-}
-
-// TakesFailures reports whether name is a failure transport.
-func (c *Config) TakesFailures(name string) bool {
-	return name == c.FailureTransport ||
-		slices.ContainsFunc(c.Transports, func(t *Transport) bool { return t.FailureTransport == name })
-}
-
-// FailureTransportOf returns where a transport's failures go: nowhere else,
-// if it is a failure transport itself.
-func (c *Config) FailureTransportOf(t *Transport) (*Transport, error) {
-	if c.TakesFailures(t.Name) {
-		return t, nil
-	}
-	return c.Transport(t.FailureTransport)
-}
-
-// FailureTransports returns the names of the failure transports in use, the default one first.
-func (c *Config) FailureTransports() []string {
-	var names []string
-	if len(c.Transports) == 0 || slices.ContainsFunc(c.Transports, func(t *Transport) bool {
-		return t.Name == c.FailureTransport || t.FailureTransport == c.FailureTransport && !c.TakesFailures(t.Name) && !t.InProcess()
-	}) {
-		names = append(names, c.FailureTransport)
-	}
-	for _, t := range c.Transports {
-		if t.Name != c.FailureTransport && c.TakesFailures(t.Name) {
-			names = append(names, t.Name)
-		}
-	}
-	return names
 }
 
 // Connection returns the database connection of that name.
@@ -197,7 +179,7 @@ func (c *Config) Select(patterns []string) ([]*Transport, error) {
 		}
 		for _, name := range names {
 			t, err := c.Transport(name)
-			if err != nil {
+			if err != nil && (t == nil || !c.LeftToSymfony(t)) {
 				return nil, err
 			}
 			if !slices.ContainsFunc(selected, func(other *Transport) bool { return other.Name == name }) {

@@ -34,18 +34,21 @@ type Database struct {
 	params map[string]string
 }
 
+const defaultPort = "5432"
+
 // libpqKeys are the URL parameters that concern the connection. Doctrine
 // ignores or keeps the others (serverVersion, charset...), and so do we.
 var libpqKeys = []string{
 	"host", "port", "dbname", "user", "password", "application_name", "connect_timeout",
-	"sslmode", "sslrootcert", "sslcert", "sslkey",
+	"sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "target_session_attrs", "channel_binding", "options",
 }
 
 var (
 	postgresSchemes = []string{"postgresql", "postgres", "pgsql", "pdo-pgsql", "pdo_pgsql"}
 	// databaseURL is as lenient as PHP's parse_url, which Go's url.Parse is not:
 	// a password may hold any character but / ? #, and a host may be an escaped path.
-	databaseURL = regexp.MustCompile(`^([\w+.-]+)://(?:([^:/?#]*)(?::([^/?#]*))?@)?(\[[^\]]*\]|[^:/?#]*)(?::(\d*))?(?:/([^?#@]*))?(?:\?([^#]*))?$`)
+	databaseURL = regexp.MustCompile(`^([\w+.-]+)://(?:([^:/?#]*)(?::([^/?#]*))?@)?((?:(?:\[[^\]]*\]|[^:/?#,]*)(?::\d*)?,?)*)(?:/([^?#@]*))?(?:\?([^#]*))?$`)
+	hostAndPort = regexp.MustCompile(`^\[?(.*?)\]?(?::(\d*))?$`)
 	percentCode = regexp.MustCompile(`%[[:xdigit:]]{2}`)
 )
 
@@ -70,20 +73,27 @@ func (d Database) readURL(raw string) error {
 	if m == nil {
 		return errors.New("not a database URL: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with / ? # in the password percent-encoded")
 	}
-	for i, key := range []string{"user", "password", "host", "port", "dbname"} {
-		if value := m[i+2]; value != "" {
+	var hosts, ports []string
+	for address := range strings.SplitSeq(m[4], ",") {
+		parts := hostAndPort.FindStringSubmatch(address)
+		hosts, ports = append(hosts, parts[1]), append(ports, parts[2])
+	}
+	for key, value := range map[string]string{"user": m[2], "password": m[3], "host": strings.Join(hosts, ","), "port": strings.Join(ports, ","), "dbname": m[5]} {
+		if strings.Trim(value, ",") != "" || key == "password" && value != "" {
 			d.params[key] = percentDecode(value)
 		}
 	}
-	query, _ := url.ParseQuery(m[7]) // like PHP, keep the pairs that parse
+	query, _ := url.ParseQuery(m[6]) // like PHP, keep the pairs that parse
 	for key, values := range query {
 		d.params[key] = values[len(values)-1]
 	}
 	return nil
 }
 
+var errNotPostgres = errors.New("msgctl works only on PostgreSQL")
+
 func notPostgres(driver string) error {
-	return fmt.Errorf("the database is %s, and msgctl works only on PostgreSQL: keep the queues there, or give a postgresql:// URL as database_url", driver)
+	return fmt.Errorf("the database is %s, and %w: keep the queues there, or give a postgresql:// URL as database_url", driver, errNotPostgres)
 }
 
 var plainWord = regexp.MustCompile(`^[\w+.-]{1,20}$`)
@@ -94,13 +104,19 @@ func (d Database) finish() error {
 	switch {
 	case p["dbname"] == "":
 		return errors.New("names no database: add its name, as in postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
-	case p["sslcrl"] != "":
-		return errors.New("sslcrl is not supported: give msgctl a database_url without it")
+	case strings.Contains(p["options"], "search_path"): // msgctl and the application could end up in different tables
+		return errors.New("options sets search_path, which Doctrine ignores in a URL: set it with ALTER ROLE, or write table_name as SCHEMA.TABLE")
 	case p["gssencmode"] == "require":
 		return errors.New("gssencmode=require is not supported: give msgctl a database_url with sslmode instead")
 	}
 	p["dbname"] += p["dbname_suffix"]
 	p["host"] = strings.Trim(p["host"], "[]")
+	if ports := strings.Split(p["port"], ","); len(ports) > 1 {
+		for i := range ports {
+			ports[i] = cmp.Or(ports[i], defaultPort)
+		}
+		p["port"] = strings.Join(ports, ",")
+	}
 	maps.DeleteFunc(p, func(key, value string) bool { return value == "" || !slices.Contains(libpqKeys, key) })
 	return nil
 }
@@ -115,9 +131,13 @@ func (d Database) ConnString() string {
 	return strings.Join(pairs, " ")
 }
 
-// Host returns the server's address.
+// Host returns the server's address, or those of several with commas between them.
 func (d Database) Host() string {
-	return net.JoinHostPort(cmp.Or(d.params["host"], "(local socket)"), cmp.Or(d.params["port"], "5432"))
+	hosts, ports := strings.Split(d.params["host"], ","), strings.Split(d.params["port"], ",")
+	for i, host := range hosts {
+		hosts[i] = net.JoinHostPort(cmp.Or(host, "(local socket)"), cmp.Or(ports[min(i, len(ports)-1)], defaultPort))
+	}
+	return strings.Join(hosts, ",")
 }
 
 // Name returns the name of the database.

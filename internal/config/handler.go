@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"strings"
 
 	"msgctl/internal/config/symfony"
@@ -28,6 +29,21 @@ type Handler struct {
 
 	Secret     string // signs requests
 	Connection string // runs the statement; empty for the inbox's, else the default one
+}
+
+// Shell runs a handler's command line.
+const Shell = "/bin/sh"
+
+// Command returns the program and the arguments that run the handler's command, with more arguments added.
+func (h *Handler) Command(more ...string) []string {
+	switch {
+	case h.Text == "":
+		return slices.Concat(h.Args, more)
+	case len(more) == 0:
+		return []string{Shell, "-c", h.Text}
+	default:
+		return append([]string{Shell, "-c", strings.TrimSpace(h.Text) + ` "$@"`, Shell}, more...)
+	}
 }
 
 // HandlerOf returns the handler of a transport's messages, or nil.

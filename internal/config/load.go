@@ -10,8 +10,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 	_ "time/tzdata" // the binary is static, and may run where there is no zone database
+
+	"golang.org/x/sys/unix"
 
 	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
@@ -37,31 +40,57 @@ type Options struct {
 	Overrides  []Override
 	Handler    *Handler // beats every configured handler
 	LookupEnv  func(string) (string, bool)
+	Ask        AskFunc // nil to read only the files
+	// ToWrite is set for a command that writes, which the files may serve only if they leave no doubt.
+	ToWrite bool
+
+	appOnly bool // FileName is read only for how to ask
 }
 
 // Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
-func Load(opts Options) (*Config, error) { return loadAs(opts, "") }
+func Load(opts Options) (*Config, error) {
+	if opts.Ask == nil {
+		opts.Ask = func(*Handler, string, []string) (*symfony.Answer, error) { return nil, ErrNoAnswerExpected }
+	}
+	opts.Ask = opts.Ask.once()
+	return loadAs(opts, "")
+}
+
+// Application returns the settings as the application has them, with nothing of msgctl's own over them.
+func (c *Config) Application() (*Config, error) {
+	opts := c.options
+	opts.appOnly, opts.Overrides, opts.Handler = true, nil, nil
+	return loadAs(opts, c.dotenvVersion)
+}
 
 // loadAs reads the .env files as a version of Symfony does, if one is given.
 func loadAs(opts Options, version string) (*Config, error) {
-	app, err := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
-	if err != nil {
-		return nil, err
+	app, filesErr := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
+	if app == nil {
+		return nil, filesErr
 	}
 	l := loader{app: app, Config: &Config{
 		Env: app.Env, Dir: app.Dir, DefaultConnection: defaultConnection, Sources: Sources{},
-		handlerOverride: opts.Handler, connections: map[string]*Connection{},
+		handlerOverride: opts.Handler, connections: map[string]*Connection{}, options: opts, dotenvVersion: version,
 	}}
+	own, err := readFile(opts, l.Env)
+	if err != nil {
+		return nil, cmp.Or(filesErr, err)
+	}
+	if _, err := os.Stat(filepath.Join(l.Dir, BridgeFile)); err == nil {
+		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: BridgeFile}
+	}
+	if l.askApplication(opts.Ask, own); opts.appOnly {
+		own = nil
+	}
 	for _, block := range app.Messenger {
 		expandShortForms(block)
 		l.appSettings = tree.Merge(l.appSettings, block)
 	}
-	own, err := readFile(opts, l.Env)
-	if err != nil {
+	if err := cmp.Or(filesErr, l.checkFiles(own, opts.ToWrite)); err != nil && l.AskErr != nil {
+		return nil, fmt.Errorf("%w, and %w", err, l.AskErr)
+	} else if err != nil && !l.Answered {
 		return nil, err
-	}
-	if file := app.MessengerInPHP; file != "" && len(own.Get("transports").Entries()) == 0 {
-		return nil, fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: repeat its transports and failure_transport in %s", file, FileName)
 	}
 	l.settings = overlay(l.appSettings, own)
 	for _, o := range opts.Overrides {
@@ -137,6 +166,7 @@ type loader struct {
 	app *symfony.App
 	// appSettings is the application's framework.messenger, and settings the same with msgctl's own over it.
 	appSettings, settings *tree.Node
+	answeredVersion       string
 }
 
 func (l *loader) reader(sources Sources) *reader {
@@ -151,6 +181,8 @@ func (l *loader) readVersions() {
 	// A branch such as dev-main leaves the version unknown.
 	if l.SymfonyVersion, err = ParseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
 		l.Sources["symfony_version"] = "composer.lock"
+	} else if l.SymfonyVersion, err = ParseVersion(l.answeredVersion); err == nil {
+		l.Sources["symfony_version"] = symfony.AnswerSource
 	}
 	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
 	l.DBALVersion, _ = strconv.Atoi(major)
@@ -175,8 +207,12 @@ func (l *loader) readScalars() error {
 	lazy := l.reader(nil)
 	l.handler = lazy.handler(l.settings.Get("handler"), l.Dir)
 	l.handlerErr = lazy.err
-	if _, err := os.Stat(filepath.Join(l.Dir, BridgeFile)); err == nil {
-		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: BridgeFile}
+	for _, n := range cmp.Or(l.settings.Get("stop_worker_on_signals"), &tree.Node{}).Items {
+		name := strings.TrimLeft(n.Text, `\`) // the value of a !php/const too
+		number, _ := strconv.Atoi(name)
+		if signal := cmp.Or(syscall.Signal(number), unix.SignalNum(name)); signal != 0 && signal != syscall.SIGALRM { // Symfony's keepalive
+			l.StopSignals = append(l.StopSignals, signal)
+		}
 	}
 	return r.err
 }

@@ -21,7 +21,7 @@ func (l *loader) readConnections() {
 	}
 	if file := l.app.DBALInPHP; file != "" {
 		clear(l.connections) // it may override any of them
-		l.connectionsErr = fmt.Errorf("%s: doctrine.dbal is configured in a file that needs PHP: set database_url in %s, or pass --database-url", file, FileName)
+		l.connectionsErr = fmt.Errorf("%s: doctrine.dbal is configured in a file that needs PHP: run msgctl setup-bridge, set database_url in %s, or pass --database-url", file, FileName)
 	} else if len(doctrine) == 0 {
 		l.readDatabaseURL()
 	}

@@ -61,6 +61,8 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	l.readDSN(t, r, cmp.Or(n.Get("dsn"), n), n.Get("options"))
 	t.Err = r.err
+	failure := cmp.Or(l.appSettings.Get("transports", n.Key, "failure_transport"), l.appSettings.Get("failure_transport"))
+	t.appKeepsFailures = !failure.Is(tree.Null) && t.DSN != unknownReceiver
 
 	r = l.reader(t.Sources)
 	retry := n.Get("retry_strategy")
@@ -84,6 +86,9 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	l.readGauges(t, r, n)
 
 	l.readSerializer(t, r, n)
+	if t.DefaultType = strings.TrimPrefix(r.text(n.Get("default_type")), `\`); t.DefaultType != "" && t.Serializer == "php" {
+		r.fail(n.Get("default_type"), "the transport has PHP's serializer, which reads no JSON: give it %s", jsonSerializer)
+	}
 	l.readInbox(t, r, n.Get("inbox"))
 	l.readSigning(t, r, n.Get("sign"))
 	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service")} {
@@ -143,7 +148,8 @@ func (l *loader) readSerializer(t *Transport, r *reader, n *tree.Node) {
 // kinds are the DSN schemes that we know, and the kind of transport that each means.
 var kinds = map[string]string{
 	Doctrine: Doctrine, "sync": "sync", "in-memory": "in-memory", "schedule": "schedule",
-	"amqp": "amqp", "amqps": "amqp", "redis": "redis", "rediss": "redis", "sqs": "sqs", "beanstalkd": "beanstalkd",
+	"amqp": "amqp", "amqps": "amqp", "redis": "redis", "rediss": "redis", "valkey": "redis", "valkeys": "redis",
+	"sqs": "sqs", "beanstalkd": "beanstalkd",
 }
 
 func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Node) {

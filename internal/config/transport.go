@@ -11,10 +11,6 @@ import (
 // Doctrine is the Kind of a transport that is a queue in a PostgreSQL table.
 const Doctrine = "doctrine"
 
-// UndecodableSuffix ends the name of the queue, beside a failure transport's,
-// that holds the rows which were set aside.
-const UndecodableSuffix = ".undecodable"
-
 // MaxDelay caps a computed delay, so that it cannot overflow.
 const MaxDelay = 100 * 365 * 24 * time.Hour
 
@@ -38,6 +34,7 @@ type Transport struct {
 	// Serializer is "php", "json" or an application's service. It is empty
 	// when no setting names any serializer, so that we cannot know.
 	Serializer       string
+	DefaultType      string // of a JSON message without a type header
 	Retry            RetryStrategy
 	FailureTransport string
 	Outbox           string        // the transport that holds its messages first
@@ -61,6 +58,8 @@ type Transport struct {
 	NeedsPHP error
 	// Opaque is set if only the application can read its messages.
 	Opaque bool
+
+	appKeepsFailures bool // the application gives it a failure transport
 
 	handler    *Handler
 	handlerErr error
@@ -95,14 +94,6 @@ func (t *Transport) RedeliverTimeout() time.Duration {
 		return t.Queue.RedeliverTimeout
 	}
 	return 0
-}
-
-// Undecodable returns the queue for rows set aside, given a failure transport.
-func (t *Transport) Undecodable() *Transport {
-	aside := *t
-	aside.Name += UndecodableSuffix
-	aside.Queue.Name += UndecodableSuffix
-	return &aside
 }
 
 // RetryStrategy matches Symfony's MultiplierRetryStrategy.

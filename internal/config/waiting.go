@@ -4,7 +4,7 @@ package config
 const waitingInfix = ".waiting."
 
 // WaitingQueueOf returns the queue, in the failure table, in which the delayed messages of a
-// RabbitMQ or SQS transport wait. It returns nil for other kinds, and if there is no such table.
+// RabbitMQ or SQS transport wait. It returns nil for other kinds, and if the failure transport cannot be used.
 func (c *Config) WaitingQueueOf(t *Transport) *Transport {
 	switch t.Broker.(type) {
 	case *AMQP, *SQS:
@@ -12,9 +12,10 @@ func (c *Config) WaitingQueueOf(t *Transport) *Transport {
 		return nil
 	}
 	failure, err := c.FailureTransportOf(t)
-	if err != nil || failure.Kind != Doctrine {
+	if err != nil {
 		return nil
 	}
+	failure = c.FailureTable(failure)
 	waiting := c.newTransport(failure.Name + waitingInfix + t.Name)
 	waiting.Queue, waiting.Alarm, waiting.Weight, waiting.WaitsFor = failure.Queue, t.Alarm, t.Weight, t
 	waiting.Queue.Name += waitingInfix + t.Name

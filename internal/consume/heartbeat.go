@@ -2,9 +2,7 @@ package consume
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -34,8 +32,8 @@ type heartbeats struct {
 
 // join makes the first heartbeats, so that no claim precedes them, and keeps them going until the worker ends.
 func (w *Worker) join(requestStop func()) (leave func()) {
-	host, _ := os.Hostname() // it is only shown
-	member := transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Timeout: w.opts.HeartbeatTimeout}
+	member := w.opts.Member
+	member.Timeout = w.opts.HeartbeatTimeout
 	for _, s := range w.plan.Sources {
 		member.Transports = append(member.Transports, s.Name)
 		if s.Broker == nil && s.Receiver.Lease() <= w.opts.HeartbeatTimeout {

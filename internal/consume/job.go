@@ -16,7 +16,8 @@ type job struct {
 	outcome    outcome.Outcome
 	settlement transport.Settlement
 	took       time.Duration
-	overdue    bool // a refresh has logged it as outlasting redeliver_timeout
+	later      func() outcome.Outcome // waits for the outcome of one that a batch handler has taken
+	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
 }
 
 func jobOf(j *sched.Job) *job { return j.Data.(*job) }
@@ -32,7 +33,7 @@ func (w *Worker) resultOf(j *job) sched.Result {
 	case o.Committed:
 		r.Kind = sched.Committed
 	case o.Fate == outcome.Released:
-		r.Kind = sched.Released
+		r.Kind, r.Rest = sched.Released, o.Rest
 	case o.Fate == outcome.Postponed:
 		r.Kind, r.PostponedAt = sched.Postponed, j.Postponement().Last
 	case o.Fate == outcome.Handled || o.Fate == outcome.Duplicate:

@@ -22,6 +22,9 @@ type (
 
 // Options are the settings of one run. A zero limit or time-out means none.
 type Options struct {
+	// Member is the worker as the fleet knows it. Its transports and timeout are filled in.
+	Member transport.Member
+
 	Concurrency Range
 	FetchSize   int           // messages per claim; 0 lets batches size themselves
 	Sleep       time.Duration // between polls of an idle worker

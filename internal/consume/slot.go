@@ -17,24 +17,48 @@ import (
 const timeoutClass = `Msgctl\HandlerTimeout`
 
 func (w *Worker) runSlot() {
-	for c := range w.starts {
-		start := time.Now()
-		w.run(c.Jobs)
-		took := time.Since(start) / time.Duration(len(c.Jobs))
-		answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
-		for i := range c.Jobs {
-			j := jobOf(c.Jobs[i])
-			j.took = took
-			if j.outcome.Committed {
-				w.settled(j, transport.Done)
-			} else if j.outcome.Fate == outcome.Postponed {
-				w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
-			}
-			answer.Results[i] = w.resultOf(j)
+	for command := range w.starts {
+		if c, isStart := command.(sched.Start); isStart {
+			w.start(c)
+			continue
 		}
-		w.stopPastMemoryLimit()
-		w.step(answer)
+		for h := range w.plan.Handlers {
+			if batcher, ok := h.(handler.Batcher); ok {
+				batcher.Flush(w.handling)
+			}
+		}
+		w.step(sched.Flushed{})
 	}
+}
+
+func (w *Worker) start(c sched.Start) {
+	start := time.Now()
+	w.run(c.Jobs)
+	took := time.Since(start) / time.Duration(len(c.Jobs))
+	answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
+	for i := range c.Jobs {
+		j := jobOf(c.Jobs[i])
+		if j.took = took; j.later == nil {
+			answer.Results[i] = w.finish(j)
+			continue
+		}
+		answer.Results[i] = sched.Result{Kind: sched.Deferred, Took: took}
+		defer w.goroutines.Go(func() { // once the scheduler knows that it is deferred
+			j.set(j.later())
+			w.step(sched.Resolved{Job: c.Jobs[i], Result: w.finish(j)})
+		})
+	}
+	w.stopPastMemoryLimit()
+	w.step(answer)
+}
+
+func (w *Worker) finish(j *job) sched.Result {
+	if j.outcome.Committed {
+		w.settled(j, transport.Done)
+	} else if j.outcome.Fate == outcome.Postponed {
+		w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
+	}
+	return w.resultOf(j)
 }
 
 // run sets the outcomes of one source's jobs. There are several only for the sql handler.
@@ -53,7 +77,11 @@ func (w *Worker) run(jobs []*sched.Job) {
 		case a.Request.Entry.Inbox != nil && !a.Route.Bridged:
 			j.set(w.handleWithInbox(a))
 		default:
-			j.set(a.After(w.handle(a)))
+			if result := w.handle(a); result.Verdict == handler.Deferred {
+				j.later = func() outcome.Outcome { return a.After(w.noteBrokeOff(a, <-result.Later)) }
+			} else {
+				j.set(a.After(result))
+			}
 		}
 	}
 	if len(batch) > 0 {
@@ -74,10 +102,7 @@ func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 		a.Request.BrokeOffBefore = true
 	}
 	result, err := a.Route.Handler.Handle(ctx, a.Request)
-	if a.Source.KeepsOrder() && result.Verdict == handler.Unavailable && (result.BrokeOff || a.Request.BrokeOffBefore) {
-		w.brokeOff.Store(a.ID, true)
-	}
-	switch {
+	switch w.noteBrokeOff(a, result); {
 	case errors.Is(err, handler.ErrCannotStart):
 		w.fatal.CompareAndSwap(nil, new(err))
 		w.step(sched.Stop{})
@@ -88,6 +113,13 @@ func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 	}
 	if result.Verdict == "" {
 		result.Verdict = handler.NotStarted
+	}
+	return result
+}
+
+func (w *Worker) noteBrokeOff(a *outcome.Attempt, result handler.Result) handler.Result {
+	if a.Source.KeepsOrder() && result.Verdict == handler.Unavailable && (result.BrokeOff || a.Request.BrokeOffBefore) {
+		w.brokeOff.Store(a.ID, true)
 	}
 	return result
 }

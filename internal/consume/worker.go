@@ -40,7 +40,7 @@ type Worker struct {
 	timer     *time.Timer
 	tickAt    time.Time
 
-	starts chan sched.Start // has room for one for each slot, so a step never waits
+	starts chan sched.Command // has room for one for each slot, so a step never waits
 	// ctx is for transports, and outlasts both signals so that outcomes get recorded.
 	// taking ends when no further message may start, and handling when handlers are to be interrupted.
 	ctx, taking, handling       context.Context
@@ -62,7 +62,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 	return &Worker{
 		opts: opts, transports: transports, plan: p, reporter: newReporter(p, opts),
 		rules:  outcome.Rules{Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Now: time.Now},
-		starts: make(chan sched.Start, opts.Concurrency.Max),
+		starts: make(chan sched.Command, opts.Concurrency.Max),
 	}, nil
 }
 
@@ -142,7 +142,7 @@ func (w *Worker) carryOut(command sched.Command) {
 		w.goroutines.Go(func() { w.step(w.relay(c)) })
 	case sched.Refresh:
 		w.goroutines.Go(func() { w.step(w.refresh(c)) })
-	case sched.Start:
+	case sched.Start, sched.Flush:
 		w.starts <- c
 	case sched.Settle:
 		w.goroutines.Go(func() { w.step(w.settle(c)) })

@@ -16,7 +16,7 @@ func (e *exam) settings(context.Context) {
 		if err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr); err != nil && !t.Unsupported {
 			e.find("msgctl config shows where each value comes from.", "%v", err)
 		}
-		if t.Err == nil && !t.InProcess() && t.InboxErr == nil {
+		if t.Err == nil && !t.InProcess() && t.InboxErr == nil && !e.config.LeftToSymfony(t) {
 			e.transports = append(e.transports, t)
 		}
 	}
@@ -32,8 +32,8 @@ func (e *exam) failureTransport(context.Context) {
 		case failure == nil || failure == t:
 		case failure.Name == config.FallbackFailureQueue:
 			e.find("Set failure_transport to a doctrine:// transport.", "transport %q has no failure transport, so Symfony's workers drop a message after its last retry", t.Name)
-		case failure.Err == nil && failure.Kind != config.Doctrine:
-			e.find("Give it a doctrine:// DSN.", "the failure transport %q is not a table, so msgctl cannot keep or list failures there", failure.Name)
+		case failure.Err == nil && failure.Kind != config.Doctrine && failure.Kind != "redis":
+			e.find("Give it a doctrine:// or a redis:// DSN.", "the failure transport %q is %s, so msgctl cannot list or retry failures there", failure.Name, failure.Kind)
 		}
 	}
 }

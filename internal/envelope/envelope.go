@@ -5,6 +5,7 @@
 package envelope
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -168,4 +169,33 @@ func (e *Envelope) SetMessageID(id string) { e.headers.set(idHeader, id) }
 // later store in place of a message that they could not decode.
 func (e *Envelope) WrapsUndecodable() bool {
 	return strings.EqualFold(e.Type(), messenger+`Exception\MessageDecodingFailedException`)
+}
+
+// WrappedType returns the type of the message inside such an exception, or "" if that cannot be read.
+func (e *Envelope) WrappedType() string {
+	var exception struct {
+		EncodedEnvelope struct {
+			Body    string
+			Headers json.RawMessage
+		}
+	}
+	payload, _ := e.Payload()
+	_ = json.Unmarshal(payload, &exception)
+	inner, err := Decode(Encoded{exception.EncodedEnvelope.Body, string(exception.EncodedEnvelope.Headers)})
+	if err != nil {
+		return ""
+	}
+	return inner.Type()
+}
+
+// WithDefaultType gives a type header to a JSON message that has none, as other systems send them.
+func (m Encoded) WithDefaultType(name string) Encoded {
+	if name == "" || !json.Valid([]byte(m.Body)) {
+		return m
+	}
+	if h, err := parseHeaders(m.Headers); err == nil && h.get(typeHeader) == "" {
+		h.set(typeHeader, name)
+		m.Headers = h.String()
+	}
+	return m
 }

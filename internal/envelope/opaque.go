@@ -3,6 +3,7 @@ package envelope
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 // opaqueStampPrefix starts the headers that hold our stamps on a message whose
@@ -45,4 +46,13 @@ func (e *Envelope) Carry(next Encoded, from *Origin, to Signing) (Encoded, error
 		err = e.seal(next.Body, h, to, true)
 	}
 	return Encoded{Body: next.Body, Headers: h.String()}, err
+}
+
+// WithRetryCount notes the count of retries on a message whose serializer has dropped it.
+func (m Encoded) WithRetryCount(count int, now time.Time) Encoded {
+	if e, err := DecodeOpaque(m); err == nil {
+		e.addRedelivery(count, now)
+		m.Headers = e.headers.String()
+	}
+	return m
 }

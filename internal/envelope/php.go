@@ -31,7 +31,7 @@ func decodePHP(body string) (*phpCodec, error) {
 		body = string(raw)
 	}
 	if strings.HasPrefix(body, "{") {
-		return nil, errors.New(`the body looks like JSON, but there is no "type" header`)
+		return nil, errors.New(`the body looks like JSON, but there is no "type" header: send one, or give the transport a default_type`)
 	}
 	root, err := phpser.Parse(phpser.StripSlashes(body))
 	if err != nil {

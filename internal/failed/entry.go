@@ -31,7 +31,7 @@ type Entry struct {
 
 func newEntry(q *queue, m *transport.Message) *Entry {
 	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, Pending: q.pending, queue: q}
-	e, err := m.Decode(false) // a custom serializer may well write what we can read
+	e, err := m.Decode(false, q.defaultTypeOf(m)) // a custom serializer may well write what we can read
 	if err != nil {
 		entry.MessageID, entry.Failure = envelope.Notes(m.Encoded)
 		if entry.Failure.Message == "" {
@@ -42,6 +42,26 @@ func newEntry(q *queue, m *transport.Message) *Entry {
 	entry.Envelope, entry.Type, entry.MessageID = e, e.Type(), e.MessageID()
 	entry.Failure, _ = e.Failure()
 	return entry
+}
+
+// defaultTypeOf looks at the transport that a row was set aside from, which may have got its default_type since.
+func (q *queue) defaultTypeOf(m *transport.Message) string {
+	if q.aside {
+		_, failure := envelope.Notes(m.Encoded)
+		if origin := q.config.Configured(failure.Transport); origin != nil {
+			return origin.DefaultType
+		}
+	}
+	return q.settings.DefaultType
+}
+
+// isOfClass also looks behind a serialized type name, and into the exception that Symfony stores for an undecodable message.
+func (e *Entry) isOfClass(class string) bool {
+	name := e.Type
+	if e.Envelope != nil && e.Envelope.WrapsUndecodable() && name != class {
+		name = e.Envelope.WrappedType()
+	}
+	return name == class || e.queue.config.ClassOfType[name] == class
 }
 
 // Record returns the entry as listings print it. Its payload is null if it cannot be read.
@@ -74,7 +94,7 @@ func (f Filter) Narrows() bool {
 
 func (f Filter) matches(e *Entry) bool {
 	at := e.Failure.At.Truncate(time.Second) // as it is shown
-	return (f.Class == "" || strings.TrimPrefix(f.Class, `\`) == e.Type) &&
+	return (f.Class == "" || e.isOfClass(strings.TrimPrefix(f.Class, `\`))) &&
 		strings.Contains(e.Failure.Message, f.Error) &&
 		(f.OriginalTransport == "" || f.OriginalTransport == e.Failure.Transport) &&
 		(f.After.IsZero() || !at.IsZero() && !at.Before(f.After)) &&

@@ -36,7 +36,7 @@ func Move(ctx context.Context, c *Cursor, to *config.Transport, dryRun bool, rep
 
 func (r *retrier) moved(e *Entry, to *target) (next transport.Outgoing, err error) {
 	from := r.Transport
-	message, err := e.Decode(from.Opaque)
+	message, err := e.Decode(from.Opaque, from.DefaultType)
 	if err = cmp.Or(to.err, err); err != nil {
 		return next, err
 	}

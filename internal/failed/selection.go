@@ -33,13 +33,13 @@ type place struct {
 	id    string
 }
 
-// compare goes by the ids of a Browser, which are numbers.
 func (p place) compare(other place) int {
-	return cmp.Or(p.queue-other.queue, len(p.id)-len(other.id), strings.Compare(p.id, other.id))
+	return cmp.Or(p.queue-other.queue, transport.CompareIDs(p.id, other.id))
 }
 
 // queue is the failure transport, or its queue of rows set aside.
 type queue struct {
+	config         *config.Config
 	settings       *config.Transport
 	aside, pending bool
 	transport.Browser
@@ -68,7 +68,7 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 	s := &Selection{Transport: t, config: cfg, set: set, filter: filter}
 	queues := []*config.Transport{t}
 	if cfg.TakesFailures(t.Name) {
-		queues = append(queues, t.Undecodable())
+		queues = append(queues, cfg.Undecodable(t))
 	}
 	for _, settings := range queues {
 		opened, err := set.Open(settings)
@@ -76,10 +76,10 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 			return nil, err
 		}
 		browser, ok := opened.(transport.Browser)
-		if !ok {
-			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport can", t.Name)
+		if !ok || settings.Broker != nil && (len(queues) == 1 || settings.Kind != "redis") {
+			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport, and failures on Redis, can", t.Name)
 		}
-		q := &queue{settings: settings, aside: settings != t, pending: len(queues) == 1, Browser: browser}
+		q := &queue{config: cfg, settings: settings, aside: settings != t, pending: len(queues) == 1, Browser: browser}
 		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
 			return nil, err
 		}

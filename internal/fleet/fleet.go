@@ -1,10 +1,11 @@
 // Package fleet lists and steers msgctl's workers, through the databases that
-// they consume from. Symfony's own workers know nothing of it.
+// they consume from. Of Symfony's own workers, it knows only those that msgctl supervises.
 package fleet
 
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,18 +15,22 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// listSQL keeps a silent worker in view until its claims have been recovered.
+// listSQL keeps a silent worker in view until its claims have been recovered. An older schema lacks the directory and the version.
 const listSQL = `
 SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
-  CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping'
-    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END
+  CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping' WHEN concurrency = 0 THEN 'standby'
+    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END,
+  coalesce(to_jsonb(w)->>'directory', ''), coalesce(to_jsonb(w)->>'version', '')
 FROM msgctl.workers w
 WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues::text[] && $1)
 ORDER BY host, started_at`
 
-// stopSQL marks silent workers too, so that one which comes back still stops.
+// stopSQL marks silent workers too, so that one which comes back still stops. A msgctl process and its Symfony workers stop together.
 const stopSQL = `
-WITH asked AS (UPDATE msgctl.workers SET stop_requested = true WHERE $1::text[] IS NULL OR queues::text[] && $1 RETURNING id, seen_at, timeout)
+WITH asked AS (
+  UPDATE msgctl.workers SET stop_requested = true
+  WHERE split_part(id, '/', 1) IN (SELECT split_part(id, '/', 1) FROM msgctl.workers WHERE $1::text[] IS NULL OR queues::text[] && $1)
+  RETURNING id, seen_at, timeout)
 SELECT id FROM asked WHERE now() - seen_at <= timeout`
 
 const (
@@ -35,7 +40,7 @@ const (
 
 const beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'`
 
-// Worker is one msgctl process.
+// Worker is one msgctl process, or one of the Symfony workers that it supervises.
 type Worker struct {
 	ID, Host            string
 	PID                 int
@@ -44,8 +49,18 @@ type Worker struct {
 	Rate                float64 // messages a second, over the last few
 	StartedAt, LastSeen time.Time
 	Silence             time.Duration
-	State               string // running, paused, stopping or silent
+	State               string // running, paused, standby, stopping or silent
+	Directory, Version  string // empty if they are not known
 }
+
+// Process returns the id of the msgctl process, which for a Symfony worker is its supervisor.
+func (w Worker) Process() string {
+	id, _, _ := strings.Cut(w.ID, "/")
+	return id
+}
+
+// IsSymfony reports whether it is a messenger:consume.
+func (w Worker) IsSymfony() bool { return w.Process() != w.ID }
 
 // Fleet is the workers of some transports, or of all.
 type Fleet struct {
@@ -59,7 +74,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 	f := &Fleet{queues: map[*postgres.DB][]string{}}
 	all := len(transports) == 0
 	if all {
-		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.InProcess() || t.Err != nil })
+		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return (t.InProcess() || t.Err != nil) && !cfg.LeftToSymfony(t) })
 	}
 	if len(transports) == 0 {
 		db, err := set.DB(cfg.DefaultConnection)
@@ -67,6 +82,10 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 		return f, err
 	}
 	for _, t := range transports {
+		key := postgres.FleetKey(t)
+		if home := cfg.FleetHome(); cfg.LeftToSymfony(t) && home != nil {
+			key, t = symfonyKey(home, t), home
+		}
 		db, err := database(set, t)
 		if err != nil {
 			return nil, err
@@ -75,7 +94,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 			f.dbs = append(f.dbs, db)
 		}
 		if !all {
-			f.queues[db] = append(f.queues[db], postgres.FleetKey(t))
+			f.queues[db] = append(f.queues[db], key)
 		}
 	}
 	return f, nil
@@ -119,10 +138,35 @@ func (f *Fleet) List(ctx context.Context) ([]Worker, error) {
 	return collect(ctx, f, listSQL, pgx.RowToStructByPos[Worker], func(w Worker) string { return w.ID })
 }
 
-// Stop asks the workers that run now to stop as on SIGTERM, and says how many there are.
-func (f *Fleet) Stop(ctx context.Context) (int, error) {
-	ids, err := collect(ctx, f, stopSQL, pgx.RowTo[string], func(id string) string { return id })
-	return len(ids), err
+// Stop asks the workers that run now to stop as on SIGTERM, and returns the id of each msgctl process.
+func (f *Fleet) Stop(ctx context.Context) ([]string, error) {
+	process := func(id string) string { return Worker{ID: id}.Process() }
+	ids, err := collect(ctx, f, stopSQL, pgx.RowTo[string], process)
+	for i := range ids {
+		ids[i] = process(ids[i])
+	}
+	return ids, err
+}
+
+// Wait returns once these processes have ended, or else when ctx does, with the workers that are left. One that has fallen silent counts as ended.
+func (f *Fleet) Wait(ctx context.Context, processes []string) (left []Worker, err error) {
+	const interval = 200 * time.Millisecond
+	for all := (&Fleet{dbs: f.dbs}); ; {
+		workers, listErr := all.List(ctx)
+		if listErr == nil {
+			left = slices.DeleteFunc(workers, func(w Worker) bool { return w.State == "silent" || !slices.Contains(processes, w.Process()) })
+		}
+		if ctx.Err() == nil || len(left) == 0 { // an outage is waited out
+			err = listErr
+		}
+		if err == nil && len(left) == 0 || ctx.Err() != nil {
+			return left, err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(interval):
+		}
+	}
 }
 
 // SetPaused pauses or resumes a transport, and reports whether that was a change.

@@ -18,6 +18,9 @@ type BridgeOptions struct {
 	Verbosity int
 	// Transactional lists, by connection, the transports to which the application can send in a transaction there.
 	Transactional map[string][]string
+	// Once turns rate limiters off, as messenger:failed:retry does.
+	Once bool
+	Stop *Stop // may be nil
 }
 
 // bridgeHandler runs the application's own handlers, in its msgctl:bridge command.
@@ -41,7 +44,7 @@ func (b *bridgeHandler) Start(ctx context.Context, workload Workload) error {
 	w, result, err := b.spawn(ctx)
 	if w != nil {
 		b.put(w)
-	} else if err == nil {
+	} else if err == nil && result.Verdict != NotStarted {
 		err = b.cannotStart("%s", result.Error.Message)
 	}
 	return err
@@ -51,6 +54,14 @@ func (b *bridgeHandler) Handle(ctx context.Context, r *Request) (Result, error) 
 	if !slices.Contains(b.bridge.Receivers, r.Receiver) {
 		return failure(Fail, refusedClass, "the application has no transport %.200q: use failed:retry --to with one that it has", r.Receiver), nil
 	}
+	result, err := b.handle(ctx, r)
+	if result.Verdict == Retry && result.Error.Class == diedClass && r.BrokeOffBefore {
+		result.BrokeOff = true // so that it takes no further batch with it
+	}
+	return result, err
+}
+
+func (b *bridgeHandler) handle(ctx context.Context, r *Request) (Result, error) {
 	return b.broken.run(r, func() (Result, error) {
 		result, err := b.workerPool.Handle(ctx, r)
 		if result.Verdict == Unavailable && result.last {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"msgctl/bridge"
 	"msgctl/internal/config"
@@ -18,22 +19,32 @@ const updateBridge = "run msgctl setup-bridge, then php bin/console cache:clear"
 // hello is the first line of a bridge process.
 type hello struct {
 	Hello int
-	// The bridge of the first release gives none of these three.
+	// The bridge of the first release gives none of these five.
 	Revision   int
 	Symfony    string
 	Transports []string // that its worker reads
+	PID        int      // 0 if it cannot take a signal
+	ReplacedBy string   `json:"replaced_by"`
 	// The transports that the application records itself, the connections
 	// that can hold an inbox entry, and the buses that close them.
 	Native, Connections, Closing []string
+	Batching                     []string // the classes of its batch handlers
 }
 
-func (p *bridgeProtocol) checkHello(line []byte) error {
+func (p *bridgeProtocol) checkHello(line []byte, from *process) error {
 	var h hello
 	if json.Unmarshal(line, &h) != nil || h.Hello != bridge.Protocol {
 		return fmt.Errorf("%w: the application's bridge speaks protocol %d, and this msgctl %d: "+updateBridge, ErrCannotStart, h.Hello, bridge.Protocol)
 	}
+	if p.opts.Bridge.Stop.NoteReplacedBy(h.ReplacedBy) {
+		return errReplaced
+	}
 	if err := p.checkInboxes(h); err != nil {
 		return err
+	}
+	p.opts.Bridge.Stop.passOn(from, h.PID)
+	if len(h.Batching) > 0 {
+		p.warnedOfBatches.Do(func() { p.warnOfBatches(h.Batching) })
 	}
 	if h.Revision == 0 {
 		return p.checkFirstRelease()
@@ -50,6 +61,16 @@ func (p *bridgeProtocol) checkHello(line []byte) error {
 		})
 	}
 	return nil
+}
+
+func (p *bridgeProtocol) warnOfBatches(handlers []string) {
+	var transports []string
+	for _, in := range p.Inboxes {
+		transports = append(transports, in.Consumer)
+	}
+	if len(transports) > 0 {
+		p.opts.Log.Warn("behind an inbox, batch handlers get one message at a time", "transports", strings.Join(slices.Compact(transports), ","), "handlers", strings.Join(handlers, ","))
+	}
 }
 
 var consoleOf54 = regexp.MustCompile(`(?m)^Symfony 5\.4\.`)

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"msgctl/bridge"
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport/postgres"
@@ -21,16 +23,21 @@ import (
 type bridgeProtocol struct {
 	Workload
 	*launcher
-	warned sync.Once
+	warned, warnedOfBatches sync.Once
 	// firstRelease is set once a process has turned out to run the bridge of msgctl's first release.
 	firstRelease atomic.Bool
 }
 
 func (p *bridgeProtocol) arguments() []string {
-	b := p.opts.Bridge
-	args := []string{"msgctl:bridge", "--no-interaction", "--sleep=0", "--env=" + b.Env}
-	if p.opts.MemoryLimit > 0 {
-		args = append(args, "--memory-limit="+strconv.FormatInt(p.opts.MemoryLimit, 10))
+	return slices.Concat([]string{"msgctl:bridge", "--sleep=0"}, p.opts.consumeFlags(), p.Receivers)
+}
+
+// consumeFlags are those of Symfony's consume command, up to the names of the transports.
+func (o Options) consumeFlags() []string {
+	b := o.Bridge
+	args := []string{"--no-interaction", "--env=" + b.Env}
+	if o.MemoryLimit > 0 {
+		args = append(args, "--memory-limit="+strconv.FormatInt(o.MemoryLimit, 10))
 	}
 	if b.Bus != "" {
 		args = append(args, "--bus="+b.Bus)
@@ -43,12 +50,12 @@ func (p *bridgeProtocol) arguments() []string {
 	} else {
 		args = append(args, "--quiet")
 	}
-	return slices.Concat(args, []string{"--"}, p.Receivers)
+	return append(args, "--")
 }
 
 // attach leaves stdin empty: a handler that read the records there would hang.
-func (*bridgeProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
-	cmd.Env = append(cmd.Environ(), "MSGCTL_BRIDGE=1")
+func (p *bridgeProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
+	cmd.Env = slices.Concat(cmd.Environ(), []string{bridge.Variable}, p.opts.Bridge.Stop.Variables())
 	cmd.ExtraFiles = []*os.File{replies, records}
 }
 
@@ -80,29 +87,69 @@ func (p *bridgeProtocol) encode(r *Request) ([]byte, error) {
 		Transport string          `json:"transport"`
 		Failure   string          `json:"failure_transport"`
 		Inbox     *bridgeEntry    `json:"inbox"`
+		Retries   int             `json:"retries"`
+		Batch     bool            `json:"batch"`
+		Limit     bool            `json:"limit"`
 		Body      string          `json:"body"`
 		Headers   json.RawMessage `json:"headers"`
-	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Body, json.RawMessage(r.Headers)}, len(r.Body)+len(r.Headers))
+	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Retries, r.mayJoinBatch(), !p.opts.Bridge.Once, r.Body, json.RawMessage(r.Headers)}, len(r.Body)+len(r.Headers))
 }
 
-func (*bridgeProtocol) decode(line []byte, id string) (Result, error) {
+// bridgeReply is the outcome of one message.
+type bridgeReply struct {
+	reply
+	ErrorCode                  string `json:"error_code"`
+	Stopping, Broke, Duplicate bool
+	Resend                     *struct {
+		Resend
+		DelayMS float64 `json:"delay_ms"`
+	}
+	SQLStates []string
+	Progress  *Resend
+	Number    int // of a message that is or was deferred
+}
+
+func (p *bridgeProtocol) decode(line []byte, id string) (result Result, err error) {
 	var r struct {
-		reply
-		ErrorCode                  string `json:"error_code"`
-		Stopping, Broke, Duplicate bool
-		Resend                     *struct {
-			Resend
-			DelayMS float64 `json:"delay_ms"`
-		}
-		SQLStates []string
-		Progress  *Resend
+		bridgeReply
+		Earlier []bridgeReply
+		// A process that stops by itself says goodbye, whether or not a record is on its way.
+		Goodbye, Asked bool
+		Memory         int64
+		ReplacedBy     string `json:"replaced_by"`
 	}
-	if json.Unmarshal(line, &r) != nil || r.ID != id {
+	switch {
+	case json.Unmarshal(line, &r) != nil || r.ID != id && !r.Goodbye:
 		return Result{}, errors.New("the application wrote something other than a reply on file descriptor 3")
+	case !r.Goodbye:
+		result, err = r.result()
+	case p.opts.Bridge.Stop.NoteReplacedBy(r.ReplacedBy) || r.Asked:
+		result.goodbye = byStopWorkers
+	case p.opts.MemoryLimit > 0 && r.Memory > p.opts.MemoryLimit:
+		result.goodbye = byMemoryLimit
+	default:
+		result.goodbye = byItself
 	}
-	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, Duplicate: r.Duplicate, last: r.Stopping, BrokeOff: r.Broke}
+	if len(r.Earlier) > 0 {
+		result.earlier = make(map[int]Result, len(r.Earlier))
+	}
+	for i := 0; i < len(r.Earlier) && err == nil; i++ {
+		var earlier Result
+		earlier, err = r.Earlier[i].result()
+		result.earlier[earlier.number], result.last = earlier, result.last || earlier.last
+	}
+	return result, err
+}
+
+func (r *bridgeReply) result() (Result, error) {
+	result := Result{Verdict: r.Result, Error: envelope.Error{Class: r.ErrorClass, Code: r.ErrorCode, Message: r.Error}, Duplicate: r.Duplicate, last: r.Stopping, BrokeOff: r.Broke, number: r.Number}
 	switch r.Result {
-	case Ack, Retry, Fail, Unavailable, Undecodable:
+	case Ack, Retry, Fail, Unavailable, Undecodable, Deferred, "flushed":
+	case Limited:
+		result.Delay = new(config.Milliseconds(*cmp.Or(r.DelayMS, new(float64))))
+	case "alone":
+		alone := runAlone(r.Error)
+		result.Verdict, result.Error, result.BrokeOff = alone.Verdict, alone.Error, alone.BrokeOff
 	case "skipped":
 		result.Verdict = Unavailable
 	case "crash":

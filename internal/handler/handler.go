@@ -3,6 +3,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,6 +31,10 @@ const (
 	Undecodable Verdict = "undecodable"
 	// NotStarted is for a message of a batch that goes back untouched.
 	NotStarted Verdict = "not started"
+	// Limited is NotStarted, because its transport's rate limiter has no token for Delay.
+	Limited Verdict = "limited"
+	// Deferred is for a message that a batch handler has taken. Its result comes on Later, at the latest with a Flush.
+	Deferred Verdict = "deferred"
 )
 
 // Classes of the errors that msgctl reports for a handler.
@@ -51,6 +56,8 @@ type Request struct {
 	Receiver, FailureReceiver string
 	// BrokeOffBefore is set if an earlier Result for this message had BrokeOff.
 	BrokeOffBefore bool
+	// Retries is how many it has used, which the bridge restores if the application's serializer has dropped the count.
+	Retries int
 	// Entry is its place in an inbox. The bridge and sql record it with their effects. For the others, the caller does.
 	Entry inbox.Entry
 	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
@@ -66,6 +73,7 @@ type Result struct {
 	// Resend comes from the bridge, which has then applied the strategy itself.
 	// With Unavailable, it has the stamps of the handlers that succeeded before the outage.
 	Resend *Resend
+	Later  <-chan Result
 
 	// With an Ack.
 	Dispatch  json.RawMessage // a worker's follow-ups
@@ -77,12 +85,18 @@ type Result struct {
 
 	last bool // the process takes no further message
 	down bool // the outage is not about this message
+
+	// From the bridge, whose every line may settle messages that were deferred.
+	number  int // under which this one is deferred
+	earlier map[int]Result
+	goodbye string // why the process has ended in place of a reply
 }
 
 // Resend is a failed message as the application stamped it, in the encoding of a transport.
 type Resend struct {
 	Transport string
 	envelope.Encoded
+	DroppedRetries int `json:"dropped_retries"` // the count of retries, if the encoding lacks it
 }
 
 // Handler handles messages, any number at once.
@@ -96,6 +110,12 @@ type Handler interface {
 	Trim(processes int)
 	// Close returns once the handler's processes are gone.
 	Close()
+}
+
+// Batcher is a Handler that may defer messages.
+type Batcher interface {
+	// Flush gets the results of the messages that were deferred by processes which are idle now.
+	Flush(ctx context.Context)
 }
 
 // Workload is what the bridge has to know in advance.
@@ -117,6 +137,12 @@ type Options struct {
 	Bridge      BridgeOptions
 	// EndSessions ends the PostgreSQL sessions that have an application_name.
 	EndSessions func(name string) error
+	// Restarted, if set, is told the reason whenever a long-lived process has ended and is to be replaced.
+	Restarted func(reason string)
+}
+
+func (o Options) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(o.Timeout, config.MaxDelay))
 }
 
 // New checks a handler's settings, as far as that is possible without a

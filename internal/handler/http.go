@@ -152,7 +152,7 @@ func judge(response *http.Response, body string) Result {
 		detail = "redirects are not followed: give the handler the final URL"
 	case status == http.StatusUnprocessableEntity:
 		verdict = Fail
-	case status == http.StatusTooManyRequests || status == http.StatusBadGateway || status == http.StatusServiceUnavailable:
+	case slices.Contains([]int{http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}, status):
 		verdict = Unavailable
 	}
 	result := failure(verdict, httpErrorClass, "%s", strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", response.StatusCode, detail), ": "))

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,7 +16,7 @@ import (
 	"msgctl/internal/config"
 )
 
-const shell = "/bin/sh"
+const shell = config.Shell
 
 // plainProgram matches a command line that starts with a program's plain name.
 var plainProgram = regexp.MustCompile(`^\s*([\w./-]+)(?:\s*$|\s+[^\s(])`)
@@ -83,12 +82,7 @@ func (l *launcher) Start(context.Context, Workload) error { return nil }
 
 // command adds arguments to the configured command.
 func (l *launcher) command(more ...string) *exec.Cmd {
-	args := slices.Concat(l.settings.Args, more)
-	if line := l.settings.Text; line != "" && len(more) > 0 {
-		args = append([]string{shell, "-c", strings.TrimSpace(line) + ` "$@"`, shell}, more...)
-	} else if line != "" {
-		args = []string{shell, "-c", line}
-	}
+	args := l.settings.Command(more...)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = l.settings.Dir
 	// A group of its own keeps Ctrl-C from it, and lets us end all that it started.

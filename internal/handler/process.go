@@ -67,6 +67,15 @@ func (p *process) forgetLog() {
 	p.tail = p.tail[:0]
 }
 
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p *process) waitExit(limit time.Duration) bool {
 	select {
 	case <-p.exited:

@@ -20,7 +20,7 @@ type protocol interface {
 	attach(cmd *exec.Cmd, records, replies *os.File)
 	// greets reports whether a process says hello before it takes records.
 	greets() bool
-	checkHello(line []byte) error
+	checkHello(line []byte, from *process) error
 	encode(*Request) ([]byte, error)
 	maxReply() int
 	// interruptSignal is what a process gets when its message's time is up, a while before it is killed. 0 is no signal.
@@ -32,10 +32,10 @@ type protocol interface {
 // workerProtocol is the public one of docs/handlers.md.
 type workerProtocol struct{}
 
-func (workerProtocol) arguments() []string     { return nil }
-func (workerProtocol) greets() bool            { return false }
-func (workerProtocol) checkHello([]byte) error { return nil }
-func (workerProtocol) maxReply() int           { return 256 << 20 }
+func (workerProtocol) arguments() []string               { return nil }
+func (workerProtocol) greets() bool                      { return false }
+func (workerProtocol) checkHello([]byte, *process) error { return nil }
+func (workerProtocol) maxReply() int                     { return 256 << 20 }
 
 func (workerProtocol) interruptSignal() syscall.Signal { return syscall.SIGTERM }
 

@@ -1,25 +1,15 @@
 package handler
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 )
 
-const (
-	// memoryCheckInterval keeps the cost of --memory-limit off fast handlers.
-	memoryCheckInterval = 100 * time.Millisecond
-	firstReplyHint      = 10 * time.Second
-	// repeatPause is how long a process must stay silent before it gets the id that it has just
-	// answered again. A second reply to the earlier attempt would pass for the reply to this one.
-	repeatPause = 500 * time.Millisecond
-)
+const firstReplyHint = 10 * time.Second
 
 // workerPool keeps long-lived processes, one for each message in hand.
 type workerPool struct {
@@ -27,6 +17,7 @@ type workerPool struct {
 	protocol protocol
 	proven   atomic.Bool // some process has read a record
 	busy     atomic.Int32
+	reapers  sync.WaitGroup
 
 	mu   sync.Mutex
 	idle []*workerProcess
@@ -54,42 +45,44 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 			if w, result, err = pool.spawn(ctx); w == nil {
 				return result, err
 			}
-		}
-		line, err := pool.exchange(ctx, w, record)
-		if err == nil {
-			pool.proven.Store(true)
-			result, err := pool.protocol.decode(line, r.ID)
-			switch w.answered, w.answeredAt = r.ID, time.Now(); {
-			case ctx.Err() != nil: // only a success still counts, since SIGTERM may be what made it fail
-				if w.abandon(); result.Verdict != Ack {
-					return Result{}, ctx.Err()
-				}
-			case err != nil:
-				w.abandon()
-				return failure(Retry, diedClass, "%v", err), nil
-			case result.last:
-				w.retire()
-			default:
-				pool.put(w)
+		} else if len(w.deferred) > 0 && !r.mayJoinBatch() {
+			if pool.flush(ctx, w); ctx.Err() != nil {
+				return Result{Verdict: NotStarted}, nil
 			}
-			if result.Verdict == Ack {
+			continue
+		}
+		result, err := pool.ask(ctx, w, record, r.ID)
+		if err == nil {
+			inBatch := pool.release(ctx, w, result)
+			switch {
+			case result.goodbye != "" && (ctx.Err() != nil || pool.opts.Bridge.Stop.hasBegun()):
+				return Result{Verdict: NotStarted}, nil
+			case result.goodbye != "" && fresh:
+				return failure(Unavailable, diedClass, "the application stopped its worker before it read a record"), nil
+			case result.goodbye != "":
+				continue
+			case result.Verdict == Ack || result.Verdict == Deferred:
 				pool.missing.succeeded()
+			case inBatch && result.Error.Class == diedClass:
+				return runAlone(result.Error.Message), nil
+			case ctx.Err() != nil: // only a success still counts, since SIGTERM may be what made it fail
+				return Result{}, ctx.Err()
 			}
 			return result, nil
 		}
 
-		unread := w.abandon()
-		started := unread < w.written
-		if started {
-			pool.endSessions(w.process)
-		}
+		started, inBatch := pool.bury(ctx, w, err)
 		switch {
+		case started && inBatch && !errors.Is(ctx.Err(), context.Canceled):
+			return runAlone("PHP ended while a batch ran: " + w.ending()), nil
+		case ctx.Err() != nil && !started && inBatch: // it was still at work on the batch
+			return Result{Verdict: NotStarted}, nil
 		case ctx.Err() != nil:
 			return Result{}, ctx.Err()
+		case errors.As(err, new(badReply)):
+			return failure(Retry, diedClass, "%v", err), nil
 		case w.couldNotStart() && !pool.protocol.greets():
 			return pool.judgeMissingProgram(r, w.process)
-		case errors.Is(err, errReplyTooLong):
-			return failure(Retry, diedClass, "%v", err), nil
 		case started:
 			pool.proven.Store(true)
 			return w.result(Retry, diedClass, "the worker ended without a reply on file descriptor 3: "+w.ending()), nil
@@ -100,6 +93,90 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 	}
 }
 
+// badReply is a line that answers no record.
+type badReply struct{ error }
+
+// ask sends a record, if there is one, and reads a line. The process must then be released or, after an error, buried.
+func (pool *workerPool) ask(ctx context.Context, w *workerProcess, record []byte, id string) (Result, error) {
+	if !pool.proven.Load() { // the usual first mistake is a reply written to stdout
+		defer time.AfterFunc(firstReplyHint, func() {
+			pool.opts.Log.Warn("no reply from the worker yet: it must write one line for each record to file descriptor 3, and flush it")
+		}).Stop()
+	}
+	line, err := w.exchange(ctx, record, pool.protocol.interruptSignal())
+	if errors.Is(err, errReplyTooLong) {
+		return Result{}, badReply{err}
+	} else if err != nil {
+		return Result{}, err
+	}
+	pool.proven.Store(true)
+	w.answered, w.answeredAt = id, time.Now()
+	result, err := pool.protocol.decode(line, id)
+	if err != nil {
+		return Result{}, badReply{err}
+	}
+	w.track(&result)
+	return result, nil
+}
+
+// release makes a process that has answered idle, or ends it. It reports whether that left a batch unfinished.
+func (pool *workerPool) release(ctx context.Context, w *workerProcess, result Result) (inBatch bool) {
+	switch {
+	case result.goodbye != "":
+		pool.restarted(result.goodbye)
+		w.retire()
+	case ctx.Err() != nil:
+		_, inBatch = pool.bury(ctx, w, ctx.Err())
+	case result.last:
+		if len(w.deferred) > 0 {
+			_, _ = pool.ask(ctx, w, flushRecord, "") // or it flushes them as it stops
+		}
+		reason := byUnfitness
+		if result.Error.Class == diedClass {
+			reason = byDeath
+		}
+		pool.restarted(reason)
+		w.retire()
+	default:
+		pool.put(w)
+		return false
+	}
+	return w.giveUpBatch(ctx, "PHP ended with its batch in hand") || inBatch
+}
+
+// bury ends a process that has failed to answer. It reports whether that had begun on its latest record, and had a batch in hand.
+func (pool *workerPool) bury(ctx context.Context, w *workerProcess, cause error) (started, inBatch bool) {
+	if started = w.abandon() < w.written; started {
+		pool.endSessions(w.process)
+	}
+	switch {
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		pool.restarted(byTimeout)
+	case ctx.Err() != nil:
+	case errors.As(cause, new(badReply)):
+		pool.restarted(byUnfitness)
+	case w.status() == 0 && !started:
+		pool.restarted(byItself)
+	case pool.proven.Load() || started:
+		pool.restarted(byDeath, "ending", w.cmd.ProcessState.String())
+	}
+	return started, w.giveUpBatch(ctx, "PHP ended with its batch in hand")
+}
+
+// reap notices at once that an idle process has ended. One that is at work is seen to by its slot.
+func (pool *workerPool) reap(w *workerProcess) {
+	if pool.takeIf(func(idle *workerProcess) bool { return idle == w }) == nil {
+		return
+	}
+	ctx := context.Background()
+	w.written = 0
+	if result, err := pool.ask(ctx, w, nil, ""); err == nil && result.goodbye != "" {
+		pool.release(ctx, w, result)
+	} else {
+		pool.bury(ctx, w, err)
+	}
+}
+
 // spawn returns a new process that is ready for a record, or else what Handle should.
 func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, error) {
 	w, err := startWorker(pool.launcher, pool.protocol)
@@ -107,12 +184,19 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 		result, err := pool.startFailure(err)
 		return nil, result, err
 	}
+	pool.reapers.Go(func() {
+		<-w.exited
+		pool.reap(w)
+	})
 	if !pool.protocol.greets() {
 		return w, Result{}, nil
 	}
 	hello, err := w.exchange(ctx, nil, syscall.SIGTERM)
 	if err == nil && ctx.Err() == nil {
-		if err = pool.protocol.checkHello(hello); err != nil {
+		if err = pool.protocol.checkHello(hello, w.process); errors.Is(err, errReplaced) {
+			w.retire()
+			return nil, Result{Verdict: NotStarted}, nil
+		} else if err != nil {
 			w.retire()
 			return nil, Result{}, err
 		}
@@ -133,80 +217,4 @@ func (pool *workerPool) endedEarly(w *workerProcess) (Result, error) {
 		return w.result(Unavailable, diedClass, "the worker ended before it read a record: "+w.ending()), nil
 	}
 	return Result{}, pool.cannotStart("it ended before it read a record: %s", w.ending())
-}
-
-// exchange adds a hint for the usual first mistake, a reply written to stdout.
-func (pool *workerPool) exchange(ctx context.Context, w *workerProcess, record []byte) ([]byte, error) {
-	if !pool.proven.Load() {
-		defer time.AfterFunc(firstReplyHint, func() {
-			pool.opts.Log.Warn("no reply from the worker yet: it must write one line for each record to file descriptor 3, and flush it")
-		}).Stop()
-	}
-	return w.exchange(ctx, record, pool.protocol.interruptSignal())
-}
-
-// takeFor returns an idle process that can be trusted with a record, or nil.
-func (pool *workerPool) takeFor(id string) *workerProcess {
-	for {
-		w := pool.take()
-		if w == nil {
-			return nil
-		}
-		if w.answered == id && !pool.protocol.greets() {
-			pause := min(repeatPause, cmp.Or(pool.opts.Timeout/4, repeatPause)) // it counts as the handler's time
-			time.Sleep(time.Until(w.answeredAt.Add(pause)))
-		}
-		if !w.hasUnreadLine() {
-			return w
-		}
-		pool.opts.Log.Warn("restarting a worker process that wrote a line which answers no record: it must write one line for each record")
-		w.retire()
-	}
-}
-
-// take returns the process that was used last, or nil.
-func (pool *workerPool) take() *workerProcess {
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	n := len(pool.idle)
-	if n == 0 {
-		return nil
-	}
-	w := pool.idle[n-1]
-	pool.idle = pool.idle[:n-1]
-	return w
-}
-
-func (pool *workerPool) put(w *workerProcess) {
-	// Symfony's worker applies the limit itself, to PHP's own figure.
-	if limit := pool.opts.MemoryLimit; limit > 0 && !pool.protocol.greets() && time.Since(w.measuredAt) > memoryCheckInterval {
-		w.measuredAt = time.Now()
-		if size := residentBytes(strconv.Itoa(w.cmd.Process.Pid)); size > limit {
-			pool.opts.Log.Info("restarting a worker process past --memory-limit", "bytes", size)
-			w.retire()
-			return
-		}
-	}
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	pool.idle = append(pool.idle, w)
-}
-
-func (pool *workerPool) Trim(processes int) {
-	pool.mu.Lock()
-	n := max(0, len(pool.idle)-max(0, processes-int(pool.busy.Load())))
-	surplus := slices.Clone(pool.idle[:n])
-	pool.idle = slices.Delete(pool.idle, 0, n)
-	pool.mu.Unlock()
-
-	var retiring sync.WaitGroup
-	for _, w := range surplus {
-		retiring.Go(w.retire)
-	}
-	retiring.Wait()
-}
-
-func (pool *workerPool) Close() {
-	pool.Trim(0)
-	pool.launcher.Close()
 }

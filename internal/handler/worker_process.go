@@ -31,6 +31,7 @@ type workerProcess struct {
 	measuredAt     time.Time
 	answered       string // the id of the latest record that it answered
 	answeredAt     time.Time
+	deferred       map[int]chan<- Result // by the number that it gave each message
 }
 
 func startWorker(l *launcher, p protocol) (*workerProcess, error) {
@@ -38,7 +39,7 @@ func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &workerProcess{records: records, stdin: stdin, maxReply: p.maxReply()}
+	w := &workerProcess{records: records, stdin: stdin, maxReply: p.maxReply(), deferred: map[int]chan<- Result{}}
 	var fd3 *os.File
 	if w.replyPipe, fd3, err = os.Pipe(); err == nil {
 		cmd := l.command(p.arguments()...)
@@ -84,7 +85,8 @@ func (w *workerProcess) exchange(ctx context.Context, record []byte, signal sysc
 	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt(signal)) })()
 	if len(record) > 0 {
 		w.forgetLog()
-		if w.written, err = w.records.Write(record); err != nil {
+		// One that has ended may have left a last line.
+		if w.written, err = w.records.Write(record); err != nil && !w.hasExited() {
 			return nil, err
 		}
 	}

@@ -12,13 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"msgctl/internal/consume"
+	"msgctl/internal/handler"
 )
 
 // Worker counts what a worker does.
 type Worker struct {
-	registry          *prometheus.Registry
-	outcomes          *prometheus.CounterVec
-	handling, waiting *prometheus.HistogramVec
+	registry           *prometheus.Registry
+	outcomes, restarts *prometheus.CounterVec
+	handling, waiting  *prometheus.HistogramVec
 }
 
 // NewWorker starts every count of the transports at 0, so that a first failure shows as an increase.
@@ -33,6 +34,10 @@ func NewWorker(transports []string) *Worker {
 	m.waiting = with.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "msgctl_waiting_seconds", Help: "How long a message had been available when it was claimed.", Buckets: []float64{1, 2, 5, 15, 60, 300, 900, 3600, 21600},
 	}, []string{"transport"})
+	m.restarts = with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_restarts_total", Help: "Long-lived handler processes that ended, by why."}, []string{"reason"})
+	for _, reason := range handler.RestartReasons {
+		m.restarts.WithLabelValues(reason)
+	}
 	for _, name := range transports {
 		for _, outcome := range consume.Outcomes {
 			m.outcomes.WithLabelValues(label(name), string(outcome))
@@ -52,6 +57,9 @@ func (m *Worker) Observe(o consume.Observation) {
 		m.waiting.WithLabelValues(name).Observe(o.Waited.Seconds())
 	}
 }
+
+// Restarted is for handler.Options.
+func (m *Worker) Restarted(reason string) { m.restarts.WithLabelValues(reason).Inc() }
 
 // Serve answers /metrics, /healthz and /readyz until the result is called.
 func (m *Worker) Serve(address string, worker *consume.Worker) (stop func(), err error) {

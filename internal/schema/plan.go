@@ -35,8 +35,13 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 				continue
 			}
 			needed, err := cfg.Transport(name)
-			if err != nil {
+			if needed != nil && name == t.FailureTransport && cfg.LeftToSymfony(needed) {
+				continue
+			} else if err != nil {
 				return nil, err
+			}
+			if cfg.TakesFailures(name) {
+				needed = cfg.FailureTable(needed)
 			}
 			if needed.Kind == config.Doctrine {
 				planOf(needed.Queue.Connection).addQueue(needed.Queue, cfg)

@@ -70,7 +70,7 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		t, err := cfg.Transport(name)
 		if base, aside := strings.CutSuffix(name, config.UndecodableSuffix); t == nil && aside && cfg.TakesFailures(base) {
 			if t, err = cfg.Transport(base); err == nil {
-				t = t.Undecodable()
+				t = cfg.Undecodable(t)
 			}
 		}
 		if waiting := cfg.WaitingQueue(name); t == nil && waiting != nil {
@@ -80,22 +80,23 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		case slices.Contains(names[:i], name):
 		case t == nil && !all:
 			return nil, err
-		case all && t != nil && t.Unsupported, err == nil && t.InProcess():
+		case all && t != nil && (t.Unsupported || cfg.Console != nil && cfg.LacksDriver(t)), err == nil && t.InProcess():
 			report.Uncountable = append(report.Uncountable, name)
 		case err != nil:
 			report.Rows = append(report.Rows, Row{Name: name, Role: roleOf(cfg, name), Err: err})
 		default:
 			report.Rows = append(report.Rows, report.measure(ctx, cfg, set, t))
-			if cfg.TakesFailures(name) && t.Kind == config.Doctrine {
-				own = append(own, t.Undecodable())
-			} else if waiting := cfg.WaitingQueueOf(t); waiting != nil {
+			if cfg.TakesFailures(name) {
+				own = append(own, cfg.Undecodable(t))
+			}
+			if waiting := cfg.WaitingQueueOf(t); waiting != nil {
 				own = append(own, waiting)
 			}
 		}
 	}
 	if name := config.FallbackFailureQueue; all && slices.Contains(cfg.FailureTransports(), name) {
 		t, _ := cfg.Transport(name)
-		own = append(own, t, t.Undecodable())
+		own = append(own, t, cfg.Undecodable(t))
 	}
 	// Our own queues are no configured transport's, and show once they hold something.
 	for _, t := range own {

@@ -156,7 +156,7 @@ max_message_size = 4000000
 		if err != nil {
 			return err
 		}
-		return conn.Close()
+		return errors.Join(conn.Close(), listening(b.TLSPort)())
 	}
 	return b, b.Start()
 }

@@ -15,6 +15,8 @@ type Member struct {
 	Host       string
 	PID        int
 	Transports []string
+	// Directory is the application's, with links followed, and Version is msgctl's.
+	Directory, Version string
 	// Timeout is the silence after which it counts as dead.
 	Timeout time.Duration
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -81,8 +82,8 @@ type Receipt interface {
 func (m *Message) Oversized() bool { return m.Size > envelope.MaxSize }
 
 // Decode returns the message's envelope, with a message id.
-// With opaque, its transport has a serializer of the application's own.
-func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
+// With opaque, its transport has a serializer of the application's own. defaultType may be empty.
+func (m *Message) Decode(opaque bool, defaultType string) (*envelope.Envelope, error) {
 	if err := envelope.CheckSize(m.Size); err != nil {
 		return nil, err
 	}
@@ -90,7 +91,7 @@ func (m *Message) Decode(opaque bool) (*envelope.Envelope, error) {
 	if opaque {
 		decode = envelope.DecodeOpaque
 	}
-	e, err := decode(m.Encoded)
+	e, err := decode(m.WithDefaultType(defaultType))
 	if err == nil && e.MessageID() == "" {
 		id := cmp.Or(m.madeUpID, m.Receipt.Fingerprint(m.Body))
 		if id == "" {
@@ -258,3 +259,10 @@ type Browser interface {
 // Listing reads the messages after the given one, or from the start if that is
 // nil, in a stable order. An empty page is the end.
 type Listing func(ctx context.Context, after *Message, limit Limit) ([]*Message, error)
+
+// CompareIDs gives the order of a Listing, whose ids are numbers, or several with "-" between them.
+func CompareIDs(a, b string) int {
+	return slices.CompareFunc(strings.Split(a, "-"), strings.Split(b, "-"), func(x, y string) int {
+		return cmp.Or(len(x)-len(y), strings.Compare(x, y))
+	})
+}

@@ -45,6 +45,7 @@ var (
 
 // Read reads the application in dir. An env that is not empty overrides APP_ENV.
 // version is that of Symfony, for an application whose composer.lock does not give it. It may be empty.
+// If only a file of the configuration cannot be read, it returns the App too, for Adopt.
 func Read(dir, env, version string, lookupEnv func(string) (string, bool)) (*App, error) {
 	absolute, err := filepath.Abs(dir)
 	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {

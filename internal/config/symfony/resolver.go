@@ -32,6 +32,8 @@ func (name unsetError) Error() string {
 type Resolver struct {
 	env        *environment
 	parameters map[string]*tree.Node
+	answered   map[string]answeredValue
+	ownCommand bool // see Adopt
 }
 
 // expansion is one call of Expand.
@@ -50,8 +52,13 @@ func (r *Resolver) Expand(text string, pattern *regexp.Regexp) (value string, so
 	return value, x.sources, err
 }
 
-// Variable returns an environment variable, real or from a file, or "" if it is not set.
+// Variable returns an environment variable, real, from a file or from the application, or "" if it is not set.
 func (r *Resolver) Variable(name string) (value, source string, err error) {
+	if _, found := r.answered[name]; found {
+		if value, _, err := r.Expand("%env("+name+")%", Placeholders); err == nil {
+			return value, AnswerSource, nil
+		}
+	}
 	v, _ := r.env.lookup(name)
 	return v.value, v.source, v.err
 }
@@ -83,7 +90,7 @@ func (x *expansion) placeholder(name string, mayBePassword bool) (any, error) {
 		return nil, fmt.Errorf("the value takes more than %d placeholders to resolve: write it out", maxSteps)
 	}
 	if inner, isEnv := strings.CutPrefix(name, "env("); isEnv && strings.HasSuffix(inner, ")") {
-		return x.process(strings.TrimSuffix(inner, ")"))
+		return x.resolve(strings.TrimSuffix(inner, ")"))
 	}
 	if x.parameters[name] != nil {
 		return x.parameter(name)
@@ -118,7 +125,7 @@ func (x *expansion) parameter(name string) (any, error) {
 func (x *expansion) variable(name string) (any, error) {
 	v, set := x.env.lookup(name)
 	if file := x.env.secret(name); v.value == "" && v.err == nil && file != "" {
-		return nil, fmt.Errorf("%s is in the secrets vault (%s), which needs PHP: run bin/console secrets:decrypt-to-local, or set it as a real environment variable", name, file)
+		return nil, fmt.Errorf("%s is in the secrets vault (%s), which needs PHP: run msgctl setup-bridge or bin/console secrets:decrypt-to-local, or set it as a real environment variable", name, file)
 	}
 	switch fallback := "env(" + name + ")"; {
 	case set:

@@ -42,7 +42,8 @@ type Outcome struct {
 	Next transport.Outgoing // what is written there, or only the Delay of a release
 
 	FollowUps []transport.Outbound
-	Committed bool // the sql handler has deleted its row
+	Committed bool          // the sql handler has deleted its row
+	Rest      time.Duration // after a release: how long its transport's rate limiter lets nothing through
 
 	// For the log.
 	Type    string

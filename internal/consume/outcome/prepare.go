@@ -84,7 +84,7 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 // decode also verifies, unless only the application has the secret.
 func (m Message) decode(stored *transport.Message) (*envelope.Envelope, error) {
 	s := m.Source
-	e, err := stored.Decode(s.Opaque)
+	e, err := stored.Decode(s.Opaque, s.DefaultType)
 	if err != nil || s.Route.Bridged && len(s.Signing.Secrets) == 0 {
 		return e, err
 	}
@@ -107,7 +107,7 @@ func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey 
 // bridgeRequest names the transports as the application knows them. origin is where the message first failed, if it has.
 func (m Message) bridgeRequest(e *envelope.Envelope, origin string) *handler.Request {
 	s := m.Source
-	r := &handler.Request{Record: envelope.Record{ID: m.ID, MessageID: e.MessageID()}, Receiver: s.Name}
+	r := &handler.Request{Record: envelope.Record{ID: m.ID, MessageID: e.MessageID()}, Receiver: s.Name, Retries: e.RetryCount()}
 	if s.Origins != nil && !s.InApp {
 		r.Receiver = origin
 	}

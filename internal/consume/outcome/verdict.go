@@ -13,11 +13,16 @@ import (
 // exhaustedDelay keeps a failure transport's consumer from spinning on a message without retries.
 const exhaustedDelay = time.Hour
 
+// shortestRest keeps a worker from spinning on a rate limiter that gives its wait in whole seconds.
+const shortestRest = 100 * time.Millisecond
+
 // After returns what becomes of the message, given its handler's result.
 func (a *Attempt) After(result handler.Result) Outcome {
 	switch e := a.envelope; {
 	case result.Verdict == handler.NotStarted:
 		return Outcome{}
+	case result.Verdict == handler.Limited:
+		return Outcome{Rest: max(*result.Delay, shortestRest)}
 	case result.Verdict == handler.Unavailable:
 		return a.afterOutage(result)
 	case result.Verdict == handler.Ack:
@@ -67,6 +72,9 @@ func (a *Attempt) afterResend(result handler.Result) Outcome {
 	}
 	next, err := e.Carry(result.Resend.Encoded, from, o.To.Signing)
 	if err == nil && (from != nil || result.Verdict == handler.Retry && !a.Once) {
+		if count := result.Resend.DroppedRetries; count > 0 {
+			next = next.WithRetryCount(count, a.Now())
+		}
 		o.Next = transport.Outgoing{Encoded: next, Delay: *result.Delay}
 		return o
 	}

@@ -119,7 +119,7 @@ func (p *planner) source(in Input) (*Source, error) {
 	var errSelf, errFailure, errAside error
 	s.Self, errSelf = p.destination(t)
 	s.Failure, errFailure = p.destination(failure)
-	s.Aside, errAside = p.destination(failure.Undecodable())
+	s.Aside, errAside = p.destination(p.config.Undecodable(failure))
 	if err := cmp.Or(errSelf, errFailure, errAside); err != nil {
 		return nil, err
 	}
@@ -161,8 +161,8 @@ func (p *planner) source(in Input) (*Source, error) {
 func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
 	failure, err := p.config.FailureTransportOf(t)
 	switch {
-	case err == nil && failure.Kind != config.Doctrine:
-		return nil, fmt.Errorf("the failure transport %q is not a table, so its messages could not be listed or set aside: give it a doctrine:// DSN", failure.Name)
+	case err == nil && failure.InProcess():
+		return nil, fmt.Errorf("the failure transport %q is %s, which stores nothing: give it a doctrine:// DSN", failure.Name, failure.Kind)
 	case err != nil || failure == t:
 		return failure, err
 	case p.config.SameQueue(t, failure):

@@ -71,5 +71,5 @@ func (s *Scheduler) room() int {
 	if s.config.Limit == 0 {
 		return math.MaxInt32
 	}
-	return s.config.Limit - s.done
+	return s.config.Limit - s.done - len(s.batches.jobs)
 }

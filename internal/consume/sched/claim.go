@@ -172,7 +172,7 @@ func (s *Scheduler) askNext() bool {
 
 // open reports whether a source may be asked.
 func (s *Scheduler) open(src *source) bool {
-	return !s.leftAlone(src) && s.due(src.retry.until) && s.due(src.unavailable.until) && !s.cannotRecord(src) &&
+	return !s.leftAlone(src) && s.due(src.retry.until) && s.due(src.unavailable.until) && s.due(src.limitedUntil) && !s.cannotRecord(src) &&
 		(s.config.UntilEmpty || !s.blocked(src))
 }
 

@@ -18,6 +18,7 @@ type Kind int
 // The kinds. Those from Handled on count toward Config.Limit.
 const (
 	Released  Kind = iota // it was not started, or was interrupted
+	Deferred              // a batch handler has taken it, and Resolved will follow
 	GivenBack             // it was to be forwarded, and the target takes nothing
 	Postponed             // its handler's service is down
 	Handled
@@ -36,6 +37,8 @@ type Result struct {
 	Took   time.Duration
 	// PostponedAt is when it was postponed before, if it was.
 	PostponedAt time.Time
+	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.
+	Rest time.Duration
 }
 
 // Finished is the answer to a Start, with a result for each job.
@@ -68,23 +71,37 @@ func (e Finished) apply(s *Scheduler) {
 	s.busy, s.running, src.running = s.busy-1, s.running-len(e.Jobs), src.running-len(e.Jobs)
 	for i, j := range e.Jobs {
 		r := e.Results[i]
-		s.finish(j, r)
-		switch {
-		case r.Kind == Postponed:
-			src.proven = 0
-			src.unavailable.add(s.now, r, s.progressAt)
-			s.releaseQueued(src)
-		case r.Kind >= Handled:
+		if r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
-			src.unavailable, s.progressAt = unavailable{}, s.now
-			s.done++
-			if s.room() == 0 {
-				Stop{}.apply(s)
-			}
 		}
+		s.takeResult(j, r)
 	}
 	if slices.ContainsFunc(e.Jobs, func(j *Job) bool { return j.state == settled }) {
 		s.forgetSettled(src)
+	}
+}
+
+func (s *Scheduler) takeResult(j *Job, r Result) {
+	src := s.sources[j.Source]
+	if r.Kind == Deferred {
+		j.state, j.deferredAt, s.batches.jobs = deferred, s.now, append(s.batches.jobs, j)
+	} else {
+		s.finish(j, r)
+	}
+	switch {
+	case r.Rest > 0:
+		src.proven, src.limitedUntil = 0, s.now.Add(r.Rest)
+		s.releaseQueued(src)
+	case r.Kind == Postponed:
+		src.proven = 0
+		src.unavailable.add(s.now, r, s.progressAt)
+		s.releaseQueued(src)
+	case r.Kind >= Handled:
+		src.unavailable, s.progressAt = unavailable{}, s.now
+		s.done++
+	}
+	if s.room() == 0 {
+		Stop{}.apply(s)
 	}
 }
 

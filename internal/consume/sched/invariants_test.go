@@ -63,6 +63,9 @@ func (w *world) judge(command Command) {
 		for _, j := range c.Jobs {
 			w.judgeStart(deliveryOf(j))
 		}
+	case Flush:
+		w.busy++
+		w.require(w.busy <= w.slots, "more slots are busy than there are")
 	case Refresh:
 		for _, j := range c.Jobs {
 			d := deliveryOf(j)
@@ -81,7 +84,7 @@ func (w *world) judge(command Command) {
 		w.judgeEnd()
 	case Exit:
 		w.exited = true
-		w.require(stopping && w.busy == 0, "the worker exits while it is at work")
+		w.require(stopping && w.busy == 0 && w.running == 0, "the worker exits while it is at work")
 		w.require(w.scheduler.Held() == 0 || !w.allSound(w.stoppedAt), "the worker exits with outcomes that it could have recorded")
 	}
 }
@@ -107,7 +110,7 @@ func (w *world) judgeStart(d *delivery) {
 }
 
 func (w *world) judgeWrite(c Settle, d *delivery) {
-	w.require(!d.running, "a message is settled before its handler has finished")
+	w.require(!d.running && d.result.Kind != Deferred, "a message is settled before its handler has finished")
 	w.require(!d.writing && !d.refreshing && !d.over, "two calls about one message overlap")
 	if c.GiveBack && d.result.Kind != GivenBack {
 		w.require(d.result.Kind == Forwarded, "an outage costs a message its outcome")
@@ -158,6 +161,8 @@ func (w *world) noteFinished(e Finished) {
 	for _, r := range e.Results {
 		if r.Kind >= Handled {
 			w.counted++
+		} else if r.Kind == Deferred {
+			w.running++
 		}
 	}
 	if e.Results[0].Kind == Committed || len(e.Jobs) > 1 {

@@ -46,6 +46,7 @@ type Job struct {
 	state                  state
 	result                 Result    // once it is finished
 	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
+	deferredAt             time.Time
 }
 
 type state int
@@ -54,6 +55,7 @@ const (
 	claimed  state = iota // it waits for a slot
 	isolated              // it waits until the worker holds no other message
 	running
+	deferred // a batch handler has it, and its slot is free
 	finished // it waits for its write
 	settling
 	settled
@@ -90,6 +92,7 @@ type Scheduler struct {
 	held, bytes  int    // of all jobs
 	running      int    // jobs, in busy slots
 	busy         int
+	batches      batches
 	scale        scale
 	scaledAt     time.Time
 	round        round
@@ -112,6 +115,7 @@ type source struct {
 	running, ready int       // its jobs in slots, and its messages at the last count
 	staleAt        time.Time // when its jobs that have not started go back
 	unavailable    unavailable
+	limitedUntil   time.Time // by its rate limiter
 }
 
 // New returns a scheduler that holds nothing.
@@ -137,6 +141,7 @@ func (s *Scheduler) Step(now time.Time, event Event) []Command {
 	event.apply(s)
 	s.releaseUnstarted()
 	s.isolate()
+	s.flushOverdue()
 	s.start()
 	for _, src := range s.sources {
 		if len(src.jobs) > 0 {
@@ -146,6 +151,7 @@ func (s *Scheduler) Step(now time.Time, event Event) []Command {
 	}
 	s.probe()
 	s.claim()
+	s.flushIdle()
 	s.windDown()
 	return s.commands
 }

@@ -40,6 +40,14 @@ func (w *world) answer(command Command) {
 		w.relay(c)
 	case Start:
 		w.start(c)
+	case Flush:
+		w.after(w.upTo(time.Second), func() {
+			for _, src := range w.sources {
+				w.resolve(src)
+			}
+			w.busy, w.idleAt = w.busy-1, w.now
+			w.step(Flushed{})
+		})
 	case Refresh:
 		w.refresh(c)
 	case Settle:
@@ -134,20 +142,39 @@ func (w *world) start(c Start) {
 		if !deliveryOf(c.Jobs[0]).running || w.exited {
 			return
 		}
-		answer := Finished{Start: c}
+		answer, src := Finished{Start: c}, w.sources[c.Jobs[0].Source]
 		for _, j := range c.Jobs {
 			d := deliveryOf(j)
-			if d.running = false; !interrupted {
-				d.result = w.handle(d)
+			switch d.running = false; {
+			case interrupted:
+			case src.batchOf > 0:
+				d.result, src.batch = Result{Kind: Deferred, Took: d.took}, append(src.batch, j)
+			case w.now.Before(src.tokenAt):
+				d.result, src.postponedAt = Result{Rest: src.tokenAt.Sub(w.now)}, w.now
+			default:
+				d.result, src.tokenAt = w.handle(d), w.now.Add(src.tokenEvery)
 			}
 			answer.Results = append(answer.Results, d.result)
 		}
 		w.noteFinished(answer)
-		w.step(answer)
+		if w.step(answer); len(src.batch) >= src.batchOf {
+			w.resolve(src)
+		}
 	}
 	w.after(took, func() { finish(false) })
 	if w.interrupts = append(w.interrupts, func() { finish(true) }); len(w.interrupts) > 10_000 {
 		w.interrupts = w.interrupts[5000:]
+	}
+}
+
+func (w *world) resolve(src *simSource) {
+	for len(src.batch) > 0 {
+		j, d := src.batch[0], deliveryOf(src.batch[0])
+		d.result, src.batch, w.running = w.handle(d), src.batch[1:], w.running-1
+		if w.idleAt = w.now; d.result.Kind >= Handled {
+			w.counted++
+		}
+		w.step(Resolved{j, d.result})
 	}
 }
 

@@ -57,6 +57,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"endless patience":      {"claim.go", "t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience))", "t.busy", "a slot idles"},
 		"endless stop":          {"stop.go", " || s.due(stop.exitAt)", "", "a stop does not end"},
 		"outcome given up":      {"finish.go", "q.kind == Forwarded && len(q.finished) > 0", "q.target != NoTarget && len(q.finished) > 0", "an outage costs a message its outcome"},
+		"no flush":              {"flush.go", "s.busy, b.flushing = s.busy+1, true\n\t\ts.do(Flush{})", "", "never finished"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

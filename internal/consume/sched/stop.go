@@ -44,7 +44,7 @@ func (s *Scheduler) windDown() {
 		stop.interruptAt = time.Time{}
 		s.do(Interrupt{})
 	}
-	if !stop.begun || s.busy > 0 {
+	if !stop.begun || s.busy > 0 || len(s.batches.jobs) > 0 {
 		return
 	}
 	if stop.exitAt.IsZero() {

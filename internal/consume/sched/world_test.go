@@ -69,6 +69,10 @@ type simSource struct {
 	lease            time.Duration
 	relays, notifies bool
 	postponedAt      time.Time
+	batchOf          int           // its handler defers messages until it has so many
+	batch            []*Job        // that it has deferred
+	tokenEvery       time.Duration // of its rate limiter
+	tokenAt          time.Time
 }
 
 type world struct {
@@ -137,6 +141,10 @@ func (w *world) addSource(index int, faulty bool) {
 		src.CanRelay, src.Skippable, src.Required = src.CanPeek, []int{1, 2}, []int{1, 2}
 	} else if w.chance(20) {
 		src.BatchSize = 100
+	} else if w.chance(20) {
+		src.batchOf = oneOf(w, 5, 50)
+	} else if w.chance(10) {
+		src.tokenEvery = oneOf(w, 20*time.Millisecond, 2*time.Second)
 	}
 	w.sources, w.config.Sources = append(w.sources, src), append(w.config.Sources, src.Source)
 	for range w.random.IntN(4) {

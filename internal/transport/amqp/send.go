@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	rabbit "github.com/rabbitmq/amqp091-go"
 
+	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/broker"
@@ -137,6 +139,10 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	if err := p.checkRoom(at, m.Delay > 0); err != nil {
 		return at, nil, err
 	}
+	// The client cannot write a priority of 0, and a quorum queue takes a missing one for 4.
+	if hints.Priority != nil && message.Priority == 0 && slices.ContainsFunc(s.Queues, config.AMQPEntity.IsQuorum) {
+		message.Priority = 1
+	}
 	if m.Delay > 0 {
 		if at, err = p.delay(at, m.Delay); err != nil {
 			return at, nil, err
@@ -183,6 +189,7 @@ func (p *pipeline) delay(to address, delay time.Duration) (address, error) {
 	for ms/unit >= 100 {
 		unit *= 10
 	}
+	unit = cmp.Or(p.settings.Delay.Granularity, unit)
 	ms = (ms + unit - 1) / unit * unit
 	s, expires := p.settings, ms+10_000
 	name := strings.NewReplacer("%delay%", strconv.FormatInt(ms, 10), "%exchange_name%", s.Exchange.Name, "%routing_key%", to.key).Replace(s.Delay.Pattern)

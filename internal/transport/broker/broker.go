@@ -53,6 +53,17 @@ func (t *Transport) CheckReceive(ctx context.Context) error {
 	return nil
 }
 
+// Browse implements transport.Browser, for a Driver that can list its messages.
+func (t *Transport) Browse(ctx context.Context, ids []string) (transport.Listing, error) {
+	driver, lists := t.Driver.(interface {
+		Browse(context.Context, []string) (transport.Listing, error)
+	})
+	if !lists {
+		return nil, errors.ErrUnsupported
+	}
+	return driver.Browse(ctx, ids)
+}
+
 // Claim implements transport.Holder. A message whose redeliveries the broker is counting is
 // replaced by a copy, which starts that count again. The copy goes to the back of the queue.
 func (t *Transport) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {

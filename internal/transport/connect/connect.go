@@ -152,7 +152,7 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 		return nil
 	}
 	failure, _ := s.config.FailureTransportOf(t)
-	w := &broker.Waiting{Transport: t.Name, Queue: db.Queue(queue.Queue), Aside: db.Queue(failure.Undecodable().Queue)}
+	w := &broker.Waiting{Transport: t.Name, Queue: db.Queue(queue.Queue), Aside: db.Queue(s.config.Undecodable(failure).Queue)}
 	if settings, isSQS := t.Broker.(*config.SQS); isSQS {
 		w.SafeDelay = sqs.LongestDelay(settings)
 	}
@@ -168,10 +168,11 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 // Home returns the database in which a transport's workers are known: for a broker, that of its failures.
 func (s *Set) Home(t *config.Transport) (*postgres.DB, error) {
 	if t.Kind != config.Doctrine {
-		var err error
-		if t, err = s.config.FailureTransportOf(t); err != nil {
+		failure, err := s.config.FailureTransportOf(t)
+		if err != nil {
 			return nil, err
 		}
+		t = s.config.FailureTable(failure)
 	}
 	return s.DB(t.Queue.Connection)
 }

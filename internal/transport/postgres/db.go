@@ -101,6 +101,9 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
 	}
+	if err := refuseRevoked(&conn.Config); err != nil {
+		return nil, fmt.Errorf("%s: %w", database.Source, err)
+	}
 	return cfg, nil
 }
 

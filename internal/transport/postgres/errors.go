@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,8 @@ var (
 	// setupClasses are faults of the settings or the schema. Any other
 	// error is put down to the data, such as a constraint or a trigger.
 	setupClasses = []string{"28", "3D", "3F", "42", "0A"}
+	// PgBouncer has one SQLSTATE for all its errors, so only their text tells these from a wrong password.
+	poolerIsBusy = regexp.MustCompile(`max_\w+|_timeout|cannot connect to server|server login has been failing|shutting down`)
 )
 
 // IsServerFault reports whether a SQLSTATE is the fault of the server or the connection, whatever the statement.
@@ -110,6 +113,8 @@ func explain(db config.Database, err error) error {
 	switch code, class := pgErr.Code, pgErr.Code[:min(2, len(pgErr.Code))]; {
 	case code == unknownDatabase:
 		return say(nil, "database %q does not exist at %s: create it, or correct %s", db.Name(), db.Host(), db.Source)
+	case connecting && code == protocolViolation && poolerIsBusy.MatchString(pgErr.Message):
+		return say(transport.ErrUnreachable, "the pooler at %s takes no connection just now (%s): check its limits and its log, and try again", db.Host(), pgErr.Message)
 	case class == "28" || connecting && code == protocolViolation:
 		return say(nil, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
 	case code == insufficientPrivilege:
@@ -135,10 +140,13 @@ func networkCause(err error) string {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return "no answer in time"
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
+	// pgx lists one line for each address that it tried. The last that answered says the most.
+	lines := strings.Split(err.Error(), "\n")
+	answered := slices.DeleteFunc(slices.Clone(lines[1:]), func(line string) bool { return strings.Contains(line, "dial error") })
+	if op, ok := errors.AsType[*net.OpError](err); ok && len(answered) == 0 {
 		return op.Err.Error()
+	} else if len(answered) > 0 {
+		lines = answered
 	}
-	// pgx lists one line for each address that it tried.
-	text := err.Error()
-	return strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:])
+	return strings.TrimSpace(lines[len(lines)-1])
 }

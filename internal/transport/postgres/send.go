@@ -58,5 +58,7 @@ func (q *Queue) queueWrite(batch *pgx.Batch, rows int, sql string, args ...any) 
 
 // queueNotify wakes the queue's workers at the commit, whether or not the table has a trigger.
 func (q *Queue) queueNotify(batch *pgx.Batch) {
-	batch.Queue(`SELECT pg_notify($1, $2)`, string(q.settings.Table), q.settings.Name)
+	if q.settings.UseNotify {
+		batch.Queue(`SELECT pg_notify($1, $2)`, string(q.settings.Table), q.settings.Name)
+	}
 }

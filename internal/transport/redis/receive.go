@@ -19,14 +19,17 @@ import (
 // maxRead bounds one read, since Redis cannot bound its bytes.
 const maxRead = 100
 
-// receipt is an entry's value as it was stored.
+// receipt is an entry as it was stored.
 type receipt struct {
 	broker.Anonymous
-	value string
+	id, value string
+	listed    bool   // it is not claimed yet
+	member    string // of the delay set, if it was listed there
 }
 
 // Claim implements transport.Holder.
 func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	w.claimed.Store(true)
 	batch, err := w.claim(ctx, limit)
 	if lacksGroup(err) && w.settings.AutoSetup { // a restart without persistence has taken it
 		err = w.createGroup(ctx)
@@ -72,15 +75,19 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transp
 }
 
 func (w *Driver) hold(entry goredis.XMessage) *transport.Message {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.held[entry.ID] = true
+	return messageOf(entry)
+}
+
+func messageOf(entry goredis.XMessage) *transport.Message {
 	value, ok := entry.Values[field].(string)
 	if !ok {
 		all, _ := json.Marshal(entry.Values)
 		value = string(all)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.held[entry.ID] = true
-	m := broker.Unpack(entry.ID, unwrap(value), &receipt{value: value})
+	m := broker.Unpack(entry.ID, unwrap(value), &receipt{id: entry.ID, value: value})
 	m.Waited = max(time.Since(time.UnixMilli(addedAt(entry))), 0)
 	return m
 }
@@ -184,6 +191,9 @@ func (w *Driver) Release(ctx context.Context, messages []*transport.Message, del
 }
 
 func (w *Driver) settle(ctx context.Context, action string, delay time.Duration, messages []*transport.Message) (lost []*transport.Message, err error) {
+	if err := w.claimListed(ctx, messages); err != nil {
+		return nil, w.explain(err)
+	}
 	args := []any{w.settings.Group, w.consumer, action, w.settings.DeleteAfterAck, dueIn(delay)}
 	for _, m := range messages {
 		value := ""
@@ -195,7 +205,7 @@ func (w *Driver) settle(ctx context.Context, action string, delay time.Duration,
 				value = member(packet)
 			}
 		}
-		args = append(args, m.ID, value)
+		args = append(args, m.Receipt.(*receipt).id, value)
 	}
 	ids, err := settleScript.Run(ctx, w.client, w.keys, args...).StringSlice()
 	// With no memory for the copy, it is taken over after the lease. Waiting would keep us from making room.
@@ -206,12 +216,13 @@ func (w *Driver) settle(ctx context.Context, action string, delay time.Duration,
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, m := range messages {
-		isLost := gone || slices.Contains(ids, m.ID)
+		id := m.Receipt.(*receipt).id
+		isLost := gone || slices.Contains(ids, id)
 		if isLost {
 			lost = append(lost, m)
 		}
 		if isLost || action != "refresh" {
-			delete(w.held, m.ID)
+			delete(w.held, id)
 		}
 	}
 	return lost, nil

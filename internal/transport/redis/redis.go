@@ -4,11 +4,13 @@ package redis
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -30,6 +32,7 @@ type Driver struct {
 	keys     []string // the stream and the delay set
 	consumer string
 	lease    time.Duration
+	claimed  atomic.Bool // ever, so that Redis may know the consumer
 
 	mu          sync.Mutex
 	held        map[string]bool
@@ -48,14 +51,16 @@ func Open(s *config.Redis) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{
-		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, lease: s.RedeliverTimeout, held: map[string]bool{},
+	w := &Driver{
+		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, held: map[string]bool{},
 		client: goredis.NewClient(&goredis.Options{
 			Addr: s.Host, Username: s.User, Password: s.Password, DB: s.Database, TLSConfig: secure, Protocol: 2, DisableIdentity: true,
 			MaxRetries: -1, DialerRetries: 1, DialTimeout: broker.Patience / 2, ReadTimeout: broker.Patience, ContextTimeoutEnabled: true,
 			MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		}),
-	}, nil
+	}
+	w.Join(transport.Member{ID: rand.Text(), Timeout: time.Minute}) // a command that is no worker claims what it moves or removes
+	return w, nil
 }
 
 // Join implements broker.Joiner.
@@ -69,7 +74,7 @@ func (w *Driver) Lease() time.Duration { return w.lease }
 
 // Close implements broker.Driver.
 func (w *Driver) Close() {
-	if w.consumer != "" {
+	if w.claimed.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = leaveScript.Run(ctx, w.client, w.keys, w.settings.Group, w.consumer) // another worker will tidy up
@@ -100,6 +105,9 @@ func (w *Driver) CheckSend(ctx context.Context) error {
 // CheckReceive implements transport.Holder.
 func (w *Driver) CheckReceive(ctx context.Context) error {
 	_, count, err := w.group(ctx)
+	if err == nil { // a cluster refuses a script on two keys
+		err = w.client.Eval(ctx, "return 0", w.keys).Err()
+	}
 	if err == nil && count > 1 && w.settings.DeleteAfterAck {
 		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false", w.settings.Stream, count)
 	}
@@ -149,6 +157,8 @@ func (w *Driver) explain(err error) error {
 	switch server := "Redis at " + w.settings.Host; {
 	case lacksGroup(err):
 		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, w.settings.Stream, w.settings.Group)
+	case says(err, "CROSSSLOT", "MOVED ", "CLUSTERDOWN"):
+		return broker.Problem("%s is in cluster mode, which msgctl does not support: give it a server without that", server)
 	case says(err, "WRONGPASS", "NOAUTH", "AUTH <password>"):
 		return broker.Problem("%s refused the login: check the user and password in the transport's DSN", server)
 	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ", "MASTERDOWN", "NOREPLICAS", "max number of clients"):

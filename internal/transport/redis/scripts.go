@@ -12,6 +12,18 @@ local function map(list)
   for i = 1, #list, 2 do t[list[i]] = list[i + 1] end
   return t
 end
+-- Returns a function that tells whether the group is yet to read an id.
+local function unreadTest()
+  local lastMs, lastN
+  for _, g in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+    g = map(g)
+    if g.name == group then lastMs, lastN = string.match(g['last-delivered-id'], '(%d+)-(%d+)') end
+  end
+  return function(id)
+    local ms, n = string.match(id, '(%d+)-(%d+)')
+    return tonumber(ms) > tonumber(lastMs or 0) or ms == lastMs and tonumber(n) > tonumber(lastN)
+  end
+end
 `
 
 // promoteScript moves up to ARGV[4] members that are due at ARGV[2] to the stream, wrapped for
@@ -29,7 +41,7 @@ return redis.call('ZRANGE', delayed, 0, 0, 'WITHSCORES')[2] or '0'`)
 // others. ARGV[3] is the action, ARGV[4] whether to delete, ARGV[5] a due time, and then come pairs of an id and a member.
 var settleScript = goredis.NewScript(luaHelpers + `
 local consumer, action, lost = ARGV[2], ARGV[3], {}
-local delete = ARGV[4] == '1' and #redis.call('XINFO', 'GROUPS', stream) == 1
+local delete, unread = ARGV[4] == '1' and #redis.call('XINFO', 'GROUPS', stream) == 1, unreadTest()
 for i = 6, #ARGV, 2 do
   local id = ARGV[i]
   if #redis.call('XPENDING', stream, group, id, id, 1, consumer) == 0 then
@@ -40,10 +52,31 @@ for i = 6, #ARGV, 2 do
     if action == 'postpone' then redis.call('ZADD', delayed, ARGV[5], ARGV[i + 1]) end
     if action == 'release' then redis.call('XADD', stream, '*', 'message', ARGV[i + 1]) end
     redis.call('XACK', stream, group, id)
-    if delete then redis.call('XDEL', stream, id) end
+    if delete or unread(id) then redis.call('XDEL', stream, id) end
   end
 end
 return lost`)
+
+// claimListedScript claims for the consumer ARGV[2] what nobody else holds, given a redeliver_timeout of ARGV[3]. Then come triples of
+// an id, or else a delayed member and its value as an entry. It returns the id of each entry, and one that no entry has for a member that is gone.
+var claimListedScript = goredis.NewScript(luaHelpers + `
+local consumer, ids, unread = ARGV[2], {}, unreadTest()
+for i = 4, #ARGV, 3 do
+  local id = ARGV[i]
+  if id == '' and redis.call('ZSCORE', delayed, ARGV[i + 1]) then
+    id = redis.call('XADD', stream, '*', 'message', ARGV[i + 2])
+    redis.call('ZREM', delayed, ARGV[i + 1])
+  elseif id == '' then
+    id = '0-1'
+  end
+  local pending = redis.call('XPENDING', stream, group, id, id, 1)[1]
+  local lease = pending and string.match(pending[2], '^msgctl%-(%d+)%-')
+  if pending and pending[3] >= (lease and 2 * lease or tonumber(ARGV[3])) or not pending and unread(id) then
+    redis.call('XCLAIM', stream, group, consumer, 0, id, 'FORCE', 'JUSTID')
+  end
+  ids[#ids + 1] = id
+end
+return ids`)
 
 // roomScript trims the stream to ARGV[2] entries as far as every group is done with them, and returns the room that is left.
 var roomScript = goredis.NewScript(luaHelpers + `

@@ -70,7 +70,10 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 	if longest := LongestDelay(w.settings); m.Delay > longest {
 		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox", longest)
 	}
-	e.DelaySeconds = int32(broker.Seconds(m.Delay))
+	// As in Symfony, the queue's own delay applies to a new message, and not to one that comes round again.
+	if e.DelaySeconds = int32(broker.Seconds(m.Delay)); e.DelaySeconds == 0 && hints.Again && !w.settings.FIFO() {
+		e.DelaySeconds = noDelay
+	}
 	if hints.Trace != "" {
 		e.MessageSystemAttributes = map[string]types.MessageSystemAttributeValue{traceName: {DataType: stringType, StringValue: &hints.Trace}}
 	}

@@ -39,7 +39,7 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 		}
 		err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
 			input.QueueUrl = url
-			out, err := w.client.SendMessageBatch(ctx, input)
+			out, err := w.client.SendMessageBatch(ctx, input, awssqs.WithAPIOptions(spellOutNoDelay))
 			if err == nil {
 				w.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }), out.Failed, func(i int, err error) { results[i] = err })
 			}

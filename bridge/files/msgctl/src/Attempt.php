@@ -25,7 +25,17 @@ final class Attempt
     /** @var array{'retry'|'fail', Envelope}|null what the retry listener or the failure listener sent */
     public ?array $sent = null;
 
-    public function __construct(public Envelope $envelope)
+    /** A batch handler has taken it, and will say later what became of it. */
+    public bool $deferred = false;
+    /** @var 'ack'|'nack'|null what that handler has said */
+    public ?string $verdict = null;
+    public bool $ackedInTransaction = false;
+    public bool $undone = false;
+    /** It filled a batch, which then threw. Any message of that batch may be the cause. */
+    public bool $endedBatch = false;
+
+    /** @param array<string, mixed> $record as it came from msgctl */
+    public function __construct(public Envelope $envelope, public array $record, public int $number)
     {
     }
 
@@ -35,8 +45,13 @@ final class Attempt
         return $this->handled && ['ack'] === $this->calls && null === $this->failed && null === $this->sent;
     }
 
+    public function isSettled(): bool
+    {
+        return $this->handled || null !== $this->failed;
+    }
+
     public function wasVetoed(): bool
     {
-        return false === $this->received?->shouldHandle() && !$this->handled && null === $this->failed;
+        return false === $this->received?->shouldHandle() && !$this->isSettled();
     }
 }

@@ -11,11 +11,12 @@ use Symfony\Component\Messenger\Exception\HandlerFailedException;
 use Symfony\Component\Messenger\Middleware\MiddlewareInterface;
 use Symfony\Component\Messenger\Middleware\StackInterface;
 use Symfony\Component\Messenger\Stamp\AckStamp;
+use Symfony\Component\Messenger\Stamp\FlushBatchHandlersStamp;
 use Symfony\Component\Messenger\Stamp\HandledStamp;
 use Symfony\Component\Messenger\Stamp\NoAutoAckStamp;
 
 /**
- * Has batch handlers finish each message at once, since msgctl sends no other until it has a reply.
+ * Lets a message wait in a batch if that is all that is left to do for it. Otherwise its batch handlers have to finish it at once.
  */
 final class BatchMiddleware implements MiddlewareInterface
 {
@@ -25,24 +26,41 @@ final class BatchMiddleware implements MiddlewareInterface
 
     public function handle(Envelope $envelope, StackInterface $stack): Envelope
     {
-        if (!$this->bridge->isHandling() || null === $envelope->last(AckStamp::class)) {
+        if ($this->bridge->isServing() && null !== $envelope->last(FlushBatchHandlersStamp::class)) { // msgctl has done the waiting
+            return $stack->next()->handle($envelope->with(new FlushBatchHandlersStamp(true)), $stack);
+        }
+        $attempt = $this->bridge->current();
+        if (null === $attempt || null === $toWorker = $envelope->last(AckStamp::class)) {
             return $stack->next()->handle($envelope, $stack);
         }
 
         // Without an AckStamp, a handler's nack() would pass for success.
         $verdicts = [];
-        $envelope = $envelope->with(new AckStamp(static function (Envelope $handled, ?\Throwable $error = null) use (&$verdicts): void {
+        $deferred = false;
+        $envelope = $envelope->with(new AckStamp(function (Envelope $handled, ?\Throwable $error = null) use (&$verdicts, &$deferred, $attempt, $toWorker): void {
             $verdicts[] = $error;
+            if (null === $error || self::isHandlersNack()) {
+                $this->bridge->noteVerdict($attempt, $error);
+            }
+            if ($deferred) {
+                $toWorker->ack($handled, $error);
+            }
         }));
         $errors = [];
         try {
             $envelope = $stack->next()->handle($envelope, $stack);
         } catch (HandlerFailedException $e) {
-            if (null === $e->getEnvelope()->last(NoAutoAckStamp::class)) {
-                throw $e;
-            }
             $envelope = $e->getEnvelope();
             $errors = method_exists($e, 'getWrappedExceptions') ? $e->getWrappedExceptions() : $e->getNestedExceptions();
+            if (null === $envelope->last(NoAutoAckStamp::class)) {
+                $this->bridge->noteThrown($errors);
+
+                throw $e;
+            }
+        }
+
+        if ($deferred = !$errors && 1 === \count($envelope->all(NoAutoAckStamp::class)) && $this->bridge->defer($envelope)) {
+            return $envelope;
         }
 
         foreach ($envelope->all(NoAutoAckStamp::class) as $stamp) {
@@ -65,6 +83,14 @@ final class BatchMiddleware implements MiddlewareInterface
         }
 
         return $envelope;
+    }
+
+    /** When a batch throws, Symfony 6.4 itself fails the rest of it, in its trait or its worker. That says nothing about any one message. */
+    private static function isHandlersNack(): bool
+    {
+        $caller = array_column(debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 8), 'file', 'function')['nack'] ?? null;
+
+        return null !== $caller && 'BatchHandlerTrait.php' !== basename($caller);
     }
 
     /** Symfony stamps a message as handled when it joins a batch, and a retry would skip that handler. */

@@ -6,28 +6,28 @@ declare(strict_types=1);
 
 namespace Msgctl;
 
-use Composer\InstalledVersions;
 use Psr\Container\ContainerInterface;
 use Symfony\Component\EventDispatcher\EventDispatcherInterface;
-use Symfony\Component\HttpKernel\Kernel;
 use Symfony\Component\Messenger\Envelope;
+use Symfony\Component\Messenger\Event\AbstractWorkerMessageEvent;
 use Symfony\Component\Messenger\Event\WorkerMessageFailedEvent;
 use Symfony\Component\Messenger\Event\WorkerMessageHandledEvent;
 use Symfony\Component\Messenger\Event\WorkerMessageReceivedEvent;
 use Symfony\Component\Messenger\Event\WorkerRunningEvent;
 use Symfony\Component\Messenger\Event\WorkerStartedEvent;
-use Symfony\Component\Messenger\Exception\HandlerFailedException;
+use Symfony\Component\Messenger\Event\WorkerStoppedEvent;
 use Symfony\Component\Messenger\Exception\MessageDecodingFailedException;
-use Symfony\Component\Messenger\Stamp\DelayStamp;
-use Symfony\Component\Messenger\Stamp\HandledStamp;
+use Symfony\Component\Messenger\Stamp\RedeliveryStamp;
 use Symfony\Component\Messenger\Stamp\TransportMessageIdStamp;
 use Symfony\Component\Messenger\Worker;
 
 /**
- * Gives Symfony's worker one record from msgctl at a time, and tells msgctl what became of it.
+ * Gives Symfony's worker one record from msgctl at a time, and answers each with one line.
  *
  * Symfony's own listeners decide on retries and build the new envelope. It is captured and not sent,
  * so that msgctl can write it in the transaction that deletes the old one.
+ *
+ * A message that joins a batch is answered with "deferred", and its outcome goes with a later line.
  */
 final class Bridge
 {
@@ -37,22 +37,35 @@ final class Bridge
 
     private ?Pipe $pipe = null;
     private ?Worker $worker = null;
-    private bool $stopping = false;
+    private Replies $replies;
+    private float $startedAt = 0.0;
+    private bool $unfit = false;
     /** @var list<string> those that the worker reads, in order */
     private array $transports = [];
 
     /** @var array<string, mixed>|null from its arrival until its reply */
     private ?array $record = null;
-    /** From when the worker has the record's message. */
+    /** Of the record's message, once that is decoded. */
     private ?Attempt $attempt = null;
+    /** Of the latest event, which with a batch need not be about the record's message. */
+    private ?Attempt $subject = null;
+    private int $attempts = 0;
+    /** @var \WeakMap<TransportMessageIdStamp, int> the number of the attempt that got each stamp */
+    private \WeakMap $numbers;
 
+    /** A container that was built with earlier files lacks the optional arguments. */
     public function __construct(
         private int $protocol,
         private ContainerInterface $serializers,
         private EventDispatcherInterface $events,
         private Connections $connections,
-        private ?Inbox $inbox = null, // which a container from before protocol 2 lacks
+        private ?Inbox $inbox = null,
+        private ?Batch $batch = null,
+        private ?Limiters $limiters = null,
+        private ?Release $release = null,
     ) {
+        $this->replies = new Replies($serializers, $connections, $inbox);
+        $this->numbers = new \WeakMap();
     }
 
     public function knows(string $transport): bool
@@ -64,22 +77,18 @@ final class Bridge
     public function serve(string $transport): void
     {
         $this->transports[] = $transport;
-        if (null !== $this->pipe) {
+        if ($this->isServing()) {
             return;
         }
         $this->pipe = new Pipe();
-        $this->events->addListener(WorkerStartedEvent::class, function (WorkerStartedEvent $event): void {
-            $this->worker = $event->getWorker();
-            $this->removeIdleWait();
-            $this->pipe->write([
-                'hello' => $this->protocol, 'revision' => self::REVISION, 'symfony' => self::symfonyVersion(), 'transports' => $this->transports,
-            ] + ($this->inbox?->describe() ?? []));
-        }, -4096);
+        $this->startedAt = microtime(true);
+        $this->events->addListener(WorkerStartedEvent::class, function (WorkerStartedEvent $event): void { $this->sayHello($event->getWorker()); }, -4096);
         // These come first, so that no listener can hide an event by stopping its propagation.
         foreach ([WorkerMessageReceivedEvent::class, WorkerMessageHandledEvent::class, WorkerMessageFailedEvent::class] as $name) {
-            $this->events->addListener($name, function (object $event): void { $this->observe($event); }, \PHP_INT_MAX);
+            $this->events->addListener($name, function (AbstractWorkerMessageEvent $event): void { $this->observe($event); }, \PHP_INT_MAX);
         }
         $this->events->addListener(WorkerRunningEvent::class, function (): void { $this->finish(); }, \PHP_INT_MAX);
+        $this->events->addListener(WorkerStoppedEvent::class, function (): void { $this->sayGoodbye(); }, \PHP_INT_MAX);
         $pid = getmypid();
         register_shutdown_function(function () use ($pid): void {
             if (null !== $this->record && getmypid() === $pid) { // not in a handler's fork
@@ -88,52 +97,113 @@ final class Bridge
         });
     }
 
-    public function isHandling(): bool
+    public function isServing(): bool
     {
-        return null !== $this->attempt;
+        return null !== $this->pipe;
     }
 
-    /** @return list<Envelope> the next message, if it is this transport's */
+    public function current(): ?Attempt
+    {
+        return $this->attempt;
+    }
+
+    /** @return list<Envelope> the next message, if it is this transport's. With none from any, the worker flushes its batches. */
     public function receive(string $transport): array
     {
-        $this->finish(); // in case no WorkerRunningEvent came
-        if (null === $this->record && $transport === $this->transports[0] && !$this->stopping) {
-            if (false === $record = $this->pipe->read()) {
-                $this->worker->stop();
+        if ($transport === $this->transports[0]) {
+            $this->finish(); // in case no WorkerRunningEvent came
+            // A record that is turned down must not pass for an idle queue, which would cut the batches short.
+            while (!$this->unfit && $this->read() && !$this->admit() && false === $this->batch?->isEmpty()) {
             }
-            $this->record = $record ?: null;
         }
-        if ($transport !== ($this->record['transport'] ?? null)) {
-            return [];
-        }
-
-        try {
-            $envelope = $this->decode();
-        } catch (\Throwable $e) {
-            $this->reply('undecodable', self::describe($e));
-
+        if (null === $this->attempt || $transport !== $this->record['transport']) {
             return [];
         }
         $id = $this->record['id'];
-        $this->attempt = new Attempt($envelope = $this->inbox->expect($this->record['inbox'], $envelope));
+        $stamp = new TransportMessageIdStamp(is_numeric($id) ? (int) $id : $id);
+        $this->numbers[$stamp] = $this->attempt->number;
 
-        return [$envelope->withoutAll(TransportMessageIdStamp::class)->with(new TransportMessageIdStamp(is_numeric($id) ? (int) $id : $id))];
+        return [$this->attempt->envelope->withoutAll(TransportMessageIdStamp::class)->with($stamp)];
+    }
+
+    public function isCapturing(): bool
+    {
+        return null !== $this->subject;
     }
 
     /** @param 'retry'|'fail' $result */
     public function capture(string $result, Envelope $envelope): void
     {
-        $this->attempt->sent = [$result, $envelope];
+        $this->subject->sent = [$result, $envelope];
     }
 
-    public function ack(): void
+    /** @param 'ack'|'reject' $call */
+    public function noteCall(string $call, Envelope $envelope): void
     {
-        $this->attempt->calls[] = 'ack';
+        $this->attemptOf($envelope)->calls[] = $call;
     }
 
-    public function reject(): void
+    /** @return bool whether the record's message may stay in a batch, which takes a stamp that tells it from the others */
+    public function defer(Envelope $envelope): bool
     {
-        $this->attempt->calls[] = 'reject';
+        $stamp = $envelope->last(TransportMessageIdStamp::class);
+
+        return $this->attempt->deferred = null !== $this->batch && ($this->record['batch'] ?? false)
+            && null !== $stamp && $this->attempt->number === ($this->numbers[$stamp] ?? null);
+    }
+
+    public function noteVerdict(Attempt $attempt, ?\Throwable $error): void
+    {
+        $attempt->verdict = null === $error ? 'ack' : 'nack';
+        $attempt->ackedInTransaction = null === $error && $this->connections->leftTransactionOpen();
+    }
+
+    /** @param array<\Throwable> $errors what the handlers of the record's message have thrown */
+    public function noteThrown(array $errors): void
+    {
+        $this->attempt->endedBatch = null === $this->attempt->verdict && true === $this->batch?->mayHaveThrown($errors);
+    }
+
+    /** @return bool whether a record with a message has come */
+    private function read(): bool
+    {
+        if (false === $record = $this->pipe->read(patient: false === $this->batch?->isEmpty())) {
+            $this->worker->stop();
+        }
+        $this->record = $record ?: null;
+
+        return isset($this->record['transport']);
+    }
+
+    /** @return bool whether the record's attempt has begun. If not, the reason has been replied. */
+    private function admit(): bool
+    {
+        $refusal = $this->takeToken();
+        try {
+            $envelope = $refusal ? null : $this->decode();
+        } catch (\Throwable $e) {
+            $refusal = ['result' => 'undecodable'] + Replies::describe($e);
+        }
+        if ($refusal) {
+            $this->reply($refusal);
+
+            return false;
+        }
+        $this->attempt = new Attempt($this->inbox->expect($this->record['inbox'], $envelope), $this->record, ++$this->attempts);
+
+        return true;
+    }
+
+    /** @return array<string, mixed>|null the reply, unless the transport's rate limiter lets the message through */
+    private function takeToken(): ?array
+    {
+        try {
+            $wait = ($this->record['limit'] ?? false) ? $this->limiters?->take($this->record['transport']) : null;
+        } catch (\Throwable $e) {
+            return ['result' => 'unavailable', 'error' => "its rate limiter failed: {$e->getMessage()}"];
+        }
+
+        return null === $wait ? null : ['result' => 'limited', 'delay_ms' => 1000 * $wait];
     }
 
     private function decode(): Envelope
@@ -146,103 +216,89 @@ final class Bridge
             throw $message;
         }
 
-        return $envelope;
+        $retries = $this->record['retries'] ?? 0; // as msgctl has kept count
+
+        return $retries > RedeliveryStamp::getRetryCountFromEnvelope($envelope) ? $envelope->with(new RedeliveryStamp($retries)) : $envelope;
     }
 
-    private function observe(object $event): void
+    /** What is said of a message that has had its reply goes to an attempt that nobody reads. */
+    private function attemptOf(Envelope $envelope): Attempt
     {
-        match (true) {
-            null === $this->attempt => null,
-            $event instanceof WorkerMessageFailedEvent => $this->attempt->failed = $event,
-            $event instanceof WorkerMessageHandledEvent => $this->attempt->handled = true,
-            default => $this->attempt->received = $event,
-        };
+        $number = $this->attempt?->number;
+        foreach ($envelope->all(TransportMessageIdStamp::class) as $stamp) {
+            $number = $this->numbers[$stamp] ?? $number;
+        }
+
+        return ($number === $this->attempt?->number ? $this->attempt : $this->batch?->find($number)) ?? new Attempt($envelope, [], 0);
     }
 
-    /** Replies once the worker is done with the message. Whatever is not a plain success keeps the message. */
+    private function observe(AbstractWorkerMessageEvent $event): void
+    {
+        $attempt = $this->subject = $this->attemptOf($event->getEnvelope());
+        match (true) {
+            $event instanceof WorkerMessageFailedEvent => $attempt->failed = $event,
+            $event instanceof WorkerMessageHandledEvent => $attempt->handled = true,
+            default => $attempt->received = $event,
+        };
+        $this->batch?->noteSettled($attempt);
+    }
+
+    /** Replies once the worker is done with the record. */
     private function finish(): void
     {
-        match (true) {
-            null === $this->attempt => null,
-            null !== $this->attempt->failed => $this->replyFailure($this->attempt->failed),
-            $this->attempt->wasVetoed() => $this->reply('skipped', ['error' => 'a listener chose not to have the message handled']),
-            !$this->attempt->succeeded() => $this->reply('crash', ['error' => 'Symfony\'s worker reported neither success nor failure'], last: true),
-            // Its work may yet be rolled back.
-            $this->connections->leftTransactionOpen() => $this->reply('crash', ['error' => 'the handler left a database transaction open'], last: true),
-            default => $this->reply('ack', ['duplicate' => $this->inbox->wasDuplicate()], last: $this->connections->areSpoilt()),
-        };
+        if (null === $this->attempt) {
+            isset($this->record['flush']) && $this->reply(['result' => 'flushed'], flushed: true);
+        } elseif ($this->attempt->deferred && !$this->attempt->isSettled()) {
+            $this->batch->add($this->attempt);
+            $this->reply(['result' => 'deferred', 'number' => $this->attempt->number]);
+        } else {
+            $this->reply($this->replies->after($this->attempt));
+        }
     }
 
-    private function replyFailure(WorkerMessageFailedEvent $event): void
+    /** @param array<string, mixed> $reply */
+    private function reply(array $reply, bool $flushed = false): void
     {
-        if ($this->inbox->wasTaken()) {
-            $this->reply('unavailable', ['error' => 'another worker holds its inbox entry']);
-
-            return;
-        }
-        $details = self::describe($event->getThrowable()) + [
-            'sqlstates' => Connections::findSqlStates($event->getThrowable()),
-            'progress' => $this->encodeProgress($event->getEnvelope()),
-        ];
-        if (null !== $outage = $this->connections->findOutage($event->getThrowable())) {
-            $this->reply('unavailable', $details + ['broke' => Connections::BROKE === $outage], last: true);
-
-            return;
-        }
-
-        // Without a failure transport Symfony would drop the message. msgctl keeps it, stamps and all.
-        [$result, $sent] = $this->attempt->sent ?? ['fail', null];
-        $target = $this->record['failure_transport'];
-        $resend = match (true) {
-            'retry' === $result => $this->encode($sent, $this->record['transport']),
-            null !== $sent && $this->knows($target) => $this->encode($sent, $target),
-            default => $this->encode($event->getEnvelope(), $this->record['transport']),
-        };
-        $this->reply($result, $details + ['resend' => $resend], last: $this->connections->areSpoilt());
-    }
-
-    /**
-     * After an outage, which is no attempt, the handlers that have succeeded should still not run again.
-     *
-     * @return array<string, mixed>|null the message as it arrived, with the stamps of those handlers, if there are new ones
-     */
-    private function encodeProgress(Envelope $failed): ?array
-    {
-        [$arrived, $handled] = [$this->attempt->envelope, $this->inbox->afterFailure($failed)->all(HandledStamp::class)];
-        if (\count($handled) <= \count($arrived->all(HandledStamp::class))) {
-            return null;
-        }
-
-        return $this->encode($arrived->withoutAll(HandledStamp::class)->with(...$handled), $this->record['transport']);
-    }
-
-    /** @return array<string, mixed>|null null if it cannot be encoded, and msgctl must stamp the original */
-    private function encode(Envelope $envelope, string $transport): ?array
-    {
-        try {
-            $encoded = $this->serializers->get($transport)->encode($this->inbox->afterFailure($envelope));
-            $headers = json_encode($encoded['headers'] ?? [], \JSON_THROW_ON_ERROR);
-        } catch (\Throwable) {
-            return null;
-        }
-        $delay = $envelope->last(DelayStamp::class)?->getDelay() ?? 0;
-
-        // The body must arrive as it is, so it has to be UTF-8 already, as a text column requires too.
-        return preg_match('//u', $encoded['body']) ? ['transport' => $transport, 'body' => $encoded['body'], 'headers' => $headers, 'delay_ms' => $delay] : null;
-    }
-
-    /**
-     * @param array<string, mixed> $details
-     * @param bool                 $last    whether this process is unfit for another message
-     */
-    private function reply(string $result, array $details = [], bool $last = false): void
-    {
-        $this->pipe->write(['id' => $this->record['id'], 'result' => $result, 'stopping' => $last] + $details);
-        $this->record = $this->attempt = null;
+        $earlier = $this->takeEarlier($flushed);
+        $this->unfit = \in_array(true, array_column([$reply, ...$earlier], 'stopping'), true);
+        $this->pipe->write(['id' => $this->record['id'], 'stopping' => $this->unfit, 'earlier' => $earlier] + $reply);
+        $this->record = $this->attempt = $this->subject = null;
         $this->inbox->forget();
-        if ($last) {
-            $this->stopping = true;
+        if ($this->unfit) {
             $this->worker->stop();
+        }
+    }
+
+    /** @return list<array<string, mixed>> the outcomes of messages that were deferred */
+    private function takeEarlier(bool $flushed): array
+    {
+        $earlier = [];
+        foreach ($this->batch?->take($flushed) ?? [] as $number => $attempt) {
+            $earlier[] = ['number' => $number] + $this->replies->afterBatch($attempt, $this->unfit);
+        }
+
+        return $earlier;
+    }
+
+    private function sayHello(Worker $worker): void
+    {
+        $this->worker = $worker;
+        $this->removeIdleWait();
+        $this->pipe->write([
+            'hello' => $this->protocol, 'revision' => self::REVISION, 'symfony' => Release::symfonyVersion(), 'transports' => $this->transports,
+            'pid' => \function_exists('pcntl_signal') ? getmypid() : 0, // without which any signal would kill it
+            'batching' => $this->batch?->handlers,
+        ] + ($this->inbox?->describe() ?? []) + ($this->release?->describe() ?? []));
+    }
+
+    /** The worker has flushed its batches by now, and has not begun on any record that is still in the pipe. */
+    private function sayGoodbye(): void
+    {
+        if (Pipe::isToCurrentMsgctl()) {
+            $this->pipe->write([
+                'goodbye' => true, 'earlier' => $this->takeEarlier(flushed: true), 'memory' => memory_get_usage(true),
+                'asked' => $this->release?->wasAskedToStopSince($this->startedAt),
+            ] + ($this->release?->describe() ?? []));
         }
     }
 
@@ -267,22 +323,5 @@ final class Bridge
                 $this->events->removeListener(WorkerRunningEvent::class, $listener);
             }
         }
-    }
-
-    private static function symfonyVersion(): string
-    {
-        $known = method_exists(InstalledVersions::class, 'getVersion') && InstalledVersions::isInstalled('symfony/messenger');
-
-        return ($known ? InstalledVersions::getVersion('symfony/messenger') : null) ?? Kernel::VERSION;
-    }
-
-    /** @return array<string, string> what ErrorDetailsStamp would say */
-    private static function describe(\Throwable $e): array
-    {
-        if ($e instanceof HandlerFailedException) {
-            $e = $e->getPrevious() ?? $e;
-        }
-
-        return ['error' => $e->getMessage(), 'error_class' => $e::class, 'error_code' => (string) $e->getCode()];
     }
 }

@@ -7,12 +7,15 @@ declare(strict_types=1);
 namespace Msgctl;
 
 use Psr\Container\ContainerInterface;
+use Symfony\Component\Console\Command\HelpCommand;
 use Symfony\Component\DependencyInjection\Argument\IteratorArgument;
+use Symfony\Component\DependencyInjection\Argument\ServiceClosureArgument;
 use Symfony\Component\DependencyInjection\Compiler\CompilerPassInterface;
 use Symfony\Component\DependencyInjection\Compiler\ServiceLocatorTagPass;
 use Symfony\Component\DependencyInjection\ContainerBuilder;
 use Symfony\Component\DependencyInjection\Definition;
 use Symfony\Component\DependencyInjection\Reference;
+use Symfony\Component\Messenger\Handler\BatchHandlerInterface;
 use Symfony\Component\Messenger\Middleware\MiddlewareInterface;
 
 /**
@@ -47,10 +50,20 @@ final class BridgePass implements CompilerPassInterface
             new Reference('event_dispatcher'),
             self::define(Connections::class, [$doctrine]),
             $inbox,
+            $batch = self::add($container, 'batch', Batch::class, [self::batchHandlers($container)]),
+            $limiters = self::add($container, 'limiters', Limiters::class, [
+                new Reference('messenger.rate_limiter_locator', ContainerBuilder::NULL_ON_INVALID_REFERENCE), new Reference('event_dispatcher'),
+            ], ContainerInterface::class),
+            $release = self::addRelease($container),
         ]));
+        $container->setDefinition('msgctl.settings', self::define(SettingsCommand::class, ['', new Reference('container.getenv'), $release], HelpCommand::class))
+            ->addTag('console.command', ['command' => 'msgctl:settings', 'description' => 'Tell msgctl the settings, when it asks']);
 
         $command = clone $container->getDefinition(self::CONSUME_COMMAND);
         $command->replaceArgument(1, self::add($container, 'receivers', Receivers::class, [$bridge], ContainerInterface::class));
+        if (\array_key_exists(7, $command->getArguments())) { // from Symfony 6.2
+            $command->replaceArgument(7, $limiters);
+        }
         $command->clearTag('console.command')->addTag('console.command', ['command' => 'msgctl:bridge', 'description' => 'Handle messages for msgctl, which starts this command']);
         $container->setDefinition('msgctl.command', $command);
 
@@ -64,10 +77,31 @@ final class BridgePass implements CompilerPassInterface
         $batches = self::add($container, 'middleware.batch', BatchMiddleware::class, [$bridge], MiddlewareInterface::class);
         $followUps = self::add($container, 'middleware.follow_up', FollowUpMiddleware::class, [$inbox, new Reference('messenger.senders_locator')], MiddlewareInterface::class);
         $first = self::add($container, 'middleware.inbox', InboxMiddleware::class, [$inbox, $followUps], MiddlewareInterface::class);
+        $rollbacks = self::add($container, 'middleware.rollback', RollbackMiddleware::class, [$batch], MiddlewareInterface::class);
         foreach ($stacks as $id => $stack) {
             $stack = self::insertBefore('send_message', $followUps, self::insertBefore('handle_message', $batches, $stack));
-            $container->getDefinition($id)->replaceArgument(0, new IteratorArgument([$first, ...$stack]));
+            $container->getDefinition($id)->replaceArgument(0, new IteratorArgument([$first, $rollbacks, ...$stack]));
         }
+    }
+
+    private static function addRelease(ContainerBuilder $container): Reference
+    {
+        $signals = 'cache.messenger.restart_workers_signal';
+        $release = self::add($container, 'release', Release::class, [
+            '%kernel.project_dir%',
+            $container->has($signals) ? new ServiceClosureArgument(new Reference($signals)) : null, // or every command would connect to it
+        ]);
+        $container->getDefinition((string) $release)->addTag('kernel.event_listener', ['event' => 'console.command', 'method' => 'noteStop']);
+
+        return $release;
+    }
+
+    /** @return list<string> */
+    private static function batchHandlers(ContainerBuilder $container): array
+    {
+        $classes = array_map(static fn (string $id): ?string => $container->getDefinition($id)->getClass(), array_keys($container->findTaggedServiceIds('messenger.message_handler')));
+
+        return array_values(array_filter($classes, static fn (?string $class): bool => is_subclass_of((string) $class, BatchHandlerInterface::class)));
     }
 
     /** @return array<string, Reference[]> the middleware of each bus */
@@ -129,7 +163,7 @@ final class BridgePass implements CompilerPassInterface
     }
 
     /** @param list<mixed> $arguments */
-    private static function add(ContainerBuilder $container, string $name, string $class, array $arguments, string $type): Reference
+    private static function add(ContainerBuilder $container, string $name, string $class, array $arguments, string $type = \stdClass::class): Reference
     {
         $container->setDefinition("msgctl.$name", self::define($class, $arguments, $type));
 

@@ -29,7 +29,7 @@ final class CapturingSenders implements ContainerInterface
 
     public function get(string $id): mixed
     {
-        if (!$this->bridge->isHandling()) {
+        if (!$this->bridge->isCapturing()) {
             return $this->senders->get($id);
         }
 

@@ -24,15 +24,21 @@ final class Pipe
         [$this->records, $this->replies] = [$records, $replies];
     }
 
+    /** During an upgrade, a msgctl of the first release may start these files. It would not understand what has been added since. */
+    public static function isToCurrentMsgctl(): bool
+    {
+        return (int) getenv('MSGCTL_BRIDGE') >= 2;
+    }
+
     /**
-     * Waits only briefly, so that the worker's idle listeners get to run.
+     * Unless it is patient, it waits only briefly, so that the worker's idle listeners get to run.
      *
      * @return array<string, mixed>|false|null a record, null if none came, or false if none ever will
      */
-    public function read(): array|false|null
+    public function read(bool $patient): array|false|null
     {
         [$streams, $none] = [[$this->records], null];
-        if (!@stream_select($streams, $none, $none, 0, 200_000)) { // a signal interrupts it
+        if (!@stream_select($streams, $none, $none, $patient ? 60 : 0, 200_000)) { // a signal interrupts it
             return null;
         }
         $line = fgets($this->records);

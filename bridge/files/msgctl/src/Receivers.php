@@ -41,12 +41,12 @@ final class Receivers implements ContainerInterface
 
             public function ack(Envelope $envelope): void
             {
-                $this->bridge->ack();
+                $this->bridge->noteCall('ack', $envelope);
             }
 
             public function reject(Envelope $envelope): void
             {
-                $this->bridge->reject();
+                $this->bridge->noteCall('reject', $envelope);
             }
         };
     }

@@ -31,8 +31,16 @@ final class BatchHandler implements BatchHandlerInterface
     /** @param list<array{Batched, Acknowledger}> $jobs */
     private function process(array $jobs): void
     {
+        Note::add('batches', (string) \count($jobs));
         foreach ($jobs as [$message, $ack]) {
             $run = Note::add('runs', "batch $message->do");
+            match ($message->do) {
+                'die' => posix_kill(getmypid(), 9),
+                'exit' => exit(0),
+                'raise' => throw new \RuntimeException('raised'),
+                'hang' => array_map(sleep(...), [600, 600]), // the signal of a stop ends one sleep
+                default => null,
+            };
             if ('nack' === $message->do || 'once' === $message->do && 1 === $run) {
                 $ack->nack(new \RuntimeException('nacked'));
             } else {

@@ -6,6 +6,7 @@ namespace App\Trial;
 
 use App\Priority\PriorityStamp;
 use Doctrine\Persistence\ManagerRegistry;
+use Symfony\Component\Console\Event\ConsoleSignalEvent;
 use Symfony\Component\EventDispatcher\EventSubscriberInterface;
 use Symfony\Component\Messenger\Event;
 use Symfony\Component\Messenger\MessageBusInterface;
@@ -27,7 +28,13 @@ final class Listener implements EventSubscriberInterface, ResetInterface
             Event\WorkerMessageHandledEvent::class => 'handled',
             Event\WorkerMessageFailedEvent::class => ['failed', -200],
             Event\WorkerRunningEvent::class => 'running',
+            'console.signal' => 'signalled',
         ];
+    }
+
+    public function signalled(ConsoleSignalEvent $event): void
+    {
+        Note::add('signals', (string) $event->getHandlingSignal());
     }
 
     public function received(Event\WorkerMessageReceivedEvent $event): void

@@ -65,10 +65,19 @@ final class Second
                 $run > 1 || throw new \RuntimeException('once'),
             ],
             'break' => $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())'),
+            'wait' => self::await('go'),
+            'where' => [Note::add(getenv('PLACES'), basename(getcwd())), usleep(50_000)],
             'version' => Note::add('versions', 'old code'),
             default => null,
         };
         'swallow' === $job->do || $db->insert('effects', ['effect' => "second $job->do"]);
+    }
+
+    private static function await(string $file): void
+    {
+        while (!file_exists($file)) {
+            usleep(10_000);
+        }
     }
 
     private static function swallow(callable $work): void

@@ -15,7 +15,7 @@ use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\MessageBusInterface;
 use Symfony\Component\Messenger\Stamp;
 
-#[AsCommand('trial', 'Send TRANSPORT:DO[:batch|:transaction]..., or list the failures')]
+#[AsCommand('trial', 'Send TRANSPORT:DO[:batch|:transaction|:batch-transaction]..., or list the failures')]
 final class TrialCommand extends Command
 {
     public function __construct(private MessageBusInterface $bus, private ContainerInterface $transports)
@@ -32,8 +32,8 @@ final class TrialCommand extends Command
     {
         foreach ($input->getArgument('jobs') as $job) {
             [$transport, $do, $kind] = explode(':', "$job:");
-            $bus = new Stamp\BusNameStamp('transaction' === $kind ? 'transactional.bus' : 'messenger.bus.default');
-            $this->bus->dispatch(new Envelope('batch' === $kind ? new Batched($do) : new Job($do), [new PriorityStamp($transport), $bus]));
+            $bus = new Stamp\BusNameStamp(str_ends_with($kind, 'transaction') ? 'transactional.bus' : 'messenger.bus.default');
+            $this->bus->dispatch(new Envelope(str_starts_with($kind, 'batch') ? new Batched($do) : new Job($do), [new PriorityStamp($transport), $bus]));
         }
         foreach ($input->getArgument('jobs') ? [] : $this->transports->get('failed')->all() as $envelope) {
             $error = $envelope->last(Stamp\ErrorDetailsStamp::class);

@@ -1,0 +1,83 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/console"
+	"msgctl/internal/consume"
+	"msgctl/internal/fleet"
+	"msgctl/internal/handler"
+	"msgctl/internal/supervise"
+)
+
+// releaseDir follows links now, since a deploy will point them elsewhere.
+func releaseDir(cfg *config.Config) string {
+	dir, _ := filepath.EvalSymlinks(cfg.Dir)
+	return cmp.Or(dir, cfg.Dir)
+}
+
+// newStop ties the application's PHP processes to the worker's stop, which requestStop begins.
+func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop func()) *handler.Stop {
+	return &handler.Stop{
+		Begun: ctx, Signal: app.signals.first, Signals: app.config.StopSignals,
+		StartedAt: startedAt, Directory: cmp.Or(app.config.AppDir, releaseDir(app.config)),
+		Replaced: func(by string) {
+			app.log.Info("stopping, so that the supervisor starts the new release: messenger:stop-workers was run in another directory", "directory", by)
+			requestStop()
+		},
+	}
+}
+
+// superviseSymfony runs Symfony's worker for transports until ctx ends. wait returns once they are gone.
+func superviseSymfony(ctx context.Context, app *app, opts consume.Options, transports []*config.Transport, requestStop func()) (wait func(), err error) {
+	if len(transports) == 0 {
+		return func() {}, nil
+	}
+	cfg, stop := app.config, opts.Handlers.Bridge.Stop
+	processes, err := handler.NewSymfonyWorkers(cfg.Console, opts.Handlers)
+	if err != nil {
+		return nil, err
+	}
+	abort, kill := context.WithCancel(app.signals.abort)
+	context.AfterFunc(ctx, func() { time.AfterFunc(cmp.Or(opts.StopTimeout, config.MaxDelay), kill) })
+	asker := console.Asker{Timeout: toRunHandlers.patience(), Env: stop.Variables()}
+
+	var running sync.WaitGroup
+	for i, group := range supervise.Groups(transports) {
+		w := &supervise.Worker{Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop}
+		w.Consume = func(ctx context.Context, started func(int)) bool {
+			return processes.Run(ctx, abort, w.Transports, started)
+		}
+		w.IsReplaced = func(ctx context.Context) bool {
+			answer, err := asker.Ask(ctx, cfg.Console, cfg.Env, nil)
+			return err == nil && stop.NoteReplacedBy(answer.ReplacedBy)
+		}
+		if home := cfg.FleetHome(); home != nil {
+			db, err := app.set.DB(home.Queue.Connection)
+			if err != nil {
+				return nil, err
+			}
+			member := opts.Member
+			member.ID, member.Timeout = fmt.Sprintf("%s/%d", member.ID, i+1), opts.HeartbeatTimeout
+			w.Member = fleet.JoinAsSymfony(db, home, member, group)
+		}
+		running.Go(func() { w.Run(ctx) })
+	}
+	return func() {
+		running.Wait()
+		processes.Close()
+	}, nil
+}
+
+func namesOf(transports []*config.Transport) (names []string) {
+	for _, t := range transports {
+		names = append(names, t.Name)
+	}
+	return names
+}

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"msgctl/internal/config/symfony"
+	"msgctl/internal/config/tree"
+)
+
+// ErrNoAnswerExpected is the error of an AskFunc for a bridge that is too old to answer.
+var ErrNoAnswerExpected = errors.New("the bridge cannot tell the settings")
+
+// AskFunc asks the application, through its console, for its settings and for the values of further %env()% expressions.
+type AskFunc func(console *Handler, env string, variables []string) (*symfony.Answer, error)
+
+// once remembers the first answer.
+func (ask AskFunc) once() AskFunc {
+	var answer *symfony.Answer
+	var err error
+	return func(console *Handler, env string, variables []string) (*symfony.Answer, error) {
+		if answer == nil && err == nil {
+			answer, err = ask(console, env, variables)
+		}
+		return answer, err
+	}
+}
+
+// askApplication leaves the files' reading in place if there is no answer, and notes why.
+func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
+	if l.Console = l.bridge; l.bridge == nil {
+		return
+	}
+	for _, n := range append([]*tree.Node{own}, own.Get("transports").Entries()...) {
+		if r := l.reader(nil); n.Get("handler", BridgeHandler) != nil && l.Console == l.bridge {
+			if h := r.handler(n.Get("handler"), l.Dir); r.err == nil {
+				l.Console = h
+			}
+		}
+	}
+	answer, err := ask(l.Console, l.Env, append(variablesIn(own), "APP_SECRET", "DATABASE_URL"))
+	if err == nil {
+		err = l.app.Adopt(answer, l.Console != l.bridge)
+	}
+	if err == nil {
+		l.Answered, l.ClassOfType, l.AppDir, l.answeredVersion = true, answer.Types, answer.Directory, answer.Symfony
+	} else if !errors.Is(err, ErrNoAnswerExpected) {
+		l.AskErr = fmt.Errorf("the application did not tell its settings: %w", err)
+	}
+}
+
+var envPlaceholder = regexp.MustCompile(`%env\(([\w:.-]+)\)%`)
+
+func variablesIn(n *tree.Node) (expressions []string) {
+	if n == nil {
+		return nil
+	}
+	for _, m := range envPlaceholder.FindAllStringSubmatch(n.Text, -1) {
+		expressions = append(expressions, m[1])
+	}
+	for _, child := range n.Items {
+		expressions = append(expressions, variablesIn(child)...)
+	}
+	return slices.Compact(expressions)
+}
+
+// checkFiles reports why the files cannot stand in for an application that has not answered.
+func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
+	retyped := len(own.Get("transports").Entries()) > 0
+	switch file := l.app.MessengerInPHP; {
+	case retyped:
+	case file != "" && l.AskErr != nil:
+		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP", file)
+	case file != "":
+		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: run msgctl setup-bridge, or repeat its transports and failure_transport in %s", file, FileName)
+	case l.AskErr == nil:
+	case len(l.appSettings.Get("transports").Entries()) == 0:
+		return errors.New("the application's files name no transport, but a bundle or a PHP file may")
+	case toWrite && l.app.UnfollowedImport != "":
+		return fmt.Errorf("%s imports files that only PHP can find, which may change where messages go", l.app.UnfollowedImport)
+	}
+	return nil
+}

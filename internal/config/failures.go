@@ -1,0 +1,58 @@
+package config
+
+import "slices"
+
+// UndecodableSuffix ends the name of the queue, beside a failure transport's,
+// that holds the rows which were set aside.
+const UndecodableSuffix = ".undecodable"
+
+// TakesFailures reports whether name is a failure transport.
+func (c *Config) TakesFailures(name string) bool {
+	return name == c.FailureTransport ||
+		slices.ContainsFunc(c.Transports, func(t *Transport) bool { return t.FailureTransport == name })
+}
+
+// FailureTransportOf returns where a transport's failures go: nowhere else,
+// if it is a failure transport itself.
+func (c *Config) FailureTransportOf(t *Transport) (*Transport, error) {
+	if c.TakesFailures(t.Name) {
+		return t, nil
+	}
+	return c.Transport(t.FailureTransport)
+}
+
+// FailureTransports returns the names of the failure transports in use, the default one first.
+func (c *Config) FailureTransports() []string {
+	var names []string
+	if len(c.Transports) == 0 || slices.ContainsFunc(c.Transports, func(t *Transport) bool {
+		return t.Name == c.FailureTransport || t.FailureTransport == c.FailureTransport && !c.TakesFailures(t.Name) && !t.InProcess()
+	}) {
+		names = append(names, c.FailureTransport)
+	}
+	for _, t := range c.Transports {
+		if t.Name != c.FailureTransport && c.TakesFailures(t.Name) {
+			names = append(names, t.Name)
+		}
+	}
+	return names
+}
+
+// FailureTable returns the queue beside which msgctl keeps queues of its own for a failure transport.
+// That is the transport itself or, if it is no table, a queue of its name in the default table.
+func (c *Config) FailureTable(failure *Transport) *Transport {
+	if failure.Kind == Doctrine {
+		return failure
+	}
+	t := c.newTransport(failure.Name)
+	t.Queue.Name, t.Queue.UseNotify = failure.Name, false
+	t.Signing, t.Serializer, t.Opaque, t.Alarm = failure.Signing, failure.Serializer, failure.Opaque, failure.Alarm
+	return t
+}
+
+// Undecodable returns the queue for rows set aside, given a failure transport.
+func (c *Config) Undecodable(failure *Transport) *Transport {
+	aside := *c.FailureTable(failure)
+	aside.Name += UndecodableSuffix
+	aside.Queue.Name += UndecodableSuffix
+	return &aside
+}

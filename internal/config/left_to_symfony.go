@@ -1,0 +1,72 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// unknownReceiver is the DSN that the bridge gives a receiver which is a service of the application's, and in no configuration.
+const unknownReceiver = "service://"
+
+// IsSchedule reports whether the transport is a schedule of Symfony's Scheduler.
+func (t *Transport) IsSchedule() bool { return t.Kind == "schedule" }
+
+// LacksDriver reports whether a transport of the application's is a schedule, or stores its messages where msgctl cannot reach them.
+func (c *Config) LacksDriver(t *Transport) bool {
+	if t.Kind == Doctrine && t.Err == nil {
+		_, err := c.Connection(t.Queue.Connection)
+		return t.InApp && errors.Is(err, errNotPostgres)
+	}
+	return t.InApp && (t.IsSchedule() || t.Unsupported)
+}
+
+// LeftToSymfony reports whether consume has a transport run by messenger:consume. That takes the bridge.
+func (c *Config) LeftToSymfony(t *Transport) bool {
+	failure := c.Configured(t.FailureTransport)
+	handles := t.InApp && !t.InProcess() && len(c.RelayTargets(t)) == 0 && !c.TakesFailures(t.Name)
+	return c.Console != nil && (c.LacksDriver(t) || handles && failure != nil && c.LacksDriver(failure))
+}
+
+// HasOtherHandler reports whether a handler other than the application's own applies to a transport.
+func (c *Config) HasOtherHandler(t *Transport) bool {
+	h, err := c.HandlerOf(t)
+	return err != nil || h != nil && h.Kind != BridgeHandler
+}
+
+// CheckLeftToSymfony refuses what msgctl cannot promise for a transport that Symfony's worker runs.
+func (c *Config) CheckLeftToSymfony(t *Transport) error {
+	var problem string
+	switch {
+	case c.HasOtherHandler(t):
+		problem = "only the application's own handlers can have its messages: give it no other handler"
+	case t.Inbox != nil && !t.Inbox.Native:
+		problem = "msgctl cannot keep an inbox for it: remove its inbox"
+	case len(c.RelayTargets(t)) > 0:
+		problem = "msgctl cannot forward its messages: make the outbox a doctrine:// transport on PostgreSQL"
+	case t.IsSchedule():
+	case c.TakesFailures(t.Name):
+		problem = "a message that fails there again would be dropped: leave it out, as with --exclude-receivers"
+	case !t.appKeepsFailures:
+		problem = "a message would be dropped after its last retry: give it a failure_transport in the application, or leave it out"
+	}
+	if problem != "" {
+		return fmt.Errorf("transport %q has to be run by Symfony's worker, so %s", t.Name, problem)
+	}
+	return t.ConsumeErr
+}
+
+// FleetHome returns the queue by whose database the workers of transports that are left to
+// Symfony know of each other. It is nil if msgctl has no database.
+func (c *Config) FleetHome() *Transport {
+	fallback := c.newTransport(FallbackFailureQueue)
+	fallback.Queue.Name = FallbackFailureQueue
+	for _, t := range slices.Concat([]*Transport{c.Configured(c.FailureTransport)}, c.Transports, []*Transport{fallback}) {
+		if t != nil && t.Kind == Doctrine && t.Err == nil {
+			if _, err := c.Connection(t.Queue.Connection); err == nil {
+				return t
+			}
+		}
+	}
+	return nil
+}

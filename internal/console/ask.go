@@ -1,0 +1,77 @@
+// Package console asks a Symfony application for its settings, through the bridge's command msgctl:settings.
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"msgctl/bridge"
+	"msgctl/internal/config"
+	"msgctl/internal/config/symfony"
+)
+
+// Asker has the terms on which an application is asked.
+type Asker struct {
+	Timeout time.Duration
+	// Visitor is set if the caller runs none of the application's handlers, and so may be another user than the application's.
+	Visitor bool
+	Env     []string // more variables for PHP
+}
+
+// Ask is a config.AskFunc. The answer comes on a pipe of its own. All else that PHP
+// prints is thrown away, since it may hold a secret and would spoil the caller's output.
+func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, variables []string) (*symfony.Answer, error) {
+	if !bridge.CanTellSettings(console.Dir) {
+		return nil, config.ErrNoAnswerExpected
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, a.Timeout, fmt.Errorf("it had not started after %v: see whether php bin/console list is as slow", a.Timeout))
+	defer cancel()
+	answers, pipe, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _, _ = answers.Close(), pipe.Close() }()
+
+	args := console.Command(append([]string{"msgctl:settings", "--no-interaction", "--env=" + env, "--"}, variables...)...)
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Dir, cmd.SysProcAttr = console.Dir, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env, cmd.ExtraFiles = append(append(cmd.Environ(), bridge.Variable), a.Env...), []*os.File{pipe, pipe} // it reads nothing from the second
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if a.Visitor {
+		tidy, err := spareCache(cmd, env)
+		if err != nil {
+			return nil, err
+		}
+		defer tidy()
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("%q cannot be started (%w): install PHP, or give its command in handler.bridge", args[0], errors.Unwrap(err))
+	}
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // the outcome is read from ProcessState
+		// What it started may keep the pipe open.
+		_ = answers.SetReadDeadline(time.Now().Add(time.Second))
+		_ = pipe.Close()
+		close(exited)
+	}()
+	var answer symfony.Answer
+	err = json.NewDecoder(answers).Decode(&answer)
+	if err == nil { // it may still be writing a cache, but is not waited for at length
+		defer time.AfterFunc(time.Second, cancel).Stop()
+	}
+	switch <-exited; {
+	case err == nil && answer.Settings != nil:
+		return &answer, nil
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	default:
+		return nil, fmt.Errorf("its console ended with %v: check that php bin/console lists msgctl:settings; after msgctl setup-bridge, that takes a cache:clear", cmd.ProcessState)
+	}
+}

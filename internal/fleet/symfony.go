@@ -1,0 +1,68 @@
+package fleet
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
+)
+
+// takeTurnsSQL lets the workers of one schedule decide one after the other. A lock of a transaction works behind a pooler.
+const takeTurnsSQL = `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`
+
+// symfonyBeatSQL gives a worker that wants to run ($7) its one slot, unless it runs a schedule ($8) and a living worker has that slot.
+const symfonyBeatSQL = `
+INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, concurrency)
+VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
+  SELECT FROM msgctl.workers WHERE id <> $1 AND queues::text[] && $2 AND concurrency > 0 AND now() - seen_at <= timeout)))::int)
+ON CONFLICT (id) DO UPDATE SET seen_at = clock_timestamp(), pid = excluded.pid, concurrency = excluded.concurrency
+RETURNING concurrency > 0, stop_requested, ` + postgres.LacksReleaseSQL
+
+// symfonyKey names a transport that is left to Symfony. Applications that share a database may each have a scheduler_default, so it includes the home queue.
+func symfonyKey(home, t *config.Transport) string {
+	return "symfony/" + postgres.QueueKey(home.Queue) + "/" + t.Name
+}
+
+// SymfonyMember is the place of a supervised Symfony worker in the fleet. Its id is its supervisor's, a slash, and a number.
+type SymfonyMember struct {
+	transport.Member
+	db       *postgres.DB
+	keys     []string
+	schedule bool
+}
+
+// JoinAsSymfony returns the place of a worker for one schedule, or for any number of other transports. It does not connect.
+func JoinAsSymfony(db *postgres.DB, home *config.Transport, member transport.Member, transports []*config.Transport) *SymfonyMember {
+	m := &SymfonyMember{Member: member, db: db, schedule: transports[0].IsSchedule()}
+	for _, t := range transports {
+		m.keys, m.Transports = append(m.keys, symfonyKey(home, t)), append(m.Transports, t.Name)
+	}
+	return m
+}
+
+// Beat reports whether a worker that wants to run may do so for its Timeout, and whether it has been asked to stop.
+func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (mayRun, stop bool, err error) {
+	err = m.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		lacksRelease := false
+		_, err := tx.Exec(ctx, takeTurnsSQL, m.keys[0])
+		if err == nil {
+			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule).Scan(&mayRun, &stop, &lacksRelease)
+		}
+		if lacksRelease {
+			_, err = tx.Exec(ctx, postgres.NoteReleaseSQL, m.ID, m.Directory, m.Version)
+		}
+		return postgres.NoFleet(m.db.Database(), err)
+	})
+	return mayRun, stop, err
+}
+
+// Leave lets another worker take a schedule over at once.
+func (m *SymfonyMember) Leave(ctx context.Context) {
+	_ = transact(ctx, m.db, func(tx pgx.Tx) error { // if this fails, we look dead
+		_, err := tx.Exec(ctx, `DELETE FROM msgctl.workers WHERE id = $1`, m.ID)
+		return err
+	})
+}

@@ -1,0 +1,74 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+var errReplaced = errors.New("a deploy has replaced this release")
+
+// Stop is how a worker and the application's PHP processes tell each other of a stop.
+type Stop struct {
+	// Begun ends when the worker is told to stop. Signal then returns the signal that told it, or 0.
+	Begun  context.Context
+	Signal func() syscall.Signal
+	// Signals are the application's stop_worker_on_signals.
+	Signals []syscall.Signal
+
+	// StartedAt and Directory are the worker's. If messenger:stop-workers has come from
+	// another directory since, a deploy has replaced its release, and Replaced is called.
+	StartedAt time.Time
+	Directory string
+	Replaced  func(by string)
+	replaced  sync.Once
+}
+
+func (s *Stop) hasBegun() bool { return s != nil && s.Begun.Err() != nil }
+
+// Variables returns those by which the bridge tells whether the release has been replaced.
+func (s *Stop) Variables() []string {
+	if s == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("MSGCTL_RELEASE=%.6f %s", float64(s.StartedAt.UnixMicro())/1e6, s.Directory)}
+}
+
+// NoteReplacedBy takes what the bridge says of that, and reports whether the release has been replaced.
+func (s *Stop) NoteReplacedBy(directory string) bool {
+	if s == nil || directory == "" {
+		return false
+	}
+	s.replaced.Do(func() { s.Replaced(directory) })
+	return true
+}
+
+// forPHP returns a signal on which Symfony's worker finishes its message. Any other would end PHP in the middle of it.
+func (s *Stop) forPHP() syscall.Signal {
+	if signal := s.Signal(); slices.Contains(s.Signals, signal) {
+		return signal
+	} else if len(s.Signals) > 0 {
+		return s.Signals[0]
+	}
+	return syscall.SIGTERM
+}
+
+// passOn gives PHP, and none of its children, the signal that stops the worker. pid is as PHP has it, which in a container is another process's here.
+func (s *Stop) passOn(to *process, pid int) {
+	if group, _ := syscall.Getpgid(pid); s == nil || pid <= 0 || group != to.cmd.Process.Pid {
+		return
+	}
+	go func() {
+		select {
+		case <-to.exited:
+		case <-s.Begun.Done():
+			if s.Signal() != 0 {
+				_ = syscall.Kill(pid, s.forPHP())
+			}
+		}
+	}()
+}

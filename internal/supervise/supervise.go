@@ -1,0 +1,148 @@
+// Package supervise keeps Symfony's own worker running for the transports that msgctl has no
+// driver for: one for each schedule, which ticks in one place at a time, and one for the rest.
+package supervise
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+const shortestBackoff, longestBackoff = time.Second, 30 * time.Second
+
+// Groups returns the transports of each worker.
+func Groups(transports []*config.Transport) (groups [][]*config.Transport) {
+	var rest []*config.Transport
+	for _, t := range transports {
+		if t.IsSchedule() {
+			groups = append(groups, []*config.Transport{t})
+		} else {
+			rest = append(rest, t)
+		}
+	}
+	if len(rest) > 0 {
+		groups = append(groups, rest)
+	}
+	return groups
+}
+
+// Member is a worker's place in the fleet.
+type Member interface {
+	Beat(ctx context.Context, pid int, wantsToRun bool) (mayRun, stop bool, err error)
+	Leave(ctx context.Context)
+}
+
+// Worker is one supervised messenger:consume.
+type Worker struct {
+	Transports []string
+	Schedule   bool
+	Member     Member        // nil if there is no database
+	Timeout    time.Duration // the silence after which another worker takes a schedule over
+	Log        *slog.Logger
+
+	// Consume runs the process until it ends, or is asked to by stop, and reports whether it ended well.
+	Consume func(stop context.Context, started func(pid int)) bool
+	// IsReplaced reports whether a deploy has replaced this release. The whole of msgctl is then stopping.
+	IsReplaced func(context.Context) bool
+	// RequestStop stops the whole of msgctl.
+	RequestStop func()
+
+	pid       atomic.Int64
+	mayRun    bool
+	renewedAt time.Time
+	lastNote  string
+}
+
+// Run returns once stop has ended and the process is gone.
+func (w *Worker) Run(stop context.Context) {
+	var ended chan bool // nil while no process runs
+	var endProcess context.CancelFunc
+	var backoff time.Duration
+	var startAt, startedAt time.Time
+	defer w.leave()
+	for first, stopping := true, stop.Done(); ended != nil || stop.Err() == nil; first = false {
+		wantsToRun := ended != nil || !time.Now().Before(startAt)
+		switch w.beat(wantsToRun); {
+		case ended != nil && !w.mayRun:
+			endProcess()
+		case ended == nil && wantsToRun && w.mayRun && stop.Err() == nil:
+			ended, startedAt = make(chan bool, 1), time.Now()
+			endProcess = w.start(stop, !first, ended)
+		}
+		select {
+		case <-time.After(min(time.Second, w.Timeout/15)):
+		case <-stopping:
+			stopping = nil
+		case well := <-ended:
+			endProcess()
+			if backoff = min(max(2*backoff, shortestBackoff), longestBackoff); well || time.Since(startedAt) > longestBackoff {
+				backoff = shortestBackoff
+			}
+			ended, startAt = nil, startedAt.Add(backoff)
+			w.pid.Store(0)
+		}
+	}
+}
+
+// start runs the process beside the heartbeats. Later than at msgctl's own start, it may be too late for this release.
+func (w *Worker) start(stop context.Context, later bool, ended chan<- bool) context.CancelFunc {
+	ctx, cancel := context.WithCancel(stop)
+	go func() {
+		ended <- later && w.IsReplaced(ctx) || ctx.Err() != nil || w.Consume(ctx, func(pid int) {
+			w.pid.Store(int64(pid))
+			w.Log.Info("started messenger:consume", "transports", strings.Join(w.Transports, ","), "pid", pid)
+		})
+	}()
+	return cancel
+}
+
+// beat sets mayRun. A schedule that cannot renew its turn gives it up well before another worker may take it.
+func (w *Worker) beat(wantsToRun bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), w.Timeout/3)
+	defer cancel()
+	now, mayRun, stop, err := time.Now(), false, false, transport.ErrNoFleet
+	if w.Member != nil {
+		mayRun, stop, err = w.Member.Beat(ctx, int(w.pid.Load()), wantsToRun)
+	}
+	if stop && err == nil {
+		w.RequestStop()
+	}
+	switch {
+	case !w.Schedule:
+		w.mayRun = true
+	case errors.Is(err, transport.ErrNoFleet):
+		w.mayRun = true
+		w.note(slog.LevelWarn, "nothing keeps this schedule from ticking in other workers too: run msgctl setup-transports")
+	case err == nil:
+		if w.mayRun, w.renewedAt = mayRun, now; mayRun {
+			w.lastNote = ""
+		} else if wantsToRun {
+			w.note(slog.LevelInfo, "another worker runs this schedule, so this one stands by")
+		}
+	case time.Since(w.renewedAt) > w.Timeout/3:
+		w.mayRun = false
+		w.note(slog.LevelWarn, "this schedule waits for the database, which says whose turn it is", "error", err)
+	}
+}
+
+// note logs a change of state once.
+func (w *Worker) note(level slog.Level, text string, more ...any) {
+	if text != w.lastNote {
+		w.lastNote = text
+		w.Log.Log(context.Background(), level, text, append([]any{"transport", w.Transports[0]}, more...)...)
+	}
+}
+
+func (w *Worker) leave() {
+	if w.Member != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		w.Member.Leave(ctx)
+	}
+}
