@@ -187,10 +187,10 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 	with := func(app files, name, content string) files { app[name] = content; return app }
 	for want, app := range map[string]files{
 		`messenger.php: framework.messenger is configured in a file that needs PHP: run msgctl setup-bridge, or repeat its transports`: {"config/packages/messenger.php": "<?php $framework->messenger()->transport('a');"},
-		`doctrine.php: doctrine.dbal is configured in a file that needs PHP: run msgctl setup-bridge, set database_url`:             {"config/packages/doctrine.php": "<?php $doctrine->dbal();"},
-		`doctrine.dbal.url: the env processor "decrypt" needs the application's PHP: give the value`:       url("'%env(default::decrypt:X)%'"),
-		`doctrine.dbal.url: the tag !php/const needs PHP`:                                                  url("!php/const DB_URL"),
-		`the parameter "database_url" is not in any YAML file`:                                             url("'%database_url%'"),
+		`doctrine.php: doctrine.dbal is configured in a file that needs PHP: run msgctl setup-bridge, set database_url`:                {"config/packages/doctrine.php": "<?php $doctrine->dbal();"},
+		`doctrine.dbal.url: the env processor "decrypt" needs the application's PHP: give the value`:                                   url("'%env(default::decrypt:X)%'"),
+		`doctrine.dbal.url: the tag !php/const needs PHP`:                                                                              url("!php/const DB_URL"),
+		`the parameter "database_url" is not in any YAML file`:                                                                         url("'%database_url%'"),
 		`refers to itself`:                                         with(url("'%a%'"), "config/services.yaml", "parameters: {a: '%b%', b: '%a%'}"),
 		`VAULTED is in the secrets vault`:                          with(url("'%env(default::VAULTED)%'"), "config/secrets/dev/dev.VAULTED.1a2b3c.php", ""),
 		`.env:2: CMD runs a command with $(...)`:                   with(url("'%env(CMD)%'"), ".env", "\nCMD=\"$(touch /nonexistent/x)\""),
