@@ -28,7 +28,7 @@ func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop fun
 		Begun: ctx, Signal: app.signals.first, Signals: app.config.StopSignals,
 		StartedAt: startedAt, Directory: cmp.Or(app.config.AppDir, releaseDir(app.config)),
 		Replaced: func(by string) {
-			app.log.Info("stopping, so that the supervisor starts the new release: messenger:stop-workers was run in another directory", "directory", by)
+			app.log.Info("stopping, so that the supervisor starts the new release, which is in another directory", "directory", by)
 			requestStop()
 		},
 	}

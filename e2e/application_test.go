@@ -232,3 +232,14 @@ func TestDefaultTypeServesMessagesOfOtherSystems(t *testing.T) {
 	p.insert("async", `{}`, "[]")
 	equal(t, "type", p.ok("consume", "async", "--until-empty", "--exec=echo $MESSAGE_TYPE").stdout.String(), "partner.order\n")
 }
+
+func TestApplicationsWarningsReachTheConsoleWithoutSymfonysBanner(t *testing.T) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.setenv("WARN", "1")
+		p.dispatch("high:ok")
+		out := p.drainBridged().all()
+		contains(t, out, "a warning, as Monolog writes it")
+		equal(t, "banners", strings.Count(out, "Consuming messages"), 0)
+	})
+}

@@ -23,6 +23,14 @@ func batchOf(n int, kind string, special ...string) (jobs []string) {
 
 func (p *project) distinctEffects() int { return len(slices.Compact(p.effects())) }
 
+// drainBatches also runs the messages that were postponed to run alone.
+func (p *project) drainBatches() {
+	for p.count("queue_name = 'high'") > 0 {
+		p.makeDue()
+		p.ok("consume", "high", "--until-empty")
+	}
+}
+
 func TestEachMessageOfABatchHasItsOwnOutcome(t *testing.T) {
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
@@ -49,10 +57,7 @@ func TestBatchThatEndsBadlyFailsOnlyItsCause(t *testing.T) {
 		for round, jobs := range [][]string{batchOf(10, "batch", "die"), batchOf(10, "batch", "raise"), batchOf(4, "batch", "exit"), batchOf(4, "batch", "raise")} {
 			p.exec("TRUNCATE effects")
 			p.dispatch(jobs...)
-			for p.count("queue_name = 'high'") > 0 {
-				p.makeDue()
-				p.ok("consume", "high", "--until-empty")
-			}
+			p.drainBatches()
 			equal(t, "messages that had their effect", p.distinctEffects(), len(jobs)-1)
 			equal(t, "rows", p.queues(), fmt.Sprint("failed=", round+1))
 		}
@@ -64,12 +69,34 @@ func TestBatchThatIsRolledBackRunsAgain(t *testing.T) {
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch(append(batchOf(9, "batch-transaction"), "high:nack:batch-transaction")...)
-		for p.count("queue_name = 'high'") > 0 {
-			p.makeDue()
-			p.ok("consume", "high", "--until-empty")
-		}
+		p.drainBatches()
 		equal(t, "effects", len(p.effects()), 9)
 		equal(t, "rows", p.queues(), "failed=1")
+	})
+}
+
+// Symfony's worker fails the last message of such a batch a second time, with a stamp that says it was handled.
+func TestBatchThatNacksAndThenThrowsKeepsEveryMessage(t *testing.T) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.dispatch(batchOf(4, "batch", "nack-all")...)
+		p.drainBatches()
+		equal(t, "messages with an effect or a failure", len(p.effects())+p.count("queue_name = 'failed'"), 4)
+	})
+}
+
+// After an error in SQL, PostgreSQL answers a COMMIT by rolling back, and nothing throws.
+func TestBatchWhoseTransactionIsAbortedRunsAgain(t *testing.T) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.edit("config/packages/trial.yaml", "max_retries: 2", "max_retries: 0")
+		for round, size := range []int{4, 10} {
+			p.exec("TRUNCATE effects")
+			p.dispatch(batchOf(size, "batch-transaction", "bad-sql")...)
+			p.drainBatches()
+			equal(t, "effects", len(p.effects()), size-1)
+			equal(t, "rows", p.queues(), fmt.Sprint("failed=", round+1))
+		}
 	})
 }
 

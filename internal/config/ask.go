@@ -72,7 +72,7 @@ func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
 	switch file := l.app.MessengerInPHP; {
 	case retyped:
 	case file != "" && l.AskErr != nil:
-		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP", file)
+		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: until the application starts, repeat its transports and failure_transport in %s", file, FileName)
 	case file != "":
 		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: run msgctl setup-bridge, or repeat its transports and failure_transport in %s", file, FileName)
 	case l.AskErr == nil:

@@ -72,6 +72,6 @@ func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, var
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	default:
-		return nil, fmt.Errorf("its console ended with %v: check that php bin/console lists msgctl:settings; after msgctl setup-bridge, that takes a cache:clear", cmd.ProcessState)
+		return nil, fmt.Errorf("its console ended with %v: run php bin/console list to see its error, and whether it has msgctl:settings; after msgctl setup-bridge, that takes a cache:clear", cmd.ProcessState)
 	}
 }

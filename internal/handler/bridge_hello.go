@@ -19,12 +19,13 @@ const updateBridge = "run msgctl setup-bridge, then php bin/console cache:clear"
 // hello is the first line of a bridge process.
 type hello struct {
 	Hello int
-	// The bridge of the first release gives none of these five.
+	// The bridge of the first release gives none of these six.
 	Revision   int
 	Symfony    string
 	Transports []string // that its worker reads
 	PID        int      // 0 if it cannot take a signal
 	ReplacedBy string   `json:"replaced_by"`
+	Directory  string
 	// The transports that the application records itself, the connections
 	// that can hold an inbox entry, and the buses that close them.
 	Native, Connections, Closing []string
@@ -36,7 +37,7 @@ func (p *bridgeProtocol) checkHello(line []byte, from *process) error {
 	if json.Unmarshal(line, &h) != nil || h.Hello != bridge.Protocol {
 		return fmt.Errorf("%w: the application's bridge speaks protocol %d, and this msgctl %d: "+updateBridge, ErrCannotStart, h.Hello, bridge.Protocol)
 	}
-	if p.opts.Bridge.Stop.NoteReplacedBy(h.ReplacedBy) {
+	if p.opts.Bridge.Stop.NoteReplacedBy(h.ReplacedBy) || p.opts.Bridge.Stop.noteRunningIn(h.Directory) {
 		return errReplaced
 	}
 	if err := p.checkInboxes(h); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -26,6 +27,7 @@ type Stop struct {
 	Directory string
 	Replaced  func(by string)
 	replaced  sync.Once
+	first     atomic.Pointer[string] // the directory that PHP first ran in
 }
 
 func (s *Stop) hasBegun() bool { return s != nil && s.Begun.Err() != nil }
@@ -45,6 +47,11 @@ func (s *Stop) NoteReplacedBy(directory string) bool {
 	}
 	s.replaced.Do(func() { s.Replaced(directory) })
 	return true
+}
+
+// noteRunningIn reports whether PHP has come up in another release than before, as it does when it is started through a link.
+func (s *Stop) noteRunningIn(directory string) bool {
+	return s != nil && directory != "" && !s.first.CompareAndSwap(nil, &directory) && *s.first.Load() != directory && s.NoteReplacedBy(directory)
 }
 
 // forPHP returns a signal on which Symfony's worker finishes its message. Any other would end PHP in the middle of it.

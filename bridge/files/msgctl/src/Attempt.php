@@ -9,6 +9,7 @@ namespace Msgctl;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\Event\WorkerMessageFailedEvent;
 use Symfony\Component\Messenger\Event\WorkerMessageReceivedEvent;
+use Symfony\Component\Messenger\Stamp\HandledStamp;
 
 /**
  * What Symfony's worker has said and done about one message.
@@ -27,11 +28,12 @@ final class Attempt
 
     /** A batch handler has taken it, and will say later what became of it. */
     public bool $deferred = false;
+    public ?string $batchHandler = null;
     /** @var 'ack'|'nack'|null what that handler has said */
     public ?string $verdict = null;
-    public bool $ackedInTransaction = false;
+    public bool $judgedInTransaction = false;
     public bool $undone = false;
-    /** It filled a batch, which then threw. Any message of that batch may be the cause. */
+    /** It filled a batch, which then threw or was rolled back. Any message of that batch may be the cause. */
     public bool $endedBatch = false;
 
     /** @param array<string, mixed> $record as it came from msgctl */
@@ -43,6 +45,14 @@ final class Attempt
     public function succeeded(): bool
     {
         return $this->handled && ['ack'] === $this->calls && null === $this->failed && null === $this->sent;
+    }
+
+    /** When a flush throws, Symfony fails the batch's last message once more, with a stamp on which its retry would skip the handler. */
+    public function failedAsHandled(): bool
+    {
+        $stamps = $this->failed?->getEnvelope()->all(HandledStamp::class) ?? [];
+
+        return \in_array($this->batchHandler, array_map(static fn (HandledStamp $stamp): string => $stamp->getHandlerName(), $stamps), true);
     }
 
     public function isSettled(): bool

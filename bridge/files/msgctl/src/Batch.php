@@ -65,8 +65,22 @@ final class Batch
     public function noteFailedDispatch(): void
     {
         foreach ($this->held as $attempt) {
-            $attempt->undone = $attempt->undone || $attempt->ackedInTransaction;
+            $attempt->undone = $attempt->undone || $attempt->judgedInTransaction && 'ack' === $attempt->verdict;
         }
+    }
+
+    /** After an error in SQL, the work before it is lost, and the work after it fails through no fault of its own. */
+    public function noteAbortedTransaction(): void
+    {
+        foreach ($this->held as $attempt) {
+            $attempt->undone = $attempt->undone || $attempt->judgedInTransaction;
+        }
+    }
+
+    /** @param 'judgedInTransaction'|'undone' $property */
+    public function hasAny(string $property): bool
+    {
+        return \in_array(true, array_column($this->held, $property), true);
     }
 
     /** @return array<int, Attempt> those that are settled, or after a flush all */

@@ -26,6 +26,15 @@ final class BatchMiddleware implements MiddlewareInterface
 
     public function handle(Envelope $envelope, StackInterface $stack): Envelope
     {
+        try {
+            return $this->callHandlers($envelope, $stack);
+        } finally {
+            $this->bridge->checkTransaction();
+        }
+    }
+
+    private function callHandlers(Envelope $envelope, StackInterface $stack): Envelope
+    {
         if ($this->bridge->isServing() && null !== $envelope->last(FlushBatchHandlersStamp::class)) { // msgctl has done the waiting
             return $stack->next()->handle($envelope->with(new FlushBatchHandlersStamp(true)), $stack);
         }

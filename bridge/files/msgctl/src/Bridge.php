@@ -17,6 +17,7 @@ use Symfony\Component\Messenger\Event\WorkerRunningEvent;
 use Symfony\Component\Messenger\Event\WorkerStartedEvent;
 use Symfony\Component\Messenger\Event\WorkerStoppedEvent;
 use Symfony\Component\Messenger\Exception\MessageDecodingFailedException;
+use Symfony\Component\Messenger\Stamp\NoAutoAckStamp;
 use Symfony\Component\Messenger\Stamp\RedeliveryStamp;
 use Symfony\Component\Messenger\Stamp\TransportMessageIdStamp;
 use Symfony\Component\Messenger\Worker;
@@ -147,6 +148,7 @@ final class Bridge
     public function defer(Envelope $envelope): bool
     {
         $stamp = $envelope->last(TransportMessageIdStamp::class);
+        $this->attempt->batchHandler = $envelope->last(NoAutoAckStamp::class)->getHandlerDescriptor()->getName();
 
         return $this->attempt->deferred = null !== $this->batch && ($this->record['batch'] ?? false)
             && null !== $stamp && $this->attempt->number === ($this->numbers[$stamp] ?? null);
@@ -155,7 +157,18 @@ final class Bridge
     public function noteVerdict(Attempt $attempt, ?\Throwable $error): void
     {
         $attempt->verdict = null === $error ? 'ack' : 'nack';
-        $attempt->ackedInTransaction = null === $error && $this->connections->leftTransactionOpen();
+        $attempt->judgedInTransaction = $this->connections->leftTransactionOpen();
+        if (null !== $error) {
+            $this->checkTransaction();
+        }
+    }
+
+    /** PostgreSQL answers the COMMIT of an aborted transaction by rolling back, and nothing throws. */
+    public function checkTransaction(): void
+    {
+        if ($this->batch?->hasAny('judgedInTransaction') && $this->connections->haveAbortedTransaction()) {
+            $this->batch->noteAbortedTransaction();
+        }
     }
 
     /** @param array<\Throwable> $errors what the handlers of the record's message have thrown */
@@ -251,7 +264,10 @@ final class Bridge
         } elseif ($this->attempt->deferred && !$this->attempt->isSettled()) {
             $this->batch->add($this->attempt);
             $this->reply(['result' => 'deferred', 'number' => $this->attempt->number]);
+        } elseif ($this->attempt->deferred) {
+            $this->reply($this->replies->afterBatch($this->attempt, $this->unfit));
         } else {
+            $this->attempt->endedBatch = $this->attempt->endedBatch || true === $this->batch?->hasAny('undone');
             $this->reply($this->replies->after($this->attempt));
         }
     }

@@ -15,6 +15,7 @@ use Symfony\Component\DependencyInjection\Compiler\ServiceLocatorTagPass;
 use Symfony\Component\DependencyInjection\ContainerBuilder;
 use Symfony\Component\DependencyInjection\Definition;
 use Symfony\Component\DependencyInjection\Reference;
+use Symfony\Component\Messenger\Event\WorkerStartedEvent;
 use Symfony\Component\Messenger\Handler\BatchHandlerInterface;
 use Symfony\Component\Messenger\Middleware\MiddlewareInterface;
 
@@ -58,6 +59,9 @@ final class BridgePass implements CompilerPassInterface
         ]));
         $container->setDefinition('msgctl.settings', self::define(SettingsCommand::class, ['', new Reference('container.getenv'), $release], HelpCommand::class))
             ->addTag('console.command', ['command' => 'msgctl:settings', 'description' => 'Tell msgctl the settings, when it asks']);
+        $container->setDefinition('msgctl.verbosity', self::define(Verbosity::class, []))
+            ->addTag('kernel.event_listener', ['event' => 'console.command', 'method' => 'noteCommand'])
+            ->addTag('kernel.event_listener', ['event' => WorkerStartedEvent::class, 'method' => 'restore']);
 
         $command = clone $container->getDefinition(self::CONSUME_COMMAND);
         $command->replaceArgument(1, self::add($container, 'receivers', Receivers::class, [$bridge], ContainerInterface::class));

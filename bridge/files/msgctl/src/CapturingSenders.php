@@ -7,8 +7,6 @@ declare(strict_types=1);
 namespace Msgctl;
 
 use Psr\Container\ContainerInterface;
-use Symfony\Component\Messenger\Envelope;
-use Symfony\Component\Messenger\Transport\Sender\SenderInterface;
 
 /**
  * The senders of Symfony's retry or failure listener. While a message from msgctl is in hand,
@@ -29,21 +27,6 @@ final class CapturingSenders implements ContainerInterface
 
     public function get(string $id): mixed
     {
-        if (!$this->bridge->isCapturing()) {
-            return $this->senders->get($id);
-        }
-
-        return new class($this->bridge, $this->result) implements SenderInterface {
-            public function __construct(private Bridge $bridge, private string $result)
-            {
-            }
-
-            public function send(Envelope $envelope): Envelope
-            {
-                $this->bridge->capture($this->result, $envelope);
-
-                return $envelope;
-            }
-        };
+        return $this->bridge->isCapturing() ? new CapturingSender($this->bridge, $this->result) : $this->senders->get($id);
     }
 }

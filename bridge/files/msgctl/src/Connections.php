@@ -93,6 +93,22 @@ final class Connections
         return false;
     }
 
+    /** Whether a transaction is open that can no longer commit. */
+    public function haveAbortedTransaction(): bool
+    {
+        foreach ($this->doctrine?->getConnections() ?? [] as $connection) {
+            try {
+                if (self::isInTransaction($connection)) {
+                    $connection->executeQuery($connection->getDatabasePlatform()->getDummySelectSQL());
+                }
+            } catch (\Throwable) {
+                return true;
+            }
+        }
+
+        return false;
+    }
+
     /** Whether later messages would fail through no fault of theirs. Symfony 5.4 cannot always reopen an entity manager. */
     public function areSpoilt(): bool
     {

@@ -37,7 +37,7 @@ final class Replies
     public function after(Attempt $attempt): array
     {
         return match (true) {
-            $attempt->endedBatch => ['result' => 'alone', 'error' => 'its batch threw an exception', 'stopping' => true],
+            $attempt->endedBatch => ['result' => 'alone', 'error' => 'its batch threw an exception or was rolled back', 'stopping' => true],
             null !== $attempt->failed => $this->afterFailure($attempt),
             $attempt->wasVetoed() => ['result' => 'skipped', 'error' => 'a listener chose not to have the message handled'],
             !$attempt->succeeded() => ['result' => 'crash', 'error' => 'Symfony\'s worker reported neither success nor failure', 'stopping' => true],
@@ -58,7 +58,7 @@ final class Replies
     {
         return match (true) {
             'ack' === $attempt->verdict && $attempt->succeeded() && !$attempt->undone && !$this->connections->leftTransactionOpen(),
-            'nack' === $attempt->verdict && null !== $attempt->failed && !$unfit => $this->after($attempt),
+            'nack' === $attempt->verdict && null !== $attempt->failed && !$attempt->failedAsHandled() && !$attempt->undone && !$unfit => $this->after($attempt),
             // An Acknowledger that was never called throws whenever PHP destroys it.
             null === $attempt->verdict => ['result' => 'alone', 'error' => 'its batch handler gave it neither ack nor nack', 'stopping' => true],
             default => ['result' => 'alone', 'error' => 'the work of its batch may have been undone', 'stopping' => $this->connections->areSpoilt()],

@@ -32,6 +32,13 @@ final class BatchHandler implements BatchHandlerInterface
     private function process(array $jobs): void
     {
         Note::add('batches', (string) \count($jobs));
+        if (array_filter($jobs, static fn (array $job): bool => 'nack-all' === $job[0]->do)) {
+            foreach ($jobs as [, $ack]) {
+                $ack->nack(new \RuntimeException('nacked'));
+            }
+
+            throw new \RuntimeException('raised');
+        }
         foreach ($jobs as [$message, $ack]) {
             $run = Note::add('runs', "batch $message->do");
             match ($message->do) {
@@ -43,9 +50,13 @@ final class BatchHandler implements BatchHandlerInterface
             };
             if ('nack' === $message->do || 'once' === $message->do && 1 === $run) {
                 $ack->nack(new \RuntimeException('nacked'));
-            } else {
-                $this->db->insert('effects', ['effect' => "batch $message->do"]);
+                continue;
+            }
+            try {
+                $this->db->insert('bad-sql' === $message->do ? 'missing' : 'effects', ['effect' => "batch $message->do"]);
                 $ack->ack();
+            } catch (\Doctrine\DBAL\Exception $e) {
+                $ack->nack($e);
             }
         }
     }

@@ -6,7 +6,9 @@ namespace App\Trial;
 
 use App\Priority\PriorityStamp;
 use Doctrine\Persistence\ManagerRegistry;
+use Symfony\Component\Console\Event\ConsoleCommandEvent;
 use Symfony\Component\Console\Event\ConsoleSignalEvent;
+use Symfony\Component\Console\Output\OutputInterface;
 use Symfony\Component\EventDispatcher\EventSubscriberInterface;
 use Symfony\Component\Messenger\Event;
 use Symfony\Component\Messenger\MessageBusInterface;
@@ -15,6 +17,7 @@ use Symfony\Contracts\Service\ResetInterface;
 final class Listener implements EventSubscriberInterface, ResetInterface
 {
     private int $idle = 0;
+    private ?OutputInterface $output = null;
 
     public function __construct(private MessageBusInterface $bus, private ManagerRegistry $doctrine)
     {
@@ -29,7 +32,13 @@ final class Listener implements EventSubscriberInterface, ResetInterface
             Event\WorkerMessageFailedEvent::class => ['failed', -200],
             Event\WorkerRunningEvent::class => 'running',
             'console.signal' => 'signalled',
+            'console.command' => 'commanded',
         ];
+    }
+
+    public function commanded(ConsoleCommandEvent $event): void
+    {
+        $this->output = $event->getOutput();
     }
 
     public function signalled(ConsoleSignalEvent $event): void
@@ -40,6 +49,7 @@ final class Listener implements EventSubscriberInterface, ResetInterface
     public function received(Event\WorkerMessageReceivedEvent $event): void
     {
         $this->alert('received');
+        getenv('WARN') && $this->output->writeln('a warning, as Monolog writes it');
         if ('veto' === ($event->getEnvelope()->getMessage()->do ?? null) && 1 === Note::add('vetoes', 'veto')) {
             $event->shouldHandle(false);
         }
