@@ -55,9 +55,9 @@ linters:
           files: ['**/internal/consume/**', '!$test']
           deny: [{pkg: msgctl/internal/transport/, desc: the worker knows only the interfaces}]
         scheduler:
-          files: ['**/internal/consume/sched/**', '!$test']
+          files: ['**/internal/{consume/sched,keyed}/**', '!$test']
           list-mode: strict
-          allow: [math$, slices$, time$]
+          allow: [cmp$, math$, slices$, time$]
 formatters:
   enable:
     - gofmt

@@ -13,9 +13,9 @@ import (
 const million = 1_000_000
 
 // peakMemory runs a worker until done says so, and returns the most that msgctl itself had resident, in MB.
-func (b *bench) peakMemory(done func() bool) (megabytes float64, _ tally) {
+func (b *bench) peakMemory(done func() bool, flags ...string) (megabytes float64, _ tally) {
 	var out strings.Builder
-	cmd := b.command(b.tools.Msgctl, "consume", "async", "-q", "--worker=php worker.php")
+	cmd := b.command(b.tools.Msgctl, append([]string{"consume", "async", "-q", "--worker=php worker.php"}, flags...)...)
 	cmd.Stderr = &out
 	for check(cmd.Start()); !done(); {
 		time.Sleep(100 * time.Millisecond)

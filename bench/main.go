@@ -16,7 +16,8 @@ var groups = []struct {
 	run  func(*bench)
 }{
 	{"relay", (*bench).relays}, {"rabbitmq", (*bench).rabbitMQ}, {"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements}, {"bridge", (*bench).bridge},
-	{"batch", (*bench).batches}, {"latency", (*bench).latency}, {"backlog", (*bench).backlog}, {"planner", (*bench).planner}, {"size", (*bench).sizes},
+	{"batch", (*bench).batches}, {"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"fair", (*bench).fairness}, {"rate", (*bench).rateLimit},
+	{"latency", (*bench).latency}, {"backlog", (*bench).backlog}, {"planner", (*bench).planner}, {"size", (*bench).sizes},
 }
 
 func main() {

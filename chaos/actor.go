@@ -13,6 +13,7 @@ const (
 	producer role = "producer"
 	relay    role = "relay"
 	consumer role = "consumer"
+	keyed    role = "keyed" // relays and handles the ordered messages
 )
 
 // actor is a process under a supervisor, which starts it again whenever it ends.

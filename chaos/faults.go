@@ -21,6 +21,8 @@ var faults = []fault{
 	{"SIGKILL of a consumer", kill(consumer)},
 	{"SIGKILL of a relay", kill(relay)},
 	{"SIGKILL of a producer", kill(producer)},
+	{"SIGKILL of a worker with keys", kill(keyed)},
+	{"SIGSTOP of a worker with keys", freeze(keyed)},
 	{"SIGSTOP of a consumer", freeze(consumer)},
 	{"SIGSTOP of a relay", freeze(relay)},
 	{"SIGSTOP of a producer", freeze(producer)},

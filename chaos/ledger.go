@@ -24,6 +24,8 @@ type account struct {
 
 	// Of the messages that pass an inbox.
 	effects, missingEffects, extraEffects int
+	// Of the ordered messages. A step that was skipped or taken twice is out of order too.
+	steps, keys, outOfOrder int
 
 	lost, phantom, doubled, changedID, wronglyAcked, misrouted, wronglyFailed int
 }
@@ -37,6 +39,7 @@ func (a *account) String() string {
 %7d  messages charged an attempt for a death
 %7d  claims of dead workers released
 %7d  effects behind the inbox, with %d missing and %d too many
+%7d  ordered effects for %d keys, with %d out of order
 %7d  lost
 %7d  from a transaction that was rolled back
 %7d  doubled by a move within one database
@@ -45,12 +48,13 @@ func (a *account) String() string {
 %7d  in the wrong queue
 %7d  failed for another reason than their handler or a death`,
 		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.charged, a.recovered,
-		a.effects, a.missingEffects, a.extraEffects,
+		a.effects, a.missingEffects, a.extraEffects, a.steps, a.keys, a.outOfOrder,
 		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked, a.misrouted, a.wronglyFailed)
 }
 
 var (
 	errLost     = errors.New("messages were lost")
+	errOrder    = errors.New("the effects of a key were out of order")
 	errRepeated = errors.New("an effect behind the inbox was repeated")
 )
 
@@ -62,17 +66,23 @@ WITH owed AS (SELECT 'points', n FROM orders WHERE n % 5 = 0 UNION ALL SELECT 'n
 SELECT ARRAY[(SELECT count(*) FROM made), (SELECT count(*) FROM (TABLE owed EXCEPT TABLE made EXCEPT TABLE kept) missing),
   (SELECT count(*) FROM (TABLE made EXCEPT ALL TABLE owed) extra)]`
 
+const stepsSQL = `
+SELECT ARRAY[count(*), count(DISTINCT account), count(*) FILTER (WHERE step <> before + 1)]
+FROM (SELECT *, lag(step, 1, 0) OVER (PARTITION BY account ORDER BY id) AS before FROM steps) taken`
+
 func (a *account) verdict(faults int) error {
 	switch {
 	case a.lost+a.wronglyAcked+a.missingEffects > 0:
 		return errLost
 	case a.extraEffects > 0:
 		return errRepeated
+	case a.outOfOrder > 0:
+		return errOrder
 	case a.phantom+a.doubled+a.changedID+a.misrouted > 0:
 		return errors.New("messages were invented, doubled, changed or misrouted")
 	case a.wronglyFailed > 0 || a.charged+a.failedByCrashes > faults: // one death is blamed on one message at most
 		return errors.New("retries were spent on faults")
-	case a.handled == 0 || a.effects == 0 || a.rolledBack == 0 || faults >= 100 && a.recovered == 0:
+	case a.handled == 0 || a.effects == 0 || a.steps == 0 || a.rolledBack == 0 || faults >= 100 && a.recovered == 0:
 		return errors.New("the run did not do its work")
 	}
 	return nil
@@ -103,11 +113,13 @@ func (w *world) account(ctx context.Context) (*account, error) {
 	ledger, err6 := os.ReadFile(w.path("ledger"))
 	log, err7 := os.ReadFile(w.path("log"))
 	effects, err8 := query(ctx, near, pgx.RowTo[[]int], effectsSQL)
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8); err != nil {
+	steps, err9 := query(ctx, near, pgx.RowTo[[]int], stepsSQL)
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8, err9); err != nil {
 		return nil, err
 	}
 
 	a := &account{committed: len(orders), rolledBack: undone[0], effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
+	a.steps, a.keys, a.outOfOrder = steps[0][0], steps[0][1], steps[0][2]
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
 		// Most orders go to another server, and their failures come back from it.

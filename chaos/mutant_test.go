@@ -11,19 +11,19 @@ import (
 	"msgctl/internal/testenv/mutant"
 )
 
-// mustLose runs a msgctl in which one piece of a file is replaced.
-func mustLose(t *testing.T, file, piece, replacement string, opts options) {
+// mustFail runs a msgctl in which one piece of a file is replaced.
+func mustFail(t *testing.T, want error, file, piece, replacement string, opts options) {
 	t.Helper()
 	opts.buildFlags, opts.log = []string{mutant.Flag(t, file, piece, replacement)}, t.Output()
-	if err := run(t.Context(), opts); !errors.Is(err, errLost) {
-		t.Fatalf("got %v, want lost messages", err)
+	if err := run(t.Context(), opts); !errors.Is(err, want) {
+		t.Fatalf("got %v, want %v", err, want)
 	}
 }
 
 func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
 	const claim = "batch, err = s.Receiver.Claim(w.ctx, limit)\n"
 	// It spares those that are to fail, which it would lose even without any fault.
-	mustLose(t, "../internal/consume/sources.go", claim, claim+`
+	mustFail(t, errLost, "../internal/consume/sources.go", claim, claim+`
 		if err == nil && s.Route.Handler != nil && s.Route.SQL == nil {
 			_, _ = s.Receiver.Delete(w.ctx, slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool {
 				n := 0
@@ -43,5 +43,17 @@ func TestDeletingBeforeTheConfirmFailsTheRun(t *testing.T) {
 		time.Sleep(300 * time.Millisecond)
 		return swallow(w.brokers[0], r)
 	}}
-	mustLose(t, "../internal/transport/amqp/send.go", "!confirm.Wait()", "false", options{seed: 1, messages: 8_000, faults: 10, kinds: []fault{swallowed}})
+	mustFail(t, errLost, "../internal/transport/amqp/send.go", "!confirm.Wait()", "false", options{seed: 1, messages: 8_000, faults: 10, kinds: []fault{swallowed}})
+}
+
+var keyedFaults = []fault{{"SIGKILL of a worker with keys", kill(keyed)}, {"SIGSTOP of a worker with keys", freeze(keyed)}}
+
+func TestOrderHoldsThroughManyDeaths(t *testing.T) {
+	if err := run(t.Context(), options{seed: 1, messages: 30_000, faults: 80, kinds: keyedFaults, log: t.Output()}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestIgnoringTheOrderFailsTheRun(t *testing.T) {
+	mustFail(t, errOrder, "../internal/keyed/line.go", "\tcase l.Ordered:", "\tcase false:", options{seed: 1, messages: 8_000, faults: 10, kinds: keyedFaults})
 }

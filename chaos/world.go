@@ -113,6 +113,9 @@ func (w *world) start(buildFlags []string) (err error) {
 	for range 2 {
 		add(consumer, consume, "app", "--project-dir=shop")
 	}
+	for range 3 {
+		add(keyed, consume, "steps", "amqp_steps", "redis_steps", "events", "--concurrency=2")
+	}
 	return nil
 }
 
@@ -143,8 +146,11 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = w.path("."), w.log, w.log
 	cmd.Env = append(os.Environ(),
-		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"),
-		"AMQP_DSN="+w.brokers[0].DSNAt(w.brokers[0].proxy.Port, "orders"), "REDIS_DSN="+w.brokers[1].DSNAt(w.brokers[1].proxy.Port, "orders"))
+		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"))
+	for i, name := range []string{"AMQP", "REDIS"} {
+		b := w.brokers[i]
+		cmd.Env = append(cmd.Env, name+"_DSN="+b.DSNAt(b.proxy.Port, "orders"), name+"_STEPS_DSN="+b.DSNAt(b.proxy.Port, "steps"))
+	}
 	return cmd
 }
 
@@ -184,6 +190,9 @@ func (w *world) drain(ctx context.Context, orders int) error {
 	if err := w.await(ctx, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'producer'", w.sites[:1]); err != nil {
 		return err
 	}
+	if err := w.await(ctx, "SELECT sum(steps) - (SELECT count(DISTINCT (account, step)) FROM steps) FROM accounts", w.sites[:1]); err != nil {
+		return err
+	}
 	// Messages flow from the first site to the second, so in this order none slips between the counts.
 	if err := w.await(ctx, "SELECT count(*) FROM messenger_messages WHERE queue_name NOT LIKE 'failed%'", w.sites); err != nil {
 		return err
@@ -194,7 +203,7 @@ func (w *world) drain(ctx context.Context, orders int) error {
 		return err
 	}
 	// RabbitMQ does not tell what is in flight, so the last of it goes to one worker that nothing disturbs.
-	w.stop(relay, consumer)
+	w.stop(relay, consumer, keyed)
 	w.brokers[0].proxy.Cut()
 	time.Sleep(time.Second) // for it to requeue
 	return w.awaitNone("the retries of RabbitMQ's messages", func() (int64, error) {
@@ -246,7 +255,7 @@ func (w *world) stop(roles ...role) {
 }
 
 func (w *world) close() {
-	w.stop(producer, relay, consumer)
+	w.stop(producer, relay, consumer, keyed)
 	for _, s := range w.sites {
 		if s.proxy != nil {
 			s.proxy.Close()

@@ -54,27 +54,31 @@ type transportView struct {
 	Kind string `json:"kind"`
 	DSN  string `json:"dsn,omitempty"`
 	*queueView
-	MaxRetries       int            `json:"max_retries"`
-	Delay            int64          `json:"delay"`
-	Multiplier       float64        `json:"multiplier"`
-	MaxDelay         int64          `json:"max_delay"`
-	Jitter           float64        `json:"jitter"`
-	FailureTransport string         `json:"failure_transport,omitempty"` // if it has its own
-	Serializer       string         `json:"serializer,omitempty"`
-	Handler          string         `json:"handler,omitempty"`
-	RunBySymfony     bool           `json:"run_by_symfony,omitempty"`
-	DefaultType      string         `json:"default_type,omitempty"`
-	Outbox           string         `json:"outbox,omitempty"`
-	RelayTo          string         `json:"relay_to,omitempty"`
-	Inbox            bool           `json:"inbox,omitempty"`
-	Sign             bool           `json:"sign,omitempty"`
-	Priority         int            `json:"priority,omitempty"`
-	MaxWait          float64        `json:"max_wait,omitempty"`
-	Weight           float64        `json:"weight"`
-	Alarm            *alarmView     `json:"alarm,omitempty"`
-	Unresolved       string         `json:"unresolved,omitempty"`
-	Problem          string         `json:"problem,omitempty"`
-	Sources          config.Sources `json:"sources"`
+	MaxRetries       int               `json:"max_retries"`
+	Delay            int64             `json:"delay"`
+	Multiplier       float64           `json:"multiplier"`
+	MaxDelay         int64             `json:"max_delay"`
+	Jitter           float64           `json:"jitter"`
+	FailureTransport string            `json:"failure_transport,omitempty"` // if it has its own
+	Serializer       string            `json:"serializer,omitempty"`
+	Handler          string            `json:"handler,omitempty"`
+	RunBySymfony     bool              `json:"run_by_symfony,omitempty"`
+	DefaultType      string            `json:"default_type,omitempty"`
+	Outbox           string            `json:"outbox,omitempty"`
+	RelayTo          string            `json:"relay_to,omitempty"`
+	Inbox            bool              `json:"inbox,omitempty"`
+	Sign             bool              `json:"sign,omitempty"`
+	Key              map[string]string `json:"key,omitempty"`
+	Ordered          string            `json:"ordered,omitempty"` // what a failure does to its key
+	Fair             bool              `json:"fair,omitempty"`
+	Limits           string            `json:"limits,omitempty"`
+	Priority         int               `json:"priority,omitempty"`
+	MaxWait          float64           `json:"max_wait,omitempty"`
+	Weight           float64           `json:"weight"`
+	Alarm            *alarmView        `json:"alarm,omitempty"`
+	Unresolved       string            `json:"unresolved,omitempty"`
+	Problem          string            `json:"problem,omitempty"`
+	Sources          config.Sources    `json:"sources"`
 }
 
 type alarmView struct {
@@ -135,6 +139,12 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
 		v.queueView = &queueView{q.Connection, string(q.Table), q.Name, int(q.RedeliverTimeout.Seconds()), q.UseNotify, q.AutoSetup}
 	}
+	if v.Key, v.Fair, v.Limits = t.Key, t.Fair, t.Limit.String(); t.KeyLimit != (config.Limit{}) {
+		v.Limits = strings.TrimPrefix(v.Limits+", per_key: {"+t.KeyLimit.String()+"}", ", ")
+	}
+	if t.Ordered {
+		v.Ordered = map[bool]string{true: "hold", false: "continue"}[t.Holds]
+	}
 	if t.Alarm != (config.Alarm{}) {
 		v.Alarm = &alarmView{cmp.Or(t.Alarm.MaxAge, new(time.Duration)).Seconds(), t.Alarm.MaxCount}
 	}
@@ -146,7 +156,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if handler != nil && t.RelayTo == "" && t.Err == nil && !t.InProcess() {
 		v.Handler, v.Sources["handler"] = handler.Kind, handler.Source
 	}
-	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err)); v.RunBySymfony {
+	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err, c.CheckKeys(t))); v.RunBySymfony {
 		v.Problem = errorText(c.CheckLeftToSymfony(t))
 	} else if t.Unsupported {
 		v.Problem = t.Err.Error()
@@ -179,6 +189,14 @@ func describeConnection(conn *config.Connection, err error) map[string]any {
 		v["problem"] = err.Error()
 	}
 	return v
+}
+
+func keyText(fields map[string]string) string {
+	var parts []string
+	for _, messageType := range slices.Sorted(maps.Keys(fields)) {
+		parts = append(parts, fields[messageType]+" of "+messageType)
+	}
+	return strings.TrimSuffix(strings.Join(parts, ", "), " of *")
 }
 
 // printConfig gives each value a line, and where it came from after a "#". Defaults have no origin.
@@ -216,6 +234,7 @@ func printConfig(app *app, v configView) error {
 			"max_retries": t.MaxRetries, "delay": t.Delay, "multiplier": t.Multiplier, "max_delay": t.MaxDelay, "jitter": t.Jitter,
 			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
+			"key": keyText(t.Key), "ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
 		}
 		if t.Alarm != nil {
 			values["max_age"], values["max_count"] = t.Alarm.MaxAge, *cmp.Or(t.Alarm.MaxCount, new(int64))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -23,15 +24,23 @@ type listOptions struct {
 	selectOptions
 	max   int
 	stats bool
+	by    string
 }
 
 func (o *listOptions) addListFlags(flags *pflag.FlagSet, statsUsage string) {
 	o.max = 50
 	flags.Var(count(&o.max), "max", "list at most so many, unless --all or --limit is given")
 	flags.BoolVar(&o.stats, "stats", false, statsUsage)
+	flags.StringVar(&o.by, "by", "class", "what --stats counts by: class or key")
 }
 
 func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) error {
+	switch {
+	case o.by != "class" && o.by != "key" || app.flags.Changed("by") && !o.stats:
+		return errors.New("--by takes class or key, and goes with --stats")
+	case o.by == "key" && t.Key == nil && !t.Ordered && !app.config.TakesFailures(t.Name):
+		return fmt.Errorf("transport %q has no key: set one in %s", t.Name, config.FileName)
+	}
 	byID := len(o.filter.IDs) > 0
 	if o.filter.Limit == 0 && (app.flags.Changed("max") || !o.all && !o.stats && !byID) {
 		o.filter.Limit = o.max
@@ -42,10 +51,13 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 	}
 	cursor := selection.Cursor()
 	switch {
+	case o.by == "key":
+		err = listKeys(ctx, app, cursor, o.format)
 	case o.stats:
 		err = listGroups(ctx, app, cursor, o.format)
 	case o.format == jsonFormat || byID:
 		err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+			err = cursor.Explain(ctx, entries)
 			for i := 0; i < len(entries) && err == nil; i++ {
 				if o.format == jsonFormat {
 					err = app.printJSON(entries[i].Record(), "")
@@ -97,6 +109,8 @@ func stateOf(e *failed.Entry) string {
 	switch p := e.Postponement(); {
 	case e.Claimed:
 		return "in flight"
+	case e.WaitsFor != "":
+		return "waiting for " + e.WaitsFor
 	case !p.First.IsZero():
 		return "postponed since " + formatTime(p.First) + ": " + clip(p.Reason, 120)
 	case e.Waited < 0:
@@ -122,6 +136,9 @@ func listEntries(ctx context.Context, app *app, cursor *failed.Cursor) error {
 	const partSize = 1000
 	t := newListing(app, cursor.Transport)
 	err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+		if err := cursor.Explain(ctx, entries); err != nil {
+			return err
+		}
 		if addEntries(t, entries); len(t.rows) >= partSize {
 			err, t = app.printTable(t), newListing(app, cursor.Transport)
 		}
@@ -160,6 +177,19 @@ func listGroups(ctx context.Context, app *app, cursor *failed.Cursor, format str
 	return app.printEither(format, t, objects)
 }
 
+func listKeys(ctx context.Context, app *app, cursor *failed.Cursor, format string) error {
+	counts, err := failed.CountKeys(ctx, cursor)
+	if err != nil || len(counts) == 0 {
+		return err
+	}
+	t, objects := &table{header: []string{"Key", "Count"}, numbersFrom: 1}, make([]any, len(counts))
+	for i, c := range counts {
+		t.add(cmp.Or(c.Key, map[bool]string{true: "(other keys)", false: "(no key)"}[c.Other]), strconv.Itoa(c.Count))
+		objects[i] = c
+	}
+	return app.printEither(format, t, objects)
+}
+
 func showEntry(app *app, e *failed.Entry) error {
 	const maxShown = 4000
 	var out strings.Builder
@@ -174,6 +204,7 @@ func showEntry(app *app, e *failed.Entry) error {
 	if field("message_id", e.MessageID); e.Pending {
 		field("State", stateOf(e))
 	}
+	field("Key", e.Key())
 	field("Failed at", formatTime(e.Failure.At))
 	field("Error", e.Failure.Message)
 	field("Error Code", e.Failure.Code)

@@ -30,7 +30,14 @@ func printStats(app *app, report *stats.Report) error {
 	if err != nil {
 		return err
 	}
-	return app.printf("%s\n%s\n", text, totalsText(report))
+	text += "\n" + totalsText(report) + "\n"
+	for _, row := range report.Rows {
+		if h := row.Held; h != nil && h.Keys > 0 {
+			text += printable(fmt.Sprintf("Held in %q: %d %s, with %s behind. A key is held until its failed message is retried or removed.",
+				row.Name, h.Keys, map[bool]string{true: "key", false: "keys"}[h.Keys == 1], messages(h.Messages))) + "\n"
+		}
+	}
+	return app.printf("%s", text)
 }
 
 // statsTable marks every figure of a transport that could not be measured.
@@ -132,6 +139,11 @@ type consumersJSON struct {
 	Paused  bool `json:"paused"`
 }
 
+type heldJSON struct {
+	Keys     int64 `json:"held_keys"`
+	Messages int64 `json:"held_messages"`
+}
+
 func (rows statsRows) MarshalJSON() ([]byte, error) {
 	entries := make([]string, len(rows))
 	for i, row := range rows {
@@ -144,12 +156,13 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 			Expired   *int64 `json:"expired"`
 			Age       *int64 `json:"oldest_age_seconds"`
 			*consumersJSON
+			*heldJSON
 			Role   stats.Role `json:"role"`
 			Inbox  *int64     `json:"inbox_entries,omitempty"`
 			Alarms []string   `json:"alarms,omitempty"`
 		}{
 			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed, known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
-			(*consumersJSON)(row.Consumers), row.Role, row.InboxEntries, row.Alarms,
+			(*consumersJSON)(row.Consumers), (*heldJSON)(row.Held), row.Role, row.InboxEntries, row.Alarms,
 		}
 		if row.Err != nil {
 			value = map[string]string{"error": row.Err.Error()}

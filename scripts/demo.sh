@@ -48,3 +48,15 @@ run 'touch bank-is-back'
 run 'msgctl failed:retry --all --force'
 run 'msgctl consume high medium low --until-empty --exec ./handle.sh -q'
 run 'msgctl stats'
+
+step "Each order's events run in order, even with four slots. The payment of order 4 fails, so its shipping waits."
+run 'rm bank-is-back'
+# shellcheck disable=SC2016 # expanded by run
+run 'psql -XqAt "$DATABASE_URL" -f events.sql'
+run 'msgctl consume events --concurrency 4 --until-empty --exec ./handle.sh -q'
+run 'msgctl show events'
+
+step "The retried payment goes first."
+run 'touch bank-is-back'
+run 'msgctl failed:retry --all --force'
+run 'msgctl consume events --concurrency 4 --until-empty --exec ./handle.sh -q'

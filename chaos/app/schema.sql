@@ -16,3 +16,13 @@ BEGIN
   RETURN NULL;
 END $$;
 CREATE TRIGGER note_arrivals AFTER INSERT ON messenger_messages REFERENCING NEW TABLE AS inserted EXECUTE FUNCTION note_arrivals();
+
+-- How many steps each account has been given, and those that it has taken. Some fail at their first attempt.
+CREATE TABLE accounts (id int PRIMARY KEY, steps int);
+INSERT INTO accounts SELECT generate_series(0, 999), 0;
+CREATE TABLE steps (id serial, account int, step int);
+CREATE FUNCTION take_step(account int, step int, attempt int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF (account + step) % 97 = 0 AND attempt = 1 THEN RAISE 'not yet'; END IF;
+  INSERT INTO steps (account, step) VALUES (account, step);
+END $$;

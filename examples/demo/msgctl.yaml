@@ -6,4 +6,9 @@ transports:
     retry_strategy: {max_retries: 1, delay: 0}
   medium: 'doctrine://default?queue_name=medium'
   low: 'doctrine://default?queue_name=low'
+  events:
+    dsn: 'doctrine://default?queue_name=events'
+    key: order
+    ordered: true
+    retry_strategy: {max_retries: 0}
   failed: 'doctrine://default?queue_name=failed'

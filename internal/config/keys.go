@@ -32,6 +32,8 @@ var (
 		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
 		"sign":     {}, "alarm": {keys: keys{"max_age": {}, "max_count": {}}},
+		"key": {}, "fair": {}, "ordered": {keys: keys{"enabled": {}, "on_failure": {}}},
+		"limits": {keys: keys{"concurrency": {}, "rate": {}, "per_key": {keys: keys{"concurrency": {}, "rate": {}}}}},
 	}
 	topKeys = keys{
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
@@ -91,6 +93,7 @@ func expandShortForms(settings *tree.Node) {
 		t.Get("retry_strategy").Expand("service")
 		t.Get("relay_to").Expand("transport")
 		t.Get("inbox").Expand("enabled")
+		t.Get("ordered").Expand("enabled")
 		expandHandler(t.Get("handler"))
 	}
 	expandHandler(settings.Get("handler"))

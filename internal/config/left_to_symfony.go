@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,7 +54,7 @@ func (c *Config) CheckLeftToSymfony(t *Transport) error {
 	if problem != "" {
 		return fmt.Errorf("transport %q has to be run by Symfony's worker, so %s", t.Name, problem)
 	}
-	return t.ConsumeErr
+	return cmp.Or(t.ConsumeErr, c.CheckKeys(t))
 }
 
 // FleetHome returns the queue by whose database the workers of transports that are left to

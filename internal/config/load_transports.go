@@ -97,6 +97,7 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 		}
 	}
 	t.ConsumeErr = r.err
+	l.readKeysAndLimits(t, n)
 
 	r = l.reader(nil)
 	t.handler = r.handler(n.Get("handler"), l.Dir)

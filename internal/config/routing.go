@@ -19,18 +19,23 @@ type Route struct {
 // own name, else of its nearest namespace, else of "*". Only PHP knows its
 // parents and interfaces.
 func (c *Config) RoutesOf(messageType string) []string {
-	keys := []string{messageType}
-	for i := len(messageType) - 1; i > 0; i-- {
-		if messageType[i] == '\\' {
-			keys = append(keys, messageType[:i+1]+"*")
-		}
-	}
-	for _, key := range append(keys, "*") {
+	for _, key := range typePatterns(messageType) {
 		if i := slices.IndexFunc(c.Routing, func(r Route) bool { return r.Class == key && len(r.Transports) > 0 }); i >= 0 {
 			return c.Routing[i].Transports
 		}
 	}
 	return nil
+}
+
+// typePatterns returns the names that match a type in the settings, the closest first.
+func typePatterns(messageType string) []string {
+	patterns := []string{messageType}
+	for i := len(messageType) - 1; i > 0; i-- {
+		if messageType[i] == '\\' {
+			patterns = append(patterns, messageType[:i+1]+"*")
+		}
+	}
+	return append(patterns, "*")
 }
 
 // Entrance returns the transport to which a new message for t is written: its outbox, if it has one.

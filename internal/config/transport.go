@@ -46,6 +46,12 @@ type Transport struct {
 	Weight           float64    // of each message in the weighted backlog
 	WaitsFor         *Transport // of a waiting queue: the transport that its messages go back to
 
+	// Key gives the payload field by type, or by a pattern as in routing. It is nil if the transport has no key.
+	Key             map[string]string
+	Ordered, Fair   bool
+	Holds           bool // a failure holds its key
+	Limit, KeyLimit Limit
+
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
 	Err         error
@@ -63,6 +69,7 @@ type Transport struct {
 
 	handler    *Handler
 	handlerErr error
+	keysErr    error
 }
 
 // Alarm is the limits past which stats reports a transport. A nil one does not apply.

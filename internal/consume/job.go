@@ -17,6 +17,7 @@ type job struct {
 	settlement transport.Settlement
 	took       time.Duration
 	later      func() outcome.Outcome // waits for the outcome of one that a batch handler has taken
+	newProcess bool                   // was started for it
 	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
 }
 
@@ -28,7 +29,7 @@ func (j *job) set(o outcome.Outcome) {
 
 // resultOf tells the scheduler what it needs to know of a job's outcome.
 func (w *Worker) resultOf(j *job) sched.Result {
-	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took}
+	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took, NewProcess: j.newProcess}
 	switch {
 	case o.Committed:
 		r.Kind = sched.Committed

@@ -76,12 +76,14 @@ func (w *Worker) run(jobs []*sched.Job) {
 			batch, waiting, requests = append(batch, a), append(waiting, j), append(requests, a.Request)
 		case a.Request.Entry.Inbox != nil && !a.Route.Bridged:
 			j.set(w.handleWithInbox(a))
+			j.newProcess = a.Request.NewProcess
 		default:
 			if result := w.handle(a); result.Verdict == handler.Deferred {
 				j.later = func() outcome.Outcome { return a.After(w.noteBrokeOff(a, <-result.Later)) }
 			} else {
 				j.set(a.After(result))
 			}
+			j.newProcess = a.Request.NewProcess
 		}
 	}
 	if len(batch) > 0 {

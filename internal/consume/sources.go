@@ -18,18 +18,20 @@ const relayBytes = 2 << 20
 func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
 	c := sched.Config{Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit}
+	c.PermitLease = o.HeartbeatTimeout
 	for i := range w.targetDown {
 		c.Targets = append(c.Targets, w.targetDown[i].Load())
 	}
 	for _, s := range w.plan.Sources {
-		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight}
-		_, source.CanPeek = s.Receiver.(transport.Peeker)
+		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight, Ordered: s.Ordered, Limited: s.Limited(), Window: s.ShortestWindow()}
+		_, peeks := s.Receiver.(transport.Peeker)
+		source.CanPeek = peeks && s.Index == nil
 		if !o.Once {
 			source.MaxWait = s.MaxWait
 		}
 		if r := s.Route; s.Origins == nil { // a failure transport's messages each have a route of their own
 			_, relays := s.Receiver.(transport.Relayer)
-			source.CanRelay = relays && !r.InOrder
+			source.CanRelay = relays && !s.Limited() && (s.Ordered && s.Key == nil || !r.InOrder && s.Index == nil)
 			if r.SQL != nil {
 				source.BatchSize = handler.MaxSQLBatch
 			}
@@ -47,10 +49,11 @@ func (w *Worker) schedulerConfig() sched.Config {
 	return c
 }
 
-// tableOf returns the index of the first source in the same table. A broker's is its own.
+// tableOf returns the index of the first source in the same table. A broker's is its own, and so is one with an index, which has locks of its own.
 func (w *Worker) tableOf(s *plan.Source) int {
 	return slices.IndexFunc(w.plan.Sources, func(other *plan.Source) bool {
-		return other == s || s.Broker == nil && other.Broker == nil && other.Queue.Connection == s.Queue.Connection && other.Queue.Table == s.Queue.Table
+		return other == s || s.Broker == nil && other.Broker == nil && s.Index == nil && other.Index == nil &&
+			other.Queue.Connection == s.Queue.Connection && other.Queue.Table == s.Queue.Table
 	})
 }
 
@@ -71,12 +74,12 @@ func (w *Worker) peek(c sched.Peek) sched.Peeked {
 
 func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, MinAge: c.MinAge, Horizon: c.Horizon}
-	for _, target := range c.Skip {
-		limit.SkipTargets = append(limit.SkipTargets, w.plan.Destinations[target].Name)
-	}
+	limit.SkipTargets, limit.Thorough = w.namesOf(c.Skip), w.opts.UntilEmpty
 	var batch transport.Batch
 	var err error
-	if c.Count > 0 {
+	if c.Count > 0 && s.Limiter != nil {
+		batch, err = s.Limiter.Claim(w.ctx, s.Receiver, limit, w.opts.HeartbeatTimeout)
+	} else if c.Count > 0 {
 		batch, err = s.Receiver.Claim(w.ctx, limit)
 	}
 	if c.CountSkipped && len(batch.Messages) == 0 && err == nil {
@@ -86,12 +89,33 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	}
 	w.sourceAnswered(w.ctx, c.Source, err)
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
+	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
 	for _, m := range batch.Messages {
 		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: &job{
 			Message: outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: now}, settlement: transport.Settlement{Message: m},
 		}})
 	}
 	return answer
+}
+
+func (w *Worker) namesOf(targets []int) (names []string) {
+	for _, target := range targets {
+		names = append(names, w.plan.Destinations[target].Name)
+	}
+	return names
+}
+
+func (w *Worker) report(c sched.Report) sched.Reported {
+	s, permits := w.plan.Sources[c.Source], make([]transport.Permit, len(c.Permits))
+	for i, p := range c.Permits {
+		m := jobOf(p.Job).Message
+		permits[i] = transport.Permit{ID: m.Permit, Key: m.Key, StartedAt: p.StartedAt, Done: p.Done}
+	}
+	err := s.Limiter.Report(w.ctx, permits, w.opts.HeartbeatTimeout)
+	if err != nil && w.ctx.Err() == nil {
+		w.logOutage("cannot record what counts toward the limits", s.Name, err.Error())
+	}
+	return sched.Reported{Report: c, Failed: err != nil}
 }
 
 func (w *Worker) refresh(c sched.Refresh) sched.Refreshed {
@@ -120,7 +144,8 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
 
 	s, outcomes := w.plan.Sources[c.Source], make(map[*transport.Message]outcome.Outcome, c.Count)
-	relayed, more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, transport.Limit{Count: c.Count, Bytes: relayBytes}, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+	limit := transport.Limit{Count: c.Count, Bytes: relayBytes, SkipTargets: w.namesOf(c.Skip)}
+	relayed, more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, limit, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		_, o := outcome.Message{Message: m, Rules: &w.rules, Source: s}.Prepare()
 		if o.Fate != outcome.Forwarded {
 			return nil, o.Next

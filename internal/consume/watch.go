@@ -13,6 +13,8 @@ const (
 	pruneInterval, clockCheckInterval = time.Minute, time.Minute
 	// pruneRest leaves the database to the handlers for most of the time.
 	pruneRest = 4
+	// indexInterval bounds how long a new key goes unnoticed while other keys keep the slots busy.
+	indexInterval = 250 * time.Millisecond
 )
 
 // watch starts what runs beside the scheduler. Each table has its own goroutines, so that a lock on one holds up no other.
@@ -20,6 +22,11 @@ func (w *Worker) watch() {
 	tables, indexes := map[int][]int{}, map[string]int{}
 	for i, s := range w.plan.Sources {
 		tables[w.tableOf(s)], indexes[s.Name] = append(tables[w.tableOf(s)], i), i
+	}
+	for i, s := range w.plan.Sources {
+		if s.Index != nil {
+			w.every(indexInterval, func() { w.updateIndex(i) })
+		}
 	}
 	if w.opts.Concurrency.Min < w.opts.Concurrency.Max {
 		for _, sources := range tables {
@@ -70,6 +77,19 @@ func (w *Worker) consumed() (transports []*config.Transport) {
 		transports = append(transports, s.Transport)
 	}
 	return transports
+}
+
+func (w *Worker) updateIndex(source int) {
+	s := w.plan.Sources[source]
+	for more := true; more && w.taking.Err() == nil; {
+		var changed bool
+		var err error
+		if changed, more, err = s.Index.Update(w.ctx); changed {
+			w.step(sched.Woken{Source: source})
+		} else if err != nil && w.ctx.Err() == nil {
+			w.logOutage("cannot read the keys of new messages", s.Name, err.Error())
+		}
+	}
 }
 
 func (w *Worker) countReady(sources []int) {

@@ -61,7 +61,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 	}
 	return &Worker{
 		opts: opts, transports: transports, plan: p, reporter: newReporter(p, opts),
-		rules:  outcome.Rules{Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Now: time.Now},
+		rules:  outcome.Rules{Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Now: time.Now},
 		starts: make(chan sched.Command, opts.Concurrency.Max),
 	}, nil
 }
@@ -142,6 +142,8 @@ func (w *Worker) carryOut(command sched.Command) {
 		w.goroutines.Go(func() { w.step(w.relay(c)) })
 	case sched.Refresh:
 		w.goroutines.Go(func() { w.step(w.refresh(c)) })
+	case sched.Report:
+		w.goroutines.Go(func() { w.step(w.report(c)) })
 	case sched.Start, sched.Flush:
 		w.starts <- c
 	case sched.Settle:

@@ -70,6 +70,10 @@ func (r *rig) send(queue string, bodies ...string) {
 func (r *rig) Open(t *config.Transport) (transport.Transport, error) {
 	return r.queue(t.Name).Transport(), nil
 }
+
+func (r *rig) Intake(t *config.Transport, _ *slog.Logger) (transport.Intake, error) {
+	return transport.Intake{Receiver: r.queue(t.Name).Transport()}, nil
+}
 func (*rig) DB(string) (*postgres.DB, error)                                   { return nil, errors.ErrUnsupported }
 func (*rig) Join(transport.Member, []*config.Transport) []transport.Membership { return nil }
 func (*rig) Watch(context.Context, []*config.Transport, func(string), func(string, string, error)) {

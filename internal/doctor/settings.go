@@ -13,7 +13,7 @@ import (
 func (e *exam) settings(context.Context) {
 	for _, t := range e.config.Transports {
 		_, handlerErr := e.config.HandlerOf(t)
-		if err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr); err != nil && !t.Unsupported {
+		if err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr, e.config.CheckKeys(t)); err != nil && !t.Unsupported {
 			e.find("msgctl config shows where each value comes from.", "%v", err)
 		}
 		if t.Err == nil && !t.InProcess() && t.InboxErr == nil && !e.config.LeftToSymfony(t) {

@@ -18,7 +18,7 @@ const (
 	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )
 
-var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote}
+var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote, returnedNote}
 
 // maxNotedHeaders is the size past which headers get no notes. Quoting could make them six times as large, and unreadable.
 const maxNotedHeaders = MaxSize / 8

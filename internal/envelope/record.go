@@ -17,6 +17,9 @@ type Record struct {
 	// Only listings have these, and only for a message that is postponed.
 	PostponedSince   time.Time `json:"postponed_since,omitzero"`
 	PostponedBecause string    `json:"postponed_because,omitempty"`
+	// Only listings have these, and only on a transport with a key or limits.
+	Key      string `json:"key,omitempty"`
+	WaitsFor string `json:"waits_for,omitempty"`
 }
 
 // RecordFailure holds the fields that only failed messages have.

@@ -25,6 +25,8 @@ type Entry struct {
 	Type      string
 	MessageID string
 	Failure   envelope.Failure
+	// WaitsFor is set by Explain, on a message that is kept back by its key or by a limit.
+	WaitsFor string
 
 	queue *queue
 }
@@ -70,6 +72,7 @@ func (e *Entry) Record() envelope.Record {
 	if e.Envelope != nil {
 		r, _ = e.Envelope.Record(e.ID, e.Transport)
 	}
+	r.Key, r.WaitsFor = e.Key(), e.WaitsFor
 	postponement := e.Postponement()
 	if r.PostponedSince, r.PostponedBecause = postponement.First, postponement.Reason; !e.Pending {
 		r.RecordFailure = e.Failure.Record()

@@ -55,7 +55,9 @@ func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) er
 	r.prepare = func(e *Entry, to *target) (next transport.Outgoing, err error) {
 		next.Hints = hintsFor(e, to)
 		next.Delay = time.Duration(float64(opts.Spread) * min(1, float64(done)/float64(max(counter.Count(), 1)))).Truncate(time.Second)
-		next.Encoded, err = r.requeued(e, to)
+		if next.Encoded, err = r.requeued(e, to); err == nil && to.settings.Holds {
+			next.Encoded = next.MarkReturned()
+		}
 		done++
 		return next, err
 	}

@@ -63,6 +63,8 @@ type Request struct {
 	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
 	Message  *transport.Message
 	Stopping context.Context
+	// NewProcess is set by the handler if it has started a long-lived process for this message.
+	NewProcess bool
 }
 
 // Result is the outcome of one attempt.

@@ -42,6 +42,7 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 		fresh := w == nil
 		if fresh {
 			var result Result
+			r.NewProcess = true
 			if w, result, err = pool.spawn(ctx); w == nil {
 				return result, err
 			}

@@ -36,6 +36,8 @@ func Backlog(report *stats.Report) (string, error) {
 	workers := gauge("transport_workers", "The msgctl workers that consume the transport.", "transport", "role")
 	paused := gauge("transport_paused", "Whether the transport is paused.", "transport", "role")
 	entries := gauge("transport_inbox_entries", "Entries in the transport's inbox.", "transport", "role")
+	heldKeys := gauge("transport_held_keys", "Keys that a failed message holds.", "transport", "role")
+	heldMessages := gauge("transport_held_messages", "Messages that wait behind a held key.", "transport", "role")
 	one := map[bool]float64{true: 1}
 	for _, row := range report.Rows {
 		labels := []string{label(row.Name), string(row.Role)}
@@ -54,6 +56,10 @@ func Backlog(report *stats.Report) (string, error) {
 		if row.Consumers != nil {
 			workers.WithLabelValues(labels...).Set(float64(row.Consumers.Workers))
 			paused.WithLabelValues(labels...).Set(one[row.Consumers.Paused])
+		}
+		if row.Held != nil {
+			heldKeys.WithLabelValues(labels...).Set(float64(row.Held.Keys))
+			heldMessages.WithLabelValues(labels...).Set(float64(row.Held.Messages))
 		}
 		if row.InboxEntries != nil {
 			entries.WithLabelValues(labels...).Set(float64(*row.InboxEntries))

@@ -31,6 +31,7 @@ type Row struct {
 	transport.Backlog
 	Consumers    *transport.Consumers // nil if that cannot be known
 	InboxEntries *int64               // nil if it has no inbox, or that cannot be read
+	Held         *transport.Held      // nil unless failures hold its keys, and that can be read
 	Alarms       []string             // the limits that it is past
 	Err          error
 
@@ -136,6 +137,11 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	if clocked, ok := opened.(transport.Clocked); ok {
 		if warning, _ := clocked.ClockWarning(ctx, transport.ClockSample); warning != "" && !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
+		}
+	}
+	if t.Holds {
+		if keyed, err := set.Keyed(t, nil); err == nil {
+			row.Held, _ = keyed.Held(ctx)
 		}
 	}
 	if in, _ := inbox.Open(t, set); in != nil {

@@ -68,6 +68,9 @@ type Message struct {
 	// Sent is set by a Move once another server has what replaces it. Only its removal is then left to do.
 	Sent    bool
 	Receipt Receipt
+	// Key is set by a claim that goes by keys, and Permit by a Limiter.
+	Key    string
+	Permit int64
 
 	madeUpID string
 }
@@ -144,6 +147,8 @@ type Limit struct {
 	SkipTargets []string
 	// Horizon is how far ahead an empty Claim looks for a delayed message.
 	Horizon time.Duration
+	// Thorough makes an empty Claim Unsure until an Index has been checked against its table.
+	Thorough bool
 }
 
 // Batch is the result of a Claim.
@@ -153,6 +158,10 @@ type Batch struct {
 	NextDue time.Duration
 	// Unsure is set if there are no messages only because the answer has not come yet.
 	Unsure bool
+	// Rest, if not zero, is how long no Claim can succeed.
+	Rest time.Duration
+	// StartBy is set by a Limiter. A message that has not started by then must be released.
+	StartBy time.Time
 }
 
 // Sender writes messages.
@@ -229,8 +238,8 @@ type Relayer interface {
 	// Relay locks available messages, and has route say where each one goes. It sends
 	// them, and removes those that were stored. The others, and any for which route
 	// returns no Sender, stay as they were. It may run beside any other call.
-	// When sending ends, it stops waiting for other servers.
-	Relay(ctx, sending context.Context, limit Limit, route func(*Message) (Sender, Outgoing)) (relayed []*Message, more bool, err error)
+	// When sending ends, it stops waiting for other servers. An ordered transport sends none after one that stays.
+	Relay(ctx, sending context.Context, limit Limit, route Route) (relayed []*Message, more bool, err error)
 }
 
 // Peeker is a Receiver that can look at several queues of its table in one query.

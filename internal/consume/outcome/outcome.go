@@ -5,6 +5,7 @@ package outcome
 import (
 	"time"
 
+	"msgctl/internal/config"
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/envelope"
 	"msgctl/internal/produce"
@@ -53,6 +54,7 @@ type Outcome struct {
 
 // Rules is what all the messages of a worker share.
 type Rules struct {
+	Config   *config.Config
 	Inboxes  map[string]plan.Inbox
 	Producer *produce.Producer
 	// Once keeps a message that fails again in its failure transport, with no retry.

@@ -2,8 +2,10 @@ package outcome
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strings"
 
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/envelope"
@@ -99,9 +101,21 @@ func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey 
 			return m.afterError(e, handler.Fail, unroutableClass, err)
 		}
 		o.Next.Hints, hints.RoutingKey = hints, cmp.Or(hints.RoutingKey, routingKey)
+		if m.Source.Key != nil && to.KeepsOrder() {
+			key, _ := m.Config.KeyOf(m.Source.Transport, e)
+			hints.Group = cmp.Or(groupOf(key), hints.Group)
+		}
 	}
 	e.StampForward()
 	return m.encode(e, o)
+}
+
+// groupOf returns a key as the group of an SQS FIFO queue, which has up to 128 characters and no space.
+func groupOf(key string) string {
+	if len(key) > 128 || strings.Contains(key, " ") {
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
+	}
+	return key
 }
 
 // bridgeRequest names the transports as the application knows them. origin is where the message first failed, if it has.

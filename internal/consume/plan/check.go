@@ -13,6 +13,11 @@ func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 	for _, s := range p.Sources {
 		if err := s.Receiver.CheckReceive(ctx); err != nil {
 			return nil, err
+		} else if s.Limiter == nil {
+			continue
+		}
+		if err := s.Limiter.Check(ctx); err != nil {
+			return nil, err
 		}
 	}
 	unreachable = make([]bool, len(p.Destinations))

@@ -5,6 +5,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"msgctl/internal/config"
@@ -25,6 +26,7 @@ type Input struct {
 type Transports interface {
 	inbox.Databases
 	Open(*config.Transport) (transport.Transport, error)
+	Intake(*config.Transport, *slog.Logger) (transport.Intake, error)
 }
 
 // Plan is all that one worker uses.
@@ -42,7 +44,7 @@ type Plan struct {
 // Source is a transport being consumed.
 type Source struct {
 	*config.Transport
-	Receiver transport.Receiver
+	transport.Intake
 	// Where a message goes for a retry, after its last one, and if it cannot be read.
 	Self, Failure, Aside *Destination
 
@@ -104,14 +106,15 @@ func (p *planner) source(in Input) (*Source, error) {
 	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
 		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
 	}
-	if err := t.CheckConsume(); err != nil {
+	if err := cmp.Or(t.CheckConsume(), t.Err, p.config.CheckKeys(t)); err != nil {
 		return nil, err
 	}
-	opened, err := p.transports.Open(t)
+	intake, err := p.transports.Intake(t, p.options.Log)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Transport: t, Receiver: cmp.Or[transport.Receiver](in.Receiver, opened)}
+	s := &Source{Transport: t, Intake: intake}
+	s.Receiver = cmp.Or(in.Receiver, s.Receiver)
 	failure, err := p.failureTransport(t)
 	if err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 		count = 0
 	case src.singly:
 		count = 1
-	case s.config.FetchSize > 0:
+	case s.config.FetchSize > 0 && !src.Limited: // a message that waits for a slot would keep its permit from others
 		count = s.config.FetchSize
 	case src.full && half >= streamCount:
 		count = half

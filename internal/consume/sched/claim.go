@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// claimPatience is how long later sources wait for an earlier one's answer.
@@ -224,7 +227,17 @@ func (s *Scheduler) answered(src *source, failed bool) (late bool) {
 	if failed {
 		src.asked, src.drained = false, false
 	}
+	if !slices.ContainsFunc(t.sources, func(other *source) bool { return !other.asked }) {
+		t.endTurn()
+	}
 	return late
+}
+
+// endTurn lets the next round ask a table from its first source again.
+func (t *table) endTurn() {
+	for _, src := range t.sources {
+		src.behind = false
+	}
 }
 
 // expect has an empty source asked again when its next message is due, if that is known.

@@ -35,6 +35,8 @@ type Result struct {
 	Kind   Kind
 	Target int // only for the kinds from Handled on
 	Took   time.Duration
+	// NewProcess is set if Took includes the start of a process.
+	NewProcess bool
 	// PostponedAt is when it was postponed before, if it was.
 	PostponedAt time.Time
 	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.

@@ -106,6 +106,7 @@ func (w *world) judgeStart(d *delivery) {
 	if d.deaths >= 2 && w.allSound(w.now) {
 		w.require(!slices.ContainsFunc(w.held, func(other *delivery) bool { return other != d && !other.over }), "a message that may kill the worker has company")
 	}
+	w.judgeKeyAndLimits(d)
 	d.started, d.running = true, true
 }
 
@@ -136,8 +137,10 @@ func (w *world) judgeOrder(c Claim) {
 		return
 	}
 	for _, src := range w.sources[:c.Source] {
-		waited := func(m *message) bool { return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) }
-		excused := !src.postponedAt.IsZero() || w.tables[src.Table].failed
+		waited := func(m *message) bool {
+			return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) && w.isNext(m) && m.freeAt.Before(w.yieldedAt)
+		}
+		excused := !src.postponedAt.IsZero() || w.tables[src.Table].failed || !src.fullAt.IsZero()
 		w.require(excused || !slices.ContainsFunc(src.messages, waited), "a later source is served before an earlier one")
 	}
 }
@@ -150,7 +153,7 @@ func (w *world) judgeEnd() {
 	w.require(w.config.UntilEmpty, "the worker stops for no reason")
 	for _, src := range w.sources {
 		missed := func(m *message) bool {
-			return m.readyAt.Before(w.startedAt) && m.postponedAt.IsZero() && m.readyAt.After(w.arrivedAt)
+			return m.readyAt.Before(w.startedAt) && m.postponedAt.IsZero() && m.readyAt.After(w.arrivedAt) && m.freeAt.Before(w.startedAt)
 		}
 		w.require(!src.postponedAt.IsZero() || !slices.ContainsFunc(w.ready(src, MaxBatch, 0, nil), missed), "a run ends while a message is ready")
 	}
@@ -193,7 +196,7 @@ func (w *world) audit() {
 		}
 		resting := !src.postponedAt.IsZero() && (w.config.UntilEmpty || w.now.Sub(src.postponedAt) < 9*time.Second+idleLimit)
 		apart := slices.ContainsFunc(w.held, func(d *delivery) bool { return d.deaths >= 2 })
-		w.require(resting || apart || len(w.ready(src, 1, idleLimit, nil)) == 0, "a slot idles while a healthy source has a message")
+		w.require(resting || apart || src.fullAt.After(since) || len(w.ready(src, 1, idleLimit, nil)) == 0, "a slot idles while a healthy source has a message")
 	}
 	if left == 0 && w.now.Sub(epoch) > busyTime {
 		w.require(!w.config.UntilEmpty || !w.allSound(w.now) || w.now.Sub(w.idleAt) < idleLimit, "a run does not end when nothing is left")

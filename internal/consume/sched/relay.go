@@ -13,6 +13,7 @@ const (
 // It leaves untouched any message that is not simply forwarded, for a claim to deal with. Relayed answers it.
 type Relay struct {
 	Source, Count int
+	Skip          []int // as in a Claim
 
 	at time.Time
 }
@@ -32,8 +33,15 @@ type relayState struct {
 
 // relay gives a Relay if the source is fit for one. A worker that counts messages or sizes its own batches gives none.
 func (s *Scheduler) relay(src *source) bool {
-	if !src.CanRelay || src.forwards < relayAfter || !src.full || src.singly || src.relays == maxRelays || s.config.Limit > 0 || s.config.FetchSize > 0 ||
-		len(s.closedAmong(src, src.Required))+len(s.closedAmong(src, src.Skippable)) > 0 {
+	if !src.CanRelay || src.forwards == 0 || src.singly || s.config.Limit > 0 || s.config.FetchSize > 0 {
+		return false
+	}
+	skip := s.closedAmong(src, src.Skippable)
+	fit := src.forwards >= relayAfter && src.full && src.relays < maxRelays && len(skip)+len(s.closedAmong(src, src.Required)) == 0
+	if src.Ordered { // its claims take one message at a time, so any backlog is a relay's job
+		fit = src.relays == 0 && !s.blocked(src)
+	}
+	if !fit {
 		return false
 	}
 	src.relays++
@@ -41,7 +49,7 @@ func (s *Scheduler) relay(src *source) bool {
 		src.relayedAt = s.now
 	}
 	src.relayCount = max(src.relayCount, 4*relayAfter)
-	s.do(Relay{Source: src.index, Count: src.relayCount, at: s.now})
+	s.do(Relay{Source: src.index, Count: src.relayCount, Skip: skip, at: s.now})
 	return true
 }
 

@@ -19,6 +19,7 @@ type Config struct {
 	FetchSize           int           // messages per claim; 0 lets batches size themselves
 	Sleep               time.Duration // between looks at an empty source
 	Keepalive           time.Duration // the longest time between refreshes of a claim
+	PermitLease         time.Duration // how long a permit lasts unless it is reported
 	UntilEmpty          bool
 	Limit, FailureLimit int
 }
@@ -34,6 +35,11 @@ type Source struct {
 	// Skippable lists the targets whose messages a claim can pass over. If
 	// Required is not empty, no message can go anywhere while all of those are down.
 	Skippable, Required []int
+	// Ordered is set if a claim gives only the first message of each key, and a relay the messages behind it.
+	Ordered bool
+	// Limited is set if each of its jobs has a permit. Window is that of its shortest rate, if it has one.
+	Limited bool
+	Window  time.Duration
 }
 
 // Job is one message, from its claim until it is settled.
@@ -47,6 +53,7 @@ type Job struct {
 	result                 Result    // once it is finished
 	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
 	deferredAt             time.Time
+	startBy, startedAt     time.Time // the first is zero unless it has a permit
 }
 
 type state int
@@ -110,12 +117,13 @@ type source struct {
 	claimState
 	relayState
 	refreshState
+	permitState
 	writes []*writeQueue
 
 	running, ready int       // its jobs in slots, and its messages at the last count
 	staleAt        time.Time // when its jobs that have not started go back
 	unavailable    unavailable
-	limitedUntil   time.Time // by its rate limiter
+	limitedUntil   time.Time // by a limit on its rate
 }
 
 // New returns a scheduler that holds nothing.
@@ -148,6 +156,7 @@ func (s *Scheduler) Step(now time.Time, event Event) []Command {
 			s.settle(src)
 			s.refresh(src)
 		}
+		s.report(src)
 	}
 	s.probe()
 	s.claim()

@@ -50,6 +50,8 @@ func (w *world) answer(command Command) {
 		})
 	case Refresh:
 		w.refresh(c)
+	case Report:
+		w.report(c)
 	case Settle:
 		w.settle(c)
 	case Probe:
@@ -92,7 +94,12 @@ func (w *world) claim(c Claim) {
 	table.busy = true
 	w.call(table, func(works, failed bool) {
 		answer, bytes := Claimed{Claim: c, Lease: src.lease, Failed: failed}, 0
-		for _, m := range w.ready(src, c.Count, c.MinAge, c.Skip) {
+		count := c.Count
+		if src.Limited {
+			room, rest := w.room(src)
+			count, answer.Rest, answer.StartBy = min(count, room), rest, w.now.Add(startWithin)
+		}
+		for _, m := range w.ready(src, count, c.MinAge, c.Skip) {
 			if !works || bytes >= c.Bytes {
 				break
 			}
@@ -101,12 +108,14 @@ func (w *world) claim(c Claim) {
 				m.mayRepeat = true
 			}
 			m.holder = &delivery{message: m}
-			w.extend(m.holder)
+			if w.extend(m.holder); src.Limited {
+				w.grant(src, m.holder)
+			}
 			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Data: m.holder}), bytes+m.size
 			w.held, w.bytes, w.yieldedAt = append(w.held, m.holder), w.bytes+m.size, w.now
 		}
 		if len(answer.Jobs) == 0 && c.MinAge == 0 {
-			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), c.CountSkipped && len(w.ready(src, 1, 0, nil)) > 0
+			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), (c.CountSkipped || count < c.Count) && len(w.ready(src, 1, 0, nil)) > 0
 		}
 		table.busy, table.failed = false, failed
 		w.step(answer)
@@ -122,9 +131,10 @@ func (w *world) relay(c Relay) {
 	w.call(w.tableOf(c.Source), func(works, _ bool) {
 		w.call(w.targets[1], func(arrived, _ bool) {
 			sent := 0
-			for _, m := range w.ready(w.sources[c.Source], c.Count, 0, nil) {
+			for _, m := range w.ready(w.sources[c.Source], c.Count, 0, c.Skip) {
 				if works && arrived && !m.refused {
-					m.gone, m.mayRepeat, m.holder, sent = true, true, nil, sent+1
+					m.mayRepeat, m.holder, sent = true, nil, sent+1
+					w.remove(m, 0)
 				}
 			}
 			w.startedAt = w.now
@@ -191,7 +201,8 @@ func (w *world) handle(d *delivery) Result {
 		}
 		r.Kind, r.Target = Failed, NoTarget
 	case src.BatchSize > 0 && d.holder == d:
-		r.Kind, d.gone, d.succeeded = Committed, true, true
+		r.Kind, d.succeeded = Committed, true
+		w.remove(d.message, 0)
 		w.drop(d)
 	default:
 		d.succeeded = true
@@ -200,7 +211,7 @@ func (w *world) handle(d *delivery) Result {
 }
 
 func (w *world) drop(d *delivery) {
-	if d.over, w.bytes = true, w.bytes-d.size; d.holder == d {
+	if d.over, d.overAt, w.bytes = true, w.now, w.bytes-d.size; d.holder == d {
 		d.holder = nil
 	}
 }
@@ -257,8 +268,10 @@ func (w *world) settle(c Settle) {
 func (w *world) store(d *delivery) {
 	d.holder, d.readyAt = nil, w.now
 	switch r := d.result; {
-	case r.Kind == Handled || r.Kind == Forwarded || r.Kind == Failed && r.Target != NoTarget:
-		d.gone = true
+	case r.Kind == Handled || r.Kind == Forwarded:
+		w.remove(d.message, 0)
+	case r.Kind == Failed && r.Target != NoTarget:
+		w.remove(d.message, oneOf(w, 0, 10*time.Second))
 	case r.Kind == Failed:
 		d.readyAt, d.deaths = w.now.Add(oneOf(w, 0, time.Second)), 0
 	case r.Kind == Postponed:

@@ -58,6 +58,8 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"endless stop":          {"stop.go", " || s.due(stop.exitAt)", "", "a stop does not end"},
 		"outcome given up":      {"finish.go", "q.kind == Forwarded && len(q.finished) > 0", "q.target != NoTarget && len(q.finished) > 0", "an outage costs a message its outcome"},
 		"no flush":              {"flush.go", "s.busy, b.flushing = s.busy+1, true\n\t\ts.do(Flush{})", "", "never finished"},
+		"no report of permits":  {"permits.go", "if !src.Limited || src.reporting {", "if src.Limited || len(src.done) == 0 {", "permit is kept"},
+		"no order":              {"../../keyed/line.go", "\t\tcase l.Ordered:", "\t\tcase false:", "overtakes an earlier one"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,6 +13,8 @@ type Claimed struct {
 	NextDue time.Duration // if there are no jobs, and that is known
 	Unsure  bool          // there are no jobs, but the source may not be empty
 	Failed  bool          // the jobs may be claimed all the same
+	Rest    time.Duration // there are no jobs, and none can be had for so long
+	StartBy time.Time     // when the jobs' permits run out, if they have any
 }
 
 // Start is the command to give jobs of one source to an idle slot. Finished answers it.
@@ -33,16 +35,17 @@ func (e Claimed) apply(s *Scheduler) {
 	}
 	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
 	src.singly = recovered >= 0
+	if e.Rest > 0 {
+		src.limitedUntil = s.now.Add(e.Rest)
+	}
 	if len(e.Jobs) == 0 {
 		return
 	}
 	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
-	for _, other := range src.table.sources {
-		other.behind = false
-	}
+	src.table.endTurn()
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
 	for i, j := range e.Jobs {
-		j.claimedAt, j.refreshedAt = s.now, s.now
+		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
 		case !unwanted && recovered < 0:
@@ -87,14 +90,14 @@ func (s *Scheduler) releaseQueued(src *source) {
 	})
 }
 
-// start fills the idle slots. A job whose claim may have lapsed never starts.
+// start fills the idle slots. A job whose claim or permit may have lapsed never starts.
 func (s *Scheduler) start() {
 	for len(s.queue) > 0 && s.busy < s.scale.slots && s.running < s.room() {
 		src, size := s.sources[s.queue[0].Source], s.batchForOneSlot()
 		var jobs []*Job
 		for _, j := range s.queue[:size] {
-			if s.now.Before(j.refreshedAt.Add(src.lease)) {
-				j.state, jobs = running, append(jobs, j)
+			if s.now.Before(earliest(j.refreshedAt.Add(src.lease), j.startBy)) {
+				j.state, j.startedAt, jobs = running, s.now, append(jobs, j)
 			} else {
 				s.finish(j, Result{Kind: Released})
 			}

@@ -50,7 +50,9 @@ func (s *Scheduler) windDown() {
 	if stop.exitAt.IsZero() {
 		stop.exitAt = s.now.Add(SettleGrace)
 	}
-	taking := slices.ContainsFunc(s.sources, func(src *source) bool { return src.table.claiming || src.relays > 0 })
+	taking := slices.ContainsFunc(s.sources, func(src *source) bool {
+		return src.table.claiming || src.relays > 0 || src.reporting || len(src.done) > 0
+	})
 	if s.held == 0 && !taking || s.due(stop.exitAt) {
 		s.do(Exit{})
 	}

@@ -46,6 +46,7 @@ type message struct {
 	gone, succeeded      bool
 	mayRepeat            bool // its claim lapsed during a fault
 	postponedAt          time.Time
+	inLine
 
 	took            time.Duration
 	failures        int       // that are still to come
@@ -60,7 +61,8 @@ type delivery struct {
 	result                       Result
 	started, running, refreshing bool
 	writing, over                bool
-	expiresAt                    time.Time
+	expiresAt, overAt            time.Time
+	permit                       *permit
 }
 
 type simSource struct {
@@ -73,6 +75,8 @@ type simSource struct {
 	batch            []*Job        // that it has deferred
 	tokenEvery       time.Duration // of its rate limiter
 	tokenAt          time.Time
+	lastOfKey        map[int]*message
+	limits
 }
 
 type world struct {
@@ -103,7 +107,7 @@ func newWorld(seed uint64) *world {
 	w.config = Config{
 		Targets: make([]bool, len(w.targets)), Slots: oneOf(w, Range{1, 1}, Range{1, 1}, Range{4, 4}, Range{32, 32}, Range{1, 8}),
 		FetchSize: oneOf(w, 0, 0, 0, 1, 20), Sleep: oneOf(w, 100*time.Millisecond, time.Second), Keepalive: oneOf(w, time.Second, 5*time.Second),
-		UntilEmpty: w.chance(25), Limit: oneOf(w, 0, 0, 0, 0, 25), FailureLimit: oneOf(w, 0, 0, 0, 0, 0, 3),
+		PermitLease: permitLease, UntilEmpty: w.chance(25), Limit: oneOf(w, 0, 0, 0, 0, 25), FailureLimit: oneOf(w, 0, 0, 0, 0, 0, 3),
 	}
 	for i := range 1 + w.random.IntN(4) {
 		w.addSource(i, faulty)
@@ -146,10 +150,13 @@ func (w *world) addSource(index int, faulty bool) {
 	} else if w.chance(10) {
 		src.tokenEvery = oneOf(w, 20*time.Millisecond, 2*time.Second)
 	}
+	w.addKeysAndLimits(src)
 	w.sources, w.config.Sources = append(w.sources, src), append(w.config.Sources, src.Source)
 	for range w.random.IntN(4) {
 		count, took := oneOf(w, 1, 10, 40), oneOf(w, time.Millisecond, 100*time.Millisecond, 2*time.Second, 9*time.Second)
-		if w.chance(10) || src.relays {
+		if src.relays && (src.Ordered || src.Limited) {
+			took = 40 * time.Microsecond
+		} else if !src.Limited && (w.chance(10) || src.relays) {
 			count, took = oneOf(w, count, 800), 40*time.Microsecond
 		}
 		at, size := oneOf(w, 0, w.upTo(busyTime)), oneOf(w, 500, 500, 500, 1<<20)
@@ -171,7 +178,9 @@ func (w *world) addSource(index int, faulty bool) {
 				if m.refused = w.random.IntN(400) == 0; faulty && count < 100 && w.chance(2) {
 					m.deaths = oneOf(w, 1, 2)
 				}
-				src.messages = append(src.messages, m)
+				if src.messages = append(src.messages, m); src.Ordered && count < 100 {
+					w.joinLine(src, m)
+				}
 			}
 			if w.arrivedAt = w.now; src.notifies {
 				w.step(Woken{index})
@@ -189,7 +198,8 @@ func (w *world) ready(src *simSource, limit int, minAge time.Duration, skip []in
 	for _, m := range src.messages {
 		if len(found) == limit {
 			break
-		} else if !m.gone && !m.readyAt.After(by) && !slices.Contains(skip, m.target) && (m.holder == nil || !m.holder.writing) {
+		} else if !m.gone && !m.readyAt.After(by) && !slices.Contains(skip, m.target) && (m.holder == nil || !m.holder.writing) &&
+			w.isNext(m) && !m.freeAt.After(by) {
 			found = append(found, m)
 		}
 	}

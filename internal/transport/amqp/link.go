@@ -40,6 +40,7 @@ type channel struct {
 	frameSize int
 	returns   chan rabbit.Return
 	closing   chan *rabbit.Error
+	lockedAt  time.Time // when it became the sole reader of its queue
 }
 
 func newLink(settings *config.AMQP, confirms bool) *link {
@@ -164,7 +165,10 @@ func (l *link) openChannel(c *connection) error {
 		err = ch.Confirm(false)
 	}
 	if err == nil {
-		l.channel = &channel{ch, c.socket, c.Config.FrameSize, ch.NotifyReturn(make(chan rabbit.Return, maxPipeline)), ch.NotifyClose(make(chan *rabbit.Error, 1))}
+		l.channel = &channel{
+			Channel: ch, socket: c.socket, frameSize: c.Config.FrameSize,
+			returns: ch.NotifyReturn(make(chan rabbit.Return, maxPipeline)), closing: ch.NotifyClose(make(chan *rabbit.Error, 1)),
+		}
 	}
 	return err
 }

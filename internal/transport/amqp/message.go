@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -106,6 +107,8 @@ type receipt struct {
 	channel *channel
 	tag     uint64
 	settled bool
+	// redeliveries is as a quorum queue has counted them.
+	redeliveries int64
 }
 
 func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message {
@@ -139,9 +142,10 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 		headers[contentType] = hints.Attributes["content_type"]
 	}
 	text, _ := json.Marshal(headers)
+	redeliveries, _ := strconv.ParseInt(fmt.Sprint(d.Headers[deliveryCount]), 10, 64)
 	return &transport.Message{
 		ID: strconv.FormatUint(d.DeliveryTag, 10), Encoded: envelope.Encoded{Body: string(d.Body), Headers: string(text)},
-		Size: len(d.Body) + len(text), Hints: hints, Receipt: &receipt{channel: ch, tag: d.DeliveryTag},
+		Size: len(d.Body) + len(text), Hints: hints, Receipt: &receipt{channel: ch, tag: d.DeliveryTag, redeliveries: redeliveries},
 		NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil,
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	rabbit "github.com/rabbitmq/amqp091-go"
+
 	"msgctl/internal/transport"
 )
 
@@ -17,8 +19,16 @@ func (w *Driver) Lease() time.Duration { return time.Hour }
 
 // Claim implements transport.Holder. The queues take turns, as in Symfony.
 func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	return w.claim(ctx, limit, nil)
+}
+
+// claim fails if it is to read from one channel only, and that has closed.
+func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel) (transport.Batch, error) {
 	var messages []*transport.Message
 	err := w.in.do(ctx, 0, func(ch *channel) error {
+		if only != nil && ch != only {
+			return rabbit.ErrClosed
+		}
 		queues, start := w.settings.Consumed, time.Now()
 		for empty := 0; empty < len(queues) && len(messages) < limit.Count && limit.Bytes > 0; {
 			w.next = (w.next + 1) % len(queues)

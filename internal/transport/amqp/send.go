@@ -23,6 +23,11 @@ type address struct{ exchange, key string }
 
 // Send implements transport.Sender. A message counts as stored only once it is confirmed, and was not returned.
 func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
+	return w.send(ctx, messages, false)
+}
+
+// send with inOrder publishes nothing more of a pipeline after a message that cannot be published.
+func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrder bool) error {
 	var results []error
 	for len(results) < len(messages) {
 		part, size := messages[len(results):min(len(messages), len(results)+maxPipeline)], 0
@@ -34,7 +39,7 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 		}
 		var own []error
 		err := w.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
-			own = (&pipeline{Driver: w, channel: ch, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
+			own = (&pipeline{Driver: w, channel: ch, inOrder: inOrder, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
 			return nil
 		})
 		if err == nil {
@@ -53,6 +58,7 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 type pipeline struct {
 	*Driver
 	*channel
+	inOrder  bool
 	declared map[string]bool // delay queues
 	waiting  map[string]int  // messages in each queue that has a limit, ours included
 }
@@ -61,6 +67,10 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 	results := make([]error, len(messages))
 	addresses, confirms := make([]address, len(messages)), make([]*rabbit.DeferredConfirmation, len(messages))
 	for i, m := range messages {
+		if p.inOrder && i > 0 && results[i-1] != nil {
+			results[i] = results[i-1]
+			continue
+		}
 		addresses[i], confirms[i], results[i] = p.publish(m)
 	}
 	p.socket.flush()

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -107,6 +108,39 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 		return nil, err
 	}
 	return db.Queue(t.Queue), nil
+}
+
+// Intake opens a transport for a worker, with its key, its order and its limits.
+func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake, err error) {
+	if in.Receiver, err = s.Open(t); err != nil {
+		return in, err
+	}
+	if b, isBroker := in.Receiver.(*broker.Transport); isBroker && t.Ordered {
+		in.Receiver = &broker.Ordered{Transport: b}
+	} else if t.Indexed() {
+		keyed, err := s.Keyed(t, log)
+		if err != nil {
+			return in, err
+		}
+		in.Receiver, in.Index = keyed, keyed
+	}
+	if t.Limited() {
+		db, err := s.Home(t)
+		if err != nil {
+			return in, err
+		}
+		in.Limiter = db.Limiter(t)
+	}
+	return in, nil
+}
+
+// Keyed is Open for a transport that is Indexed. Only a worker needs the log.
+func (s *Set) Keyed(t *config.Transport, log *slog.Logger) (*postgres.KeyedQueue, error) {
+	db, err := s.DB(t.Queue.Connection)
+	if err != nil {
+		return nil, err
+	}
+	return db.Keyed(s.config, t, log)
 }
 
 // QueueNames lists the queues of the default table that are in use.

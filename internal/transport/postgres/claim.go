@@ -61,14 +61,7 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 
 // take runs a statement that is built on lockReadySQL, from the cursor if there is one, and returns the oldest first.
 func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit transport.Limit) ([]*transport.Message, error) {
-	skipBodies, skipHeaders := []string{}, []string{}
-	for _, target := range limit.SkipTargets {
-		inBody, inHeaders := envelope.TargetMarks(target)
-		skipBodies = append(skipBodies, containing(inBody))
-		for _, mark := range inHeaders {
-			skipHeaders = append(skipHeaders, containing(mark))
-		}
-	}
+	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
 	for from := q.cursor.position(limit); ; from = nil {
 		position, args, start := "{unclaimed}", []any{q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders}, time.Now()
 		if from != nil {
@@ -85,6 +78,19 @@ func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit tra
 			return messages, err
 		}
 	}
+}
+
+// targetPatterns returns the LIKE patterns that find the messages which are marked for some outbox targets.
+func targetPatterns(targets []string) (bodies, headers []string) {
+	bodies, headers = []string{}, []string{}
+	for _, target := range targets {
+		inBody, inHeaders := envelope.TargetMarks(target)
+		bodies = append(bodies, containing(inBody))
+		for _, mark := range inHeaders {
+			headers = append(headers, containing(mark))
+		}
+	}
+	return bodies, headers
 }
 
 // containing returns the LIKE pattern that finds text.

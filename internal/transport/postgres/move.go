@@ -49,7 +49,9 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 		case target.settings.Table.SQL() == q.settings.Table.SQL() && target.settings.Name == q.settings.Name:
 			return q.rewrite(ctx, tx, ours, moves)
 		default:
-			err = q.copyTo(ctx, tx, ours, target, moves)
+			if err = q.copyTo(ctx, tx, ours, target, moves); err == nil && q.keyed != nil {
+				err = q.keyed.holdIfFailed(ctx, tx, ours, target)
+			}
 		}
 		if err != nil {
 			return err

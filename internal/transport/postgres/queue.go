@@ -26,7 +26,8 @@ type Queue struct {
 	table    string // quoted
 	macros   *strings.Replacer
 	cursor   cursor
-	noting   sync.Mutex // so that the last note to be written is the fullest
+	keyed    *KeyedQueue // if this is one
+	noting   sync.Mutex  // so that the last note to be written is the fullest
 }
 
 // checksumSQL tells two messages apart that have the same id and xmin. A promoted standby
@@ -110,7 +111,7 @@ type receipt struct {
 	// Whether msgctl.suspects has been asked about it, lists it, and has a death of it that is not yet counted as an attempt.
 	looked, recovered, uncounted bool
 	createdAt, availableAt       pgtype.Timestamp
-	database                     string
+	database, key                string
 	headersUnread                bool // they are past the limit by themselves
 }
 

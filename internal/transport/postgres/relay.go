@@ -16,7 +16,7 @@ var relaySQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "
 WHERE before + size < $3`
 
 // Relay implements transport.Relayer.
-func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route func(*transport.Message) (transport.Sender, transport.Outgoing)) (relayed []*transport.Message, more bool, err error) {
+func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route) (relayed []*transport.Message, more bool, err error) {
 	statement, err := q.ordered(ctx, relaySQL)
 	if err != nil {
 		return nil, false, err

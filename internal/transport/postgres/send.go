@@ -25,6 +25,14 @@ func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 	})
 }
 
+// SendInOrder implements transport.OrderedSender. The rows of one transaction get their ids in order.
+func (q *Queue) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
+	if err := q.Send(ctx, messages); err != nil {
+		return 0, err
+	}
+	return len(messages), nil
+}
+
 func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outgoing) error {
 	for {
 		var bodies, headers []string

@@ -29,8 +29,12 @@ type receipt struct {
 
 // Claim implements transport.Holder.
 func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	return w.claimBy(ctx, limit, w.claim)
+}
+
+func (w *Driver) claimBy(ctx context.Context, limit transport.Limit, claim func(context.Context, transport.Limit) (transport.Batch, error)) (transport.Batch, error) {
 	w.claimed.Store(true)
-	batch, err := w.claim(ctx, limit)
+	batch, err := claim(ctx, limit)
 	if lacksGroup(err) && w.settings.AutoSetup { // a restart without persistence has taken it
 		err = w.createGroup(ctx)
 		batch.NextDue = time.Millisecond
@@ -38,18 +42,25 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Ba
 	return batch, w.explain(err)
 }
 
-func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+// promote moves the delayed messages that are due to the stream, and returns the time until the next, if that is near.
+func (w *Driver) promote(ctx context.Context, limit transport.Limit) (time.Duration, error) {
 	s, now := w.settings, time.Now()
 	next, err := promoteScript.Run(ctx, w.client, w.keys, s.Group, now.UnixMilli(), s.Serializer, max(limit.Count, maxRead)).Float64()
-	if err != nil {
+	if wait := time.UnixMilli(int64(next)).Sub(now); next > 0 && wait <= limit.Horizon && limit.MinAge == 0 {
+		return max(wait, 10*time.Millisecond), err
+	}
+	return 0, err
+}
+
+func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	s := w.settings
+	if batch.NextDue, err = w.promote(ctx, limit); err != nil {
 		return batch, err
 	}
 	if limit.MinAge > 0 {
 		if b, err := w.backlog(ctx); err != nil || b.OldestAge < limit.MinAge {
 			return batch, err
 		}
-	} else if wait := time.UnixMilli(int64(next)).Sub(now); next > 0 && wait <= limit.Horizon {
-		batch.NextDue = max(wait, 10*time.Millisecond)
 	}
 	entries, err := w.reclaim(ctx, min(limit.Count, maxRead))
 	// It starts with one entry, and goes on by the size of those so far.
@@ -159,17 +170,23 @@ func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Durati
 	if ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids}).Result(); err != nil {
 		return nil, err
 	}
-	var entries []goredis.XMessage
-	for _, id := range ids {
-		found, err := w.client.XRange(ctx, s.Stream, id, id).Result()
-		if err == nil && len(found) == 0 { // a producer has trimmed it, and Redis 6 still lists it
-			err = w.client.XAck(ctx, s.Stream, s.Group, id).Err()
-		}
-		if entries = append(entries, found...); err != nil {
-			return entries, err
+	return w.entriesOf(ctx, ids)
+}
+
+// entriesOf reads entries that we have claimed.
+func (w *Driver) entriesOf(ctx context.Context, ids []string) (entries []goredis.XMessage, err error) {
+	s, pipe := w.settings, w.client.Pipeline()
+	reads := make([]*goredis.XMessageSliceCmd, len(ids))
+	for i, id := range ids {
+		reads[i] = pipe.XRange(ctx, s.Stream, id, id)
+	}
+	_, err = pipe.Exec(ctx)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		if entries = append(entries, reads[i].Val()...); len(reads[i].Val()) == 0 { // a producer has trimmed it, and Redis 6 still lists it
+			err = w.client.XAck(ctx, s.Stream, s.Group, ids[i]).Err()
 		}
 	}
-	return entries, nil
+	return entries, err
 }
 
 // Refresh implements transport.Holder.

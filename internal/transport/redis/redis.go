@@ -33,6 +33,7 @@ type Driver struct {
 	consumer string
 	lease    time.Duration
 	claimed  atomic.Bool // ever, so that Redis may know the consumer
+	largest  int         // of the entries that ClaimInOrder read last
 
 	mu          sync.Mutex
 	held        map[string]bool

@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+)
+
+// newOrderedRelay passes messages from the outbox "events" through "async" to the table "orders".
+func newOrderedRelay(t *testing.T, dsn string) *project {
+	t.Helper()
+	p := emptyProject(t)
+	p.setenv("ASYNC_DSN", dsn)
+	return p.setUp(`
+failure_transport: failed
+transports:
+  events: {dsn: 'doctrine://default?queue_name=events', relay_to: async, ordered: true, retry_strategy: {max_retries: 1, delay: 0}}
+  async: {dsn: '%env(ASYNC_DSN)%', relay_to: orders, ordered: true, retry_strategy: {max_retries: 2, delay: 200}}
+  orders: doctrine://default?queue_name=orders
+  failed: doctrine://default?queue_name=failed`)
+}
+
+func eachOrderedRelay(t *testing.T, test func(t *testing.T, kind string, p *project)) {
+	t.Parallel()
+	for _, kind := range []string{"doctrine", "amqp", "quorum", "redis", "sqs"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			dsn := freshDSN(t, kind)
+			if kind == "sqs" {
+				dsn = sharedBroker(t, kind).DSN(rand.Text() + ".fifo")
+			}
+			test(t, kind, newOrderedRelay(t, dsn))
+		})
+	}
+}
+
+// arrivals returns the numbers of the messages in "orders", in the order in which each first arrived.
+func (p *project) arrivals() []int {
+	return column[int](p, "SELECT (body::json->>'n')::int FROM messenger_messages WHERE queue_name = 'orders' GROUP BY 1 ORDER BY min(id)")
+}
+
+func numbers(from, to int) (list []int) {
+	for n := from; n <= to; n++ {
+		list = append(list, n)
+	}
+	return list
+}
+
+func TestOrderedRelaysKeepTheOrderThroughADeath(t *testing.T) {
+	eachOrderedRelay(t, func(t *testing.T, kind string, p *project) {
+		total := map[bool]int{true: 60, false: 3000}[kind == "sqs"]
+		p.bulk = true
+		p.seed("events", 1, total/2)
+		killed := p.start("consume", "events", "async", quickDeath)
+		eventually(t, "some have arrived", func() bool { return p.count("queue_name = 'orders'") > 0 })
+		workers := []*process{p.start("consume", "events", "async", quickDeath), p.start("consume", "async", "events", quickDeath, "--concurrency=4")}
+		p.seed("events", total/2+1, total)
+		killed.signal(syscall.SIGKILL).wait(-1)
+		eventually(t, "all have arrived", func() bool { return len(p.arrivals()) == total })
+		for _, w := range workers {
+			w.stop()
+		}
+		equal(t, "arrivals", p.arrivals(), numbers(1, total))
+	})
+}
+
+func TestOrderedRelayTriesARefusedMessageAgainInItsPlace(t *testing.T) {
+	eachOrderedRelay(t, func(t *testing.T, kind string, p *project) {
+		// The table refuses 3 once, and 6 always.
+		p.exec(`CREATE SEQUENCE tries; ALTER TABLE messenger_messages ADD CONSTRAINT picky
+			CHECK (CASE WHEN queue_name <> 'orders' THEN true WHEN body = '{"n":3}' THEN headers LIKE '%Redelivery%' OR nextval('tries') > 2 ELSE body <> '{"n":6}' END)`)
+		p.seed("events", 1, 9)
+		w := p.start("consume", "events", "async")
+		p.waitCount("queue_name = 'failed'", 1)
+		want := slices.Delete(numbers(1, 9), 5, 6)
+		if kind == "doctrine" { // a table holds its target, where a broker goes on
+			equal(t, "while it is held", p.arrivals(), numbers(1, 5))
+			p.exec("ALTER TABLE messenger_messages DROP CONSTRAINT picky")
+			p.ok("failed:retry", "--all", "--force")
+			want = numbers(1, 9)
+		}
+		p.waitCount("queue_name = 'orders'", len(want))
+		w.stop()
+		equal(t, "arrivals", p.arrivals(), want)
+	})
+}
+
+func TestFailureInAnOrderedOutboxHoldsOnlyItsTarget(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `
+failure_transport: failed
+transports:
+  outbox: {dsn: 'doctrine://default?queue_name=outbox', ordered: true, retry_strategy: {max_retries: 0}}
+  near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox}
+  picky: {dsn: 'doctrine://default?queue_name=picky', outbox: outbox}
+  failed: doctrine://default?queue_name=failed`)
+	p.exec("ALTER TABLE messenger_messages ADD CONSTRAINT picky CHECK (queue_name <> 'picky' OR body NOT LIKE '%m-7-%')")
+	p.symfony("send", "outbox", "--outbox=picky", "--count=20", "--id=m-{n}-")
+	p.symfony("send", "outbox", "--outbox=near", "--count=20")
+	p.ok("consume", "outbox", "--until-empty")
+	equal(t, "rows", p.queues(), "failed=1 near=20 outbox=13 picky=6")
+
+	p.exec("ALTER TABLE messenger_messages DROP CONSTRAINT picky")
+	p.ok("failed:retry", "--all", "--force")
+	p.ok("consume", "outbox", "--until-empty")
+	equal(t, "order", column[int](p, `SELECT substring(body from 'm-(\d+)-')::int FROM messenger_messages WHERE queue_name = 'picky' ORDER BY id`), numbers(1, 20))
+}
+
+func TestKeyIsTheGroupOfAnSQSFIFOQueue(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fmt.Sprintf(`
+transports:
+  orders: {dsn: 'doctrine://default?queue_name=orders', relay_to: fifo, key: k, ordered: true}
+  fifo: '%s'`, sharedBroker(t, "sqs").DSN(rand.Text()+".fifo")))
+	p.sendKeyed("a1 a2 b3")
+	p.ok("consume", "orders", "--until-empty")
+	p.ok("consume", "fifo", "--limit=3", "--exec=exit 65") // a failure keeps its group in a note
+	equal(t, "groups", column[string](p, `SELECT substring(headers from 'group\W+(\w+)') FROM messenger_messages ORDER BY body`), []string{"a", "a", "b"})
+}

@@ -1,0 +1,74 @@
+package config
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"msgctl/internal/config/tree"
+)
+
+// maxLimit bounds a limit, since each message that counts toward one is a row.
+const maxLimit = 100_000
+
+// readKeysAndLimits keeps its own error, as these settings have no bearing on sending.
+func (l *loader) readKeysAndLimits(t *Transport, n *tree.Node) {
+	r := l.reader(nil)
+	t.Key = r.keyFields(n.Get("key"))
+	ordered, onFailure := n.Get("ordered"), n.Get("ordered", "on_failure")
+	t.Ordered = !ordered.Is(tree.Null) && r.enabled(ordered)
+	switch choice := r.text(onFailure); {
+	case choice != "" && choice != "hold" && choice != "continue":
+		r.fail(onFailure, "expected hold or continue")
+	case choice == "hold" && t.Broker != nil:
+		r.fail(onFailure, "a broker cannot hold a message back: leave this out, and hold keys in the table that it relays to")
+	default:
+		t.Holds = t.Ordered && choice != "continue" && t.Kind == Doctrine
+	}
+	t.Fair = !n.Get("fair").Is(tree.Null) && r.enabled(n.Get("fair"))
+	t.Limit, t.KeyLimit = r.limit(n.Get("limits")), r.limit(n.Get("limits", "per_key"))
+	t.keysErr = r.err
+	for key, set := range map[string]bool{"key": t.Key != nil, "ordered": t.Ordered, "fair": t.Fair, "limits": t.Limited()} {
+		if set {
+			t.Sources[key] = n.Get(key).Source
+		}
+	}
+}
+
+func (r *reader) keyFields(n *tree.Node) map[string]string {
+	if n.Is(tree.Null) {
+		return nil
+	}
+	fields := map[string]string{}
+	read := func(messageType string, field *tree.Node) {
+		path, _ := r.textFrom(field)
+		if slices.Contains(strings.Split(path, "."), "") {
+			r.fail(field, "expected a field of the payload, such as orderId or order.id")
+		}
+		fields[strings.TrimPrefix(messageType, `\`)] = path
+	}
+	if len(n.Entries()) == 0 {
+		read("*", n)
+	}
+	for _, entry := range n.Entries() {
+		read(entry.Key, entry)
+	}
+	return fields
+}
+
+func (r *reader) limit(n *tree.Node) Limit {
+	limit := Limit{Concurrency: int(r.integer(n.Get("concurrency"), 0, 1, maxLimit))}
+	if rate := n.Get("rate"); !rate.Is(tree.Null) {
+		count, window, _ := strings.Cut(strings.ReplaceAll(r.text(rate), " ", ""), "/")
+		if window != "" && window[0] > '9' {
+			window = "1" + window
+		}
+		limit.Rate, _ = strconv.Atoi(count)
+		limit.Window, _ = ParseDuration(window)
+		if limit.Rate < 1 || limit.Rate > maxLimit || limit.Window < 10*time.Millisecond || limit.Window > 366*24*time.Hour {
+			r.fail(rate, "expected a rate such as 10/s or 600/1m, of 1 to %d starts in 10ms to 366d", maxLimit)
+		}
+	}
+	return limit
+}

@@ -1,0 +1,51 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"msgctl/internal/envelope"
+)
+
+// maxKey is the longest key that is stored as it is.
+const maxKey = 200
+
+// KeyOf returns a message's key in ASCII, or "" if it has none. e is nil for a message that cannot be decoded.
+// If the payload lacks the field that the settings name, that field is returned as missing.
+func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string) {
+	switch {
+	case t.Key == nil && e == nil:
+		key = t.RelayTo
+	case t.Key == nil:
+		key, _ = e.OutboxTarget()
+		key = cmp.Or(key, t.RelayTo)
+	case e != nil:
+		path := cmp.Or(t.Key[e.Type()], keyField(t.Key, cmp.Or(c.ClassOfType[e.Type()], e.Type())))
+		if path == "" {
+			return "", ""
+		}
+		var found bool
+		if key, found = e.Field(path); !found {
+			return "", path
+		}
+	}
+	if strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' || r == '\\' }) {
+		key = strings.TrimSuffix(strconv.QuoteToASCII(key)[1:], `"`)
+	}
+	if len(key) > maxKey {
+		key = fmt.Sprintf("%s...%x", key[:maxKey/2], sha256.Sum256([]byte(key)))
+	}
+	return strings.Clone(key), ""
+}
+
+func keyField(fields map[string]string, messageType string) string {
+	for _, pattern := range typePatterns(messageType) {
+		if path := fields[pattern]; path != "" {
+			return path
+		}
+	}
+	return ""
+}

@@ -1,0 +1,141 @@
+package sched
+
+import (
+	"slices"
+	"time"
+
+	"msgctl/internal/keyed"
+)
+
+// This file adds keys and limits to the simulation. Claims go by the rules of package keyed, as those of PostgreSQL do.
+
+const permitLease, startWithin = 8 * time.Second, 5 * time.Second
+
+// inLine is a message's place among those of its key.
+type inLine struct {
+	before, next *message
+	freeAt       time.Time // when the one before it was gone, and held the key no longer
+}
+
+// limits are those of a source, with the permits that its table has granted.
+type limits struct {
+	concurrency, rate int
+	permits           []*permit
+	starts            []time.Time
+	fullAt            time.Time // when a claim last found no room
+}
+
+type permit struct {
+	of                      *delivery
+	startedAt, runningUntil time.Time
+}
+
+func (w *world) addKeysAndLimits(src *simSource) {
+	if src.Ordered = w.chance(20); src.Ordered {
+		src.CanPeek, src.lastOfKey = false, map[int]*message{}
+	}
+	if src.Limited = src.batchOf == 0 && w.chance(15); src.Limited {
+		src.CanRelay, src.concurrency, src.rate = false, oneOf(w, 1, 3, MaxBatch), oneOf(w, 5, 200)
+		src.Window = oneOf(w, 0, time.Second)
+	}
+}
+
+func (w *world) joinLine(src *simSource, m *message) {
+	key := m.target
+	if !src.relays {
+		key = w.random.IntN(5)
+	}
+	if m.before, src.lastOfKey[key] = src.lastOfKey[key], m; m.before != nil {
+		m.before.next = m
+	}
+}
+
+// remove takes a message out of its source. It may hold its key for a while.
+func (w *world) remove(m *message, hold time.Duration) {
+	if m.gone = true; m.next != nil {
+		m.next.freeAt = w.now.Add(hold)
+	}
+}
+
+// isNext reports whether a message that is available may be claimed, given the one before it.
+func (w *world) isNext(m *message) bool {
+	if m.before == nil {
+		return true
+	}
+	first := keyed.Entry{ID: 1}
+	switch b := m.before; {
+	case b.gone:
+		first.State = keyed.Gone
+	case b.holder != nil:
+		first.State = keyed.Claimed
+	case b.readyAt.After(w.now):
+		first.State = keyed.Waiting
+	}
+	line := keyed.Line{Ordered: true, Entries: []keyed.Entry{first, {ID: 2}}, Held: w.now.Before(m.freeAt), Room: MaxBatch}
+	take := line.Choose(1).Take
+	return len(take) > 0 && take[0].ID == 2
+}
+
+// room returns how many permits a source has left and, if its rate allows none, for how long.
+func (w *world) room(src *simSource) (count int, rest time.Duration) {
+	since, running, started := w.now.Add(-src.Window), 0, 0
+	src.permits = slices.DeleteFunc(src.permits, func(p *permit) bool {
+		return p.of.over && !p.runningUntil.After(w.now) && !p.startedAt.After(since)
+	})
+	for _, p := range src.permits {
+		if p.runningUntil.After(w.now) {
+			running++
+			w.require(!p.of.over || w.now.Sub(p.of.overAt) < time.Second || !w.sound(p.of.overAt, w.tableOf(p.of.source)), "a permit is kept after its message is settled")
+		}
+		if src.Window > 0 && p.startedAt.After(since) {
+			started++
+		}
+	}
+	if count = min(src.concurrency-running, src.rate-started); count <= 0 {
+		src.fullAt = w.now
+	}
+	if started >= src.rate {
+		rest = src.Window / 4
+	}
+	return max(count, 0), rest
+}
+
+func (w *world) grant(src *simSource, d *delivery) {
+	d.permit = &permit{d, w.now.Add(startWithin), w.now.Add(permitLease)}
+	src.permits = append(src.permits, d.permit)
+}
+
+func (w *world) report(c Report) {
+	w.call(w.tableOf(c.Source), func(works, failed bool) {
+		for _, told := range c.Permits {
+			p := deliveryOf(told.Job).permit
+			switch {
+			case !works:
+			case told.Done:
+				p.startedAt, p.runningUntil = told.StartedAt, time.Time{}
+			case told.StartedAt.IsZero():
+				p.startedAt, p.runningUntil = w.now.Add(startWithin), w.now.Add(permitLease)
+			default:
+				p.startedAt, p.runningUntil = told.StartedAt, w.now.Add(permitLease)
+			}
+		}
+		w.step(Reported{c, failed})
+	})
+}
+
+func (w *world) judgeKeyAndLimits(d *delivery) {
+	w.require(d.before == nil || d.before.gone && !w.now.Before(d.freeAt), "a message overtakes an earlier one of its key")
+	src := w.sources[d.source]
+	if !src.Limited {
+		return
+	}
+	src.starts = append(slices.DeleteFunc(src.starts, func(at time.Time) bool { return w.now.Sub(at) >= src.Window }), w.now)
+	w.require(len(src.starts) <= src.rate, "more messages start than the rate allows")
+	running := 0
+	for _, other := range w.held {
+		if other.source == d.source && other.running {
+			running++
+		}
+	}
+	w.require(running < src.concurrency || !w.sound(w.now.Add(-permitLease), w.tableOf(d.source)), "more messages run than the limit on concurrency allows")
+}

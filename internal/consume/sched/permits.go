@@ -1,0 +1,90 @@
+package sched
+
+import "time"
+
+// Report is the command to tell the other workers of a source with limits what has become of its permits. Reported answers it.
+type Report struct {
+	Source  int
+	Permits []Permit
+}
+
+// Permit is the state of a job's share of the limits.
+type Permit struct {
+	Job       *Job
+	StartedAt time.Time // at the latest; zero if it has not started
+	Done      bool
+}
+
+// Reported is the answer to a Report.
+type Reported struct {
+	Report
+	Failed bool
+}
+
+type permitState struct {
+	done        []Permit // that have yet to be reported
+	reporting   bool
+	reportAt    time.Time // of those that are not done; zero if there are none
+	reportRetry backoff
+}
+
+// reportInterval keeps permits from lapsing. It also tells of a start well before the rate's window has passed it.
+func (s *Scheduler) reportInterval(src *source) time.Duration {
+	if src.Window > 0 {
+		return min(s.config.PermitLease/4, src.Window/4)
+	}
+	return s.config.PermitLease / 4
+}
+
+// permitOf counts a start as somewhat later than it was, since a handler takes a moment to begin its work.
+// If a process had to be started for it, that may have taken any part of its time.
+func (s *Scheduler) permitOf(j *Job) Permit {
+	p := Permit{Job: j, Done: j.state == settled}
+	if !j.startedAt.IsZero() {
+		p.StartedAt = j.startedAt.Add(s.sources[j.Source].Window / 20)
+		if j.result.NewProcess {
+			p.StartedAt = j.startedAt.Add(j.result.Took)
+		}
+		if p.Done {
+			p.StartedAt = earliest(p.StartedAt, s.now)
+		}
+	}
+	return p
+}
+
+func (s *Scheduler) report(src *source) {
+	if !src.Limited || src.reporting {
+		return
+	}
+	if len(src.jobs) == 0 {
+		src.reportAt = time.Time{}
+	} else if src.reportAt.IsZero() {
+		src.reportAt = s.now.Add(s.reportInterval(src))
+	}
+	renew := !src.reportAt.IsZero() && s.due(src.reportAt)
+	if !renew && len(src.done) == 0 || !s.due(src.reportRetry.until) {
+		return
+	}
+	r := Report{Source: src.index, Permits: src.done}
+	if renew {
+		src.reportAt = s.now.Add(s.reportInterval(src))
+		for _, j := range src.jobs {
+			r.Permits = append(r.Permits, s.permitOf(j))
+		}
+	}
+	src.done, src.reporting = nil, true
+	s.do(r)
+}
+
+func (e Reported) apply(s *Scheduler) {
+	src := s.sources[e.Source]
+	src.reporting = false
+	src.reportRetry.record(s.now, e.Failed)
+	for _, p := range e.Permits {
+		if p.Done && e.Failed {
+			src.done = append(src.done, p)
+		} else if p.Done {
+			src.lookAgain()
+		}
+	}
+}

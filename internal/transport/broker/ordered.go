@@ -1,0 +1,155 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"msgctl/internal/transport"
+)
+
+// SoleClaimer is a Driver that can keep all other msgctl workers from its queue.
+type SoleClaimer interface {
+	// ClaimInOrder is Claim for a caller that holds nothing. It returns no message while another
+	// worker may hold an earlier one, and a dead worker's messages come before all others.
+	ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error)
+}
+
+// SendInOrder implements transport.OrderedSender.
+func (t *Transport) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
+	return transport.SendInOrder(ctx, t.Driver, messages)
+}
+
+// Ordered is a Transport whose messages are relayed in the order in which they arrived. A broker cannot take
+// a message back into its place, so Ordered keeps what it has read until that is forwarded or has failed for good.
+type Ordered struct {
+	*Transport
+
+	mu    sync.Mutex
+	read  []*transport.Message // oldest first
+	out   bool                 // the first of them has been handed out by Claim
+	dueAt time.Time            // of its retry
+}
+
+// fill makes sure that what has been read is still ours, and reads more if nothing is left.
+func (o *Ordered) fill(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	if len(o.read) > 0 {
+		if err := o.refresh(ctx); err != nil || len(o.read) > 0 {
+			return batch, err
+		}
+	}
+	claim := o.Driver.Claim
+	if sole, ok := o.Driver.(SoleClaimer); ok {
+		claim = sole.ClaimInOrder
+	}
+	batch, err = claim(ctx, limit)
+	o.read, o.dueAt, batch.Messages = batch.Messages, time.Time{}, nil
+	// Keeping the order must not cost a message that its broker is about to drop.
+	if err == nil && slices.ContainsFunc(o.read, func(m *transport.Message) bool { return m.NearLimit }) {
+		_, _ = o.Transport.Release(ctx, o.read, 0)
+		o.read = slices.DeleteFunc(o.read, func(m *transport.Message) bool { return m.Sent })
+		batch.Unsure, batch.NextDue = true, time.Millisecond
+	}
+	return batch, err
+}
+
+// refresh forgets all that has been read once any of it is lost. The rest comes again, behind that.
+func (o *Ordered) refresh(ctx context.Context) error {
+	lost, err := o.Transport.Refresh(ctx, o.read)
+	if len(lost) > 0 {
+		o.read = nil
+	}
+	return err
+}
+
+// Claim implements transport.Holder. It hands out only the first message.
+func (o *Ordered) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.out {
+		return transport.Batch{}, nil
+	}
+	limit.Count = 1
+	batch, err := o.fill(ctx, limit)
+	if wait := time.Until(o.dueAt); err == nil && len(o.read) > 0 && wait > 0 {
+		batch.Unsure, batch.NextDue = true, min(wait, o.Lease()/4)
+	} else if err == nil && len(o.read) > 0 {
+		batch.Messages, o.out = []*transport.Message{new(*o.read[0])}, true
+	}
+	return batch, err
+}
+
+// Refresh implements transport.Holder.
+func (o *Ordered) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.refresh(ctx); err != nil || len(o.read) > 0 {
+		return nil, err
+	}
+	return messages, nil
+}
+
+// Release implements transport.Holder. The message stays first.
+func (o *Ordered) Release(_ context.Context, _ []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.out, o.dueAt = false, time.Now().Add(delay)
+	return nil, nil
+}
+
+// Move implements transport.Receiver. A retry takes the message's place, and is known only to this worker.
+func (o *Ordered) Move(ctx context.Context, to transport.Sender, moves []transport.Move) ([]*transport.Message, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if to != transport.Sender(o.Transport) {
+		return o.removeFirst(o.Transport.Move(ctx, to, moves))
+	}
+	if o.out, o.dueAt = false, time.Now().Add(moves[0].Delay); len(o.read) > 0 {
+		o.read[0].Encoded = moves[0].Encoded
+	}
+	return nil, nil
+}
+
+// Delete implements transport.Holder.
+func (o *Ordered) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.removeFirst(o.Transport.Delete(ctx, messages))
+}
+
+func (o *Ordered) removeFirst(lost []*transport.Message, err error) ([]*transport.Message, error) {
+	if err != nil {
+		return nil, err
+	}
+	if o.out, o.dueAt = false, (time.Time{}); len(lost) > 0 {
+		o.read = nil
+	}
+	o.read = o.read[min(1, len(o.read)):]
+	return lost, nil
+}
+
+// Relay implements transport.Relayer.
+func (o *Ordered) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route) (relayed []*transport.Message, more bool, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.out || time.Now().Before(o.dueAt) {
+		return nil, false, nil
+	}
+	if _, err := o.fill(ctx, limit); err != nil {
+		return nil, false, err
+	}
+	run := route.LeadingRun(o.read)
+	if run.To == nil {
+		return nil, false, nil
+	}
+	stored, err := transport.SendInOrder(sending, run.To, run.Messages)
+	if relayed, o.read = o.read[:stored], o.read[stored:]; stored == 0 {
+		return nil, false, err
+	}
+	if lost, err := o.Transport.Delete(ctx, relayed); err != nil || len(lost) > 0 {
+		o.read = nil // they all come again
+		return relayed, false, err
+	}
+	return relayed, err == nil && len(o.read) == 0, err
+}

@@ -1,0 +1,80 @@
+package transport
+
+import (
+	"context"
+	"time"
+)
+
+// Intake is how a worker takes the messages of one transport.
+type Intake struct {
+	Receiver Receiver
+	Index    Index   // nil unless its messages are claimed by key
+	Limiter  Limiter // nil unless it has limits
+}
+
+// Index knows the keys of a queue's messages.
+type Index interface {
+	// Update reads some of what has changed in the queue. It reports whether a message
+	// may have become claimable, and whether there is more to read at once. It may run beside any other call.
+	Update(ctx context.Context) (changed, more bool, err error)
+}
+
+// Limiter keeps all the workers of a transport within its limits.
+type Limiter interface {
+	Check(ctx context.Context) error
+	// Claim takes only as many messages as the limits allow, each with a Permit that lasts for the lease.
+	Claim(ctx context.Context, from Holder, limit Limit, lease time.Duration) (Batch, error)
+	// Report says what has become of permits, and extends those that are not done. It can be repeated.
+	Report(ctx context.Context, permits []Permit, lease time.Duration) error
+}
+
+// Permit is a message's share of the limits.
+type Permit struct {
+	ID        int64
+	Key       string
+	StartedAt time.Time // zero if the message has not started
+	Done      bool
+}
+
+// OrderedSender is a Sender with a faster way of SendInOrder.
+type OrderedSender interface {
+	SendInOrder(ctx context.Context, messages []Outgoing) (stored int, err error)
+}
+
+// SendInOrder stores no message after one that has failed. It returns how many are stored, counting from the first.
+func SendInOrder(ctx context.Context, to Sender, messages []Outgoing) (stored int, err error) {
+	if ordered, ok := to.(OrderedSender); ok {
+		return ordered.SendInOrder(ctx, messages)
+	}
+	for i := range messages {
+		if err := to.Send(ctx, messages[i:i+1]); err != nil {
+			return i, err
+		}
+	}
+	return len(messages), nil
+}
+
+// Route says where a Relayer is to send a message. It returns no Sender for one that is not simply forwarded.
+type Route func(*Message) (Sender, Outgoing)
+
+// LeadingRun returns what to send for the messages at the start of a list that all go to one transport.
+func (route Route) LeadingRun(messages []*Message) (run Outbound) {
+	for _, m := range messages {
+		to, next := route(m)
+		if to == nil || run.To != nil && to != run.To {
+			break
+		}
+		run.To, run.Messages = to, append(run.Messages, next)
+	}
+	return run
+}
+
+// Held counts the keys that a failure holds, and the messages that wait behind them.
+type Held struct{ Keys, Messages int64 }
+
+// Obstacle is what keeps the messages of a key from starting.
+type Obstacle struct {
+	Failure string // the id of the failed message that holds the key
+	First   string // the id of the message that is first in an ordered line
+	AtLimit bool
+}

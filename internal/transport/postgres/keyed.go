@@ -1,0 +1,145 @@
+package postgres
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+)
+
+// beginKeyedSQL keeps the planner to lookups by index, whatever it believes of the tables' sizes.
+const beginKeyedSQL = beginWriteSQL + `SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;`
+
+// Both locks belong to the queue, so that workers with different keys take turns too. They end with their
+// transaction. The first is for reading new rows into the index, and the second for changing it and for claims.
+const (
+	lockReadingSQL = `SELECT pg_advisory_xact_lock(hashtextextended('msgctl reading ' || {queue_key}, 0))`
+	lockLinesSQL   = `SELECT pg_advisory_xact_lock(hashtextextended('msgctl lines ' || {queue_key}, 0))`
+)
+
+// KeyedQueue is a Queue whose messages are claimed by way of an index of their keys. Nothing that settles
+// a message writes to the index. Each claim checks what it reads there against the table.
+type KeyedQueue struct {
+	*Queue
+	config    *config.Config
+	transport *config.Transport
+	log       *slog.Logger
+	lines     source
+	holds     *source // nil unless failures hold keys
+
+	caughtUp atomic.Bool // it has once read to the end of the queue
+	swept    atomic.Bool // it has once checked the whole index
+
+	updating sync.Mutex
+	sweepAt  time.Time
+	warned   map[string]bool // of the types that lack their field
+
+	mu     sync.Mutex
+	locked map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
+}
+
+// source is some queues of one table, and the table of the index that has a row for each of their messages.
+type source struct {
+	queue   *Queue
+	names   []string
+	macros  *strings.Replacer
+	sweepID int64 // where the next sweep starts
+	swept   bool
+}
+
+func (s *source) sql(statement string) string { return s.queue.sql(s.macros.Replace(statement)) }
+
+// Keyed returns the transport for a queue that is config.Transport.Indexed.
+func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
+	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log, warned: map[string]bool{}, locked: map[string]time.Time{}}
+	k.keyed = k
+	failure, err := cfg.FailureTransportOf(t)
+	if err != nil {
+		return nil, err
+	}
+	// Other settings get another index, so that old and new workers can run side by side.
+	sum := sha256.Sum256(fmt.Append(nil, k.key, t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, QueueKey(failure.Queue)))
+	id := strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
+	newSource := func(q *Queue, entries string, names ...string) source {
+		return source{queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'")}
+	}
+	k.lines = newSource(k.Queue, "msgctl.key_lines", t.Queue.Name)
+	if t.Holds {
+		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
+	}
+	return k, nil
+}
+
+// tryKeysSQL touches no row, but meets every check of privileges.
+const tryKeysSQL = `
+INSERT INTO {entries} SELECT * FROM {entries} WHERE false; DELETE FROM {entries} WHERE false; SELECT FROM {entries} WHERE false FOR UPDATE;`
+
+const sequenceCacheSQL = `SELECT coalesce(max(seqcache), 1) FROM pg_sequence WHERE seqrelid = to_regclass(pg_get_serial_sequence({table_name}, 'id'))`
+
+// CheckReceive implements transport.Receiver.
+func (k *KeyedQueue) CheckReceive(ctx context.Context) error {
+	if err := k.Queue.CheckReceive(ctx); err != nil {
+		return err
+	}
+	var cache int64
+	err := k.db.tryTables(ctx, k.transport, "key_indexes", "key_lines", "key_turns", "key_holds")
+	if err == nil {
+		err = k.db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, k.sql(sequenceCacheSQL)).Scan(&cache) })
+	}
+	if cache > 1 {
+		return Problem("the ids of table %q are not given out in order, which the key of transport %q needs: run ALTER SEQUENCE with CACHE 1 on its sequence", string(k.settings.Table), k.transport.Name)
+	}
+	return err
+}
+
+// tryTables refuses a transport whose settings need tables of the msgctl schema that cannot be used.
+func (db *DB) tryTables(ctx context.Context, t *config.Transport, tables ...string) error {
+	var statements string
+	for _, table := range tables {
+		statements += strings.ReplaceAll(tryKeysSQL, "{entries}", "msgctl."+table)
+	}
+	err := db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, statements)
+		return NoFleet(db.Database(), err)
+	})
+	if err != nil {
+		return fmt.Errorf("the key or limits of transport %q cannot be honoured: %w", t.Name, err)
+	}
+	return nil
+}
+
+// transactKeys names the next step if the index is missing.
+func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
+	return k.db.transact(ctx, k.lines.sql(begin), 0, func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
+}
+
+// holdSQL holds keys from the moment of the failure. No failed message has such an id, so
+// the hold is gone from the start, and ends when the failures have next been read.
+const holdSQL = `
+INSERT INTO msgctl.key_holds (index_id, id, created_at, gone, key)
+SELECT {index}, -id, now(), true, key FROM unnest($1::bigint[], $2::text[]) m(id, key) WHERE key <> '' ON CONFLICT DO NOTHING`
+
+// holdIfFailed is part of the transaction that moves messages to another queue of this database.
+func (k *KeyedQueue) holdIfFailed(ctx context.Context, tx pgx.Tx, moved held, to *Queue) error {
+	if k.holds == nil || to.table != k.holds.queue.table || !slices.Contains(k.holds.names, to.settings.Name) {
+		return nil
+	}
+	var ids []int64
+	var keys []string
+	for r := range moved {
+		ids, keys = append(ids, r.id), append(keys, r.key)
+	}
+	_, err := tx.Exec(ctx, k.lines.sql(holdSQL), ids, keys)
+	return err
+}

@@ -1,0 +1,207 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/keyed"
+	"msgctl/internal/transport"
+)
+
+// recheck is when to look again at a message that waits for another worker, which sends no word when it is done.
+const recheck = 200 * time.Millisecond
+
+// lockChosenSQL locks those of the rows $1 that can be claimed, in that order, and numbers their bytes.
+const lockChosenSQL = `
+SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+  SELECT m.* FROM unnest($1::bigint[]) chosen(id), LATERAL (
+    SELECT ctid, {size} AS size, id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
+    WHERE id = chosen.id AND queue_name || '' = $2 AND available_at + '0 s' <= {clock} AND {unclaimed} FOR UPDATE SKIP LOCKED) m
+  WHERE {unpaused}) locked`
+
+const claimChosenSQL = `
+UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockChosenSQL + `) sized WHERE before < $3))
+RETURNING {message}, ctid`
+
+// nextWakeSQL gives the seconds until a key wakes or a delayed message is due, and whether a key sleeps that has a ready message.
+const nextWakeSQL = `
+SELECT coalesce(extract(epoch FROM least(now() + interval '1 day',
+    (SELECT min(sleeps_until) FROM msgctl.key_turns WHERE index_id = {index}), (SELECT min(due_at) FROM msgctl.key_lines WHERE index_id = {index}))), 0)::float8
+    - extract(epoch FROM clock_timestamp())::float8,
+  $1 AND EXISTS (SELECT FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until < 'infinity' AND has_ready)`
+
+// Claim implements transport.Receiver. It takes only the first message of an ordered key.
+func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	if err := k.db.membership.ensureProbed(ctx); err != nil {
+		return batch, err
+	}
+	if batch, err = k.claim(ctx, limit); err != nil || len(batch.Messages) > 0 || limit.MinAge > 0 {
+		return batch, err
+	}
+	checking := limit.Thorough && !k.swept.Load() && len(k.heldKeys()) == 0
+	changed, more, err := k.update(ctx, checking)
+	if changed && err == nil {
+		batch, err = k.claim(ctx, limit)
+	}
+	if more || checking && !k.swept.Load() {
+		batch.Unsure, batch.NextDue = true, time.Millisecond
+	}
+	return batch, err
+}
+
+func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	// A message that has to go first may be the last row of the table.
+	if k.transport.Ordered && !k.caughtUp.Load() {
+		return transport.Batch{Unsure: true, NextDue: time.Millisecond}, nil
+	}
+	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
+		lines, err := k.choose(ctx, tx, limit, 1)
+		if err != nil {
+			return err
+		}
+		ids := lines.ids(limit.Count)
+		if len(ids) > 0 {
+			rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(claimChosenSQL, "$2")), ids, k.settings.Name, limit.Bytes)
+			if batch.Messages, err = pgx.CollectRows(rows, k.scanPlaced); err != nil {
+				return err
+			}
+			k.noteTaken(lines, ids, batch.Messages, limit.Bytes)
+		}
+		if len(batch.Messages) > 0 {
+			if err := k.note(ctx, tx, batch.Messages); err != nil {
+				return err
+			}
+		}
+		unseen, err := k.advance(ctx, tx, lines)
+		switch {
+		case err != nil || len(batch.Messages) > 0 || limit.MinAge > 0:
+			return err
+		case unseen || len(ids) > 0:
+			batch.Unsure, batch.NextDue = true, time.Millisecond
+			return nil
+		}
+		var wait float64
+		err = tx.QueryRow(ctx, k.lines.sql(nextWakeSQL), limit.Thorough).Scan(&wait, &batch.Unsure)
+		batch.NextDue = max(time.Duration(max(wait, 0)*float64(time.Second)), time.Millisecond)
+		for _, l := range lines {
+			if batch.Unsure = batch.Unsure || l.choice.HasReady; l.choice.Behind || l.choice.HasReady && l.choice.Sleep == 0 {
+				batch.NextDue = min(batch.NextDue, recheck)
+			}
+		}
+		return err
+	})
+	return batch, err
+}
+
+// noteTaken puts the messages in the order of ids, gives each its key, and counts them in their lines.
+func (k *KeyedQueue) noteTaken(lines lines, ids []int64, taken []*transport.Message, maxBytes int) {
+	places, byID := make(map[int64]int, len(ids)), make(map[int64]*transport.Message, len(taken))
+	for i, id := range ids {
+		places[id] = i
+	}
+	for _, m := range taken {
+		byID[receiptOf(m).id], maxBytes = m, maxBytes-m.Size
+	}
+	slices.SortFunc(taken, func(a, b *transport.Message) int {
+		return cmp.Compare(places[receiptOf(a).id], places[receiptOf(b).id])
+	})
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, l := range lines {
+		for _, e := range l.choice.Take {
+			if m := byID[e.ID]; m != nil {
+				m.Key, receiptOf(m).key, l.taken = l.key, l.key, l.taken+1
+			} else if _, wanted := places[e.ID]; wanted && maxBytes > 0 && l.taken == 0 {
+				k.locked[l.key] = time.Now().Add(recheck)
+			}
+		}
+	}
+}
+
+// heldKeys returns the ordered keys of which this worker holds a message.
+func (k *KeyedQueue) heldKeys() map[string]bool {
+	keys := map[string]bool{}
+	if p := k.db.membership; p != nil && k.transport.Ordered {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for r := range p.held {
+			if r.queue == k.Queue && r.key != "" {
+				keys[r.key] = true
+			}
+		}
+	}
+	return keys
+}
+
+// busyKeys returns the keys that are not worth a look.
+func (k *KeyedQueue) busyKeys() map[string]bool {
+	keys := k.heldKeys()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for key, until := range k.locked {
+		if time.Now().After(until) {
+			delete(k.locked, key)
+		} else {
+			keys[key] = true
+		}
+	}
+	return keys
+}
+
+// line is the front of a key's line as a claim has read it, and what the claim has made of it.
+type line struct {
+	keyed.Line
+	turn
+	places        []pgtype.TID // of its entries
+	choice        keyed.Choice
+	wanted, taken int
+}
+
+type lines []*line
+
+func (ls lines) ids(count int) []int64 {
+	choices := make([]keyed.Choice, len(ls))
+	for i, l := range ls {
+		choices[i] = l.choice
+	}
+	return keyed.Interleave(choices, count)
+}
+
+// choose goes through the keys in turn until it has enough messages. It takes up to most of an ordered key.
+func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limit, most int) (all lines, err error) {
+	busy, wanted, after := k.busyKeys(), limit.Count, turn{turn: math.MinInt64}
+	for size := wanted + len(busy); wanted > 0; size = 2*size + 16 {
+		turns, err := k.readTurns(ctx, tx, after, size)
+		if err != nil || len(turns) == 0 {
+			return all, err
+		}
+		last := len(turns) < size || limit.MinAge > 0
+		after = turns[len(turns)-1]
+		turns = slices.DeleteFunc(turns, func(t turn) bool { return busy[t.key] })
+		share := 1 + (wanted-1)/max(len(turns), 1)
+		page := make(lines, len(turns))
+		for i, t := range turns {
+			page[i] = &line{turn: t, Line: keyed.Line{Ordered: k.transport.Ordered && t.key != ""}, wanted: share}
+			if page[i].Ordered {
+				page[i].wanted = min(share, most)
+			}
+		}
+		if err := k.readLines(ctx, tx, page, limit); err != nil {
+			return nil, err
+		}
+		for _, l := range page {
+			l.choice = l.Choose(l.wanted)
+			wanted -= len(l.choice.Take)
+		}
+		if all = append(all, page...); last {
+			break
+		}
+	}
+	return all, nil
+}

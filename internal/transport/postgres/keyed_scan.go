@@ -1,0 +1,82 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/keyed"
+	"msgctl/internal/transport"
+)
+
+var scanPage = transport.Limit{Count: 5000, Bytes: 8 << 20}
+
+const highestIDSQL = `SELECT coalesce(max(id), 0) FROM ONLY {table}`
+
+// writersSQL lists the transactions that may yet commit a row. Each has had its lock since before it drew an id.
+const writersSQL = `
+SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
+  WHERE relation IN (SELECT unnest(ARRAY[to_regclass({table_name}), to_regclass(pg_get_serial_sequence({table_name}, 'id'))])::oid)
+    AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`
+
+// unindexedSQL holds for a row m of the queues $1 that the index lacks.
+const unindexedSQL = `queue_name || '' = ANY($1) AND NOT EXISTS (SELECT FROM {entries} WHERE index_id = {index} AND id = m.id AND created_at = m.created_at OFFSET 0)`
+
+// scanSQL reads up to $3 of those after the id $2, stopping once it has $4 bytes.
+var scanSQL = fmt.Sprintf(`
+SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d THEN headers ELSE '' END, size, created_at,
+  extract(epoch FROM available_at AT TIME ZONE {zone})::float8, available_at > created_at, NOT {unclaimed}
+FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+  SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m WHERE id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
+WHERE before < $4`, envelope.MaxSize, unindexedSQL)
+
+// scanned is a row that the index lacks.
+type scanned struct {
+	keyed.Arrival
+	envelope.Encoded
+	size      int
+	createdAt pgtype.Timestamp
+	claimed   bool
+}
+
+// decode returns nil for a row that cannot be read. A worker will set it aside.
+func (row *scanned) decode(defaultType string) *envelope.Envelope {
+	if row.size > envelope.MaxSize {
+		return nil
+	}
+	e, _ := envelope.Decode(row.WithDefaultType(defaultType))
+	return e
+}
+
+// scan gives visit the next rows that the index lacks, in the order of their ids, and reports whether there may be more.
+// They come from one snapshot, so no row is seen before another that was committed earlier.
+func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, visit func(*scanned)) (more bool, err error) {
+	var highest int64
+	var writers []string
+	var batch pgx.Batch
+	batch.Queue(s.sql(highestIDSQL)).QueryRow(func(row pgx.Row) error { return row.Scan(&highest) })
+	batch.Queue(s.sql(writersSQL)).QueryRow(func(row pgx.Row) error { return row.Scan(&writers) })
+	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+		return false, err
+	}
+	progress.Observe(highest, writers)
+
+	var row scanned
+	bytes := 0
+	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, progress.Read, scanPage.Count, scanPage.Bytes)
+	tag, err := pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
+		own := row
+		visit(&own)
+		own.Encoded, bytes = envelope.Encoded{}, bytes+row.size
+		return nil
+	})
+	if more = int(tag.RowsAffected()) == scanPage.Count || bytes >= scanPage.Bytes; !more {
+		row.ID = math.MaxInt64
+	}
+	progress.Advance(row.ID)
+	return more, err
+}

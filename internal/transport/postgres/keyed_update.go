@@ -1,0 +1,268 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/envelope"
+	"msgctl/internal/keyed"
+)
+
+// beginUpdateSQL does not wait for the disk. Any claim that rests on the update does, and the update is then on disk too.
+const beginUpdateSQL = beginKeyedSQL + `SET LOCAL synchronous_commit = off;` + lockReadingSQL
+
+const (
+	loadIndexSQL = `SELECT last_position, progress, used_at < now() - interval '1 hour' FROM msgctl.key_indexes WHERE id = {index}`
+	saveIndexSQL = `
+INSERT INTO msgctl.key_indexes (id, queue, last_position, progress) VALUES ({index}, $1, $2, $3)
+ON CONFLICT (id) DO UPDATE SET last_position = excluded.last_position, progress = excluded.progress, used_at = now()`
+
+	goneHoldsSQL  = `SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index} AND gone ORDER BY created_at LIMIT 5000), extract(epoch FROM now())::float8`
+	dueEntriesSQL = `
+SELECT id, key, created_at, extract(epoch FROM due_at)::float8 FROM msgctl.key_lines WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
+
+	addHoldsSQL = `
+INSERT INTO msgctl.key_holds (index_id, id, created_at, key) SELECT {index}, * FROM unnest($1::bigint[], $2::timestamp[], $3::text[])
+ON CONFLICT (index_id, id) DO UPDATE SET created_at = excluded.created_at, key = excluded.key, gone = false`
+	endHoldsSQL = `
+WITH ended AS (DELETE FROM msgctl.key_holds WHERE ctid = ANY($1) RETURNING key)
+UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE index_id = {index} AND key = ANY(ARRAY(SELECT key FROM ended))`
+
+	addEntriesSQL = `
+INSERT INTO msgctl.key_lines (index_id, id, created_at, key, position, due_at)
+SELECT {index}, id, created_at, key, nullif(position, 0), CASE position WHEN 0 THEN to_timestamp(at) END
+FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[]) m(id, created_at, key, position, at)
+ON CONFLICT (index_id, id) DO UPDATE SET created_at = excluded.created_at, key = excluded.key, position = excluded.position, due_at = excluded.due_at`
+
+	// addTurnsSQL changes a key that has a turn already only if a message goes to its front.
+	addTurnsSQL = `
+INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, * FROM unnest($1::text[], $2::bigint[], $3::bigint[])
+ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front, turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
+
+	// keepFirstSQL keeps a message that is running ahead of one that goes to the front of its line.
+	keepFirstSQL = `
+UPDATE msgctl.key_lines SET position = $2 + id WHERE ctid = ANY(ARRAY(SELECT e.ctid FROM unnest($1::text[]) k(key),
+  LATERAL (SELECT ctid, id FROM msgctl.key_lines WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL ORDER BY position LIMIT 1) e
+  WHERE EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)))`
+)
+
+// indexState is a row of msgctl.key_indexes.
+type indexState struct {
+	Lines keyed.Progress `json:"lines"`
+	Holds keyed.Progress `json:"holds"`
+
+	lastPosition int64
+	stored       string // the progress, unless the row has to be written anyway
+}
+
+func (k *KeyedQueue) loadState(ctx context.Context, tx pgx.Tx) (*indexState, error) {
+	s, old := &indexState{lastPosition: time.Now().UnixMicro()}, false // which is past any position that a lost row had given out
+	err := tx.QueryRow(ctx, k.lines.sql(loadIndexSQL)).Scan(&s.lastPosition, &s.stored, &old)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return s, nil
+	}
+	if json.Unmarshal([]byte(s.stored), s) != nil || old {
+		s.stored = ""
+	}
+	return s, err
+}
+
+func (k *KeyedQueue) queueState(batch *pgx.Batch, s *indexState) {
+	if progress, _ := json.Marshal(s); string(progress) != s.stored || batch.Len() > 0 {
+		batch.Queue(k.lines.sql(saveIndexSQL), k.key, s.lastPosition, string(progress))
+	}
+}
+
+// Update implements transport.Index.
+func (k *KeyedQueue) Update(ctx context.Context) (changed, more bool, err error) {
+	return k.update(ctx, false)
+}
+
+func (k *KeyedQueue) update(ctx context.Context, sweepNow bool) (changed, more bool, err error) {
+	k.updating.Lock()
+	defer k.updating.Unlock()
+	var mended bool
+	if sweepNow || time.Now().After(k.sweepAt) {
+		if mended, err = k.sweep(ctx); err != nil {
+			return false, false, err
+		}
+	}
+	err = k.transactKeys(ctx, beginUpdateSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+		changed, more, err = k.readNewRows(ctx, tx)
+		return err
+	})
+	if err != nil {
+		return false, false, err
+	}
+	first := !more && !k.caughtUp.Swap(true)
+	return changed || mended || first, more || mended, nil
+}
+
+// readNewRows ends a hold only after it has looked for the failed message in both places. It looks among the failures
+// first: a message that leaves them meanwhile is then found in the queue, and one that fails meanwhile brings a new hold.
+func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more bool, err error) {
+	state, err := k.loadState(ctx, tx)
+	if err != nil {
+		return false, false, err
+	}
+	var ended []pgtype.TID
+	var now float64
+	if err := tx.QueryRow(ctx, k.lines.sql(goneHoldsSQL)).Scan(&ended, &now); err != nil {
+		return false, false, err
+	}
+	var failures, rows []*scanned
+	if k.holds != nil {
+		if more, err = k.holds.scan(ctx, tx, &state.Holds, func(row *scanned) { failures = append(failures, k.readFailure(row)) }); err != nil {
+			return false, false, err
+		}
+	}
+	if !more {
+		if rows, more, err = k.readArrivals(ctx, tx, state, now); err != nil {
+			return false, false, err
+		}
+	}
+
+	var batch pgx.Batch
+	if changed = len(rows) > 0 || len(ended) > 0 && !more; changed || len(failures) > 0 {
+		batch.Queue(k.lines.sql(lockLinesSQL))
+	}
+	if len(failures) > 0 {
+		ids, times, keys := columnsOf(failures)
+		batch.Queue(k.lines.sql(addHoldsSQL), ids, times, keys)
+	}
+	k.queueEntries(&batch, rows)
+	if len(ended) > 0 && !more {
+		batch.Queue(k.lines.sql(endHoldsSQL), ended)
+	}
+	if k.queueState(&batch, state); batch.Len() == 0 {
+		return false, more, nil
+	}
+	return changed, more, tx.SendBatch(ctx, &batch).Close()
+}
+
+// readArrivals returns the next new rows and the delayed ones that have come due, with their positions.
+func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexState, until float64) (rows []*scanned, more bool, err error) {
+	found, _ := tx.Query(ctx, k.lines.sql(dueEntriesSQL), scanPage.Count)
+	due, err := pgx.CollectRows(found, func(r pgx.CollectableRow) (*scanned, error) {
+		row := &scanned{Arrival: keyed.Arrival{Delayed: true}}
+		return row, r.Scan(&row.ID, &row.Key, &row.createdAt, &row.At)
+	})
+	if err != nil {
+		return nil, false, err
+	}
+	before := state.Lines.Read
+	if more, err = k.lines.scan(ctx, tx, &state.Lines, func(row *scanned) { rows = append(rows, k.readMessage(row)) }); err != nil {
+		return nil, false, err
+	}
+	// Where one of the two lists goes on, the other may be placed only as far as that one has come.
+	if more {
+		reached := math.Inf(-1)
+		for _, row := range rows {
+			if !row.Delayed {
+				reached = row.At
+			}
+		}
+		until = min(until, reached)
+	}
+	if len(due) == scanPage.Count {
+		last := due[len(due)-1].At
+		if i := slices.IndexFunc(rows, func(row *scanned) bool { return !row.Delayed && row.At >= last }); i >= 0 {
+			rows, state.Lines.Read = rows[:i], min(state.Lines.Read, before)
+		}
+		until, more = min(until, last), true
+	}
+	arrivals, isNew := make([]*keyed.Arrival, 0, len(rows)+len(due)), make(map[int64]bool, len(rows))
+	for _, row := range rows {
+		arrivals, isNew[row.ID] = append(arrivals, &row.Arrival), true
+	}
+	for _, row := range due {
+		arrivals = append(arrivals, &row.Arrival)
+	}
+	state.lastPosition = keyed.Place(arrivals, until, state.lastPosition)
+	return append(rows, slices.DeleteFunc(due, func(row *scanned) bool { return row.Position == 0 || isNew[row.ID] })...), more, nil
+}
+
+// readMessage sends a message to the front of an ordered line if it has been first in that line before.
+func (k *KeyedQueue) readMessage(row *scanned) *scanned {
+	t, e := k.transport, row.decode(k.transport.DefaultType)
+	var missing string
+	if row.Key, missing = k.config.KeyOf(t, e); missing != "" && !k.warned[e.Type()] && len(k.warned) < 100 {
+		k.warned[strings.Clone(e.Type())] = true
+		k.log.Warn("a type of message lacks the field of its key, so it has no order and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
+	}
+	retried := e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
+	switch {
+	case !t.Ordered || row.Key == "":
+	case row.claimed:
+		row.Position = keyed.ClaimedPosition + row.ID
+	case retried:
+		row.Position = keyed.RetriedPosition + row.ID
+	}
+	return row
+}
+
+// readFailure gives a key only to a message that failed on this transport.
+func (k *KeyedQueue) readFailure(row *scanned) *scanned {
+	e := row.decode(k.transport.DefaultType)
+	var failure envelope.Failure
+	if e != nil {
+		failure, _ = e.Failure()
+	} else {
+		_, failure = envelope.Notes(row.Encoded)
+	}
+	if failure.Transport == k.transport.Name {
+		row.Key, _ = k.config.KeyOf(k.transport, e)
+	}
+	return row
+}
+
+func columnsOf(rows []*scanned) (ids []int64, times []pgtype.Timestamp, keys []string) {
+	for _, row := range rows {
+		ids, times, keys = append(ids, row.ID), append(times, row.createdAt), append(keys, row.Key)
+	}
+	return ids, times, keys
+}
+
+func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
+	if len(rows) == 0 {
+		return
+	}
+	positions, dueTimes, fronts := make([]int64, len(rows)), make([]float64, len(rows)), map[string]int64{}
+	var overtaken []string
+	for i, row := range rows {
+		positions[i], dueTimes[i] = row.Position, row.At
+		if front, known := fronts[row.Key]; row.Position < 0 {
+			overtaken, fronts[row.Key] = append(overtaken, row.Key), keyed.ClaimedPosition
+		} else if row.Position > 0 && (!known || row.Position < front) {
+			fronts[row.Key] = row.Position
+		}
+	}
+	if len(overtaken) > 0 {
+		batch.Queue(k.lines.sql(keepFirstSQL), overtaken, keyed.ClaimedPosition)
+	}
+	ids, times, keys := columnsOf(rows)
+	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
+	k.queueTurns(batch, fronts)
+}
+
+// queueTurns gives each key a turn, given the position at its front. A fair key joins the end of the round.
+func (k *KeyedQueue) queueTurns(batch *pgx.Batch, fronts map[string]int64) {
+	keys := slices.SortedFunc(maps.Keys(fronts), func(a, b string) int { return cmp.Compare(fronts[a], fronts[b]) })
+	positions, turns, now := make([]int64, len(keys)), make([]int64, len(keys)), time.Now().UnixMicro()
+	for i, key := range keys {
+		if positions[i], turns[i] = fronts[key], fronts[key]; k.transport.Fair {
+			turns[i] = now + int64(i)
+		}
+	}
+	batch.Queue(k.lines.sql(addTurnsSQL), keys, positions, turns)
+}

@@ -1,0 +1,188 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/config"
+	"msgctl/internal/transport"
+)
+
+const (
+	// startWithin is how long a message has to start once it has its permit. Until its worker says when it did, the latest time counts.
+	startWithin = 5 * time.Second
+	// permitRecheck is when to ask again for a permit that another worker is about to give back.
+	permitRecheck = 50 * time.Millisecond
+)
+
+// tryLimitsSQL does not wait. Whoever has the lock needs a second connection, which waiters could use up behind a pooler.
+const tryLimitsSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('msgctl limits ' || $1::text, 0))`
+
+const prunePermitsSQL = `
+DELETE FROM msgctl.permits WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.permits
+  WHERE queue = $1 AND started_at < now() - $2::interval AND coalesce(running_until < now(), true) ORDER BY started_at LIMIT 5000 FOR UPDATE SKIP LOCKED))`
+
+// Both give the messages that are running, those that started within the window $2, and the seconds until the first of those leaves it.
+const (
+	usageSQL = `
+SELECT (SELECT count(*) FROM msgctl.permits WHERE queue = $1 AND running_until > now()), count(*), coalesce(extract(epoch FROM min(started_at) + $2::interval - now()), 0)::float8
+FROM msgctl.permits WHERE queue = $1 AND started_at > now() - $2::interval`
+	keyUsageSQL = `
+SELECT u.* FROM unnest($3::text[]) k(key), LATERAL (
+  SELECT count(*) FILTER (WHERE running_until > now()), count(*) FILTER (WHERE started_at > now() - $2::interval),
+    coalesce(extract(epoch FROM min(started_at) FILTER (WHERE started_at > now() - $2::interval) + $2::interval - now()), 0)::float8
+  FROM (SELECT * FROM msgctl.permits WHERE queue = $1 AND key = k.key COLLATE "C" AND key <> '' ORDER BY key, started_at OFFSET 0) p) u`
+)
+
+const grantSQL = `
+INSERT INTO msgctl.permits (id, key, queue, started_at, running_until)
+SELECT *, $3::text, clock_timestamp() + $4::interval, clock_timestamp() + $5::interval FROM unnest($1::bigint[], $2::text[])`
+
+// reportSQL also restores a permit that has lapsed and been pruned while its message still runs.
+const reportSQL = `
+INSERT INTO msgctl.permits AS p (id, key, queue, started_at, running_until)
+SELECT id, key, $5::text, clock_timestamp() - age, CASE WHEN NOT done THEN clock_timestamp() + $6::interval END
+FROM unnest($1::bigint[], $2::text[], $3::interval[], $4::bool[]) u(id, key, age, done)
+ON CONFLICT (id) DO UPDATE SET started_at = excluded.started_at, running_until = excluded.running_until`
+
+const dropPermitsSQL = `DELETE FROM msgctl.permits WHERE id = ANY($1)`
+
+// Limiter implements transport.Limiter with a row for each message that counts toward a limit.
+type Limiter struct {
+	db        *DB
+	transport *config.Transport
+}
+
+// Limiter returns the limiter of a transport whose workers are known in this database.
+func (db *DB) Limiter(t *config.Transport) *Limiter { return &Limiter{db, t} }
+
+// Check implements transport.Limiter.
+func (l *Limiter) Check(ctx context.Context) error {
+	return l.db.tryTables(ctx, l.transport, "permits")
+}
+
+func (l *Limiter) window() time.Duration {
+	return max(l.transport.Limit.Window, l.transport.KeyLimit.Window)
+}
+
+// room is how many more messages a limit allows. If its rate allows none, wait says when to look again.
+type room struct {
+	count int
+	wait  time.Duration
+}
+
+func scanRoom(row pgx.Row, limit config.Limit) (room, error) {
+	var running, started int
+	var seconds float64
+	err := row.Scan(&running, &started, &seconds)
+	r := room{count: math.MaxInt}
+	if limit.Concurrency > 0 {
+		r.count = limit.Concurrency - running
+	}
+	if limit.Rate > 0 {
+		r.count = min(r.count, limit.Rate-started)
+	}
+	if limit.Rate > 0 && started >= limit.Rate { // a start that has not been reported yet will turn out to be earlier
+		r.wait = max(min(time.Duration(seconds*float64(time.Second)), limit.Window/4, time.Second), time.Millisecond)
+	}
+	return r, err
+}
+
+// queueKeyRoom reads the room of each key. A message without a key has no limit of its own.
+func queueKeyRoom(batch *pgx.Batch, t *config.Transport, keys []string, set func(i int, r room)) {
+	batch.Queue(keyUsageSQL, FleetKey(t), t.KeyLimit.Window, keys).Query(func(rows pgx.Rows) error {
+		for i := 0; rows.Next(); i++ {
+			if r, err := scanRoom(rows, t.KeyLimit); err != nil {
+				return err
+			} else if keys[i] != "" {
+				set(i, r)
+			}
+		}
+		return rows.Err()
+	})
+}
+
+func (l *Limiter) room(ctx context.Context, tx pgx.Tx) (room, error) {
+	return scanRoom(tx.QueryRow(ctx, usageSQL, FleetKey(l.transport), l.transport.Limit.Window), l.transport.Limit)
+}
+
+// AtLimit reports whether the transport as a whole may start no message just now.
+func (l *Limiter) AtLimit(ctx context.Context) (at bool, err error) {
+	err = l.db.readFleet(ctx, func(tx pgx.Tx) error {
+		r, err := l.room(ctx, tx)
+		at = err == nil && r.count <= 0
+		return err
+	})
+	return at, err
+}
+
+// Claim implements transport.Limiter. It counts, claims and grants under one lock, so that no permit is taken for a message that is not there.
+func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transport.Limit, lease time.Duration) (batch transport.Batch, err error) {
+	queue, asked := FleetKey(l.transport), false
+	var claimErr error
+	err = l.db.transact(ctx, beginWriteSQL, basePatience, func(ctx context.Context, tx pgx.Tx) error {
+		var locked bool
+		if err := tx.QueryRow(ctx, tryLimitsSQL, queue).Scan(&locked); err != nil || !locked {
+			batch.NextDue = permitRecheck/10 + rand.N(permitRecheck/5)
+			return err
+		}
+		r, err := l.room(ctx, tx)
+		if err != nil || r.count <= 0 {
+			batch.NextDue, batch.Rest = cmp.Or(r.wait, permitRecheck), r.wait
+			return NoFleet(l.db.Database(), err)
+		}
+		limit.Count, asked = min(limit.Count, r.count), true
+		batch, claimErr = from.Claim(ctx, limit)
+		var writes pgx.Batch
+		writes.Queue(prunePermitsSQL, queue, l.window())
+		if claimErr == nil && len(batch.Messages) > 0 {
+			ids, keys := make([]int64, len(batch.Messages)), make([]string, len(batch.Messages))
+			for i, m := range batch.Messages {
+				m.Permit = 1 + rand.Int64N(math.MaxInt64)
+				ids[i], keys[i] = m.Permit, m.Key
+			}
+			batch.StartBy = time.Now().Add(min(startWithin, lease))
+			writes.Queue(grantSQL, ids, keys, queue, startWithin, lease)
+		}
+		return tx.SendBatch(ctx, &writes).Close()
+	})
+	if !asked && err == nil && limit.Thorough {
+		var ready int
+		ready, err = from.CountReady(ctx, 1)
+		batch.Unsure = ready > 0
+	}
+	return batch, cmp.Or(claimErr, err)
+}
+
+// Report implements transport.Limiter.
+func (l *Limiter) Report(ctx context.Context, permits []transport.Permit, lease time.Duration) error {
+	return l.db.transact(ctx, beginWriteSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
+		var dropped, ids []int64
+		var keys []string
+		var ages []time.Duration
+		var done []bool
+		for _, p := range permits {
+			if p.ID == 0 { // its claim failed before it had one
+				continue
+			}
+			age := time.Since(p.StartedAt) // which the server takes from a later time, so that the start never looks earlier than it was
+			if p.StartedAt.IsZero() {
+				age = -startWithin
+			}
+			if p.Done && (p.StartedAt.IsZero() || age >= l.window()) {
+				dropped = append(dropped, p.ID)
+			} else {
+				ids, keys, ages, done = append(ids, p.ID), append(keys, p.Key), append(ages, age), append(done, p.Done)
+			}
+		}
+		var batch pgx.Batch
+		batch.Queue(dropPermitsSQL, dropped)
+		batch.Queue(reportSQL, ids, keys, ages, done, FleetKey(l.transport), lease)
+		return NoFleet(l.db.Database(), tx.SendBatch(ctx, &batch).Close())
+	})
+}

@@ -1,0 +1,54 @@
+package redis
+
+import (
+	"context"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"msgctl/internal/transport"
+)
+
+// inOrderScript gives the consumer ARGV[2] the ids of up to ARGV[4] entries. While any entry is pending, it gives only
+// those, and only if they are its own or their consumer has been silent for its lease, or for ARGV[3] if that is Symfony's.
+var inOrderScript = goredis.NewScript(luaHelpers + `
+local consumer, ids = ARGV[2], {}
+local pending = redis.call('XPENDING', stream, group, '-', '+', ARGV[4])
+for _, p in ipairs(pending) do
+  if p[2] ~= consumer and p[3] < tonumber(string.match(p[2], '^msgctl%-(%d+)%-') or ARGV[3]) then return {} end
+end
+for _, p in ipairs(pending) do
+  redis.call('XCLAIM', stream, group, consumer, 0, p[1], 'JUSTID')
+  ids[#ids + 1] = p[1]
+end
+local read = #pending == 0 and redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', ARGV[4], 'STREAMS', stream, '>')
+for _, entry in ipairs(read and read[1][2] or {}) do ids[#ids + 1] = entry[1] end
+return ids`)
+
+// ClaimInOrder implements broker.SoleClaimer. Whoever has entries pending is the one reader.
+func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	return w.claimBy(ctx, limit, w.claimInOrder)
+}
+
+func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	s := w.settings
+	if batch.NextDue, err = w.promote(ctx, limit); err != nil {
+		return batch, err
+	}
+	count := max(min(limit.Count, maxRead, limit.Bytes/(w.largest+1)), 1)
+	ids, err := inOrderScript.Run(ctx, w.client, w.keys, s.Group, w.consumer, s.RedeliverTimeout.Milliseconds(), count).StringSlice()
+	if err != nil || len(ids) == 0 {
+		return batch, err
+	}
+	entries, err := w.entriesOf(ctx, ids)
+	if err != nil { // they stay pending, and so come first next time
+		return batch, err
+	}
+	w.largest = 0
+	for _, entry := range entries {
+		m := w.hold(entry)
+		batch.Messages, w.largest = append(batch.Messages, m), max(w.largest, m.Size)
+	}
+	batch.Unsure, batch.NextDue = true, time.Millisecond
+	return batch, nil
+}
