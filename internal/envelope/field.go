@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+
+	"msgctl/internal/phpser"
 )
 
 // returnedNote is on a message that failed:retry has put back in an ordered queue.
@@ -12,8 +14,17 @@ const returnedNote = "X-Msgctl-Returned"
 // Field returns a field of the payload as text, given a path such as order.id.
 // A string comes without its quotes, so "42" equals 42. A null is found, and is empty.
 func (e *Envelope) Field(path string) (text string, found bool) {
-	value, _ := e.Payload()
-	for name := range strings.SplitSeq(path, ".") {
+	var value []byte
+	names := strings.Split(path, ".")
+	if php, ok := e.codec.(*phpCodec); ok { // the rest of the payload need not be written out
+		if value, _ = phpser.PropertyJSON(php.message, names[0], MaxPayloadSize); value == nil {
+			return "", false
+		}
+		names = names[1:]
+	} else {
+		value, _ = e.Payload()
+	}
+	for _, name := range names {
 		var object map[string]json.RawMessage
 		if json.Unmarshal(value, &object) != nil {
 			return "", false

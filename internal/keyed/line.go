@@ -48,8 +48,9 @@ func (e Entry) Pause() time.Duration {
 type Line struct {
 	Ordered bool
 	Entries []Entry
-	More    bool // the line may go on after them
-	Held    bool // by a failure
+	More    bool  // the line goes on after them
+	Further int64 // at this position
+	Held    bool  // by a failure
 	// Room is how many more messages the key's limits allow. If that is none because of its rate, RoomIn says when to look again.
 	Room   int
 	RoomIn time.Duration
@@ -110,6 +111,7 @@ type Rest struct {
 // After returns what is left once the choice has been carried out, and so many of its messages were claimed.
 func (l Line) After(c Choice, claimed int) Rest {
 	r := Rest{Empty: !l.More, Unseen: l.More && c.Sleep == 0, Front: math.MaxInt64, Next: math.MinInt64}
+	passed := true
 	for _, e := range l.Entries {
 		r.Next = e.Position
 		if !l.stays(e) {
@@ -118,12 +120,15 @@ func (l Line) After(c Choice, claimed int) Rest {
 		r.Empty, r.Front = false, min(r.Front, e.Position)
 		if e.State == Ready {
 			if claimed--; claimed < 0 {
-				r.Unseen = false
+				r.Unseen, passed = false, false
 				break
 			}
 		}
 		r.Stale++
 		r.Unseen = r.Unseen && !l.Ordered && e.State != Ready
+	}
+	if passed && l.More {
+		r.Next = l.Further
 	}
 	if r.Front == math.MaxInt64 {
 		r.Front = r.Next

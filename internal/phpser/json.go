@@ -37,6 +37,19 @@ func PropertiesJSON(object *Value, limit int) ([]byte, error) {
 	return w.out, w.err
 }
 
+// PropertyJSON is PropertiesJSON for the value of one property. It returns nil if the object has none of that name.
+func PropertyJSON(object *Value, name string, limit int) ([]byte, error) {
+	value := object.Property(name)
+	if value == nil {
+		return nil, nil
+	}
+	out, err := PropertiesJSON(NewObject(object.Text, Entry{Value: value}), limit)
+	if err != nil {
+		return nil, err
+	}
+	return out[len(`{"":`) : len(out)-1], nil
+}
+
 type jsonWriter struct {
 	out         []byte
 	keep, limit int

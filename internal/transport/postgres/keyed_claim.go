@@ -184,6 +184,9 @@ func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limi
 		last := len(turns) < size || limit.MinAge > 0
 		after = turns[len(turns)-1]
 		turns = slices.DeleteFunc(turns, func(t turn) bool { return busy[t.key] })
+		if enough := size - len(busy); len(turns) > enough {
+			turns, after, last = turns[:enough], turns[enough-1], limit.MinAge > 0
+		}
 		share := 1 + (wanted-1)/max(len(turns), 1)
 		page := make(lines, len(turns))
 		for i, t := range turns {

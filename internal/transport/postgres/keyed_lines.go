@@ -22,15 +22,15 @@ UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE ctid = ANY(ARRAY(
 const turnsSQL = `
 SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
 
-// linesSQL reads so many ($3) entries of each key ($1) from its front ($2), with the state of their rows.
+// linesSQL reads so many ($3) entries of each key ($1) from its front ($2), with the state of their rows. Of the one after them it gives only the position.
 const linesSQL = `
 SELECT k.n, e.ctid, e.id, e.position, m.free, m.wait, m.blocked
 FROM unnest($1::text[], $2::bigint[], $3::int[]) WITH ORDINALITY k(key, front, depth, n),
-  LATERAL (SELECT ctid, id, position, created_at FROM msgctl.key_lines
-    WHERE index_id = {index} AND key = k.key COLLATE "C" AND position >= k.front ORDER BY position LIMIT k.depth) e
+  LATERAL (SELECT ctid, id, position, created_at, row_number() OVER (ORDER BY position ROWS CURRENT ROW) AS n FROM msgctl.key_lines
+    WHERE index_id = {index} AND key = k.key COLLATE "C" AND position >= k.front ORDER BY position LIMIT k.depth + 1) e
   LEFT JOIN LATERAL (SELECT {unclaimed} AS free, (extract(epoch FROM available_at AT TIME ZONE {zone}) - extract(epoch FROM now()))::float8 AS wait,
       body LIKE ANY($5) OR headers LIKE ANY($6) AS blocked
-    FROM ONLY {table} WHERE id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
+    FROM ONLY {table} WHERE e.n <= k.depth AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
 
 // heldSQL follows linesSQL, so that it sees the hold of every message that was gone by then.
 const heldSQL = `
@@ -80,7 +80,7 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	}
 	keys, fronts, depths := make([]string, len(page)), make([]int64, len(page)), make([]int, len(page))
 	for i, l := range page {
-		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted+1, math.MaxInt
+		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted, math.MaxInt
 	}
 	var batch pgx.Batch
 	var n int
@@ -91,6 +91,11 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 		var free, blocked pgtype.Bool
 		var wait pgtype.Float8
 		_, err := pgx.ForEachRow(rows, []any{&n, &place, &e.ID, &e.Position, &free, &wait, &blocked}, func() error {
+			l := page[n-1]
+			if l.More = len(l.Entries) == depths[n-1]; l.More {
+				l.Further = e.Position
+				return nil
+			}
 			e.State, e.Wait = keyed.Ready, time.Duration(min(max(wait.Float64, 0), config.MaxDelay.Seconds())*float64(time.Second))
 			switch {
 			case !free.Valid:
@@ -102,9 +107,7 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 			case blocked.Bool:
 				e.State = keyed.Blocked
 			}
-			l := page[n-1]
 			l.Entries, l.places = append(l.Entries, e), append(l.places, place)
-			l.More = len(l.Entries) == depths[n-1]
 			return nil
 		})
 		return err
