@@ -38,7 +38,8 @@ func documented(t *testing.T) *project {
 routing: {'App\Message\Reindex': low}
 transports:
   async: doctrine://default?queue_name=async
-  orders: {dsn: 'doctrine://default?queue_name=orders', inbox: true, key: id}
+  orders: {dsn: 'doctrine://default?queue_name=orders', inbox: true}
+  imports: {dsn: 'doctrine://default?queue_name=imports', key: tenant}
   outbox: {dsn: 'doctrine://default?queue_name=outbox', relay_to: low}`)
 	p.ok("setup-bridge")
 	p.write("products.jsonl", "{\"id\":1}\n{\"id\":2}\n")

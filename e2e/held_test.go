@@ -122,3 +122,21 @@ func TestOperatorSeesHeldKeys(t *testing.T) {
 	p.age("orders", "1 hour")
 	p.start("stats", "orders", "--max-age=10m").wait(2)
 }
+
+func TestFailureHoldsItsKeyForWorkersWithOtherSettings(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.sendKeyed("a1 b1 c1 d1 a2 b2 c2 d2")
+	worker := p.keyedWorker(`if ($n === 1) { note('started', $name); await('go'); $reply['result'] = 'fail'; }`)
+	old := p.start("consume", "orders", "--concurrency=4", worker)
+	p.waitLines("started", 4)
+	p.keyedSettings(ordered + ", fair: true")
+	renewed := p.start("consume", "orders", "--sleep=0", worker)
+	eventually(t, "both have read the queue", func() bool { return p.number("SELECT count(*) FROM msgctl.key_lines") == 16 })
+	p.write("go", "")
+	p.waitCount("queue_name = 'failed'", 4)
+	eventually(t, "both have read the failures", func() bool { return p.number("SELECT count(*) FROM msgctl.key_holds WHERE id > 0") == 8 })
+	old.stop()
+	renewed.stop()
+	equal(t, "done", p.done(), "")
+}

@@ -119,3 +119,19 @@ transports:
 	p.ok("consume", "fifo", "--limit=3", "--exec=exit 65") // a failure keeps its group in a note
 	equal(t, "groups", column[string](p, `SELECT substring(headers from 'group\W+(\w+)') FROM messenger_messages ORDER BY body`), []string{"a", "a", "b"})
 }
+
+func TestOrderedRedisSaysWhoseMessageItWaitsFor(t *testing.T) {
+	t.Parallel()
+	dsn := freshDSN(t, "redis")
+	p := newOrderedRelay(t, dsn)
+	p.symfony("send", "async="+dsn, "--count=2")
+	stock := p.startSymfony("consume", "async="+dsn, "--work=60000")
+	eventually(t, "Symfony holds one", func() bool {
+		return p.ok("stats", "async", "--format=json").transports()["async"]["in_flight"] == any(1.0)
+	})
+	stock.signal(syscall.SIGKILL).wait(-1)
+	w := p.start("consume", "async", "--until-empty")
+	w.waitLogTimes("holds an earlier message", 2)
+	w.stop()
+	equal(t, "rows", p.queues(), "")
+}

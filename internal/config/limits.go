@@ -77,6 +77,9 @@ func (c *Config) keysProblem(t *Transport) string {
 	}
 	if failure, err := c.FailureTransportOf(t); err == nil && t.Holds && (!c.sameDatabase(t, failure) || failure.Opaque) {
 		return fmt.Sprintf(`can hold a key only if msgctl can read its failures in the same database: move %q there, or set "ordered: {on_failure: continue}"`, failure.Name)
+	} else if err == nil && t.Holds && t.Key != nil && t.Serializer != failure.Serializer && t.Serializer != "" && failure.Serializer != "" {
+		// Another serializer may give the field another name or another form.
+		return fmt.Sprintf(`can hold a key only if its failures have the same serializer: give it a failure transport with the %s serializer, or set "ordered: {on_failure: continue}"`, t.Serializer)
 	}
 	return ""
 }

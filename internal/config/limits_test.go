@@ -44,13 +44,15 @@ func TestKeysThatCannotBeHonouredAreRefused(t *testing.T) {
 		`dsn: 'doctrine://default', limits: {rate: 0/s}`:                   "such as 10/s",
 		`dsn: 'doctrine://default?queue_name=b', limits: {concurrency: 1}`: "shares its queue",
 		`dsn: 'doctrine://far', key: k, ordered: true`:                     "on_failure: continue",
-		`dsn: 'amqp://rabbit/%2f/a', key: k`:                               "relay_to a doctrine://",
-		`dsn: 'amqp://rabbit/%2f/a', ordered: true`:                        "relay_to a doctrine://",
-		`dsn: 'beanstalkd://host', ordered: true, relay_to: b`:             "does not keep the order",
-		`dsn: 'redis://host/a', ordered: {on_failure: hold}, relay_to: b`:  "cannot hold",
+		`dsn: 'doctrine://default', key: k, ordered: true, serializer: messenger.transport.symfony_serializer, failure_transport: php`: "the same serializer",
+		`dsn: 'amqp://rabbit/%2f/a', key: k`:                              "relay_to a doctrine://",
+		`dsn: 'amqp://rabbit/%2f/a', ordered: true`:                       "relay_to a doctrine://",
+		`dsn: 'beanstalkd://host', ordered: true, relay_to: b`:            "does not keep the order",
+		`dsn: 'redis://host/a', ordered: {on_failure: hold}, relay_to: b`: "cannot hold",
 	} {
 		c, err := load(t, `{database_url: 'postgresql://host/app', connections: {far: 'postgresql://host/far'}, failure_transport: failed,
-			transports: {a: {`+settings+`}, b: 'doctrine://default?queue_name=b', failed: 'doctrine://default?queue_name=failed'}}`, nil)
+			transports: {a: {`+settings+`}, b: 'doctrine://default?queue_name=b',
+			php: {dsn: 'doctrine://default?queue_name=php', serializer: messenger.transport.native_php_serializer}, failed: 'doctrine://default?queue_name=failed'}}`, nil)
 		if err == nil {
 			err = c.CheckKeys(mustTransport(t, c, "a"))
 		}

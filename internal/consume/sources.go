@@ -87,7 +87,9 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 		left, err = s.Receiver.CountReady(w.ctx, 1)
 		batch.Unsure = batch.Unsure || left > 0
 	}
-	w.sourceAnswered(w.ctx, c.Source, err)
+	if w.sourceAnswered(w.ctx, c.Source, err); batch.Warning != "" {
+		w.logOutage("cannot go on in order", s.Name, batch.Warning)
+	}
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
 	for _, m := range batch.Messages {

@@ -2,6 +2,7 @@ package envelope
 
 import (
 	"encoding/base64"
+	"strings"
 	"time"
 )
 
@@ -15,6 +16,7 @@ const (
 	base64Note     = "X-Msgctl-Base64"      // set aside: the body was binary
 	hintsNote      = "X-Msgctl-Hints"       // what its broker knew about it
 	targetNote     = "X-Msgctl-Target"      // in an outbox: what an OutboxStamp would say
+	returnedNote   = "X-Msgctl-Returned"    // failed:retry has put it back in an ordered queue
 	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )
 
@@ -120,3 +122,18 @@ func (e *Envelope) KeepConsumer(name string) {
 		e.headers.set(consumerNote, name)
 	}
 }
+
+// MarkReturned notes that a message comes back from the failure transport.
+func (m Encoded) MarkReturned() Encoded {
+	if h, err := parseHeaders(m.Headers); err == nil {
+		h.set(returnedNote, "1")
+		m.Headers = h.String()
+	}
+	return m
+}
+
+// IsReturned reports whether MarkReturned has been applied, since the message last failed or was forwarded.
+func (m Encoded) IsReturned() bool { return strings.Contains(m.Headers, `"`+returnedNote+`"`) }
+
+// HasFailed reports whether an attempt has failed since the message was sent or forwarded.
+func (e *Envelope) HasFailed() bool { return e.has(errorDetailsStamp) || e.has(sentToFailureStamp) }

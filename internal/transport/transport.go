@@ -158,6 +158,8 @@ type Batch struct {
 	NextDue time.Duration
 	// Unsure is set if there are no messages only because the answer has not come yet.
 	Unsure bool
+	// Warning, if set, is for the log.
+	Warning string
 	// Rest, if not zero, is how long no Claim can succeed.
 	Rest time.Duration
 	// StartBy is set by a Limiter. A message that has not started by then must be released.

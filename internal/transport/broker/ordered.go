@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -26,10 +27,11 @@ func (t *Transport) SendInOrder(ctx context.Context, messages []transport.Outgoi
 type Ordered struct {
 	*Transport
 
-	mu    sync.Mutex
-	read  []*transport.Message // oldest first
-	out   bool                 // the first of them has been handed out by Claim
-	dueAt time.Time            // of its retry
+	mu      sync.Mutex
+	read    []*transport.Message // oldest first
+	out     bool                 // the first of them has been handed out by Claim
+	dueAt   time.Time            // of its retry
+	warning string               // from a Relay, for the next Claim to pass on
 }
 
 // fill makes sure that what has been read is still ours, and reads more if nothing is left.
@@ -50,6 +52,7 @@ func (o *Ordered) fill(ctx context.Context, limit transport.Limit) (batch transp
 		_, _ = o.Transport.Release(ctx, o.read, 0)
 		o.read = slices.DeleteFunc(o.read, func(m *transport.Message) bool { return m.Sent })
 		batch.Unsure, batch.NextDue = true, time.Millisecond
+		batch.Warning = "a message has been delivered so often that its broker may drop it, so it goes to the back of the queue, out of order"
 	}
 	return batch, err
 }
@@ -72,6 +75,7 @@ func (o *Ordered) Claim(ctx context.Context, limit transport.Limit) (transport.B
 	}
 	limit.Count = 1
 	batch, err := o.fill(ctx, limit)
+	batch.Warning, o.warning = cmp.Or(batch.Warning, o.warning), ""
 	if wait := time.Until(o.dueAt); err == nil && len(o.read) > 0 && wait > 0 {
 		batch.Unsure, batch.NextDue = true, min(wait, o.Lease()/4)
 	} else if err == nil && len(o.read) > 0 {
@@ -136,7 +140,8 @@ func (o *Ordered) Relay(ctx, sending context.Context, limit transport.Limit, rou
 	if o.out || time.Now().Before(o.dueAt) {
 		return nil, false, nil
 	}
-	if _, err := o.fill(ctx, limit); err != nil {
+	batch, err := o.fill(ctx, limit)
+	if o.warning = cmp.Or(batch.Warning, o.warning); err != nil {
 		return nil, false, err
 	}
 	run := route.LeadingRun(o.read)

@@ -124,11 +124,12 @@ func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(con
 	return k.db.transact(ctx, k.lines.sql(begin), 0, func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
 }
 
-// holdSQL holds keys from the moment of the failure. No failed message has such an id, so
-// the hold is gone from the start, and ends when the failures have next been read.
+// holdSQL holds keys from the moment of the failure, in every index of the queue $3. No failed message
+// has such an id, so the hold is gone from the start, and ends when the failures have next been read.
 const holdSQL = `
 INSERT INTO msgctl.key_holds (index_id, id, created_at, gone, key)
-SELECT {index}, -id, now(), true, key FROM unnest($1::bigint[], $2::text[]) m(id, key) WHERE key <> '' ON CONFLICT DO NOTHING`
+SELECT i.id, -m.id, now(), true, coalesce((SELECT key FROM msgctl.key_lines WHERE index_id = i.id AND id = m.id), m.key COLLATE "C")
+FROM unnest($1::bigint[], $2::text[]) m(id, key), (SELECT {index} UNION SELECT id FROM msgctl.key_indexes WHERE queue = $3) i(id) ON CONFLICT DO NOTHING`
 
 // holdIfFailed is part of the transaction that moves messages to another queue of this database.
 func (k *KeyedQueue) holdIfFailed(ctx context.Context, tx pgx.Tx, moved held, to *Queue) error {
@@ -140,6 +141,6 @@ func (k *KeyedQueue) holdIfFailed(ctx context.Context, tx pgx.Tx, moved held, to
 	for r := range moved {
 		ids, keys = append(ids, r.id), append(keys, r.key)
 	}
-	_, err := tx.Exec(ctx, k.lines.sql(holdSQL), ids, keys)
+	_, err := tx.Exec(ctx, k.lines.sql(holdSQL), ids, keys, k.key)
 	return err
 }

@@ -2,6 +2,8 @@ package redis
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -11,11 +13,12 @@ import (
 
 // inOrderScript gives the consumer ARGV[2] the ids of up to ARGV[4] entries. While any entry is pending, it gives only
 // those, and only if they are its own or their consumer has been silent for its lease, or for ARGV[3] if that is Symfony's.
+// Otherwise it gives "" and that consumer's name.
 var inOrderScript = goredis.NewScript(luaHelpers + `
 local consumer, ids = ARGV[2], {}
 local pending = redis.call('XPENDING', stream, group, '-', '+', ARGV[4])
 for _, p in ipairs(pending) do
-  if p[2] ~= consumer and p[3] < tonumber(string.match(p[2], '^msgctl%-(%d+)%-') or ARGV[3]) then return {} end
+  if p[2] ~= consumer and p[3] < tonumber(string.match(p[2], '^msgctl%-(%d+)%-') or ARGV[3]) then return {'', p[2]} end
 end
 for _, p in ipairs(pending) do
   redis.call('XCLAIM', stream, group, consumer, 0, p[1], 'JUSTID')
@@ -39,6 +42,11 @@ func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch
 	ids, err := inOrderScript.Run(ctx, w.client, w.keys, s.Group, w.consumer, s.RedeliverTimeout.Milliseconds(), count).StringSlice()
 	if err != nil || len(ids) == 0 {
 		return batch, err
+	} else if batch.Unsure = ids[0] == ""; batch.Unsure {
+		if !strings.HasPrefix(ids[1], "msgctl-") {
+			batch.Warning = fmt.Sprintf("the consumer %.100q holds an earlier message, which is taken over after redeliver_timeout: if it has died, lower that option", ids[1])
+		}
+		return batch, nil
 	}
 	entries, err := w.entriesOf(ctx, ids)
 	if err != nil { // they stay pending, and so come first next time

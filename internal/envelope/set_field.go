@@ -1,0 +1,124 @@
+package envelope
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"msgctl/internal/phpser"
+)
+
+var errNoField = errors.New("no such field")
+
+// SetField changes the field that Field would read, and keeps its type. Symfony deletes a message that it
+// cannot decode, so a value of another type is refused, and so is a field whose type cannot be told. Errors never quote the payload.
+func (e *Envelope) SetField(path, text string) error {
+	var err error
+	switch c := e.codec.(type) {
+	case *phpCodec:
+		err = c.setField(strings.Split(path, "."), text)
+	case *jsonCodec:
+		if _, err = e.Payload(); err == nil {
+			err = c.setField(strings.Split(path, "."), text)
+		}
+	}
+	if errors.Is(err, errNoField) {
+		return fmt.Errorf("its payload has no field %q: see its fields with msgctl failed:show", path)
+	} else if err != nil {
+		return fmt.Errorf("its field %q cannot be set: %w", path, err)
+	}
+	e.restamped = true
+	return nil
+}
+
+func (c *phpCodec) setField(names []string, text string) error {
+	v := c.message
+	for _, name := range names {
+		if _, err := time.Parse(phpDateLayout, text); v.Property("timezone_type") != nil && (name != "date" || err != nil) {
+			return fmt.Errorf("of a date, only the field date can be, with a value such as %q", phpDateLayout)
+		}
+		if v = v.Property(name); v == nil {
+			return errNoField
+		}
+	}
+	for depth := 0; v.Kind == phpser.Object && len(v.Entries) == 1 && depth < phpser.MaxDepth; depth++ {
+		v = v.Entries[0].Value.Resolve()
+	}
+	value, err := valueOfKind(v.Kind, text)
+	if v.Kind == phpser.Bool {
+		value = map[string]string{"true": "1", "false": "0"}[value]
+	}
+	if err == nil {
+		v.Text = value
+	}
+	return err
+}
+
+func (c *jsonCodec) setField(names []string, text string) error {
+	old, start := []byte(c.body), 0
+	for _, name := range names {
+		var at int
+		if old, at = child(old, name); old == nil {
+			return errNoField
+		}
+		start += at
+	}
+	for inner, at := wrapped(old, "$class"); inner != nil; inner, at = wrapped(old, "$class") {
+		old, start = inner, start+at
+	}
+	kind, known := map[byte]phpser.Kind{'"': phpser.String, 't': phpser.Bool, 'f': phpser.Bool, 'n': phpser.Null, '{': phpser.Object, '[': phpser.Array}[old[0]]
+	if !known && bytes.ContainsAny(old, ".eE") {
+		kind = phpser.Float
+	} else if !known {
+		kind = phpser.Int
+	}
+	value, err := valueOfKind(kind, text)
+	switch {
+	case err != nil:
+		return err
+	case kind == phpser.String:
+		value = string(phpser.AppendJSONString(nil, value))
+	case kind == phpser.Float && !strings.Contains(value, "."):
+		value += ".0"
+	}
+	c.body = c.body[:start] + value + c.body[start+len(old):]
+	return nil
+}
+
+// valueOfKind checks that text can stand for a value of a kind, and returns it in its plain form.
+func valueOfKind(kind phpser.Kind, text string) (string, error) {
+	const byHand = "export the message, edit it and import it"
+	switch kind {
+	case phpser.String:
+		if !utf8.ValidString(text) {
+			return "", errors.New("give text in UTF-8")
+		}
+		return text, nil
+	case phpser.Int:
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return "", errors.New("give a whole number")
+		}
+		return strconv.FormatInt(n, 10), nil
+	case phpser.Float:
+		f, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+			return "", errors.New("give a number")
+		}
+		return strconv.FormatFloat(f, 'f', -1, 64), nil
+	case phpser.Bool:
+		if text != "true" && text != "false" {
+			return "", errors.New("give true or false")
+		}
+		return text, nil
+	case phpser.Null:
+		return "", errors.New("it is null, so its type is not known: " + byHand)
+	default:
+		return "", errors.New("it is not a single value: name a field inside it, or " + byHand)
+	}
+}
