@@ -28,8 +28,8 @@ linters:
           files: ['!$test', '!**/bench/**', '!**/chaos/**']
           deny: [{pkg: msgctl/internal/testenv}]
         reports:
-          files: ['**/internal/{doctor,metrics,supervise,console,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}]
+          files: ['**/internal/{doctor,metrics,search,tracing,supervise,console,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}, {pkg: msgctl/internal/search}]
         commands:
           files: ['**/internal/{consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/failed}, {pkg: msgctl/internal/fleet}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}]

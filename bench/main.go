@@ -17,6 +17,7 @@ var groups = []struct {
 }{
 	{"relay", (*bench).relays}, {"rabbitmq", (*bench).rabbitMQ}, {"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements}, {"bridge", (*bench).bridge},
 	{"batch", (*bench).batches}, {"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"fair", (*bench).fairness}, {"rate", (*bench).rateLimit},
+	{"history", (*bench).history}, {"find", (*bench).find}, {"export", (*bench).export},
 	{"latency", (*bench).latency}, {"backlog", (*bench).backlog}, {"planner", (*bench).planner}, {"size", (*bench).sizes},
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// account is the end state. It rests on nothing that msgctl says or keeps: the
-// orders table, a trigger's record of every insert, and the handlers' own file.
+// account is the end state. Apart from the check of the history, it rests on nothing that msgctl says
+// or keeps: the orders table, a trigger's record of every insert, and the handlers' own file.
 type account struct {
 	committed, rolledBack int
 	handled, failed       int
@@ -26,8 +26,11 @@ type account struct {
 	effects, missingEffects, extraEffects int
 	// Of the ordered messages. A step that was skipped or taken twice is out of order too.
 	steps, keys, outOfOrder int
+	// Of the handled messages of the first server's tables.
+	recorded, wronglyRecorded int
 
 	lost, phantom, doubled, changedID, wronglyAcked, misrouted, wronglyFailed int
+	lostOrders                                                                []string // the first few, each with its target
 }
 
 func (a *account) String() string {
@@ -40,6 +43,7 @@ func (a *account) String() string {
 %7d  claims of dead workers released
 %7d  effects behind the inbox, with %d missing and %d too many
 %7d  ordered effects for %d keys, with %d out of order
+%7d  in the history as handled, with %d missing or too many
 %7d  lost
 %7d  from a transaction that was rolled back
 %7d  doubled by a move within one database
@@ -48,7 +52,7 @@ func (a *account) String() string {
 %7d  in the wrong queue
 %7d  failed for another reason than their handler or a death`,
 		a.committed, a.rolledBack, a.handled, a.failed, a.failedByCrashes, a.repeated, a.doubledAcross, a.charged, a.recovered,
-		a.effects, a.missingEffects, a.extraEffects, a.steps, a.keys, a.outOfOrder,
+		a.effects, a.missingEffects, a.extraEffects, a.steps, a.keys, a.outOfOrder, a.recorded, a.wronglyRecorded,
 		a.lost, a.phantom, a.doubled, a.changedID, a.wronglyAcked, a.misrouted, a.wronglyFailed)
 }
 
@@ -66,6 +70,14 @@ WITH owed AS (SELECT 'points', n FROM orders WHERE n % 5 = 0 UNION ALL SELECT 'n
 SELECT ARRAY[(SELECT count(*) FROM made), (SELECT count(*) FROM (TABLE owed EXCEPT TABLE made EXCEPT TABLE kept) missing),
   (SELECT count(*) FROM (TABLE made EXCEPT ALL TABLE owed) extra)]`
 
+// recordedSQL counts the messages that are owed one handled entry, and those that have another number of them.
+const recordedSQL = `
+WITH owed AS (SELECT n FROM orders WHERE n / 5 % 5 IN (0, 4) EXCEPT SELECT (body::json->>'n')::int FROM messenger_messages),
+  made AS (SELECT (fields->>'n')::int AS n, count(*) FROM msgctl.history WHERE outcome = 'handled' AND transport IN ('near', 'app') GROUP BY 1)
+SELECT ARRAY[count(owed.n) + (SELECT count(*) FROM steps), count(*) FILTER (WHERE owed.n IS NULL OR made.count IS DISTINCT FROM 1)
+  + abs((SELECT count(*) FROM msgctl.history WHERE outcome = 'handled' AND transport = 'steps') - (SELECT count(*) FROM steps))]
+FROM owed FULL JOIN made USING (n)`
+
 const stepsSQL = `
 SELECT ARRAY[count(*), count(DISTINCT account), count(*) FILTER (WHERE step <> before + 1)]
 FROM (SELECT *, lag(step, 1, 0) OVER (PARTITION BY account ORDER BY id) AS before FROM steps) taken`
@@ -73,11 +85,13 @@ FROM (SELECT *, lag(step, 1, 0) OVER (PARTITION BY account ORDER BY id) AS befor
 func (a *account) verdict(faults int) error {
 	switch {
 	case a.lost+a.wronglyAcked+a.missingEffects > 0:
-		return errLost
+		return fmt.Errorf("%w: %v", errLost, a.lostOrders)
 	case a.extraEffects > 0:
 		return errRepeated
 	case a.outOfOrder > 0:
 		return errOrder
+	case a.wronglyRecorded > 0:
+		return errors.New("a handled message has other than one handled entry in the history")
 	case a.phantom+a.doubled+a.changedID+a.misrouted > 0:
 		return errors.New("messages were invented, doubled, changed or misrouted")
 	case a.wronglyFailed > 0 || a.charged+a.failedByCrashes > faults: // one death is blamed on one message at most
@@ -114,12 +128,14 @@ func (w *world) account(ctx context.Context) (*account, error) {
 	log, err7 := os.ReadFile(w.path("log"))
 	effects, err8 := query(ctx, near, pgx.RowTo[[]int], effectsSQL)
 	steps, err9 := query(ctx, near, pgx.RowTo[[]int], stepsSQL)
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8, err9); err != nil {
+	recorded, err10 := query(ctx, near, pgx.RowTo[[]int], recordedSQL)
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8, err9, err10); err != nil {
 		return nil, err
 	}
 
 	a := &account{committed: len(orders), rolledBack: undone[0], effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
 	a.steps, a.keys, a.outOfOrder = steps[0][0], steps[0][1], steps[0][2]
+	a.recorded, a.wronglyRecorded = recorded[0][0], recorded[0][1]
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
 		// Most orders go to another server, and their failures come back from it.
@@ -184,6 +200,8 @@ func (a *account) count(order, acks int, kept bool) {
 	case alwaysFails(order):
 		a.wronglyAcked++
 	default:
-		a.lost++
+		if a.lost++; a.lost <= 50 {
+			a.lostOrders = append(a.lostOrders, fmt.Sprintf("%d (%s)", order, targetOf(order)))
+		}
 	}
 }

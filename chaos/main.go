@@ -33,11 +33,17 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, opts options) error {
+func run(ctx context.Context, opts options) (err error) {
 	start := time.Now()
 	_, _ = fmt.Fprintf(opts.log, "seed %d: %d messages, %d faults\n", opts.seed, opts.messages, opts.faults)
 	w := &world{}
 	defer w.close()
+	var struck []string
+	defer func() {
+		if err != nil && opts.buildFlags == nil {
+			w.keepEvidence(opts.log, struck)
+		}
+	}()
 	if err := w.start(opts.buildFlags); err != nil {
 		return err
 	}
@@ -50,6 +56,7 @@ func run(ctx context.Context, opts options) error {
 			return err
 		}
 		time.Sleep(between(random, 0, 200*time.Millisecond))
+		struck = append(struck, fmt.Sprintf("%s after %d orders: %s", time.Now().UTC().Format(time.RFC3339Nano), opts.messages*(i+1)/opts.faults, f.name))
 		if err := f.strike(w, random); err != nil {
 			return fmt.Errorf("%s: %w", f.name, err)
 		}

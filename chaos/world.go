@@ -5,6 +5,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -69,7 +70,9 @@ func (w *world) start(buildFlags []string) (err error) {
 			return err
 		}
 	}
-	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis) }} {
+	// With any other setting, a Redis that is killed while its disk is busy forgets writes that it has confirmed.
+	startRedis := func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis, "--appendfsync", "always") }
+	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, startRedis} {
 		started, err := start()
 		if err != nil {
 			return err
@@ -157,6 +160,15 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 func (w *world) logTail() []byte {
 	log, _ := os.ReadFile(w.path("log"))
 	return log[max(0, len(log)-3000):]
+}
+
+// keepEvidence saves the workers' log, the handlers' ledger and the list of faults of a run that has failed.
+func (w *world) keepEvidence(out io.Writer, faults []string) {
+	dir, err := os.MkdirTemp("", "msgctl-chaos-")
+	if err == nil && w.tools != nil {
+		err = errors.Join(os.Rename(w.path("log"), dir+"/log"), os.Rename(w.path("ledger"), dir+"/ledger"), os.WriteFile(dir+"/faults", []byte(strings.Join(faults, "\n")), 0o600))
+	}
+	_, _ = fmt.Fprintf(out, "The log, the ledger and the faults are in %s (error: %v).\n", dir, err)
 }
 
 // query goes round the proxy.

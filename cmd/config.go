@@ -54,36 +54,44 @@ type transportView struct {
 	Kind string `json:"kind"`
 	DSN  string `json:"dsn,omitempty"`
 	*queueView
-	MaxRetries       int               `json:"max_retries"`
-	Delay            int64             `json:"delay"`
-	Multiplier       float64           `json:"multiplier"`
-	MaxDelay         int64             `json:"max_delay"`
-	Jitter           float64           `json:"jitter"`
-	FailureTransport string            `json:"failure_transport,omitempty"` // if it has its own
-	Serializer       string            `json:"serializer,omitempty"`
-	Handler          string            `json:"handler,omitempty"`
-	RunBySymfony     bool              `json:"run_by_symfony,omitempty"`
-	DefaultType      string            `json:"default_type,omitempty"`
-	Outbox           string            `json:"outbox,omitempty"`
-	RelayTo          string            `json:"relay_to,omitempty"`
-	Inbox            bool              `json:"inbox,omitempty"`
-	Sign             bool              `json:"sign,omitempty"`
-	Key              map[string]string `json:"key,omitempty"`
-	Ordered          string            `json:"ordered,omitempty"` // what a failure does to its key
-	Fair             bool              `json:"fair,omitempty"`
-	Limits           string            `json:"limits,omitempty"`
-	Priority         int               `json:"priority,omitempty"`
-	MaxWait          float64           `json:"max_wait,omitempty"`
-	Weight           float64           `json:"weight"`
-	Alarm            *alarmView        `json:"alarm,omitempty"`
-	Unresolved       string            `json:"unresolved,omitempty"`
-	Problem          string            `json:"problem,omitempty"`
-	Sources          config.Sources    `json:"sources"`
+	MaxRetries       int                `json:"max_retries"`
+	Delay            int64              `json:"delay"`
+	Multiplier       float64            `json:"multiplier"`
+	MaxDelay         int64              `json:"max_delay"`
+	Jitter           float64            `json:"jitter"`
+	FailureTransport string             `json:"failure_transport,omitempty"` // if it has its own
+	Serializer       string             `json:"serializer,omitempty"`
+	Handler          string             `json:"handler,omitempty"`
+	RunBySymfony     bool               `json:"run_by_symfony,omitempty"`
+	DefaultType      string             `json:"default_type,omitempty"`
+	Outbox           string             `json:"outbox,omitempty"`
+	RelayTo          string             `json:"relay_to,omitempty"`
+	Inbox            bool               `json:"inbox,omitempty"`
+	Sign             bool               `json:"sign,omitempty"`
+	Key              map[string]string  `json:"key,omitempty"`
+	Ordered          string             `json:"ordered,omitempty"` // what a failure does to its key
+	Fair             bool               `json:"fair,omitempty"`
+	Limits           string             `json:"limits,omitempty"`
+	History          *historyView       `json:"history,omitempty"`
+	Timeout          map[string]float64 `json:"timeout,omitempty"`
+	Priority         int                `json:"priority,omitempty"`
+	MaxWait          float64            `json:"max_wait,omitempty"`
+	Weight           float64            `json:"weight"`
+	Alarm            *alarmView         `json:"alarm,omitempty"`
+	Unresolved       string             `json:"unresolved,omitempty"`
+	Problem          string             `json:"problem,omitempty"`
+	Sources          config.Sources     `json:"sources"`
+}
+
+type historyView struct {
+	Retention float64  `json:"retention"`
+	Fields    []string `json:"fields"`
 }
 
 type alarmView struct {
-	MaxAge   float64 `json:"max_age,omitempty"`
-	MaxCount *int64  `json:"max_count,omitempty"`
+	MaxAge     float64 `json:"max_age,omitempty"`
+	MaxCount   *int64  `json:"max_count,omitempty"`
+	MaxRuntime float64 `json:"max_runtime,omitempty"`
 }
 
 type queueView struct {
@@ -142,11 +150,17 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if v.Key, v.Fair, v.Limits = t.Key, t.Fair, t.Limit.String(); t.KeyLimit != (config.Limit{}) {
 		v.Limits = strings.TrimPrefix(v.Limits+", per_key: {"+t.KeyLimit.String()+"}", ", ")
 	}
+	if v.Timeout = map[string]float64{}; t.History != nil {
+		v.History = &historyView{t.History.Retention.Seconds(), append([]string{}, t.History.Fields...)}
+	}
+	for messageType, timeout := range t.Timeouts {
+		v.Timeout[messageType] = timeout.Seconds()
+	}
 	if t.Ordered {
 		v.Ordered = map[bool]string{true: "hold", false: "continue"}[t.Holds]
 	}
 	if t.Alarm != (config.Alarm{}) {
-		v.Alarm = &alarmView{cmp.Or(t.Alarm.MaxAge, new(time.Duration)).Seconds(), t.Alarm.MaxCount}
+		v.Alarm = &alarmView{cmp.Or(t.Alarm.MaxAge, new(time.Duration)).Seconds(), t.Alarm.MaxCount, t.Alarm.MaxRuntime.Seconds()}
 	}
 	if t.Sources["failure_transport"] != "" {
 		v.FailureTransport = t.FailureTransport
@@ -191,10 +205,10 @@ func describeConnection(conn *config.Connection, err error) map[string]any {
 	return v
 }
 
-func keyText(fields map[string]string) string {
+func byTypeText[T any](fields map[string]T) string {
 	var parts []string
 	for _, messageType := range slices.Sorted(maps.Keys(fields)) {
-		parts = append(parts, fields[messageType]+" of "+messageType)
+		parts = append(parts, fmt.Sprint(fields[messageType], " of ", messageType))
 	}
 	return strings.TrimSuffix(strings.Join(parts, ", "), " of *")
 }
@@ -234,9 +248,13 @@ func printConfig(app *app, v configView) error {
 			"max_retries": t.MaxRetries, "delay": t.Delay, "multiplier": t.Multiplier, "max_delay": t.MaxDelay, "jitter": t.Jitter,
 			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
-			"key": keyText(t.Key), "ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
+			"key": byTypeText(t.Key), "timeout": byTypeText(t.Timeout), "history": false, "ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
+		}
+		if h := t.History; h != nil {
+			values["history"] = fmt.Sprintf("retention: %v, fields: [%s]", h.Retention, strings.Join(h.Fields, ", "))
 		}
 		if t.Alarm != nil {
+			values["max_runtime"] = t.Alarm.MaxRuntime
 			values["max_age"], values["max_count"] = t.Alarm.MaxAge, *cmp.Or(t.Alarm.MaxCount, new(int64))
 		}
 		line("  ", "dsn", t.DSN, t.Sources["dsn"])

@@ -26,6 +26,7 @@ type selectOptions struct {
 func (o *selectOptions) addPendingFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.all, "all", false, "every message")
 	flags.StringVar(&o.filter.Class, "class-filter", "", "only messages of exactly this `class`")
+	flags.Var((*fieldsValue)(&o.filter.Where), "where", "only messages whose payload has this; it can be repeated")
 	flags.Var(count(&o.filter.Limit), "limit", "at most so many of the messages that match")
 	flags.Var(formatOf(&o.format), "format", "how to print; json gives one record a line")
 }
@@ -33,6 +34,11 @@ func (o *selectOptions) addPendingFlags(flags *pflag.FlagSet) {
 func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
 	o.addPendingFlags(flags)
 	flags.StringVar(&o.transport, "transport", "", "the failure transport, if not the default one")
+	o.addFailureFlags(flags)
+}
+
+func (o *selectOptions) addFailureFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.filter.Cause, "cause-filter", "", "only messages whose error or any of its causes contains this `text`")
 	flags.StringVar(&o.filter.Error, "error-filter", "", "only messages whose error contains this `text`")
 	flags.StringVar(&o.filter.OriginalTransport, "original-transport", "", "only messages that failed on this `transport`")
 	flags.Var((*timeValue)(&o.filter.After), "failed-after", `only messages that failed at or after this time, such as "-1 hour"`)
@@ -41,7 +47,7 @@ func (o *selectOptions) addFlags(flags *pflag.FlagSet) {
 
 // load checks the selection and loads the settings. It connects to nothing.
 func (o *selectOptions) load(app *app, p purpose, ids []string, handler *config.Handler) error {
-	if err := app.refuseEmpty("class-filter", "error-filter", "original-transport", "to"); err != nil {
+	if err := cmp.Or(app.refuseEmpty("class-filter", "error-filter", "cause-filter", "original-transport", "to", "export"), fieldsValue(o.filter.Where).refuseEmpty()); err != nil {
 		return err
 	}
 	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
@@ -133,8 +139,13 @@ func (o *changeOptions) newReport(app *app) *failed.Report {
 }
 
 // finish prints how many messages were done, and turns those that were not into the exit status.
-func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.Report, done string, err error) error {
-	o.bar.erase()
+func (o *changeOptions) finish(ctx context.Context, app *app, cursor *failed.Cursor, report *failed.Report, done string, err error) error {
+	if o.bar.erase(); err == nil {
+		err = report.Review(ctx)
+	}
+	if report.Taken > 0 {
+		app.notef("A worker or another command was quicker with %s.", messages(report.Taken))
+	}
 	verb := "were"
 	if o.dryRun {
 		verb = "would be"
@@ -144,7 +155,9 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
 	case err != nil && report.DoneCount == 0:
 	case err == nil && cursor.Count() == 0 && o.filter.Narrows():
-		if strings.Contains(o.filter.Error, "*") {
+		if len(cursor.Similar) > 0 {
+			return fmt.Errorf("no message in %q matches the filter: %s", cursor.Transport.Name, suggestClass(cursor))
+		} else if strings.Contains(o.filter.Error+o.filter.Cause, "*") {
 			return fmt.Errorf("no message in %q matches the filter, in which * is no wildcard: give only a part of the error that has none", cursor.Transport.Name)
 		}
 		return fmt.Errorf("no message in %q matches the filter: see what there is with %s", cursor.Transport.Name, listCommand(app, cursor))
@@ -156,6 +169,15 @@ func (o *changeOptions) finish(app *app, cursor *failed.Cursor, report *failed.R
 	if err != nil {
 		return err
 	}
+	return leftOver(app, cursor, report)
+}
+
+func suggestClass(cursor *failed.Cursor) string {
+	return fmt.Sprintf("did you mean --class-filter '%s'?", clip(strings.Join(cursor.Similar, "' or '"), 500))
+}
+
+// leftOver names the messages that were not found or not done.
+func leftOver(app *app, cursor *failed.Cursor, report *failed.Report) error {
 	var causes errorList
 	if missing := cursor.Missing(); len(missing) > 0 {
 		causes = append(causes, notFound(app, cursor, missing).Error())

@@ -18,6 +18,7 @@ type failedRetryOptions struct {
 	to     string
 	spread time.Duration
 	handle bool
+	set    fieldsValue
 	worker consume.Options
 }
 
@@ -30,6 +31,7 @@ func newFailedRetryCommand(app *app) *cobra.Command {
 With --handle, run them here instead, once each. One that fails again stays listed, and the exit status is 2.`,
 		Example: `  msgctl failed:retry 42 43
   msgctl failed:retry --error-filter timeout --spread 30m
+  msgctl failed:retry --where orderId=4711 --set email=ada@example.com
   msgctl failed:retry --all --handle --exec ./handle.sh --force`,
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			return runFailedRetry(cmd.Context(), app, opts, ids)
@@ -38,6 +40,7 @@ With --handle, run them here instead, once each. One that fails again stays list
 	flags := cmd.Flags()
 	opts.addFlags(flags)
 	flags.StringVar(&opts.to, "to", "", "put them in this `transport` instead")
+	flags.Var(&opts.set, "set", "change this field of each payload first; it can be repeated")
 	flags.BoolVar(&opts.handle, "handle", false, "run their handlers here")
 	addHandlerFlags(flags, &opts.worker)
 	flags.Var((*secondsValue)(&opts.spread), "spread", "have them come due evenly over so long, so that they do not bury new work")
@@ -52,6 +55,10 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 		return err
 	case opts.handle && (opts.to != "" || opts.spread > 0):
 		return errors.New("--handle excludes --to and --spread: pass one or the other")
+	case opts.handle && len(opts.set) > 0:
+		return errors.New("--handle excludes --set: leave it out, and a worker takes the mended message")
+	case len(opts.set) > 0 && len(ids) == 0 && !opts.all && !opts.filter.Narrows():
+		return errors.New("--set would change every failed message: pass ids, a filter or --all")
 	case opts.spread > config.MaxDelay:
 		return errors.New("--spread is past the limit of 100 years: shorten it")
 	case !opts.handle && handler != nil && app.flags.Changed(handler.Kind):
@@ -70,7 +77,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if opts.handle {
 		return handleFailed(ctx, app, opts, t)
 	}
-	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Log: app.log}
+	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Set: opts.set, Log: app.log}
 	if opts.to != "" {
 		if retry.To, err = app.config.Transport(opts.to); err != nil {
 			return err
@@ -81,7 +88,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 		return err
 	}
 	report := opts.newReport(app)
-	return opts.finish(app, cursor, report, "requeued", failed.Retry(ctx, cursor, retry, report))
+	return opts.finish(ctx, app, cursor, report, "requeued", failed.Retry(ctx, cursor, retry, report))
 }
 
 // handleFailed runs the one worker loop on a feed of the selected messages.
@@ -102,11 +109,11 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	}
 	cursor.Progress = nil // handlers write to the terminal too
 	if feed.Start(cursor); opts.dryRun {
-		return opts.finish(app, cursor, report, "handled", feed.Rehearse(ctx))
+		return opts.finish(ctx, app, cursor, report, "handled", feed.Rehearse(ctx))
 	}
 	if err := worker.Check(ctx); err != nil {
 		return err
 	}
 	_, err = worker.Run(ctx, app.signals.abort)
-	return opts.finish(app, cursor, report, "handled", cmp.Or(err, ctx.Err()))
+	return opts.finish(ctx, app, cursor, report, "handled", cmp.Or(err, ctx.Err()))
 }

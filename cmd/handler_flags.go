@@ -2,8 +2,10 @@ package cmd
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
+	"msgctl/internal/tracing"
 	"msgctl/internal/transport"
 )
 
@@ -72,5 +75,22 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // no flag, which ps would show
 	h.Bridge.Env, h.Bridge.Verbosity, h.Bridge.Symfony = app.config.Env, app.verbosity, app.config.SymfonyVersion
 	h.EndSessions = app.set.EndSessions
+	if app.logFormat == jsonFormat {
+		h.LogLine = app.logHandlerLine
+	}
+	var err error
+	// The variables may be meant for the application, so a fault in them stops no worker.
+	if opts.Tracer, err = tracing.New(app.signals.stop, version(), func(err error) { app.log.Warn("cannot send spans", "error", err) }); err != nil {
+		app.log.Warn("running without tracing", "reason", err)
+	}
 	return consume.New(app.config, app.set, inputs, *opts)
+}
+
+// logHandlerLine writes a line of a handler's as JSON, whatever -q says. One that is a JSON object already stays as it is.
+func (a *app) logHandlerLine(line []byte) {
+	if line[0] == '{' && json.Valid(line) {
+		_, _ = fmt.Fprintf(a.stderr, "%s\n", line)
+	} else {
+		slog.New(slog.NewJSONHandler(a.stderr, nil)).Info(string(line), "from", "handler")
+	}
 }

@@ -75,6 +75,11 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 		return err
 	case len(missing) > 0:
 		return notFound(app, cursor, missing)
+	case cursor.Count() == 0 && len(cursor.Similar) > 0:
+		app.notef("No message has exactly that class: %s", suggestClass(cursor))
+		if o.format != jsonFormat {
+			return app.printf("No message matches the filter.\n")
+		}
 	case cursor.Count() == 0 && o.format != jsonFormat && o.filter.Narrows():
 		return app.printf("No message matches the filter.\n")
 	case cursor.Count() == 0 && o.format != jsonFormat:
@@ -107,7 +112,12 @@ func addEntries(t *table, entries []*failed.Entry) {
 
 func stateOf(e *failed.Entry) string {
 	switch p := e.Postponement(); {
+	case e.Running != nil:
+		return fmt.Sprintf("in flight for %s on %s (pid %d)", formatSpan(e.Running.Time()), e.Running.Host, e.Running.PID)
 	case e.Claimed:
+		if _, _, claimed := e.Times(); !claimed.IsZero() {
+			return "in flight, claimed " + formatSpan(max(time.Since(claimed), 0)) + " ago"
+		}
 		return "in flight"
 	case e.WaitsFor != "":
 		return "waiting for " + e.WaitsFor
@@ -173,6 +183,10 @@ func listGroups(ctx context.Context, app *app, cursor *failed.Cursor, format str
 			latest = formatSpan(max(time.Since(g.Last), 0)) + " ago"
 		}
 		t.add(class, g.Error, strconv.Itoa(g.Count), latest)
+		for _, cause := range g.Causes {
+			t.add("", "  caused by: "+cause.Error, strconv.Itoa(cause.Count), "")
+			object["causes"] = g.Causes
+		}
 	}
 	return app.printEither(format, t, objects)
 }

@@ -37,7 +37,7 @@ func runMove(ctx context.Context, app *app, opts moveOptions, args []string) err
 	case len(args) == 0 || opts.to == "":
 		return errors.New("a source and a target are needed: write it as in msgctl move low --all --to high")
 	case len(args) == 1 && !opts.all && !opts.filter.Narrows():
-		return errors.New("nothing is selected: pass ids, --class-filter or --all")
+		return errors.New("nothing is selected: pass ids, --class-filter, --where or --all")
 	}
 	if err := opts.load(app, toWrite, args[1:], nil); err != nil {
 		return err
@@ -58,5 +58,5 @@ func runMove(ctx context.Context, app *app, opts moveOptions, args []string) err
 		return err
 	}
 	report := opts.newReport(app)
-	return opts.finish(app, cursor, report, "moved", failed.Move(ctx, cursor, to, opts.dryRun, report))
+	return opts.finish(ctx, app, cursor, report, "moved", failed.Move(ctx, cursor, to, opts.dryRun, report))
 }

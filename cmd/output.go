@@ -29,7 +29,9 @@ func (a *app) printf(format string, args ...any) error {
 
 // notef tells the operator something on stderr, unless -q.
 func (a *app) notef(format string, args ...any) {
-	if !a.quiet {
+	if a.logFormat == jsonFormat {
+		a.log.Info(fmt.Sprintf(format, args...))
+	} else if !a.quiet {
 		_, _ = fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
 	}
 }
@@ -125,6 +127,19 @@ func formatSpan(d time.Duration) string {
 		}
 	}
 	return fmt.Sprintf("%ds", d/time.Second)
+}
+
+// formatSeconds gives a short time more exactly than formatSpan does.
+func formatSeconds(seconds float64) string {
+	switch {
+	case seconds < 0.01:
+		return fmt.Sprintf("%.1fms", 1000*seconds)
+	case seconds < 1:
+		return fmt.Sprintf("%.0fms", 1000*seconds)
+	case seconds < 60:
+		return fmt.Sprintf("%.1fs", seconds)
+	}
+	return formatSpan(time.Duration(seconds * float64(time.Second)))
 }
 
 // counted counts in words: "1 worker", "2 workers".

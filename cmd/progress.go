@@ -14,7 +14,9 @@ type progressBar struct {
 	drawn   bool
 }
 
-func (a *app) wantsProgress() bool { return !a.quiet && terminalWidth(a.stderr) > 0 }
+func (a *app) wantsProgress() bool {
+	return !a.quiet && a.logFormat != jsonFormat && terminalWidth(a.stderr) > 0
+}
 
 func (b *progressBar) draw(done int64) {
 	const width, interval = 30, 100 * time.Millisecond

@@ -3,13 +3,12 @@ package cmd
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"msgctl/internal/config"
+	"msgctl/internal/failed"
 )
 
 func newShowCommand(app *app) *cobra.Command {
@@ -37,13 +36,7 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 		}
 		args = []string{queues[0].Name}
 	}
-	if base, aside := strings.CutSuffix(args[0], config.UndecodableSuffix); aside && app.config.TakesFailures(base) {
-		return fmt.Errorf("the rows that were set aside are listed with the failures: use msgctl failed:show --transport %s", base)
-	}
-	if waiting := app.config.WaitingQueue(args[0]); waiting != nil {
-		return opts.list(ctx, app, waiting)
-	}
-	t, err := app.config.Transport(args[0])
+	t, err := failed.Named(app.config, args[0])
 	if err != nil {
 		return err
 	}

@@ -17,20 +17,21 @@ import (
 const prometheusFormat = "prometheus"
 
 type statsOptions struct {
-	format                 string
+	format, by             string
+	since                  time.Duration
 	timeout, watch, maxAge time.Duration
 	maxCount               uint64
 }
 
 func newStatsCommand(app *app) *cobra.Command {
-	opts := statsOptions{timeout: 30 * time.Second}
+	opts := statsOptions{timeout: 30 * time.Second, since: time.Hour, by: "transport"}
 	cmd := &cobra.Command{
 		Use:   "stats [transport...]",
 		Short: "Show the backlog of each transport",
 		Long: `Show the backlog of each transport. Count is Symfony's number: the ready messages, and those whose claim has expired.
 A transport past a limit or its alarm gives exit status 2, and one that cannot be measured 1, after the rest is printed.
 The limit flags skip failure transports that are not named. With -q, no table is printed while all is well.`,
-		Example: "  msgctl stats\n  msgctl stats -q --max-age 5m    # in cron\n  msgctl stats --watch\n  msgctl stats high low --format json",
+		Example: "  msgctl stats\n  msgctl stats -q --max-age 5m    # in cron\n  msgctl stats --watch\n  msgctl stats --by type --since 6h\n  msgctl stats high low --format json",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runStats(cmd.Context(), app, opts, names)
 		},
@@ -39,6 +40,8 @@ The limit flags skip failure transports that are not named. With -q, no table is
 	flags.Var(formatOf(&opts.format, prometheusFormat), "format", "how to print")
 	flags.Var((*secondsValue)(&opts.timeout), "timeout", "give up after this long; 0 waits for ever")
 	flags.Var((*secondsValue)(&opts.maxAge), "max-age", "fail if a message has waited longer for a worker")
+	flags.Var(choice(&opts.by, "transport", "type"), "by", "with type, show each type's backlog and, from the history, its rates and times")
+	flags.Var((*secondsValue)(&opts.since), "since", "with --by type, how far back to look")
 	flags.Uint64Var(&opts.maxCount, "max-count", 0, "fail if more messages wait")
 	flags.VarPF((*secondsValue)(&opts.watch), "watch", "", "measure again this often, and show the trend").NoOptDefVal = "2"
 	return cmd
@@ -76,8 +79,16 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 	if app.flags.Changed("watch") && opts.format != textFormat {
 		return errors.New("--watch is a view for people: leave it or --format out")
 	}
+	switch byType := opts.by == "type"; {
+	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count"}, app.flags.Changed) || opts.format == prometheusFormat):
+		return errors.New("--by type goes with neither --watch, the limits nor --format prometheus: leave it out")
+	case !byType && app.flags.Changed("since"):
+		return errors.New("--since goes with --by type: add that")
+	}
 	if err := app.load(toRead, nil); err != nil {
 		return err
+	} else if opts.by == "type" {
+		return runStatsByType(ctx, app, opts, names)
 	}
 	m, err := opts.measure(ctx, app, names)
 	if err != nil {

@@ -157,12 +157,13 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 			Age       *int64 `json:"oldest_age_seconds"`
 			*consumersJSON
 			*heldJSON
-			Role   stats.Role `json:"role"`
-			Inbox  *int64     `json:"inbox_entries,omitempty"`
-			Alarms []string   `json:"alarms,omitempty"`
+			Longest int64      `json:"longest_running_seconds,omitempty"`
+			Role    stats.Role `json:"role"`
+			Inbox   *int64     `json:"inbox_entries,omitempty"`
+			Alarms  []string   `json:"alarms,omitempty"`
 		}{
 			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed, known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
-			(*consumersJSON)(row.Consumers), (*heldJSON)(row.Held), row.Role, row.InboxEntries, row.Alarms,
+			(*consumersJSON)(row.Consumers), (*heldJSON)(row.Held), int64(row.Longest.Seconds), row.Role, row.InboxEntries, row.Alarms,
 		}
 		if row.Err != nil {
 			value = map[string]string{"error": row.Err.Error()}

@@ -20,6 +20,10 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 		if err != nil {
 			return err
 		}
+		throughput, err := throughputText(ctx, app, opts, names)
+		if frame += throughput; err != nil || ctx.Err() != nil {
+			return err
+		}
 		if _, height, err := term.GetSize(int(app.stdout.Fd())); err == nil {
 			lines := strings.Split(frame, "\n")
 			if height > 1 && len(lines) > height {

@@ -12,6 +12,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
+	"msgctl/internal/failed"
 )
 
 // anyValue is the value of a flag that is only noticed.
@@ -53,6 +54,31 @@ func (v *secondsValue) String() string {
 }
 
 func (v *secondsValue) Type() string { return "seconds" }
+
+// fieldsValue collects FIELD=VALUE.
+type fieldsValue []failed.Field
+
+func (v *fieldsValue) Set(text string) error {
+	path, value, found := strings.Cut(text, "=")
+	if !found || slices.Contains(strings.Split(path, "."), "") {
+		return errors.New("write it as FIELD=VALUE, such as orderId=4711 or customer.email=a@example.com")
+	} else if slices.ContainsFunc(*v, func(f failed.Field) bool { return f.Path == path }) {
+		return fmt.Errorf("a field has only one value: give %s once", path)
+	}
+	*v = append(*v, failed.Field{Path: path, Value: value})
+	return nil
+}
+
+func (v *fieldsValue) String() string { return "" }
+func (v *fieldsValue) Type() string   { return "FIELD=VALUE" }
+
+// refuseEmpty keeps an unset shell variable from selecting the messages whose field is null.
+func (v fieldsValue) refuseEmpty() error {
+	if i := slices.IndexFunc(v, func(f failed.Field) bool { return f.Value == "" }); i >= 0 {
+		return fmt.Errorf("the value of %s is empty: give it one", v[i].Path)
+	}
+	return nil
+}
 
 // countValue is a whole number from 1 to max.
 type countValue struct {
@@ -173,6 +199,9 @@ func parseTime(text string, now time.Time) (time.Time, bool) {
 		if t, err := time.Parse(layout, text); err == nil {
 			return t, !t.IsZero()
 		}
+	}
+	if ago, err := config.ParseDuration(text); err == nil && strings.Trim(text, "0123456789.") != "" {
+		return now.Add(-ago), true
 	}
 	const day = 24 * time.Hour
 	text = strings.ToLower(text)

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"msgctl/internal/fleet"
+	"msgctl/internal/transport"
 )
 
 func newWorkersCommand(app *app) *cobra.Command {
@@ -19,8 +20,8 @@ func newWorkersCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "workers [transport...]",
 		Short:   "List the running msgctl workers",
-		Long:    "List the msgctl workers on every host, or those of some transports. Of Symfony's workers, only those that msgctl has started are seen.",
-		Example: "  msgctl workers\n  msgctl workers high --format json",
+		Long:    "List the msgctl workers on every host, or those of some transports. Of Symfony's workers, only those that msgctl has started are seen.\nWith -v, it also lists what each handler is running, and for how long.",
+		Example: "  msgctl workers\n  msgctl workers -v\n  msgctl workers high --format json",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runWorkers(cmd.Context(), app, format, names)
 		},
@@ -41,18 +42,19 @@ func (a *app) fleet(p purpose, names []string) (*fleet.Fleet, error) {
 }
 
 type workerJSON struct {
-	ID          string    `json:"id"`
-	Host        string    `json:"host"`
-	PID         int       `json:"pid"`
-	Transports  []string  `json:"transports"`
-	State       string    `json:"state"`
-	Concurrency int       `json:"concurrency"`
-	Rate        float64   `json:"rate"`
-	StartedAt   time.Time `json:"started_at"`
-	LastSeen    time.Time `json:"last_seen"`
-	Kind        string    `json:"kind"` // msgctl or symfony
-	Directory   string    `json:"directory,omitempty"`
-	Version     string    `json:"version,omitempty"`
+	ID          string              `json:"id"`
+	Host        string              `json:"host"`
+	PID         int                 `json:"pid"`
+	Transports  []string            `json:"transports"`
+	State       string              `json:"state"`
+	Concurrency int                 `json:"concurrency"`
+	Rate        float64             `json:"rate"`
+	StartedAt   time.Time           `json:"started_at"`
+	LastSeen    time.Time           `json:"last_seen"`
+	Kind        string              `json:"kind"` // msgctl or symfony
+	Directory   string              `json:"directory,omitempty"`
+	Version     string              `json:"version,omitempty"`
+	Running     []transport.Running `json:"running,omitempty"`
 }
 
 func runWorkers(ctx context.Context, app *app, format string, names []string) error {
@@ -72,7 +74,7 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 		}
 		if format == jsonFormat {
 			second := func(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
-			line := workerJSON{w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100, second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version}
+			line := workerJSON{w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100, second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version, w.Running}
 			if err := app.printJSON(line, ""); err != nil {
 				return err
 			}
@@ -86,5 +88,21 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 	case len(workers) == 0:
 		return app.printf("No msgctl worker is running.\n")
 	}
-	return app.printTable(t)
+	if err := app.printTable(t); err != nil || app.verbosity == 0 {
+		return err
+	}
+	return printRunning(app, workers)
+}
+
+func printRunning(app *app, workers []fleet.Worker) error {
+	t := &table{header: []string{"Host", "Transport", "Id", "Class", "PID", "Running for"}, numbersFrom: 4}
+	for _, w := range workers {
+		for _, r := range w.Running {
+			t.add(w.Host, r.Transport, r.ID, r.Type, strconv.Itoa(w.PID), formatSpan(r.Time()+max(w.Silence, 0)))
+		}
+	}
+	if len(t.rows) == 0 {
+		return app.printf("\nNo handler is running.\n")
+	}
+	return cmp.Or(app.printf("\n"), app.printTable(t))
 }

@@ -1,5 +1,6 @@
 connections: {far: '%env(FAR_URL)%'}
 failure_transport: failed
+history: {fields: [n]}
 transports:
   outbox: doctrine://default?queue_name=outbox
   near: {dsn: 'doctrine://default?queue_name=near', outbox: outbox, retry_strategy: {delay: 0}}

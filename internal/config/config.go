@@ -55,6 +55,7 @@ type Config struct {
 
 	handler         *Handler // for transports without their own
 	handlerErr      error
+	history         *History // for transports without their own
 	handlerOverride *Handler // from a flag or variable: beats every other
 	secrets         []string // that sign messages
 	connections     map[string]*Connection

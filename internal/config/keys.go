@@ -19,6 +19,7 @@ type key struct {
 
 var (
 	appOnly     = key{appOnly: true}
+	historyKeys = key{keys: keys{"enabled": {}, "retention": {}, "fields": {}}}
 	handlerKeys = key{keys: keys{
 		ExecHandler: {}, WorkerHandler: {}, BridgeHandler: {},
 		HTTPHandler: {keys: keys{"url": {}, "secret": {}}}, SQLHandler: {keys: keys{"statement": {}, "connection": {}}},
@@ -31,7 +32,8 @@ var (
 		"handler":  handlerKeys,
 		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
-		"sign":     {}, "alarm": {keys: keys{"max_age": {}, "max_count": {}}},
+		"sign":     {}, "alarm": {keys: keys{"max_age": {}, "max_count": {}, "max_runtime": {}}},
+		"history": historyKeys, "timeout": {},
 		"key": {}, "fair": {}, "ordered": {keys: keys{"enabled": {}, "on_failure": {}}},
 		"limits": {keys: keys{"concurrency": {}, "rate": {}, "per_key": {keys: keys{"concurrency": {}, "rate": {}}}}},
 	}
@@ -39,7 +41,7 @@ var (
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
 		"connections": {each: keys{"url": {}, "listen_url": {}}},
 		"transports":  {each: transportKeys},
-		"handler":     handlerKeys,
+		"handler":     handlerKeys, "history": historyKeys,
 		"serializer": {keys: keys{
 			"default_serializer": {}, "signing_secret": {},
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
@@ -94,9 +96,11 @@ func expandShortForms(settings *tree.Node) {
 		t.Get("relay_to").Expand("transport")
 		t.Get("inbox").Expand("enabled")
 		t.Get("ordered").Expand("enabled")
+		t.Get("history").Expand("enabled")
 		expandHandler(t.Get("handler"))
 	}
 	expandHandler(settings.Get("handler"))
+	settings.Get("history").Expand("enabled")
 	expandRoutes(settings)
 	for _, c := range settings.Get("connections").Entries() {
 		c.Expand("url")

@@ -43,6 +43,8 @@ func (c *Config) CheckLeftToSymfony(t *Transport) error {
 		problem = "only the application's own handlers can have its messages: give it no other handler"
 	case t.Inbox != nil && !t.Inbox.Native:
 		problem = "msgctl cannot keep an inbox for it: remove its inbox"
+	case t.Timeouts != nil || t.Alarm.MaxRuntime > 0 || t.History != nil && t.History != c.history:
+		problem = "msgctl does not see its messages: remove its timeout, history and alarm.max_runtime"
 	case len(c.RelayTargets(t)) > 0:
 		problem = "msgctl cannot forward its messages: make the outbox a doctrine:// transport on PostgreSQL"
 	case t.IsSchedule():

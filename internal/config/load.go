@@ -203,6 +203,7 @@ func (l *loader) readScalars() error {
 		r.fail(zone, "%q is not a time zone that PHP and PostgreSQL agree on: give a name such as UTC or Europe/Berlin", l.Timezone)
 	}
 	l.FailureTransport = r.text(l.settings.Get("failure_transport"))
+	l.history = r.history(l.settings.Get("history"), nil)
 
 	lazy := l.reader(nil)
 	l.handler = lazy.handler(l.settings.Get("handler"), l.Dir)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,7 +14,7 @@ const maxLimit = 100_000
 // readKeysAndLimits keeps its own error, as these settings have no bearing on sending.
 func (l *loader) readKeysAndLimits(t *Transport, n *tree.Node) {
 	r := l.reader(nil)
-	t.Key = r.keyFields(n.Get("key"))
+	t.Key = readByType(n.Get("key"), r.fieldPath)
 	ordered, onFailure := n.Get("ordered"), n.Get("ordered", "on_failure")
 	t.Ordered = !ordered.Is(tree.Null) && r.enabled(ordered)
 	switch choice := r.text(onFailure); {
@@ -34,27 +33,6 @@ func (l *loader) readKeysAndLimits(t *Transport, n *tree.Node) {
 			t.Sources[key] = n.Get(key).Source
 		}
 	}
-}
-
-func (r *reader) keyFields(n *tree.Node) map[string]string {
-	if n.Is(tree.Null) {
-		return nil
-	}
-	fields := map[string]string{}
-	read := func(messageType string, field *tree.Node) {
-		path, _ := r.textFrom(field)
-		if slices.Contains(strings.Split(path, "."), "") {
-			r.fail(field, "expected a field of the payload, such as orderId or order.id")
-		}
-		fields[strings.TrimPrefix(messageType, `\`)] = path
-	}
-	if len(n.Entries()) == 0 {
-		read("*", n)
-	}
-	for _, entry := range n.Entries() {
-		read(entry.Key, entry)
-	}
-	return fields
 }
 
 func (r *reader) limit(n *tree.Node) Limit {

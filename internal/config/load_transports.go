@@ -83,6 +83,14 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
+	own := l.reader(nil) // their keys are not the transport's
+	t.History, t.Timeouts = own.history(n.Get("history"), t.History), readByType(n.Get("timeout"), own.duration)
+	r.err = cmp.Or(r.err, own.err)
+	for key, setting := range map[string]*tree.Node{"history": cmp.Or(n.Get("history"), l.settings.Get("history")), "timeout": n.Get("timeout")} {
+		if !setting.Is(tree.Null) {
+			t.Sources[key] = setting.Source
+		}
+	}
 	l.readGauges(t, r, n)
 
 	l.readSerializer(t, r, n)
@@ -116,6 +124,7 @@ func (l *loader) readGauges(t *Transport, r *reader, n *tree.Node) {
 	if count := n.Get("alarm", "max_count"); count != nil {
 		t.Alarm.MaxCount = new(own.integer(count, 0, 0, 1<<53))
 	}
+	t.Alarm.MaxRuntime = own.duration(n.Get("alarm", "max_runtime"))
 	t.GaugeErr = own.err
 }
 

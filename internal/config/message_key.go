@@ -23,7 +23,7 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 		key, _ = e.OutboxTarget()
 		key = cmp.Or(key, t.RelayTo)
 	case e != nil:
-		path := cmp.Or(t.Key[e.Type()], keyField(t.Key, cmp.Or(c.ClassOfType[e.Type()], e.Type())))
+		path := forType(c, t.Key, e.Type())
 		if path == "" {
 			return "", ""
 		}
@@ -39,13 +39,4 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 		key = fmt.Sprintf("%s...%x", key[:maxKey/2], sha256.Sum256([]byte(key)))
 	}
 	return strings.Clone(key), ""
-}
-
-func keyField(fields map[string]string, messageType string) string {
-	for _, pattern := range typePatterns(messageType) {
-		if path := fields[pattern]; path != "" {
-			return path
-		}
-	}
-	return ""
 }

@@ -52,6 +52,9 @@ type Transport struct {
 	Holds           bool // a failure holds its key
 	Limit, KeyLimit Limit
 
+	History  *History                 // nil if it keeps none
+	Timeouts map[string]time.Duration // by type, as Key is
+
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
 	Err         error
@@ -74,8 +77,9 @@ type Transport struct {
 
 // Alarm is the limits past which stats reports a transport. A nil one does not apply.
 type Alarm struct {
-	MaxAge   *time.Duration
-	MaxCount *int64
+	MaxAge     *time.Duration
+	MaxCount   *int64
+	MaxRuntime time.Duration // of one handler; 0 for none
 }
 
 // newTransport returns a transport with Symfony's defaults.
@@ -83,7 +87,7 @@ func (c *Config) newTransport(name string) *Transport {
 	queue := defaultQueue()
 	queue.Connection = c.DefaultConnection
 	return &Transport{
-		Name: name, Kind: Doctrine, Queue: queue, Weight: 1, Sources: Sources{}, FailureTransport: c.FailureTransport,
+		Name: name, Kind: Doctrine, Queue: queue, Weight: 1, History: c.history, Sources: Sources{}, FailureTransport: c.FailureTransport,
 		Signing: envelope.Signing{Secrets: c.secrets}, Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
 	}
 }

@@ -91,7 +91,7 @@ func (w *Worker) beat(h *heartbeats, requestStop func()) {
 	// A beat that takes longer is a gap anyway, and a new connection may do better.
 	ctx, cancel := context.WithTimeout(w.ctx, max(w.opts.HeartbeatTimeout/3, time.Second))
 	defer cancel()
-	told, err := h.Beat(ctx, transport.Heartbeat{Concurrency: w.Slots(), Rate: h.rate})
+	told, err := h.Beat(ctx, transport.Heartbeat{Concurrency: w.Slots(), Rate: h.rate, Running: w.Running()})
 	noFleet := errors.Is(err, transport.ErrNoFleet)
 	switch {
 	case noFleet && !h.noFleet:

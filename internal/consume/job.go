@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"msgctl/internal/consume/outcome"
+	"msgctl/internal/consume/plan"
 	"msgctl/internal/consume/sched"
+	"msgctl/internal/tracing"
 	"msgctl/internal/transport"
 )
 
@@ -15,10 +17,19 @@ type job struct {
 	outcome.Message
 	outcome    outcome.Outcome
 	settlement transport.Settlement
+	about      outcome.About
+	span       *tracing.Span // nil unless it is traced
+	startedAt  time.Time
 	took       time.Duration
 	later      func() outcome.Outcome // waits for the outcome of one that a batch handler has taken
 	newProcess bool                   // was started for it
 	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
+}
+
+func (w *Worker) newJob(s *plan.Source, m *transport.Message, takenAt time.Time) *job {
+	j := &job{settlement: transport.Settlement{Message: m}, startedAt: takenAt}
+	j.Message = outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: takenAt, About: &j.about}
+	return j
 }
 
 func jobOf(j *sched.Job) *job { return j.Data.(*job) }

@@ -7,6 +7,7 @@ import (
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/consume/sched"
 	"msgctl/internal/handler"
+	"msgctl/internal/tracing"
 	"msgctl/internal/transport"
 )
 
@@ -49,6 +50,7 @@ type Options struct {
 	Settled func(m *transport.Message, done bool)
 	Observe func(Observation)
 
+	Tracer   *tracing.Tracer // nil for no tracing
 	Handlers handler.Options
 	Log      *slog.Logger
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,9 +22,9 @@ var Outcomes = []outcome.Fate{outcome.Handled, outcome.Forwarded, outcome.Duplic
 
 // Observation is what became of one message. A span that is not known is 0.
 type Observation struct {
-	Transport    string
-	Outcome      outcome.Fate
-	Waited, Took time.Duration
+	Transport, Type string
+	Outcome         outcome.Fate
+	Waited, Took    time.Duration
 }
 
 // Summary counts what became of the messages.
@@ -40,12 +41,20 @@ type reporter struct {
 	running                atomic.Bool // and taking messages
 	sourceDown, targetDown []atomic.Bool
 	outageLoggedAt         atomic.Int64
+	handlers               runningJobs
+	unwritten              map[transport.History]chan *transport.HistoryEntry
 }
 
 func newReporter(p *plan.Plan, opts Options) *reporter {
 	r := &reporter{
 		log: opts.Log, options: opts, layout: p, counts: map[outcome.Fate]*atomic.Int64{},
 		sourceDown: make([]atomic.Bool, len(p.Sources)), targetDown: make([]atomic.Bool, len(p.Destinations)),
+	}
+	r.handlers.jobs, r.unwritten = map[*job]struct{}{}, map[transport.History]chan *transport.HistoryEntry{}
+	for _, s := range p.Sources {
+		if history := s.Entries; history != nil && r.unwritten[history] == nil {
+			r.unwritten[history] = make(chan *transport.HistoryEntry, maxUnwritten)
+		}
 	}
 	for _, fate := range Outcomes {
 		r.counts[fate] = new(atomic.Int64)
@@ -72,7 +81,7 @@ func (r *reporter) Ready() error {
 			return fmt.Errorf("waiting for the target %q", d.Name)
 		}
 	}
-	return nil
+	return r.handlers.hung()
 }
 
 func (r *reporter) summary() Summary {
@@ -94,7 +103,7 @@ func (r *reporter) settled(j *job, status transport.Status) {
 	} else if status == transport.Lost {
 		fate = claimLost
 	}
-	seen := Observation{Transport: j.Source.Name, Outcome: fate}
+	seen := Observation{Transport: j.Source.Name, Type: j.about.Type, Outcome: fate}
 	if o.Fate != outcome.Postponed {
 		seen.Waited, seen.Took = j.Waited, j.took
 		r.processed.Add(1)
@@ -103,27 +112,48 @@ func (r *reporter) settled(j *job, status transport.Status) {
 	if r.options.Observe != nil {
 		r.options.Observe(seen)
 	}
+	if j.span != nil && fate == outcome.Forwarded {
+		j.span.End(time.Now(), string(fate), o.Cause)
+	} else if j.span != nil {
+		j.span.End(j.startedAt.Add(j.took), string(fate), o.Cause)
+	}
+	if j.History != nil && j.Source.Broker != nil && fate != claimLost {
+		select {
+		case r.unwritten[j.Source.Entries] <- j.History:
+		default:
+			r.logOutage("the history is behind, so entries are dropped", j.Source.Name, "its database is too slow")
+		}
+	}
+	r.logFate(j, fate)
+}
+
+func (r *reporter) logFate(j *job, fate outcome.Fate) {
+	o, a := &j.outcome, &j.about
 	log := func(level slog.Level, text string, more ...any) {
-		r.log.Log(context.Background(), level, text, append([]any{"transport", j.Source.Name, "id", j.ID}, more...)...)
+		fields := slices.Concat([]any{"transport", j.Source.Name, "id", j.ID}, more, []any{"message_id", outcome.Brief(a.MessageID)})
+		if j.span != nil {
+			fields = append(fields, "trace_id", j.span.TraceID())
+		}
+		r.log.Log(context.Background(), level, text, fields...)
 	}
 	switch cause := outcome.Brief(o.Cause.Message); {
 	case fate == claimLost:
 		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
 	case fate == outcome.Retried:
-		log(slog.LevelWarn, "will retry", "type", o.Type, "attempt", o.Attempt, "delay", o.Next.Delay, "error", cause)
+		log(slog.LevelWarn, "will retry", "type", a.Type, "attempt", a.Attempt, "delay", o.Next.Delay, "error", cause)
 	case fate == outcome.Failed:
-		log(slog.LevelError, "failed", "type", o.Type, "attempt", o.Attempt, "kept_in", o.To.Name, "error", cause)
+		log(slog.LevelError, "failed", "type", a.Type, "attempt", a.Attempt, "kept_in", o.To.Name, "error", cause)
 	case fate == outcome.SetAside:
 		log(slog.LevelError, "set aside", "kept_in", o.To.Name, "error", cause)
 	case !r.log.Enabled(context.Background(), slog.LevelDebug):
 	case fate == outcome.Postponed:
-		log(slog.LevelDebug, "postponed", "type", o.Type, "delay", o.Next.Delay, "error", cause)
+		log(slog.LevelDebug, "postponed", "type", a.Type, "delay", o.Next.Delay, "error", cause)
 	case fate == outcome.Duplicate:
-		log(slog.LevelDebug, "skipped a duplicate", "type", o.Type)
+		log(slog.LevelDebug, "skipped a duplicate", "type", a.Type)
 	case fate == outcome.Handled:
-		log(slog.LevelDebug, "handled", "type", o.Type, "attempt", o.Attempt)
+		log(slog.LevelDebug, "handled", "type", a.Type, "attempt", a.Attempt, "duration", j.took)
 	case fate == outcome.Forwarded:
-		log(slog.LevelDebug, "forwarded", "type", o.Type, "to", o.To.Name)
+		log(slog.LevelDebug, "forwarded", "type", a.Type, "to", o.To.Name)
 	}
 }
 

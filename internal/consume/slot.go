@@ -33,7 +33,7 @@ func (w *Worker) runSlot() {
 
 func (w *Worker) start(c sched.Start) {
 	start := time.Now()
-	w.run(c.Jobs)
+	w.run(c.Jobs, start)
 	took := time.Since(start) / time.Duration(len(c.Jobs))
 	answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
 	for i := range c.Jobs {
@@ -53,7 +53,7 @@ func (w *Worker) start(c sched.Start) {
 }
 
 func (w *Worker) finish(j *job) sched.Result {
-	if j.outcome.Committed {
+	if w.handlers.remove(j); j.outcome.Committed {
 		w.settled(j, transport.Done)
 	} else if j.outcome.Fate == outcome.Postponed {
 		w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
@@ -62,17 +62,25 @@ func (w *Worker) finish(j *job) sched.Result {
 }
 
 // run sets the outcomes of one source's jobs. There are several only for the sql handler.
-func (w *Worker) run(jobs []*sched.Job) {
+func (w *Worker) run(jobs []*sched.Job, start time.Time) {
 	var batch []*outcome.Attempt
 	var waiting []*job
 	var requests []*handler.Request
 	for i := range jobs {
 		j := jobOf(jobs[i])
-		switch a, o := j.Prepare(); {
+		a, o := j.Prepare()
+		j.startedAt = start
+		if w.startSpan(j, o); a != nil {
+			w.handlers.add(j)
+			if j.span != nil {
+				a.Request.Trace = j.span.Context()
+			}
+		}
+		switch {
 		case a == nil:
 			j.set(o)
 		case a.Route.SQL != nil:
-			a.Request.Stopping = w.taking
+			a.Request.Stopping, j.History = w.taking, w.historyEntry(j, outcome.Handled)
 			batch, waiting, requests = append(batch, a), append(waiting, j), append(requests, a.Request)
 		case a.Request.Entry.Inbox != nil && !a.Route.Bridged:
 			j.set(w.handleWithInbox(a))
@@ -95,9 +103,9 @@ func (w *Worker) run(jobs []*sched.Job) {
 
 func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 	ctx := w.handling
-	if w.opts.HandlerTimeout > 0 {
+	if a.Request.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, w.opts.HandlerTimeout)
+		ctx, cancel = context.WithTimeout(ctx, a.Request.Timeout)
 		defer cancel()
 	}
 	if _, marked := w.brokeOff.LoadAndDelete(a.ID); marked {
@@ -109,9 +117,11 @@ func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 		w.fatal.CompareAndSwap(nil, new(err))
 		w.step(sched.Stop{})
 	case err != nil && w.handling.Err() == nil:
-		return handler.Result{Verdict: handler.Retry, Error: envelope.Error{
-			Class: timeoutClass, Message: fmt.Sprintf("the handler ran past --handler-timeout of %v", w.opts.HandlerTimeout),
-		}}
+		setting := "--handler-timeout"
+		if a.Request.Timeout != w.opts.HandlerTimeout {
+			setting = "its timeout"
+		}
+		return handler.Result{Verdict: handler.Retry, Error: envelope.Error{Class: timeoutClass, Message: fmt.Sprintf("the handler ran past %s of %v", setting, a.Request.Timeout)}}
 	}
 	if result.Verdict == "" {
 		result.Verdict = handler.NotStarted

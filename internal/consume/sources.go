@@ -93,9 +93,7 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
 	for _, m := range batch.Messages {
-		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: &job{
-			Message: outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: now}, settlement: transport.Settlement{Message: m},
-		}})
+		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
 	}
 	return answer
 }
@@ -145,18 +143,19 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	defer cancel()
 	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
 
-	s, outcomes := w.plan.Sources[c.Source], make(map[*transport.Message]outcome.Outcome, c.Count)
+	s, jobs, now := w.plan.Sources[c.Source], make(map[*transport.Message]*job, c.Count), time.Now()
 	limit := transport.Limit{Count: c.Count, Bytes: relayBytes, SkipTargets: w.namesOf(c.Skip)}
 	relayed, more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, limit, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
-		_, o := outcome.Message{Message: m, Rules: &w.rules, Source: s}.Prepare()
-		if o.Fate != outcome.Forwarded {
-			return nil, o.Next
+		j := w.newJob(s, m, now)
+		if _, j.outcome = j.Prepare(); j.outcome.Fate != outcome.Forwarded {
+			return nil, transport.Outgoing{}
 		}
-		outcomes[m] = o
-		return o.To.Sender, o.Next
+		w.startSpan(j, j.outcome)
+		jobs[m], m.History = j, w.historyEntry(j, outcome.Forwarded)
+		return j.outcome.To.Sender, j.outcome.Next
 	}) // a claim will meet any error again, and act on it
 	for _, m := range relayed {
-		w.settled(&job{Message: outcome.Message{Message: m, Source: s}, outcome: outcomes[m]}, transport.Done)
+		w.settled(jobs[m], transport.Done)
 	}
 	w.stopPastMemoryLimit()
 	return sched.Relayed{Relay: c, More: more}

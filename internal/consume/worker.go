@@ -29,6 +29,7 @@ type Transports interface {
 // Worker consumes transports. It can be run once.
 type Worker struct {
 	opts       Options
+	name       string // in the history
 	transports Transports
 	plan       *plan.Plan
 	rules      outcome.Rules
@@ -54,15 +55,15 @@ type Worker struct {
 // New resolves the settings, and refuses by name what cannot be honoured. It does not connect.
 func New(cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
 	h := &opts.Handlers
-	h.Slots, h.Timeout, h.IdleLimit = opts.Concurrency.Max, opts.HandlerTimeout, opts.HeartbeatTimeout
+	h.Slots, h.IdleLimit = opts.Concurrency.Max, opts.HeartbeatTimeout
 	p, err := plan.New(cfg, transports, inputs, opts.Handlers)
 	if err != nil {
 		return nil, err
 	}
 	return &Worker{
 		opts: opts, transports: transports, plan: p, reporter: newReporter(p, opts),
-		rules:  outcome.Rules{Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Now: time.Now},
-		starts: make(chan sched.Command, opts.Concurrency.Max),
+		rules: outcome.Rules{Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now},
+		name:  workerName(opts.Member), starts: make(chan sched.Command, opts.Concurrency.Max),
 	}, nil
 }
 
@@ -75,8 +76,12 @@ func (w *Worker) Check(ctx context.Context) error {
 	return err
 }
 
-// Close ends the handlers' processes, after Check or Run.
-func (w *Worker) Close() { w.plan.Close() }
+// Close ends the handlers' processes and sends the last spans, after Check or Run.
+func (w *Worker) Close() {
+	if w.plan.Close(); w.opts.Tracer != nil {
+		w.opts.Tracer.Close()
+	}
+}
 
 // Run stops claiming when stop ends or a limit is reached, and interrupts
 // handlers when abort ends. It returns once its goroutines are gone.
@@ -97,6 +102,7 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	leave := w.join(requestStop)
 	w.running.Store(true)
 	w.watch()
+	w.keepHistory()
 	w.goroutines.Go(func() {
 		if sleep(w.ctx, stop.Done(), 0) {
 			w.step(sched.Stop{InterruptAfter: w.opts.StopTimeout})

@@ -15,6 +15,7 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 		if c.GiveBack && !j.Sent && j.outcome.Fate == outcome.Forwarded {
 			j.set(j.GiveBack(j.outcome))
 		}
+		j.History = w.historyEntry(j, j.outcome.Fate)
 	}
 	answer := sched.Settled{Settle: c, Left: map[*sched.Job]sched.Result{}}
 	var sourceErr, targetErr error

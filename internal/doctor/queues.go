@@ -118,6 +118,9 @@ func (e *exam) undrained(ctx context.Context) {
 		return
 	}
 	for _, row := range report.Rows {
+		if hang := row.Hang(); hang != "" {
+			e.find("See what it is with msgctl workers -v. Give the transport a timeout, so that msgctl ends such a handler.", "%s", hang)
+		}
 		switch consumers := cmp.Or(row.Consumers, &transport.Consumers{}); {
 		case !e.ok(row.Err):
 		case row.Postponed > 0:

@@ -56,6 +56,7 @@ type Envelope struct {
 type codec interface {
 	messageType() string
 	payload() ([]byte, error)
+	stampClasses() []string
 	stamps(class string) []stamp
 	// setStamps replaces a class's list; an empty list removes the class.
 	setStamps(class string, list []stamp)
@@ -164,6 +165,15 @@ func (e *Envelope) MessageID() string {
 // SetMessageID writes the message_id header. It is not a stamp because
 // Symfony before 8.2 would delete a message that has one.
 func (e *Envelope) SetMessageID(id string) { e.headers.set(idHeader, id) }
+
+// WithMessageID gives an id to a message that can be decoded and has none.
+func (m Encoded) WithMessageID(id string) Encoded {
+	if e, err := Decode(m); err == nil && e.MessageID() == "" {
+		e.SetMessageID(id)
+		m.Headers = e.headers.String()
+	}
+	return m
+}
 
 // WrapsUndecodable reports whether this is the exception that Symfony 8.1 and
 // later store in place of a message that they could not decode.

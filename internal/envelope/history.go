@@ -2,7 +2,9 @@ package envelope
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -23,13 +25,54 @@ func (e *Envelope) Errors() (all []Error) {
 	return all
 }
 
-// Trace returns the stack trace of the latest error and of its causes, if PHP recorded one.
-func (e *Envelope) Trace() string {
+// PastAttempts counts the failed attempts since the message was sent or requeued. A failure for good starts the count of retries again.
+func (e *Envelope) PastAttempts() int {
+	retries, failures := 0, 0
+	for _, s := range e.codec.stamps(redeliveryStamp) {
+		n, _ := strconv.Atoi(s.text("retryCount"))
+		if retries = max(retries, n); n == 0 {
+			failures++
+		}
+	}
+	return retries + failures
+}
+
+// exceptions returns the latest error and then its causes, if PHP recorded them.
+func (e *Envelope) exceptions() (chain []stamp) {
 	const maxCauses = 10
+	for s := e.last(errorDetailsStamp).object("flattenException"); s.text("class") != "" && len(chain) < maxCauses; s = s.object("previous") {
+		chain = append(chain, s)
+	}
+	return chain
+}
+
+// Causes returns what led to the latest error. The last one is its root cause.
+func (e *Envelope) Causes() (causes []Error) {
+	for i, s := range e.exceptions() {
+		if i > 0 {
+			causes = append(causes, Error{Class: s.text("class"), Message: s.text("message")})
+		}
+	}
+	return causes
+}
+
+// Trace returns the stack trace of the latest error and of its causes.
+func (e *Envelope) Trace() string {
 	var parts []string
-	for s := e.last(errorDetailsStamp).object("flattenException"); s.text("class") != "" && len(parts) < maxCauses; s = s.object("previous") {
+	for _, s := range e.exceptions() {
 		parts = append(parts, fmt.Sprintf("%s: %s\nat %s:%s\n%s", s.text("class"), s.text("message"), s.text("file"), s.text("line"),
 			cmp.Or(s.text("traceAsString"), s.text("trace_as_string"))))
 	}
 	return strings.Join(parts, "\nCaused by ")
+}
+
+// Stamps returns the properties of each stamp as JSON, by class and oldest first. One past 1 MiB is null.
+func (e *Envelope) Stamps() map[string][]json.RawMessage {
+	all := map[string][]json.RawMessage{}
+	for _, class := range e.codec.stampClasses() {
+		for _, s := range e.codec.stamps(class) {
+			all[class] = append(all[class], s.json())
+		}
+	}
+	return all
 }

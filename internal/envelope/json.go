@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,6 +84,8 @@ func (c *jsonCodec) payload() ([]byte, error)    { return []byte(c.body), nil }
 func (c *jsonCodec) encodeBody() (string, error) { return c.body, nil }
 func (c *jsonCodec) stamps(class string) []stamp { return slices.Clone(c.byClass[class]) }
 
+func (c *jsonCodec) stampClasses() []string { return slices.Sorted(maps.Keys(c.byClass)) }
+
 func (c *jsonCodec) setStamps(class string, list []stamp) {
 	if len(list) == 0 {
 		delete(c.byClass, class)
@@ -120,6 +123,13 @@ func (c *jsonCodec) newStamp(_ string, fields []field) stamp {
 }
 
 type jsonStamp []byte
+
+func (s jsonStamp) json() []byte {
+	if len(s) > maxStampJSON {
+		return nil
+	}
+	return s
+}
 
 func (s jsonStamp) text(name string) string {
 	var fields map[string]json.RawMessage

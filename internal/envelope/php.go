@@ -66,6 +66,13 @@ func (c *phpCodec) index(class string) int {
 	return slices.IndexFunc(c.byClass.Entries, func(e phpser.Entry) bool { return e.Key == class })
 }
 
+func (c *phpCodec) stampClasses() (classes []string) {
+	for _, e := range c.byClass.Entries {
+		classes = append(classes, e.Key)
+	}
+	return classes
+}
+
 func (c *phpCodec) stamps(class string) []stamp {
 	i := c.index(class)
 	if i < 0 {
@@ -128,6 +135,11 @@ func (c *phpCodec) encodeBody() (string, error) {
 }
 
 type phpStamp struct{ value *phpser.Value }
+
+func (s phpStamp) json() []byte {
+	out, _ := phpser.PropertiesJSON(s.value, maxStampJSON)
+	return out
+}
 
 func (s phpStamp) text(name string) string {
 	if v := s.value.Resolve().Property(name); v != nil {

@@ -14,12 +14,6 @@ type Record struct {
 	Attempt   int             `json:"attempt"`
 	Payload   json.RawMessage `json:"payload"`
 	*RecordFailure
-	// Only listings have these, and only for a message that is postponed.
-	PostponedSince   time.Time `json:"postponed_since,omitzero"`
-	PostponedBecause string    `json:"postponed_because,omitempty"`
-	// Only listings have these, and only on a transport with a key or limits.
-	Key      string `json:"key,omitempty"`
-	WaitsFor string `json:"waits_for,omitempty"`
 }
 
 // RecordFailure holds the fields that only failed messages have.

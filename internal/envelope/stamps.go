@@ -31,6 +31,7 @@ const (
 	historySize = 10
 	// maxErrorSize caps the text of one error, so that a row's size levels off.
 	maxErrorSize = 8 << 10
+	maxStampJSON = 1 << 20
 )
 
 // stamp reads the properties of one stamp. A missing property is the zero value.
@@ -39,6 +40,7 @@ type stamp interface {
 	texts(name string) map[string]string
 	object(name string) stamp // one without properties if there is none
 	time(name string) time.Time
+	json() []byte // of all its properties; nil past maxStampJSON
 }
 
 // field is a property of a new stamp: a string, an int64, a time.Time, an emptyList or nil.

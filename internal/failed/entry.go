@@ -1,12 +1,12 @@
-// Package failed selects failed messages, and groups, retries or removes them.
-// Pending ones are listed and moved by the same means.
+// Package failed selects failed or pending messages, and lists, groups, retries, moves, exports or removes them.
 //
 // It claims nothing that it does not handle: a row is changed only if it is
 // still the version that was read, so one that a worker holds is left alone.
 package failed
 
 import (
-	"strings"
+	"encoding/json"
+	"fmt"
 	"time"
 
 	"msgctl/internal/envelope"
@@ -27,6 +27,8 @@ type Entry struct {
 	Failure   envelope.Failure
 	// WaitsFor is set by Explain, on a message that is kept back by its key or by a limit.
 	WaitsFor string
+	// Running is set by Explain, on a message that the handler of a msgctl worker is at work on.
+	Running *transport.RunningAt
 
 	queue *queue
 }
@@ -66,40 +68,59 @@ func (e *Entry) isOfClass(class string) bool {
 	return name == class || e.queue.config.ClassOfType[name] == class
 }
 
-// Record returns the entry as listings print it. Its payload is null if it cannot be read.
-func (e *Entry) Record() envelope.Record {
-	r := envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1}
-	if e.Envelope != nil {
-		r, _ = e.Envelope.Record(e.ID, e.Transport)
+// State is the state of a message, as find and listings give it.
+func (e *Entry) State() string {
+	switch {
+	case e.Claimed:
+		return "running"
+	case !e.Pending:
+		return "failed"
+	case e.Waited < 0:
+		return "delayed"
+	default:
+		return "pending"
 	}
-	r.Key, r.WaitsFor = e.Key(), e.WaitsFor
+}
+
+// Times returns when the message was stored, is due, and was last claimed, as far as its transport tells.
+func (e *Entry) Times() (created, available, claimed time.Time) {
+	if dated, ok := e.Receipt.(transport.Dated); ok {
+		return dated.Times()
+	}
+	return created, available, claimed
+}
+
+// Record is an entry as listings print it. Its JSON form is public.
+type Record struct {
+	envelope.Record
+	PostponedSince   time.Time                    `json:"postponed_since,omitzero"`
+	PostponedBecause string                       `json:"postponed_because,omitempty"`
+	Key              string                       `json:"key,omitempty"`
+	WaitsFor         string                       `json:"waits_for,omitempty"`
+	State            string                       `json:"state"`
+	Worker           string                       `json:"worker,omitempty"`
+	RunningSeconds   float64                      `json:"running_seconds,omitempty"`
+	CreatedAt        time.Time                    `json:"created_at,omitzero"`
+	AvailableAt      time.Time                    `json:"available_at,omitzero"`
+	ClaimedAt        time.Time                    `json:"claimed_at,omitzero"`
+	PastAttempts     int                          `json:"past_attempts"`
+	Stamps           map[string][]json.RawMessage `json:"stamps,omitzero"`
+}
+
+// Record describes the entry. Its payload is null if it cannot be read.
+func (e *Entry) Record() Record {
+	r := Record{Record: envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1}, Key: e.Key(), WaitsFor: e.WaitsFor, State: e.State()}
+	if e.Envelope != nil {
+		r.Record, _ = e.Envelope.Record(e.ID, e.Transport)
+		r.PastAttempts, r.Stamps = e.Envelope.PastAttempts(), e.Envelope.Stamps()
+	}
+	if e.Running != nil {
+		r.Worker, r.RunningSeconds = fmt.Sprintf("%s:%d", e.Running.Host, e.Running.PID), e.Running.Seconds
+	}
+	r.CreatedAt, r.AvailableAt, r.ClaimedAt = e.Times()
 	postponement := e.Postponement()
 	if r.PostponedSince, r.PostponedBecause = postponement.First, postponement.Reason; !e.Pending {
 		r.RecordFailure = e.Failure.Record()
 	}
 	return r
-}
-
-// Filter chooses among failed messages. A zero field matches all.
-type Filter struct {
-	IDs               []string
-	Class             string // exactly
-	Error             string // a substring
-	OriginalTransport string
-	After, Before     time.Time // inclusive
-	Limit             int
-}
-
-// Narrows reports whether anything but ids and the limit is set.
-func (f Filter) Narrows() bool {
-	return f.Class != "" || f.Error != "" || f.OriginalTransport != "" || !f.After.IsZero() || !f.Before.IsZero()
-}
-
-func (f Filter) matches(e *Entry) bool {
-	at := e.Failure.At.Truncate(time.Second) // as it is shown
-	return (f.Class == "" || e.isOfClass(strings.TrimPrefix(f.Class, `\`))) &&
-		strings.Contains(e.Failure.Message, f.Error) &&
-		(f.OriginalTransport == "" || f.OriginalTransport == e.Failure.Transport) &&
-		(f.After.IsZero() || !at.IsZero() && !at.Before(f.After)) &&
-		(f.Before.IsZero() || !at.IsZero() && !at.After(f.Before))
 }

@@ -5,13 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
 func TestFilterGoesByWhatIsShown(t *testing.T) {
 	at := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
-	e := &Entry{Type: `App\Paid`, Failure: envelope.Failure{
+	e := &Entry{queue: &queue{config: &config.Config{}}, Type: `App\Paid`, Failure: envelope.Failure{
 		Origin: envelope.Origin{Transport: "high"}, Error: envelope.Error{Message: "a timeout of 5 s"}, At: at.Add(900 * time.Millisecond),
 	}}
 	for _, f := range []Filter{{}, {Class: `\App\Paid`}, {Error: "timeout"}, {OriginalTransport: "high"}, {After: at, Before: at}} {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"msgctl/internal/envelope"
 )
 
 const (
@@ -15,6 +17,7 @@ const (
 	maxGroups   = 1000
 	otherErrors = "(other errors)"
 	maxPattern  = 300
+	maxCauses   = 10 // of one group
 )
 
 // variable matches what differs between two failures of one cause: a word with a digit in it, or an e-mail address.
@@ -27,6 +30,8 @@ type Group struct {
 	Error       string
 	Count       int
 	First, Last time.Time
+	// Causes counts the messages by their root cause, if PHP has recorded one.
+	Causes []*Cause
 
 	values []string // of the variables
 }
@@ -56,11 +61,14 @@ func Groups(ctx context.Context, c *Cursor, byError bool) ([]*Group, error) {
 				}
 				groups[key] = &Group{Type: key[0], ErrorClass: key[1], Error: key[2], values: values}
 			}
-			groups[key].add(e.Failure.At, values)
+			if groups[key].add(e.Failure.At, values); byError && e.Envelope != nil {
+				groups[key].addCause(e.Envelope.Causes())
+			}
 		}
 		return nil
 	})
 	for _, g := range groups {
+		slices.SortStableFunc(g.Causes, func(a, b *Cause) int { return b.Count - a.Count })
 		for _, value := range g.values {
 			g.Error = strings.Replace(g.Error, "\x00", value, 1)
 		}
@@ -81,5 +89,29 @@ func (g *Group) add(at time.Time, values []string) {
 	}
 	if g.First.IsZero() || !at.IsZero() && at.Before(g.First) {
 		g.First = at
+	}
+}
+
+// Cause is a root cause. Its text is the first line of one of the messages that have it.
+type Cause struct {
+	Class string `json:"error_class"`
+	Error string `json:"error"`
+	Count int    `json:"count"`
+
+	pattern string
+}
+
+func (g *Group) addCause(chain []envelope.Error) {
+	if len(chain) == 0 {
+		return
+	}
+	root := chain[len(chain)-1]
+	line, _, _ := strings.Cut(root.Message, "\n")
+	line = line[:min(len(line), maxPattern)]
+	pattern := root.Class + " " + variable.ReplaceAllString(line, "*")
+	if i := slices.IndexFunc(g.Causes, func(c *Cause) bool { return c.pattern == pattern }); i >= 0 {
+		g.Causes[i].Count++
+	} else if len(g.Causes) < maxCauses {
+		g.Causes = append(g.Causes, &Cause{strings.Clone(root.Class), strings.Clone(line), 1, pattern})
 	}
 }

@@ -21,9 +21,12 @@ func (e *Entry) Key() string {
 	return key
 }
 
-// Explain sets WaitsFor in some of the selection's messages.
+// Explain sets WaitsFor and Running in some of the selection's messages.
 func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 	t := s.Transport
+	if err := s.findHandlers(ctx, entries); err != nil {
+		return err
+	}
 	entries = slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool { return e.Claimed })
 	keys, obstacles, atLimit := make([]string, len(entries)), make([]transport.Obstacle, len(entries)), false
 	if t.Indexed() {
@@ -61,6 +64,23 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 		}
 	}
 	return nil
+}
+
+func (s *Selection) findHandlers(ctx context.Context, entries []*Entry) error {
+	if !slices.ContainsFunc(entries, func(e *Entry) bool { return e.Claimed }) {
+		return nil
+	}
+	db, err := s.set.Home(s.Transport)
+	if err != nil {
+		return err
+	}
+	running, err := db.Running(ctx, s.Transport)
+	for _, e := range entries {
+		if i := slices.IndexFunc(running, func(r transport.RunningAt) bool { return r.ID == e.ID }); i >= 0 && e.Claimed {
+			e.Running = &running[i]
+		}
+	}
+	return err
 }
 
 // maxKeys bounds the memory of CountKeys.

@@ -2,25 +2,63 @@ package failed
 
 import (
 	"context"
+	"errors"
+	"io"
+	"os"
 
+	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
 // Remove deletes the cursor's messages for good, a page in each transaction.
-func Remove(ctx context.Context, c *Cursor, dryRun bool, report *Report) error {
+// With a file, it moves them there: each is on disk before it is deleted, and one that stays is not written.
+func Remove(ctx context.Context, c *Cursor, file *os.File, dryRun bool, report *Report) error {
 	return c.Each(ctx, func(entries []*Entry) (err error) {
-		var messages, lost []*transport.Message
-		entries = report.unclaimed(entries)
-		for _, e := range entries {
-			messages = append(messages, e.Message)
+		if entries = report.unclaimed(entries); file != nil {
+			entries = report.exportable(entries)
 		}
-		if !dryRun && len(entries) > 0 {
-			// An interrupt waits for the page, so that the count is right.
-			if lost, err = entries[0].queue.Delete(context.WithoutCancel(ctx), messages); err != nil {
-				return err
+		var messages, lost []*transport.Message
+		var moves []transport.Move
+		for _, e := range entries {
+			if messages = append(messages, e.Message); file != nil {
+				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.exportLine())}}})
 			}
 		}
-		report.written(entries, lost)
-		return nil
+		// An interrupt waits for the page, so that the count is right.
+		switch ctx := context.WithoutCancel(ctx); {
+		case dryRun || len(entries) == 0:
+		case file != nil:
+			lost, err = entries[0].queue.Move(ctx, exportFile{file}, moves)
+		default:
+			lost, err = entries[0].queue.Delete(ctx, messages)
+		}
+		if err == nil {
+			report.written(entries, lost)
+		}
+		return err
 	})
+}
+
+// exportFile is a transport.Sender of messages whose bodies are lines of an export.
+type exportFile struct{ file *os.File }
+
+func (exportFile) CheckSend(context.Context) error { return nil }
+
+// Send takes back a page that it could not complete, so that the file can still be imported.
+func (f exportFile) Send(_ context.Context, lines []transport.Outgoing) error {
+	var page []byte
+	for _, line := range lines {
+		page = append(page, line.Body...)
+	}
+	end, err := f.file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if _, err = f.file.Write(page); err == nil {
+		err = f.file.Sync()
+	}
+	if err != nil {
+		return errors.Join(err, f.file.Truncate(end))
+	}
+	return nil
 }

@@ -1,6 +1,8 @@
 package failed
 
 import (
+	"context"
+	"maps"
 	"slices"
 
 	"msgctl/internal/transport"
@@ -10,8 +12,9 @@ const (
 	heldReason    = "a worker holds it: try again later"
 	changedReason = "a worker or another command took it meanwhile"
 
-	maxReasons = 20
-	maxIDs     = 5
+	maxReasons   = 20
+	maxIDs       = 5
+	maxContested = 1_000_000
 )
 
 // Report says what a command did with the messages.
@@ -21,6 +24,10 @@ type Report struct {
 
 	DoneCount int
 	Stayed    []*Stayed
+	// Taken counts the messages that a worker or another command dealt with first. Review sets it.
+	Taken int
+
+	contested map[*queue]map[string]string // by id, why each message stayed that another had in hand
 }
 
 // Stayed is the messages that were left where they are for one reason.
@@ -40,6 +47,15 @@ func (r *Report) stay(e *Entry, reason string) {
 		i, r.Stayed = len(r.Stayed), append(r.Stayed, &Stayed{Reason: reason})
 	}
 	s := r.Stayed[i]
+	if (reason == heldReason || reason == changedReason) && len(r.contested[e.queue]) < maxContested {
+		if r.contested == nil {
+			r.contested = map[*queue]map[string]string{}
+		}
+		if r.contested[e.queue] == nil {
+			r.contested[e.queue] = map[string]string{}
+		}
+		r.contested[e.queue][e.ID] = reason
+	}
 	if s.Count++; len(s.IDs) < maxIDs {
 		s.IDs = append(s.IDs, e.ID)
 	}
@@ -65,4 +81,38 @@ func (r *Report) written(entries []*Entry, lost []*transport.Message) {
 			r.Done(e)
 		}
 	}
+}
+
+// Review takes out of Stayed the messages that another had in hand and that have gone since, as when two commands run at once.
+func (r *Report) Review(ctx context.Context) error {
+	left := map[string][]string{}
+	for q, reasons := range r.contested {
+		for ids := range slices.Chunk(slices.SortedFunc(maps.Keys(reasons), transport.CompareIDs), pageLimit.Count) {
+			list, err := q.Browse(ctx, ids)
+			for after := (*transport.Message)(nil); err == nil; {
+				var page []*transport.Message
+				if page, err = list(ctx, after, pageLimit); len(page) == 0 {
+					break
+				}
+				for _, after = range page {
+					left[reasons[after.ID]] = append(left[reasons[after.ID]], after.ID)
+					delete(reasons, after.ID)
+				}
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range r.Stayed {
+		for _, gone := range r.contested {
+			for _, reason := range gone {
+				if reason == s.Reason {
+					s.Count, r.Taken, s.IDs = s.Count-1, r.Taken+1, left[reason][:min(len(left[reason]), maxIDs)]
+				}
+			}
+		}
+	}
+	r.Stayed = slices.DeleteFunc(r.Stayed, func(s *Stayed) bool { return s.Count == 0 })
+	return nil
 }

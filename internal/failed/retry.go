@@ -22,6 +22,7 @@ type RetryOptions struct {
 	DryRun bool
 	// Spread delays the messages evenly over so long.
 	Spread time.Duration
+	Set    []Field // changes to their payloads
 	Log    *slog.Logger
 }
 
@@ -151,16 +152,25 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 		return envelope.Encoded{}, to.err
 	case r.config.SameQueue(to.settings, e.queue.settings):
 		return envelope.Encoded{}, fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
+	case e.Envelope == nil && len(r.Set) > 0:
+		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: export it, edit it and import it")
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
-	if err := r.checkSerializer(e, to); err != nil {
+	if len(r.Set) > 0 && (e.queue.settings.Opaque || to.settings.Opaque) {
+		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: export it, edit it and import it")
+	} else if err := r.checkSerializer(e, to); err != nil {
 		return envelope.Encoded{}, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}
 	// A row that was set aside never had to pass the failure transport's check.
 	signing := e.queue.settings.Signing
 	signing.Required = signing.Required && !e.SetAside
 	unverified := e.Envelope.Verify(signing)
+	for _, field := range r.Set {
+		if err := e.Envelope.SetField(field.Path, field.Value); err != nil {
+			return envelope.Encoded{}, err
+		}
+	}
 	if origin := r.config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to.settings {
 		e.Envelope.KeepConsumer(origin.Name)
 	}
@@ -171,7 +181,7 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	}
 	next, err := e.Envelope.Encode(to.settings.Signing)
 	switch err = cmp.Or(unverified, err); {
-	case err != nil && e.SetAside && r.To == nil: // back as it came, to be checked again
+	case err != nil && e.SetAside && r.To == nil && len(r.Set) == 0: // back as it came, to be checked again
 		return envelope.TakeBack(e.Encoded), nil
 	case err != nil:
 		return next, err

@@ -39,9 +39,9 @@ func (p place) compare(other place) int {
 
 // queue is the failure transport, or its queue of rows set aside.
 type queue struct {
-	config         *config.Config
-	settings       *config.Transport
-	aside, pending bool
+	config          *config.Config
+	settings, owner *config.Transport // they differ for the rows set aside
+	aside, pending  bool
 	transport.Browser
 	list transport.Listing
 }
@@ -63,6 +63,21 @@ func Transport(cfg *config.Config, name string) (*config.Transport, error) {
 	}
 }
 
+// Named returns a transport, or the waiting queue of one.
+func Named(cfg *config.Config, name string) (*config.Transport, error) {
+	if base, aside := strings.CutSuffix(name, config.UndecodableSuffix); aside && cfg.TakesFailures(base) {
+		return nil, fmt.Errorf("the rows that were set aside are listed with the failures: use msgctl failed:show --transport %s", base)
+	} else if waiting := cfg.WaitingQueue(name); waiting != nil {
+		return waiting, nil
+	}
+	return cfg.Transport(name)
+}
+
+// CanSelect reports whether a transport's messages can be read without taking them.
+func CanSelect(cfg *config.Config, t *config.Transport) bool {
+	return t.Kind == config.Doctrine || t.Kind == "redis" && cfg.TakesFailures(t.Name)
+}
+
 // Select fixes the messages of a transport that a command works on. Those of a failure transport include the rows set aside.
 func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config.Transport, filter Filter) (*Selection, error) {
 	s := &Selection{Transport: t, config: cfg, set: set, filter: filter}
@@ -76,10 +91,10 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 			return nil, err
 		}
 		browser, ok := opened.(transport.Browser)
-		if !ok || settings.Broker != nil && (len(queues) == 1 || settings.Kind != "redis") {
+		if !ok || !CanSelect(cfg, t) {
 			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport, and failures on Redis, can", t.Name)
 		}
-		q := &queue{config: cfg, settings: settings, aside: settings != t, pending: len(queues) == 1, Browser: browser}
+		q := &queue{config: cfg, settings: settings, owner: t, aside: settings != t, pending: len(queues) == 1, Browser: browser}
 		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
 			return nil, err
 		}
@@ -116,6 +131,8 @@ type Cursor struct {
 	seen  map[string]bool // of the filter's ids
 	count int
 	last  place // of the entries
+	// Similar has a few classes that the filter may have been meant for.
+	Similar []string
 }
 
 // EndAt leaves out what comes after a cursor's last entry. Under a limit, that would take the place of one that has gone since.
@@ -144,8 +161,11 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 			if len(c.filter.IDs) > 0 {
 				c.seen[m.ID] = true
 			}
-			at := place{c.queue, m.ID}
-			if e := newEntry(q, m); c.filter.matches(e) && !c.full() && (c.end == nil || at.compare(*c.end) <= 0) {
+			at, e := place{c.queue, m.ID}, newEntry(q, m)
+			if len(c.Similar) < 3 && c.filter.Class != "" && c.filter.resembles(e.Type) && !slices.Contains(c.Similar, e.Type) {
+				c.Similar = append(c.Similar, e.Type)
+			}
+			if c.filter.matches(e) && !c.full() && (c.end == nil || at.compare(*c.end) <= 0) {
 				c.count, c.last, entries = c.count+1, at, append(entries, e)
 			}
 		}

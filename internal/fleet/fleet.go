@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/transport"
 	"msgctl/internal/transport/connect"
 	"msgctl/internal/transport/postgres"
 )
@@ -20,7 +21,7 @@ const listSQL = `
 SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
   CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping' WHEN concurrency = 0 THEN 'standby'
     WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END,
-  coalesce(to_jsonb(w)->>'directory', ''), coalesce(to_jsonb(w)->>'version', '')
+  coalesce(to_jsonb(w)->>'directory', ''), coalesce(to_jsonb(w)->>'version', ''), ` + postgres.RunningSQL + `
 FROM msgctl.workers w
 WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues::text[] && $1)
 ORDER BY host, started_at`
@@ -49,8 +50,9 @@ type Worker struct {
 	Rate                float64 // messages a second, over the last few
 	StartedAt, LastSeen time.Time
 	Silence             time.Duration
-	State               string // running, paused, standby, stopping or silent
-	Directory, Version  string // empty if they are not known
+	State               string              // running, paused, standby, stopping or silent
+	Directory, Version  string              // empty if they are not known
+	Running             []transport.Running // at its last heartbeat
 }
 
 // Process returns the id of the msgctl process, which for a Symfony worker is its supervisor.

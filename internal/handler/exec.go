@@ -30,6 +30,9 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 		}
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
+	if r.Trace.Parent != "" {
+		cmd.Env = append(cmd.Env, "TRACEPARENT="+r.Trace.Parent, "TRACESTATE="+r.Trace.State)
+	}
 	cmd.Stdin = io.MultiReader(bytes.NewReader(r.Payload), strings.NewReader("\n"))
 	cmd.Stdout = h.opts.Stdout
 	cmd.WaitDelay = pipeGrace

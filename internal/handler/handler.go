@@ -3,7 +3,6 @@
 package handler
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,6 +62,8 @@ type Request struct {
 	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
 	Message  *transport.Message
 	Stopping context.Context
+	Timeout  time.Duration         // 0 for none. Only sql and a flush enforce it themselves
+	Trace    envelope.TraceContext // of this attempt, if it is traced
 	// NewProcess is set by the handler if it has started a long-lived process for this message.
 	NewProcess bool
 }
@@ -129,11 +130,12 @@ type Workload struct {
 // Options is what all the handlers of one command share.
 type Options struct {
 	Stdout, Stderr *os.File
-	Log            *slog.Logger
+	// LogLine, if set, gets each line that a handler writes to stderr, in place of Stderr.
+	LogLine func(line []byte)
+	Log     *slog.Logger
 	// MemoryLimit restarts a worker process that has grown past so many bytes.
 	MemoryLimit int64
 	Slots       int           // the most messages at once
-	Timeout     time.Duration // of one message; 0 for none
 	IdleLimit   time.Duration // of a transaction
 	HTTPSecret  string        // beats the configured one
 	Bridge      BridgeOptions
@@ -141,10 +143,6 @@ type Options struct {
 	EndSessions func(name string) error
 	// Restarted, if set, is told the reason whenever a long-lived process has ended and is to be replaced.
 	Restarted func(reason string)
-}
-
-func (o Options) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, cmp.Or(o.Timeout, config.MaxDelay))
 }
 
 // New checks a handler's settings, as far as that is possible without a

@@ -118,6 +118,11 @@ func (h *httpHandler) setHeaders(header http.Header, r *Request) {
 	}
 	header.Set("Content-Type", "application/json")
 	header.Set("User-Agent", "msgctl")
+	for name, value := range map[string]string{"traceparent": r.Trace.Parent, "tracestate": r.Trace.State} {
+		if value != "" {
+			header.Set(name, value)
+		}
+	}
 	header.Set("Idempotency-Key", id)
 	header.Set("Message-Type", r.Type)
 	header.Set("Message-Transport", r.Transport)

@@ -122,7 +122,13 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 	}()
 	l.track(log, true)
 	l.copiers.Go(func() {
-		p.copyLog(log, l.opts.Stderr)
+		if l.opts.LogLine == nil {
+			p.copyLog(log, l.opts.Stderr)
+		} else {
+			lines := &lineWriter{emit: l.opts.LogLine}
+			p.copyLog(log, lines)
+			lines.flush()
+		}
 		l.track(log, false)
 	})
 	return p, nil

@@ -52,7 +52,7 @@ func (pool *workerPool) Flush(ctx context.Context) {
 		if w == nil {
 			return
 		}
-		limited, cancel := pool.opts.withTimeout(ctx)
+		limited, cancel := context.WithTimeout(ctx, w.batchTimeout)
 		pool.flush(limited, w)
 		cancel()
 	}

@@ -17,14 +17,15 @@ const (
 )
 
 // takeFor returns an idle process that can be trusted with a record, or nil.
-func (pool *workerPool) takeFor(id string) *workerProcess {
+func (pool *workerPool) takeFor(r *Request) *workerProcess {
+	id := r.ID
 	for {
 		w := pool.takeIf(func(*workerProcess) bool { return true })
 		if w == nil || pool.protocol.greets() { // the bridge's only line out of turn is its goodbye
 			return w
 		}
 		if w.answered == id {
-			pause := min(repeatPause, cmp.Or(pool.opts.Timeout/4, repeatPause)) // it counts as the handler's time
+			pause := min(repeatPause, cmp.Or(r.Timeout/4, repeatPause)) // it counts as the handler's time
 			time.Sleep(time.Until(w.answeredAt.Add(pause)))
 		}
 		if !w.hasUnreadLine() {

@@ -46,9 +46,11 @@ func (workerProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 func (workerProtocol) encode(r *Request) ([]byte, error) {
 	return jsonLine(struct {
 		envelope.Record
-		Body    string          `json:"body"`
-		Headers json.RawMessage `json:"headers"`
-	}{r.Record, r.Body, json.RawMessage(r.Headers)}, len(r.Payload)+len(r.Body)+len(r.Headers))
+		Body        string          `json:"body"`
+		Headers     json.RawMessage `json:"headers"`
+		TraceParent string          `json:"traceparent,omitempty"`
+		TraceState  string          `json:"tracestate,omitempty"`
+	}{r.Record, r.Body, json.RawMessage(r.Headers), r.Trace.Parent, r.Trace.State}, len(r.Payload)+len(r.Body)+len(r.Headers))
 }
 
 func jsonLine(value any, size int) ([]byte, error) {

@@ -82,7 +82,7 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 // HandleBatch gives each request a result. If the transaction fails as a whole,
 // as after a deadlock or at its commit, they are run again singly, at no attempt.
 func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
-	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore }) {
+	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore || r.Timeout != requests[0].Timeout }) {
 		b := newSQLBatch(h, requests)
 		if b.run(ctx) == nil {
 			h.broken.succeeded()

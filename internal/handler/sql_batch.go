@@ -48,6 +48,7 @@ type sqlBatch struct {
 	requests []*Request
 	results  []Result
 	stage    stage
+	start    time.Time
 	work     *postgres.Work
 	acks     bool                // the messages are rows of this database
 	first    map[inbox.Entry]int // the request that each new entry was taken for
@@ -56,7 +57,7 @@ type sqlBatch struct {
 func newSQLBatch(h *SQL, requests []*Request) *sqlBatch {
 	return &sqlBatch{
 		SQL: h, requests: requests, results: slices.Repeat([]Result{{Verdict: NotStarted}}, len(requests)),
-		acks: h.DB.Stores(requests[0].Message), first: map[inbox.Entry]int{},
+		acks: h.DB.Stores(requests[0].Message), first: map[inbox.Entry]int{}, start: time.Now(),
 	}
 }
 
@@ -133,7 +134,7 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	if len(todo) == 0 {
 		return nil
 	}
-	tx, err := b.work.ForUser(ctx, b.opts.Timeout)
+	tx, err := b.work.ForUser(ctx, b.requests[0].Timeout)
 	if err != nil {
 		return err
 	}
@@ -199,6 +200,7 @@ func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 		}
 		if b.acks && b.results[i].Verdict == Ack {
 			b.results[i].Settled, acked = true, append(acked, r.Message)
+			b.completeHistory(i)
 		}
 	}
 	if len(undone) > 0 {
@@ -210,6 +212,18 @@ func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 		return nil
 	}
 	return b.work.Delete(ctx, acked)
+}
+
+// completeHistory fills in what could not be known of a message's entry before its statement had run.
+func (b *sqlBatch) completeHistory(i int) {
+	entry := b.requests[i].Message.History
+	if entry == nil {
+		return
+	}
+	entry.Outcome, entry.FinishedAt, entry.Took = transport.HandledOutcome, time.Now(), time.Since(b.start)/time.Duration(len(b.requests))
+	if b.results[i].Duplicate {
+		entry.Outcome = transport.DuplicateOutcome
+	}
 }
 
 func isMessagesFault(err error) bool {

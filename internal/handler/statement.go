@@ -19,11 +19,12 @@ type parameter struct {
 }
 
 var parameters = pgx.NamedArgs{
-	"payload":    parameter{pgtype.JSONBOID, func(r *Request) []byte { return r.Payload }},
-	"message_id": parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.MessageID) }},
-	"type":       parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.Type) }},
-	"transport":  parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.Transport) }},
-	"attempt":    parameter{pgtype.Int4OID, func(r *Request) []byte { return []byte(strconv.Itoa(r.Attempt)) }},
+	"payload":     parameter{pgtype.JSONBOID, func(r *Request) []byte { return r.Payload }},
+	"message_id":  parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.MessageID) }},
+	"type":        parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.Type) }},
+	"transport":   parameter{pgtype.TextOID, func(r *Request) []byte { return []byte(r.Transport) }},
+	"traceparent": parameter{pgtype.TextOID, func(r *Request) []byte { return append([]byte{}, r.Trace.Parent...) }},
+	"attempt":     parameter{pgtype.Int4OID, func(r *Request) []byte { return []byte(strconv.Itoa(r.Attempt)) }},
 }
 
 var (
@@ -46,14 +47,14 @@ func parseStatement(text string) (*statement, error) {
 	case !plainStatement.MatchString(code):
 		return nil, errors.New("give one SELECT, INSERT, UPDATE, DELETE, MERGE or CALL, and put anything more in a function")
 	case positional.MatchString(code):
-		return nil, errors.New("it has a parameter such as $1: write @payload, @message_id, @type, @transport or @attempt")
+		return nil, errors.New("it has a parameter such as $1: write @payload, @message_id, @type, @transport, @attempt or @traceparent")
 	}
 	sql, args, err := parameters.RewriteQuery(context.Background(), nil, text, nil)
 	s := &statement{sql: sql}
 	for i, arg := range args {
 		p, known := arg.(parameter)
 		if !known {
-			return nil, fmt.Errorf("its parameter number %d has an unknown name: use @payload, @message_id, @type, @transport or @attempt", i+1)
+			return nil, fmt.Errorf("its parameter number %d has an unknown name: use @payload, @message_id, @type, @transport, @attempt or @traceparent", i+1)
 		}
 		s.oids, s.parameters = append(s.oids, p.oid), append(s.parameters, p)
 	}

@@ -1,12 +1,15 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"msgctl/internal/config"
 )
 
 const firstReplyHint = 10 * time.Second
@@ -38,7 +41,7 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 	pool.busy.Add(1)
 	defer pool.busy.Add(-1)
 	for {
-		w := pool.takeFor(r.ID)
+		w := pool.takeFor(r)
 		fresh := w == nil
 		if fresh {
 			var result Result
@@ -52,6 +55,10 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 			}
 			continue
 		}
+		if len(w.deferred) == 0 {
+			w.batchTimeout = 0
+		}
+		w.batchTimeout = max(w.batchTimeout, cmp.Or(r.Timeout, config.MaxDelay))
 		result, err := pool.ask(ctx, w, record, r.ID)
 		if err == nil {
 			inBatch := pool.release(ctx, w, result)

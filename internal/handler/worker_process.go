@@ -32,6 +32,7 @@ type workerProcess struct {
 	answered       string // the id of the latest record that it answered
 	answeredAt     time.Time
 	deferred       map[int]chan<- Result // by the number that it gave each message
+	batchTimeout   time.Duration         // the longest of those messages
 }
 
 func startWorker(l *launcher, p protocol) (*workerProcess, error) {

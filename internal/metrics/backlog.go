@@ -38,6 +38,7 @@ func Backlog(report *stats.Report) (string, error) {
 	entries := gauge("transport_inbox_entries", "Entries in the transport's inbox.", "transport", "role")
 	heldKeys := gauge("transport_held_keys", "Keys that a failed message holds.", "transport", "role")
 	heldMessages := gauge("transport_held_messages", "Messages that wait behind a held key.", "transport", "role")
+	longest := gauge("transport_longest_running_seconds", "For how long the oldest of its running handlers has run.", "transport", "role")
 	one := map[bool]float64{true: 1}
 	for _, row := range report.Rows {
 		labels := []string{label(row.Name), string(row.Role)}
@@ -55,6 +56,7 @@ func Backlog(report *stats.Report) (string, error) {
 		}
 		if row.Consumers != nil {
 			workers.WithLabelValues(labels...).Set(float64(row.Consumers.Workers))
+			longest.WithLabelValues(labels...).Set(row.Longest.Seconds)
 			paused.WithLabelValues(labels...).Set(one[row.Consumers.Paused])
 		}
 		if row.Held != nil {

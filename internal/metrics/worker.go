@@ -13,6 +13,7 @@ import (
 
 	"msgctl/internal/consume"
 	"msgctl/internal/handler"
+	"msgctl/internal/transport"
 )
 
 // Worker counts what a worker does.
@@ -20,6 +21,7 @@ type Worker struct {
 	registry           *prometheus.Registry
 	outcomes, restarts *prometheus.CounterVec
 	handling, waiting  *prometheus.HistogramVec
+	types              *byType
 }
 
 // NewWorker starts every count of the transports at 0, so that a first failure shows as an increase.
@@ -27,6 +29,7 @@ func NewWorker(transports []string) *Worker {
 	m := &Worker{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with := promauto.With(m.registry)
+	m.types = newByType(with)
 	m.outcomes = with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_outcomes_total", Help: "Messages by what became of them."}, []string{"transport", "outcome"})
 	m.handling = with.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "msgctl_handling_seconds", Help: "How long an attempt took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 11),
@@ -49,6 +52,7 @@ func NewWorker(transports []string) *Worker {
 // Observe is for consume.Options.
 func (m *Worker) Observe(o consume.Observation) {
 	name := label(o.Transport)
+	m.types.observe(name, o)
 	m.outcomes.WithLabelValues(name, string(o.Outcome)).Inc()
 	if o.Took > 0 {
 		m.handling.WithLabelValues(name).Observe(o.Took.Seconds())
@@ -71,6 +75,9 @@ func (m *Worker) Serve(address string, worker *consume.Worker) (stop func(), err
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_slots", Help: "How many messages the worker may handle at once."}, func() float64 { return float64(worker.Slots()) })
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_ready", Help: "Whether the worker runs, and reaches its transports."}, func() float64 {
 		return map[bool]float64{true: 1}[worker.Ready() == nil]
+	})
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_longest_running_seconds", Help: "For how long the oldest of the running handlers has run."}, func() float64 {
+		return append(worker.Running(), transport.Running{})[0].Seconds
 	})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))

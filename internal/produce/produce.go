@@ -83,6 +83,7 @@ type Batch struct {
 	Outbound []transport.Outbound
 	// Encoding is for transports whose serializer no setting names.
 	Encoding envelope.Encoding
+	Trace    envelope.TraceContext // of their sender, if it has one
 	// Allow, if set, may refuse the transport that a message would be written to.
 	Allow func(name string, sender transport.Sender) error
 
@@ -134,6 +135,7 @@ func (b *Batch) addFor(name string, m Message) error {
 	if err != nil {
 		return err
 	}
+	e.SetTraceContext(b.Trace)
 	stamps := b.producer.config.HasNewStamps
 	if e.Identify(m.ID, stamps); to.Name != name {
 		e.Address(name, stamps)

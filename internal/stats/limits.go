@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
@@ -31,6 +32,11 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		if limits.MaxCount != nil && count > *limits.MaxCount {
 			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q has %d waiting, past the limit of %d", row.Name, count, *limits.MaxCount))
 		}
+		if row.runningErr != nil {
+			unmeasured = append(unmeasured, fmt.Sprintf("transport %q cannot tell how long its handlers have run: %v", row.Name, row.runningErr))
+		} else if hang := row.Hang(); hang != "" {
+			row.Alarms = append(row.Alarms, hang)
+		}
 		switch {
 		case limits.MaxAge == nil:
 		case row.OldestAge == transport.Unknown:
@@ -40,4 +46,13 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		}
 	}
 	return unmeasured
+}
+
+// Hang describes a handler that is past the transport's max_runtime, or returns "".
+func (r Row) Hang() string {
+	if r.Err != nil || r.settings.Alarm.MaxRuntime == 0 || r.Longest.Time() <= r.settings.Alarm.MaxRuntime {
+		return ""
+	}
+	return fmt.Sprintf("transport %q has a handler that may hang: message %s has run for %v on %s (pid %d), past the limit of %v",
+		r.Name, r.Longest.ID, r.Longest.Time().Truncate(time.Second), r.Longest.Host, r.Longest.PID, r.settings.Alarm.MaxRuntime)
 }

@@ -32,10 +32,12 @@ type Row struct {
 	Consumers    *transport.Consumers // nil if that cannot be known
 	InboxEntries *int64               // nil if it has no inbox, or that cannot be read
 	Held         *transport.Held      // nil unless failures hold its keys, and that can be read
+	Longest      transport.RunningAt  // of its running handlers; zero if there is none
 	Alarms       []string             // the limits that it is past
 	Err          error
 
-	settings *config.Transport
+	settings   *config.Transport
+	runningErr error // why Longest is not known, if an alarm needs it
 }
 
 // Count is Symfony's number: the messages that a worker could take now.
@@ -133,6 +135,12 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	// The figures stand even if the rest fails.
 	if db, err := set.Home(t); err == nil {
 		row.Consumers, _ = db.Consumers(ctx, cmp.Or(t.WaitsFor, t))
+		running, err := db.Running(ctx, t)
+		if len(running) > 0 {
+			row.Longest = running[0]
+		} else if t.Alarm.MaxRuntime > 0 {
+			row.runningErr = cmp.Or(err, db.CheckRunning(ctx))
+		}
 	}
 	if clocked, ok := opened.(transport.Clocked); ok {
 		if warning, _ := clocked.ClockWarning(ctx, transport.ClockSample); warning != "" && !slices.Contains(r.Warnings, warning) {

@@ -24,7 +24,27 @@ type Member struct {
 // Heartbeat is what changes from one heartbeat to the next.
 type Heartbeat struct {
 	Concurrency int
-	Rate        float64 // messages a second
+	Rate        float64   // messages a second
+	Running     []Running // the longest first
+}
+
+// Running is a message that a handler is at work on. Its JSON form is stored, and public.
+type Running struct {
+	Transport string  `json:"transport"`
+	ID        string  `json:"id"`
+	MessageID string  `json:"message_id"`
+	Type      string  `json:"type"`
+	Seconds   float64 `json:"seconds"`
+}
+
+// Time returns for how long it has run.
+func (r Running) Time() time.Duration { return time.Duration(r.Seconds * float64(time.Second)) }
+
+// RunningAt is a Running with its worker.
+type RunningAt struct {
+	Running
+	Host string
+	PID  int
 }
 
 // Instructions are the answer to a heartbeat.

@@ -10,6 +10,7 @@ type Intake struct {
 	Receiver Receiver
 	Index    Index   // nil unless its messages are claimed by key
 	Limiter  Limiter // nil unless it has limits
+	Entries  History // nil unless its messages may have entries
 }
 
 // Index knows the keys of a queue's messages.

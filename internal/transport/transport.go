@@ -71,6 +71,8 @@ type Message struct {
 	// Key is set by a claim that goes by keys, and Permit by a Limiter.
 	Key    string
 	Permit int64
+	// History, if set, is written by a table in the transaction that settles the message.
+	History *HistoryEntry
 
 	madeUpID string
 }
@@ -79,6 +81,11 @@ type Message struct {
 type Receipt interface {
 	// Fingerprint identifies a message that has no id of its own, or returns "".
 	Fingerprint(body string) string
+}
+
+// Dated is a Receipt that knows when its message was sent, is due, and was last claimed. The last may be zero.
+type Dated interface {
+	Times() (created, available, claimed time.Time)
 }
 
 // Oversized reports whether the body was left unread.

@@ -1,1 +1,2 @@
+history: {fields: [n]}
 transports: {app: {inbox: true}}

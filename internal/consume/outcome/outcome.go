@@ -46,10 +46,7 @@ type Outcome struct {
 	Committed bool          // the sql handler has deleted its row
 	Rest      time.Duration // after a release: how long its transport's rate limiter lets nothing through
 
-	// For the log.
-	Type    string
-	Attempt int
-	Cause   envelope.Error
+	Cause envelope.Error
 }
 
 // Rules is what all the messages of a worker share.
@@ -58,8 +55,10 @@ type Rules struct {
 	Inboxes  map[string]plan.Inbox
 	Producer *produce.Producer
 	// Once keeps a message that fails again in its failure transport, with no retry.
-	Once bool
-	Now  func() time.Time
+	Once    bool
+	Tracing bool
+	Timeout time.Duration // of a handler whose transport gives none
+	Now     func() time.Time
 }
 
 // Message is a message that has been taken from a source.
@@ -68,6 +67,17 @@ type Message struct {
 	*Rules
 	Source  *plan.Source
 	TakenAt time.Time
+	About   *About // Prepare fills it in
+}
+
+// About is what logs, metrics, spans and the history say of a message. Of one that cannot be decoded, little is known.
+type About struct {
+	// Origin is the transport that it is handled for, which for a failed message is the one that it failed on.
+	Origin          *config.Transport
+	MessageID, Type string
+	Attempt         int
+	Fields          map[string]string     // that the history keeps
+	Parent          envelope.TraceContext // if Tracing is on
 }
 
 // Settlement returns the write that brings an outcome about.

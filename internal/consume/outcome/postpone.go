@@ -32,9 +32,7 @@ func (a *Attempt) afterOutage(result handler.Result) Outcome {
 			next = stamped
 		}
 	}
-	o := a.postpone(next, delay, result.Error.Message, result.BrokeOff)
-	o.Type = a.envelope.Type()
-	return o
+	return a.postpone(next, delay, result.Error.Message, result.BrokeOff)
 }
 
 // postpone notes on a message how long it has waited, and why.

@@ -27,11 +27,12 @@ type Attempt struct {
 
 // Prepare returns the attempt that the message's handler is to make, or else what becomes of the message without one.
 func (m Message) Prepare() (*Attempt, Outcome) {
+	*m.About = About{Origin: m.Source.Transport, Attempt: 1}
 	if m.SoleDeaths >= maxSoleDeaths {
 		return nil, m.setAside("", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", m.SoleDeaths))
 	}
 	e, err := m.decode(m.Message)
-	if err != nil {
+	if m.describe(e); err != nil {
 		return nil, m.setAside("", err)
 	}
 	if m.SoleDeaths > 0 && !m.Once {
@@ -79,8 +80,29 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	if request.Entry, err = m.inboxEntry(e, name, r); err != nil {
 		return nil, m.afterError(e, handler.Fail, inboxClass, err)
 	}
+	request.Timeout = cmp.Or(m.Config.TimeoutOf(m.About.Origin, e.Type()), m.Timeout)
 	request.Body, request.Headers, request.BrokeOffBefore = m.Body, e.Headers(), m.Postponement().BrokeOff
 	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
+}
+
+// describe fills in About. e is nil for a message that cannot be decoded.
+func (m Message) describe(e *envelope.Envelope) {
+	a := m.About
+	if e == nil {
+		a.MessageID, _ = envelope.Notes(m.Encoded)
+		return
+	}
+	a.MessageID, a.Type, a.Attempt = e.MessageID(), e.Type(), e.RetryCount()+1
+	if m.Source.Origins != nil {
+		failure, _ := e.Failure()
+		a.Origin = cmp.Or(m.Config.Configured(failure.Transport), a.Origin)
+	}
+	if a.Origin.History != nil {
+		a.Fields = m.Config.KeptFields(a.Origin, e)
+	}
+	if m.Tracing {
+		a.Parent = e.TraceContext()
+	}
 }
 
 // decode also verifies, unless only the application has the secret.

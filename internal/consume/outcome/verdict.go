@@ -30,7 +30,7 @@ func (a *Attempt) After(result handler.Result) Outcome {
 		if err != nil {
 			return a.afterError(e, handler.Fail, dispatchClass, err)
 		}
-		o := Outcome{Fate: Handled, FollowUps: followUps, Committed: result.Settled, Type: e.Type(), Attempt: e.RetryCount() + 1}
+		o := Outcome{Fate: Handled, FollowUps: followUps, Committed: result.Settled}
 		if result.Duplicate {
 			o.Fate = Duplicate
 		}
@@ -49,7 +49,7 @@ func (a *Attempt) followUps(list []byte) ([]transport.Outbound, error) {
 		return nil, nil
 	}
 	batch := a.Producer.NewBatch()
-	batch.Encoding = a.envelope.Encoding()
+	batch.Encoding, batch.Trace = a.envelope.Encoding(), a.Request.Trace
 	if entry := a.Request.Entry; entry.Inbox != nil {
 		batch.Allow = func(name string, sender transport.Sender) error {
 			if entry.DB.Has(sender) {
@@ -65,7 +65,7 @@ func (a *Attempt) followUps(list []byte) ([]transport.Outbound, error) {
 // afterResend carries out what the application's own listeners decided.
 func (a *Attempt) afterResend(result handler.Result) Outcome {
 	s, e := a.Source, a.envelope
-	o := Outcome{Fate: Retried, To: s.Self, Type: e.Type(), Attempt: e.RetryCount() + 1, Cause: result.Error}
+	o := Outcome{Fate: Retried, To: s.Self, Cause: result.Error}
 	var from *envelope.Origin
 	if result.Verdict == handler.Fail && s.Failure != s.Self && result.Resend.Transport == s.Failure.Name {
 		o.Fate, o.To, from = Failed, s.Failure, new(a.origin())
@@ -95,7 +95,7 @@ func (m Message) afterError(e *envelope.Envelope, verdict handler.Verdict, class
 // afterFailure applies the source's retry strategy to a failed attempt.
 func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outcome {
 	s, retries, now := m.Source, e.RetryCount(), m.Now()
-	o := Outcome{Fate: Failed, To: s.Self, Attempt: retries + 1, Cause: result.Error}
+	o := Outcome{Fate: Failed, To: s.Self, Cause: result.Error}
 	switch {
 	case m.Once: // it stays where it is, and is listed at once
 		e.StampStillFailed(result.Error, 0, now)
@@ -132,7 +132,6 @@ func (m Message) encode(e *envelope.Envelope, o Outcome) Outcome {
 		}
 		return m.setAside(e.MessageID(), err)
 	}
-	o.Type = e.Type()
 	return o
 }
 

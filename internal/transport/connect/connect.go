@@ -110,7 +110,7 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	return db.Queue(t.Queue), nil
 }
 
-// Intake opens a transport for a worker, with its key, its order and its limits.
+// Intake opens a transport for a worker, with its key, its limits and its history.
 func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake, err error) {
 	if in.Receiver, err = s.Open(t); err != nil {
 		return in, err
@@ -124,12 +124,18 @@ func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake
 		}
 		in.Receiver, in.Index = keyed, keyed
 	}
+	if !t.Limited() && !s.config.HasHistory() {
+		return in, nil
+	}
+	db, err := s.Home(t)
+	if err != nil {
+		return in, err
+	}
 	if t.Limited() {
-		db, err := s.Home(t)
-		if err != nil {
-			return in, err
-		}
 		in.Limiter = db.Limiter(t)
+	}
+	if t.History != nil || s.config.HasHistory() && s.config.TakesFailures(t.Name) {
+		in.Entries = db.History(s.config, t, log)
 	}
 	return in, nil
 }

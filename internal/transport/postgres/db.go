@@ -56,10 +56,12 @@ type DB struct {
 	settings    *config.Connection
 	timezone    string
 	pool        *pgxpool.Pool
-	workPool    *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
-	timeouts    atomic.Int32  // in a row
-	claimOrders sync.Map      // a claimOrder for each table
-	membership  *membership   // of the worker, if this process is one
+	workPool    *pgxpool.Pool  // so that slow handlers cannot keep claims and acks waiting
+	timeouts    atomic.Int32   // in a row
+	claimOrders sync.Map       // a claimOrder for each table
+	membership  *membership    // of the worker, if this process is one
+	history     *History       // likewise, if it keeps one
+	location    *time.Location // of timezone
 }
 
 // Open prepares a pool. Times are stored in the given zone.
@@ -77,7 +79,8 @@ func Open(settings *config.Connection, timezone string) (*DB, error) {
 	cfg = cfg.Copy()
 	cfg.MaxConns, cfg.MaxConnIdleTime = maxWorkConns, workIdleTime
 	workPool, err := pgxpool.NewWithConfig(context.Background(), cfg)
-	return &DB{settings: settings, timezone: timezone, pool: pool, workPool: workPool}, err
+	location, zoneErr := time.LoadLocation(timezone)
+	return &DB{settings: settings, timezone: timezone, location: location, pool: pool, workPool: workPool}, errors.Join(err, zoneErr)
 }
 
 func poolConfig(database config.Database) (*pgxpool.Config, error) {

@@ -210,14 +210,14 @@ var errMoved = Problem("a row has moved")
 func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message) error {
 	var ctids []pgtype.TID
 	var versions []uint32
-	left := make(map[rowVersion]bool, len(messages))
+	left, ours := make(map[rowVersion]bool, len(messages)), make(held, len(messages))
 	for _, m := range messages {
 		r := receiptOf(m)
 		if !r.ctid.Valid || r.nextVersion.xmin != 0 {
 			return errMoved
 		}
 		ctids = append(ctids, r.ctid)
-		left[r.rowAt(r.version)] = true
+		left[r.rowAt(r.version)], ours[r] = true, r.ctid
 		if !slices.Contains(versions, r.version.xmin) {
 			versions = append(versions, r.version.xmin)
 		}
@@ -229,10 +229,12 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 			delete(left, row)
 			return nil
 		})
-		if err == nil && (len(left) > 0 || tag.RowsAffected() != int64(len(messages))) {
+		if err != nil {
+			return err
+		} else if len(left) > 0 || tag.RowsAffected() != int64(len(messages)) {
 			return errMoved
 		}
-		return err
+		return q.writeHistory(ctx, tx, ours)
 	})
 	if err == nil {
 		q.forget(messages)
@@ -244,5 +246,8 @@ func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {
 	var batch pgx.Batch
 	q.queueWrite(&batch, len(ours), q.sql(deleteSQL), ours.ctids())
 	q.queueDeathsUpdate(&batch, ours, false)
-	return tx.SendBatch(ctx, &batch).Close()
+	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
+	}
+	return q.writeHistory(ctx, tx, ours)
 }

@@ -22,12 +22,12 @@ WITH beat AS (
   VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9)
   ON CONFLICT (id) DO UPDATE SET seen_at = now(), concurrency = excluded.concurrency, rate = excluded.rate,
     steady_since = CASE WHEN now() - w.seen_at > w.timeout / 3 THEN now() ELSE w.steady_since END
-  RETURNING stop_requested, ` + LacksReleaseSQL + ` AS lacks_release),
+  RETURNING stop_requested, ` + LacksReleaseSQL + ` AS lacks_release, to_jsonb(w) ? 'running' AS shows_running),
 silent AS (
   UPDATE msgctl.workers SET steady_since = now() WHERE id IN (
     SELECT id FROM msgctl.workers w WHERE id <> $1 AND now() - seen_at > timeout / 3 AND steady_since <= greatest(seen_at, pg_postmaster_start_time())
       AND EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id) FOR UPDATE SKIP LOCKED))
-SELECT stop_requested, lacks_release, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
+SELECT stop_requested, lacks_release, shows_running, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
 
 // LacksReleaseSQL is true of a worker's row w if NoteReleaseSQL is due. It is false in a schema from before those columns, which works without them.
 const LacksReleaseSQL = `to_jsonb(w) @> '{"version": null}'`
@@ -67,9 +67,10 @@ type membership struct {
 	// onlyTable is set if the worker consumes one table in all, so that what it held can be counted.
 	onlyTable bool
 
-	conn   *pgx.Conn   // reserved for heartbeats
-	probed atomic.Bool // active is known
-	active atomic.Bool // the msgctl schema is usable
+	conn         *pgx.Conn   // reserved for heartbeats
+	notedRunning bool        // its row may list something
+	probed       atomic.Bool // active is known
+	active       atomic.Bool // the msgctl schema is usable
 
 	mu   sync.Mutex
 	held map[*receipt][2]uint32 // the versions that each row may have
@@ -147,11 +148,14 @@ func (p *membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 	for _, t := range p.transports {
 		keys = append(keys, FleetKey(t))
 	}
-	m, lacksRelease := p.member, false
+	m, lacksRelease, showsRunning := p.member, false, false
 	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, heartbeat.Concurrency, heartbeat.Rate).
-		Scan(&told.Stop, &lacksRelease, &told.Recover, &paused)
+		Scan(&told.Stop, &lacksRelease, &showsRunning, &told.Recover, &paused)
 	if lacksRelease {
 		_, _ = p.conn.Exec(ctx, NoteReleaseSQL, m.ID, m.Directory, m.Version) // it is only shown
+	}
+	if showsRunning {
+		p.noteRunning(ctx, heartbeat.Running)
 	}
 	for _, key := range paused {
 		told.Paused = append(told.Paused, p.transports[slices.Index(keys, key)].Name)

@@ -82,7 +82,10 @@ func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []trans
 	}
 	q.queueDeathsUpdate(&batch, ours, true)
 	q.queueNotify(&batch)
-	return tx.SendBatch(ctx, &batch).Close()
+	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
+	}
+	return q.writeHistory(ctx, tx, ours)
 }
 
 // copyTo writes to another queue in the transaction that deletes from this one.

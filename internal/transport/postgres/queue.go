@@ -99,8 +99,9 @@ type version struct {
 
 // receipt says which version of which row a Message is.
 type receipt struct {
-	queue *Queue
-	id    int64
+	queue   *Queue
+	message *transport.Message
+	id      int64
 	// After a refresh of unknown outcome, the row has either of these.
 	version, nextVersion version
 	// inUse is held by a refresh, and by a handler's transaction while that has the row locked.
@@ -129,6 +130,23 @@ func (r *receipt) Fingerprint(body string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// Times implements transport.Dated.
+func (r *receipt) Times() (created, available, claimed time.Time) {
+	instant := func(stored pgtype.Timestamp) time.Time {
+		switch t := stored.Time; {
+		case !stored.Valid:
+			return time.Time{}
+		case stored.InfinityModifier == pgtype.Infinity || t.Year() > 9998:
+			return time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+		case t.Year() < 2:
+			return time.Date(2, 1, 1, 0, 0, 0, 0, time.UTC)
+		default:
+			return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), r.queue.db.location).UTC()
+		}
+	}
+	return instant(r.createdAt), instant(r.availableAt), instant(r.version.deliveredAt)
+}
+
 // scanMessage reads {message}, and one column more that says whether it is claimed.
 func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) {
 	var claimed bool
@@ -148,6 +166,7 @@ func (q *Queue) scanPlaced(row pgx.CollectableRow) (*transport.Message, error) {
 func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, error) {
 	r := &receipt{queue: q}
 	m := &transport.Message{Receipt: r}
+	r.message = m
 	var now time.Time
 	var headers pgtype.Text
 	err := row.Scan(&r.id, &r.version.xmin, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &r.version.deliveredAt, &now, &r.database, &r.checksum, last)

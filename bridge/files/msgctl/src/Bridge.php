@@ -202,6 +202,9 @@ final class Bridge
 
             return false;
         }
+        if (isset($this->record['traceparent'])) {
+            [$_SERVER['TRACEPARENT'], $_SERVER['TRACESTATE']] = [$this->record['traceparent'], $this->record['tracestate'] ?? ''];
+        }
         $this->attempt = new Attempt($this->inbox->expect($this->record['inbox'], $envelope), $this->record, ++$this->attempts);
 
         return true;

@@ -16,6 +16,9 @@ final class First
 
     public function __invoke(Job $job): void
     {
+        if ('traced' === $job->do) {
+            file_put_contents('traceparent', $_SERVER['TRACEPARENT']);
+        }
         $this->doctrine->getManager()->flush(); // throws if it is closed
         $this->doctrine->getConnection()->insert('effects', ['effect' => "first $job->do"]);
     }

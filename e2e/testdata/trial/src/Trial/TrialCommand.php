@@ -33,7 +33,7 @@ final class TrialCommand extends Command
         foreach ($input->getArgument('jobs') as $job) {
             [$transport, $do, $kind] = explode(':', "$job:");
             $bus = new Stamp\BusNameStamp(str_ends_with($kind, 'transaction') ? 'transactional.bus' : 'messenger.bus.default');
-            $this->bus->dispatch(new Envelope(str_starts_with($kind, 'batch') ? new Batched($do) : new Job($do), [new PriorityStamp($transport), $bus]));
+            $this->bus->dispatch(new Envelope(str_starts_with($kind, 'batch') ? new Batched($do) : new Job($do), [new PriorityStamp($transport), $bus, ...('traced' === $do ? [new SpanStamp()] : [])]));
         }
         foreach ($input->getArgument('jobs') ? [] : $this->transports->get('failed')->all() as $envelope) {
             $error = $envelope->last(Stamp\ErrorDetailsStamp::class);

@@ -68,6 +68,23 @@ CREATE TABLE msgctl.claims (
     timeout interval NOT NULL,
     noted_at timestamp with time zone NOT NULL
 );
+CREATE TABLE msgctl.history (
+    finished_at timestamp with time zone NOT NULL,
+    waited double precision,
+    took double precision NOT NULL,
+    attempt integer NOT NULL,
+    transport text NOT NULL COLLATE pg_catalog."C",
+    message_id text NOT NULL COLLATE pg_catalog."C",
+    type text NOT NULL COLLATE pg_catalog."C",
+    outcome text NOT NULL,
+    worker text NOT NULL,
+    target text NOT NULL,
+    error_class text NOT NULL,
+    error text NOT NULL,
+    trace_id text NOT NULL,
+    fields jsonb
+)
+WITH (autovacuum_vacuum_scale_factor='0.02');
 CREATE TABLE msgctl.key_holds (
     index_id bigint NOT NULL,
     id bigint NOT NULL,
@@ -149,7 +166,8 @@ CREATE TABLE msgctl.workers (
     steady_since timestamp with time zone DEFAULT now() NOT NULL,
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
     directory text,
-    version text
+    version text,
+    running text
 );
 CREATE TABLE public.messenger_inbox (
     consumer character varying(190) NOT NULL,
@@ -178,6 +196,8 @@ ALTER SEQUENCE public.messenger_messages_id_seq OWNED BY public.messenger_messag
 ALTER TABLE ONLY public.messenger_messages ALTER COLUMN id SET DEFAULT nextval('public.messenger_messages_id_seq'::regclass);
 COPY msgctl.claims (worker, table_name, queue_name, versions, alone, only_table, timeout, noted_at) FROM stdin;
 \.
+COPY msgctl.history (finished_at, waited, took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields) FROM stdin;
+\.
 COPY msgctl.key_holds (index_id, id, created_at, gone, key) FROM stdin;
 \.
 COPY msgctl.key_indexes (id, queue, last_position, progress, used_at) FROM stdin;
@@ -187,7 +207,7 @@ COPY msgctl.key_lines (index_id, id, "position", due_at, created_at, key) FROM s
 COPY msgctl.key_turns (index_id, turn, front, sleeps_until, stale, has_ready, key) FROM stdin;
 \.
 COPY msgctl.pauses (queue, paused_at) FROM stdin;
-"messenger_messages"/low	2026-12-29 02:31:22.419762+00
+"messenger_messages"/low	2026-12-29 03:06:48.241751+00
 \.
 COPY msgctl.permits (id, started_at, running_until, queue, key) FROM stdin;
 \.
@@ -199,32 +219,33 @@ legacy	\N	"messenger_messages"	messenger_messages	legacy	UTC	{}	f
 failed	\N	"messenger_messages"	messenger_messages	failed	UTC	{}	f
 \.
 COPY msgctl.schema_version (version, applied_at) FROM stdin;
-1	2026-12-29 02:31:21.886769+00
-2	2026-12-29 02:31:21.886769+00
-3	2026-12-29 02:31:21.886769+00
-4	2026-12-29 02:31:21.886769+00
-5	2026-12-29 02:31:21.886769+00
+1	2026-12-29 03:06:47.844832+00
+2	2026-12-29 03:06:47.844832+00
+3	2026-12-29 03:06:47.844832+00
+4	2026-12-29 03:06:47.844832+00
+5	2026-12-29 03:06:47.844832+00
+6	2026-12-29 03:06:47.844832+00
 \.
 COPY msgctl.suspects (table_name, id, created_at, deaths, blamed, released_at) FROM stdin;
 \.
-COPY msgctl.workers (id, host, pid, transports, queues, concurrency, rate, timeout, stop_requested, started_at, steady_since, seen_at, directory, version) FROM stdin;
+COPY msgctl.workers (id, host, pid, transports, queues, concurrency, rate, timeout, stop_requested, started_at, steady_since, seen_at, directory, version, running) FROM stdin;
 \.
 COPY public.messenger_inbox (consumer, message_id, handled_at) FROM stdin;
-orders	97c72cf497f22bd3cafdd568b8e25f35	2026-12-29 02:31:22
-orders	key:9903b3fd968630420a7c0527acb8fd25a0e4932d8cbf8455574a568ac6600675	2026-12-29 02:31:22
-orders	m6	2026-12-29 02:31:22
+orders	0914a6d36f4b4a8bbb99e669728fc5f4	2026-12-29 03:06:48
+orders	key:9903b3fd968630420a7c0527acb8fd25a0e4932d8cbf8455574a568ac6600675	2026-12-29 03:06:48
+orders	m6	2026-12-29 03:06:48
 \.
 COPY public.messenger_messages (id, body, headers, queue_name, created_at, available_at, delivered_at) FROM stdin;
-2	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:4:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:25:\\"the worker answered retry\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:100000000;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:1;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2026-12-29 02:31:22.294092\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:2;s:10:\\"customerId\\";s:10:\\"customer-2\\";s:12:\\"totalInCents\\";i:1002;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"d938510516f2f8c9dcbcf59bc508fee1"}	orders	2026-12-29 02:31:22	2026-12-30 06:18:03	\N
-10	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:5:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\";a:1:{i:0;O:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\":1:{s:83:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\0originalReceiverName\\";s:6:\\"orders\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:24:\\"the worker answered fail\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:0;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:0;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2026-12-29 02:31:22.300851\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:3;s:10:\\"customerId\\";s:10:\\"customer-3\\";s:12:\\"totalInCents\\";i:1003;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"beb7a5be75cd957567aa118f937aace1","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages"}	failed	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-11	{"n":4,"customerId":"customer-4","totalInCents":1004,"padding":""}	{"type":"App\\\\Message\\\\OrderPlaced","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp":"[{\\"busName\\":\\"messenger.bus.default\\"}]","message_id":"002fec743866b6d2b3fa851cf15d6b61","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp":"[{\\"originalReceiverName\\":\\"orders\\"}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp":"[{\\"exceptionClass\\":\\"Msgctl\\\\\\\\HandlerError\\",\\"exceptionCode\\":0,\\"exceptionMessage\\":\\"the worker answered fail\\",\\"flattenException\\":null}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp":"[{\\"delay\\":0}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp":"[{\\"retryCount\\":0,\\"redeliveredAt\\":\\"2026-12-29T02:31:22+00:00\\"}]","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","Content-Type":"application\\/json"}	failed	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-12	not a message	{"X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","X-Msgctl-Transport":"orders","X-Msgctl-Error":"the body is neither PHP-serialized nor base64, and there is no \\"type\\" header to mark it as JSON","X-Msgctl-Failed-At":"2026-12-29T02:31:22Z"}	failed.undecodable	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-14	{"n":7}	{"type":"App\\\\Ping","message_id":"8ddb3034192338272c3191bb3f3f979f","X-Msgctl-Consumer":"orders"}	low	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-15	{"n":8}	{"type":"App\\\\Ping"}	low	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-16	{"n":9}	{"type":"App\\\\Ping"}	legacy	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-17	{"n":-5,"order":{"id":"o-5"}}	{"type":"app.import","message_id":"another","X-Msgctl-Target":"orders","Content-Type":"application\\/json"}	events	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-18	{"n": -6}	{"type": "app.ping", "message_id": "m6", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2026-12-29 02:31:22	2026-12-29 02:31:22	\N
-19	{"n": 10}	{"type": "app.ping", "message_id": "m10", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2026-12-29 02:31:22	2026-12-30 02:31:23	\N
+2	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:4:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:25:\\"the worker answered retry\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:100000000;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:1;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2026-12-29 03:06:48.126025\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:2;s:10:\\"customerId\\";s:10:\\"customer-2\\";s:12:\\"totalInCents\\";i:1002;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"6db90ec2716ef5e5e037a7f73a6b7f74"}	orders	2026-12-29 03:06:47	2026-12-30 06:53:29	\N
+10	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:5:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\";a:1:{i:0;O:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\":1:{s:83:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\0originalReceiverName\\";s:6:\\"orders\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:24:\\"the worker answered fail\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:0;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:0;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2026-12-29 03:06:48.130886\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:3;s:10:\\"customerId\\";s:10:\\"customer-3\\";s:12:\\"totalInCents\\";i:1003;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"a6d675da58d9ad56b903a79cf787c109","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages"}	failed	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+11	{"n":4,"customerId":"customer-4","totalInCents":1004,"padding":""}	{"type":"App\\\\Message\\\\OrderPlaced","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp":"[{\\"busName\\":\\"messenger.bus.default\\"}]","message_id":"58df74874bdcdabe55ca452418d2b437","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp":"[{\\"originalReceiverName\\":\\"orders\\"}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp":"[{\\"exceptionClass\\":\\"Msgctl\\\\\\\\HandlerError\\",\\"exceptionCode\\":0,\\"exceptionMessage\\":\\"the worker answered fail\\",\\"flattenException\\":null}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp":"[{\\"delay\\":0}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp":"[{\\"retryCount\\":0,\\"redeliveredAt\\":\\"2026-12-29T03:06:48+00:00\\"}]","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","Content-Type":"application\\/json"}	failed	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+12	not a message	{"X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","X-Msgctl-Transport":"orders","X-Msgctl-Error":"the body is neither PHP-serialized nor base64, and there is no \\"type\\" header to mark it as JSON","X-Msgctl-Failed-At":"2026-12-29T03:06:48Z"}	failed.undecodable	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+14	{"n":7}	{"type":"App\\\\Ping","message_id":"0c3bd7d7ca908cb29564fa99f80ffd0f","X-Msgctl-Consumer":"orders"}	low	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+15	{"n":8}	{"type":"App\\\\Ping"}	low	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+16	{"n":9}	{"type":"App\\\\Ping"}	legacy	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+17	{"n":-5,"order":{"id":"o-5"}}	{"type":"app.import","message_id":"another","X-Msgctl-Target":"orders","Content-Type":"application\\/json"}	events	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+18	{"n": -6}	{"type": "app.ping", "message_id": "m6", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2026-12-29 03:06:48	2026-12-29 03:06:48	\N
+19	{"n": 10}	{"type": "app.ping", "message_id": "m10", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2026-12-29 03:06:48	2026-12-30 03:06:49	\N
 \.
 SELECT pg_catalog.setval('public.messenger_messages_id_seq', 19, true);
 ALTER TABLE ONLY msgctl.claims
@@ -253,6 +274,9 @@ ALTER TABLE ONLY public.messenger_inbox
     ADD CONSTRAINT messenger_inbox_pkey PRIMARY KEY (consumer, message_id);
 ALTER TABLE ONLY public.messenger_messages
     ADD CONSTRAINT messenger_messages_pkey PRIMARY KEY (id);
+CREATE INDEX history_fields ON msgctl.history USING gin (fields jsonb_path_ops) WHERE (fields IS NOT NULL);
+CREATE INDEX history_finished ON msgctl.history USING btree (transport, finished_at);
+CREATE INDEX history_message ON msgctl.history USING btree (message_id);
 CREATE INDEX key_holds_gone ON msgctl.key_holds USING btree (index_id, created_at) WHERE gone;
 CREATE INDEX key_holds_key ON msgctl.key_holds USING btree (index_id, key, id) WHERE (key <> ''::text);
 CREATE INDEX key_lines_due ON msgctl.key_lines USING btree (index_id, due_at, id) WHERE (due_at IS NOT NULL);

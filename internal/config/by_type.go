@@ -1,0 +1,44 @@
+package config
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"msgctl/internal/config/tree"
+)
+
+// readByType reads a setting that is one value, or a map from message types to values.
+func readByType[T any](n *tree.Node, read func(*tree.Node) T) map[string]T {
+	if n.Is(tree.Null) {
+		return nil
+	} else if len(n.Entries()) == 0 {
+		return map[string]T{"*": read(n)}
+	}
+	values := map[string]T{}
+	for _, entry := range n.Entries() {
+		values[strings.TrimPrefix(entry.Key, `\`)] = read(entry)
+	}
+	return values
+}
+
+// forType matches a type as routing does. It may be a serialized name, which stands for its class.
+func forType[T any](c *Config, values map[string]T, messageType string) T {
+	value, found := values[messageType]
+	if found || len(values) == 0 {
+		return value
+	} else if value, found = values["*"]; found && len(values) == 1 {
+		return value
+	}
+	for _, pattern := range typePatterns(cmp.Or(c.ClassOfType[messageType], messageType)) {
+		if value, found = values[pattern]; found {
+			break
+		}
+	}
+	return value
+}
+
+// TimeoutOf returns how long a type's handler may run on a transport, or 0 if its settings do not say.
+func (c *Config) TimeoutOf(t *Transport, messageType string) time.Duration {
+	return forType(c, t.Timeouts, messageType)
+}

@@ -1,0 +1,59 @@
+package failed
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"slices"
+	"time"
+	"unicode/utf8"
+)
+
+// exported is one line of an export. Its form is public, and every later release must read it.
+type exported struct {
+	Transport   string    `json:"transport"`
+	Queue       string    `json:"queue,omitempty"`
+	SetAside    bool      `json:"set_aside,omitempty"`
+	ID          string    `json:"id,omitempty"`
+	MessageID   string    `json:"message_id,omitempty"`
+	CreatedAt   time.Time `json:"created_at,omitzero"`
+	AvailableAt time.Time `json:"available_at,omitzero"`
+	Headers     *string   `json:"headers"` // as text, so that no byte changes
+	Body        *string   `json:"body"`
+}
+
+func (e *Entry) exportLine() []byte {
+	line := exported{Transport: e.queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers, Body: &e.Body}
+	if line.CreatedAt, line.AvailableAt, _ = e.Times(); e.queue.settings.Broker == nil {
+		line.Queue = e.queue.settings.Queue.Name
+	}
+	var out bytes.Buffer
+	enc := json.NewEncoder(&out)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(line) // it has only text, and times that Times has bounded
+	return out.Bytes()
+}
+
+// exportable returns the entries that a line can hold whole.
+func (r *Report) exportable(entries []*Entry) []*Entry {
+	return slices.DeleteFunc(entries, func(e *Entry) bool {
+		unfit := e.Oversized() || !utf8.ValidString(e.Body) || !utf8.ValidString(e.Headers)
+		if unfit {
+			r.stay(e, "it is past the limit of 64 MiB or is not text, so it cannot be exported: save it with the server's own tools")
+		}
+		return unfit
+	})
+}
+
+// Export writes a line for each of the cursor's messages, and changes nothing.
+func Export(ctx context.Context, c *Cursor, out io.Writer, report *Report) error {
+	return c.Each(ctx, func(entries []*Entry) error {
+		var page []byte
+		for _, e := range report.exportable(entries) {
+			page, report.DoneCount = append(page, e.exportLine()...), report.DoneCount+1
+		}
+		_, err := out.Write(page)
+		return err
+	})
+}

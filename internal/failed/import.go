@@ -1,0 +1,167 @@
+package failed
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+	"msgctl/internal/transport/connect"
+	"msgctl/internal/transport/postgres"
+)
+
+// maxLine has room for the largest message with most of its bytes escaped.
+const maxLine = 6 * envelope.MaxSize
+
+// Importer writes the lines of an export back to the tables of one database, all or none.
+type Importer struct {
+	Config *config.Config
+	Set    *connect.Set
+	DryRun bool
+	// Progress, if set, is told after each page how many messages have been read.
+	Progress func(read int64)
+
+	lines  *bufio.Scanner
+	number int // of the latest line
+	db     *postgres.DB
+	queues map[destination]*postgres.Queue
+}
+
+type destination struct {
+	transport string
+	setAside  bool
+}
+
+// line is a row with its place in the input.
+type line struct {
+	postgres.Row
+	queue  *postgres.Queue
+	number int
+}
+
+// Run returns how many messages it has written, or would have.
+func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err error) {
+	im.lines, im.queues = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder()))), map[destination]*postgres.Queue{}
+	im.lines.Buffer(nil, maxLine)
+	next, err := im.next()
+	copyAll := func(tx pgx.Tx) error {
+		for next != nil && err == nil {
+			first, last, size := next, next, 0
+			var page []postgres.Row
+			for ; next != nil && next.queue == first.queue && len(page) < pageLimit.Count && size < pageLimit.Bytes; next, err = im.next() {
+				page, last, size = append(page, next.Row), next, size+len(next.Body)+len(next.Headers)
+			}
+			if err = cmp.Or(ctx.Err(), err); err == nil && tx != nil {
+				if err := first.queue.Restore(ctx, tx, page); err != nil {
+					return fmt.Errorf("lines %d to %d: %w", first.number, last.number, err)
+				}
+			}
+			if count += int64(len(page)); im.Progress != nil {
+				im.Progress(count)
+			}
+		}
+		return err
+	}
+	if next == nil || im.DryRun {
+		err = copyAll(nil)
+		return count, err
+	}
+	var copyErr error
+	var copied bool
+	commitErr := im.db.Restoring(ctx, func(tx pgx.Tx) error {
+		copyErr = copyAll(tx)
+		copied = copyErr == nil
+		return copyErr
+	})
+	if copied && commitErr != nil {
+		return 0, fmt.Errorf("%w (either all or none were imported: see which with msgctl stats)", commitErr)
+	} else if commitErr != nil {
+		return 0, fmt.Errorf("%w (nothing was imported)", cmp.Or(copyErr, commitErr))
+	}
+	return count, nil
+}
+
+// next returns nil at the end of the input, and with an error.
+func (im *Importer) next() (*line, error) {
+	for im.number++; im.lines.Scan(); im.number++ {
+		if text := bytes.TrimSpace(im.lines.Bytes()); len(text) > 0 {
+			l, err := im.parse(text)
+			if err != nil {
+				return nil, fmt.Errorf("line %d: %w", im.number, err)
+			}
+			return l, nil
+		}
+	}
+	if err := im.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, fmt.Errorf("line %d is past the limit of %d MiB: give one message on each line", im.number, maxLine>>20)
+	}
+	return nil, im.lines.Err()
+}
+
+func (im *Importer) parse(text []byte) (*line, error) {
+	const remedy = "give one line of msgctl export for each message"
+	var e exported
+	dec := json.NewDecoder(bytes.NewReader(text))
+	dec.DisallowUnknownFields()
+	switch err := dec.Decode(&e); {
+	case !utf8.Valid(text):
+		return nil, errors.New("it is not UTF-8: save the file as that")
+	case err != nil:
+		return nil, fmt.Errorf("%.200s: %s", strings.TrimPrefix(err.Error(), "json: "), remedy)
+	case dec.InputOffset() < int64(len(text)):
+		return nil, errors.New("there is more after its JSON object: " + remedy)
+	case e.Transport == "" || e.Body == nil || e.Headers == nil:
+		return nil, errors.New("it lacks transport, body or headers: " + remedy)
+	case strings.ContainsRune(*e.Body+*e.Headers, 0):
+		return nil, errors.New(`it has a \u0000, which PostgreSQL cannot store: take that out`)
+	}
+	l := &line{number: im.number, Row: postgres.Row{Encoded: envelope.Encoded{Body: *e.Body, Headers: *e.Headers}, MessageID: e.MessageID}}
+	now := time.Now().Truncate(time.Second)
+	l.ID, _ = strconv.ParseInt(e.ID, 10, 64) // a broker's id is no number
+	l.CreatedAt, l.AvailableAt = cmp.Or(e.CreatedAt, now), cmp.Or(e.AvailableAt, now)
+	var err error
+	if l.queue, err = im.queue(destination{e.Transport, e.SetAside}); err != nil {
+		return nil, err
+	}
+	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
+}
+
+func (im *Importer) queue(to destination) (*postgres.Queue, error) {
+	if q := im.queues[to]; q != nil {
+		return q, nil
+	}
+	t, err := Named(im.Config, to.transport)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.Kind != config.Doctrine:
+		return nil, fmt.Errorf("transport %q is not a table: write the name of a doctrine:// transport in its place, and move the messages on from there", t.Name)
+	case to.setAside && !im.Config.TakesFailures(t.Name):
+		return nil, fmt.Errorf("the message was set aside, and %q is not a failure transport: name one that is", t.Name)
+	case to.setAside:
+		t = im.Config.Undecodable(t)
+	}
+	db, err := im.Set.DB(t.Queue.Connection)
+	if im.db = cmp.Or(im.db, db); err != nil {
+		return nil, err
+	} else if db != im.db {
+		return nil, fmt.Errorf("transport %q is in another database than the lines before: import each database's lines on their own", t.Name)
+	}
+	im.queues[to] = db.Queue(t.Queue)
+	return im.queues[to], nil
+}

@@ -1,0 +1,78 @@
+package search
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"msgctl/internal/failed"
+	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
+)
+
+// maxFoundBytes bounds the stored messages that a Timeline keeps in memory.
+const maxFoundBytes = 64 << 20
+
+// Query asks for one message by its id, or for those that have all of some fields.
+type Query struct {
+	MessageID string
+	Fields    []failed.Field
+	Since     time.Time // of the history
+	Limit     int       // of each part of the answer
+}
+
+// Timeline is what has happened to some messages, oldest first, and where they are now.
+type Timeline struct {
+	Past   []transport.HistoryEntry
+	Stored []*failed.Entry
+	Cut    bool // there is more than the limit
+}
+
+// Find follows each message that matches by its id. So it has the steps that keep no fields, and those after a field was changed.
+func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
+	ids, fields := map[string]bool{}, map[string]string{}
+	for _, f := range q.Fields {
+		fields[f.Path] = f.Value
+	}
+	if q.MessageID != "" {
+		ids[q.MessageID] = true
+	} else {
+		s.eachHistory(func(db *postgres.DB, _ []string) error {
+			found, err := db.MessagesWith(ctx, fields, q.Since, q.Limit+1)
+			for _, id := range found {
+				ids[id] = true
+			}
+			return err
+		})
+	}
+	// The tables come before the entries, so that a message which is settled meanwhile is in one of them.
+	size := 0
+	s.eachQueue(ctx, func(c *failed.Cursor) error {
+		return c.Each(ctx, func(entries []*failed.Entry) error {
+			entries = slices.DeleteFunc(entries, func(e *failed.Entry) bool { return !ids[e.MessageID] && (len(q.Fields) == 0 || !e.Has(q.Fields)) })
+			if len(entries) == 0 {
+				return nil
+			} else if room := q.Limit - len(t.Stored); len(entries) > room || size > maxFoundBytes {
+				if t.Cut, entries = true, entries[:min(room, len(entries))]; size > maxFoundBytes {
+					return nil
+				}
+			}
+			for _, e := range entries {
+				t.Stored, ids[e.MessageID], size = append(t.Stored, e), true, size+e.Size
+			}
+			delete(ids, "")
+			return c.Explain(ctx, entries)
+		})
+	})
+	s.eachHistory(func(db *postgres.DB, _ []string) error {
+		entries, err := db.HistoryOf(ctx, slices.Collect(maps.Keys(ids)), q.Since, q.Limit+1)
+		t.Past = append(t.Past, entries...)
+		return err
+	})
+	slices.SortStableFunc(t.Past, func(a, b transport.HistoryEntry) int { return a.FinishedAt.Compare(b.FinishedAt) })
+	if extra := len(t.Past) - q.Limit; extra > 0 {
+		t.Past, t.Cut = t.Past[extra:], true
+	}
+	return t
+}

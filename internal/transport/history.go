@@ -1,0 +1,33 @@
+package transport
+
+import (
+	"context"
+	"time"
+)
+
+// HistoryEntry is one attempt or forward.
+type HistoryEntry struct {
+	FinishedAt                 time.Time
+	Waited, Took               time.Duration // Waited is 0 if it is not known
+	Attempt                    int
+	Transport, MessageID, Type string
+	Outcome, Worker, Target    string
+	ErrorClass, Error, TraceID string
+	Fields                     map[string]string
+	// Resumed is set if an earlier attempt may have succeeded without leaving an entry.
+	Resumed bool
+}
+
+// The outcomes that code outside the worker goes by.
+const (
+	HandledOutcome   = "handled"
+	ForwardedOutcome = "forwarded"
+	DuplicateOutcome = "duplicate"
+)
+
+// History is the entries in one database. A table writes those of its own messages itself, as it settles them.
+type History interface {
+	Add(ctx context.Context, entries []*HistoryEntry)
+	// Prune removes some entries that are past their retention, and reports whether there may be more.
+	Prune(ctx context.Context) (more bool, err error)
+}

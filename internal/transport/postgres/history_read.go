@@ -1,0 +1,76 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"msgctl/internal/transport"
+)
+
+// beginSearchSQL keeps a search to the indexes, which a LIMIT would tempt the planner away from.
+const beginSearchSQL = beginReadSQL + `SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;`
+
+const matchingIDsSQL = `
+WITH matching AS MATERIALIZED (SELECT message_id, finished_at FROM msgctl.history WHERE fields @> $1::text::jsonb AND fields IS NOT NULL)
+SELECT message_id FROM matching WHERE finished_at >= $2 GROUP BY message_id ORDER BY max(finished_at) DESC LIMIT $3`
+
+const entriesSQL = `
+WITH matching AS MATERIALIZED (SELECT * FROM msgctl.history WHERE message_id = ANY($1))
+SELECT finished_at, make_interval(secs => coalesce(waited, 0)), make_interval(secs => took), attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields, false
+FROM matching WHERE finished_at >= $2 ORDER BY finished_at DESC LIMIT $3`
+
+const typesSQL = `
+SELECT transport, type, count(*) FILTER (WHERE outcome IN ('handled', 'forwarded')), count(*) FILTER (WHERE outcome NOT IN ('handled', 'forwarded')),
+  percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY waited), percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY took)
+FROM msgctl.history WHERE transport = ANY($1) AND finished_at >= now() - $2::interval AND outcome <> 'duplicate' GROUP BY 1, 2 ORDER BY count(*) DESC LIMIT 10000`
+
+// transportsSQL skips from one name to the next in the index.
+const transportsSQL = `
+WITH RECURSIVE names(name) AS (SELECT min(transport) FROM msgctl.history
+  UNION ALL SELECT (SELECT min(transport) FROM msgctl.history WHERE transport > name) FROM names WHERE name IS NOT NULL)
+SELECT name FROM names WHERE name IS NOT NULL`
+
+// TransportsWithHistory lists the transports that have entries.
+func (db *DB) TransportsWithHistory(ctx context.Context) ([]string, error) {
+	return queryHistory(ctx, db, pgx.RowTo[string], transportsSQL)
+}
+
+func queryHistory[T any](ctx context.Context, db *DB, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+	err = db.Transact(ctx, beginSearchSQL, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, sql, args...)
+		found, err = pgx.CollectRows(rows, scan)
+		return NoFleet(db.Database(), err)
+	})
+	return found, err
+}
+
+func allKept(texts []string) (stored []string) {
+	for _, text := range texts {
+		stored = append(stored, kept(text))
+	}
+	return stored
+}
+
+// MessagesWith returns the ids of the latest messages that have an entry with all these fields.
+func (db *DB) MessagesWith(ctx context.Context, fields map[string]string, since time.Time, limit int) ([]string, error) {
+	return queryHistory(ctx, db, pgx.RowTo[string], matchingIDsSQL, keptFields(fields), since, limit)
+}
+
+// HistoryOf returns the latest entries of some messages, the newest first.
+func (db *DB) HistoryOf(ctx context.Context, messageIDs []string, since time.Time, limit int) ([]transport.HistoryEntry, error) {
+	return queryHistory(ctx, db, pgx.RowToStructByPos[transport.HistoryEntry], entriesSQL, allKept(messageIDs), since, limit)
+}
+
+// TypeHistory sums up the attempts at one type of message.
+type TypeHistory struct {
+	Transport, Type string
+	Handled, Failed int64
+	Waited, Took    []float64 // the 50th and the 95th percentile, in seconds; nil if they are not known
+}
+
+// HistoryByType sums up the recent entries of some transports.
+func (db *DB) HistoryByType(ctx context.Context, transports []string, since time.Duration) ([]TypeHistory, error) {
+	return queryHistory(ctx, db, pgx.RowToStructByPos[TypeHistory], typesSQL, allKept(transports), since)
+}

@@ -1,0 +1,70 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"msgctl/internal/envelope"
+)
+
+// Row is a message as an export has it.
+type Row struct {
+	envelope.Encoded
+	ID                     int64 // 0 if it had none
+	MessageID              string
+	CreatedAt, AvailableAt time.Time
+}
+
+// freeIDsSQL finds those of the ids $1 that no row has, and that the table will not give out again.
+const freeIDsSQL = `
+SELECT wanted, current_database() FROM unnest($1::bigint[]) wanted
+WHERE wanted BETWEEN 1 AND (SELECT pg_sequence_last_value(pg_get_serial_sequence({table_name}, 'id')))
+  AND NOT EXISTS (SELECT FROM ONLY {table} WHERE id = wanted OFFSET 0)`
+
+const restoreSQL = `
+INSERT INTO {table} (id, body, headers, queue_name, created_at, available_at) OVERRIDING SYSTEM VALUE
+SELECT coalesce(nullif(id, 0), nextval((SELECT pg_get_serial_sequence({table_name}, 'id')::regclass))), body, headers, $1::text, created_at, available_at
+FROM unnest($2::bigint[], $3::text[], $4::text[], $5::timestamp[], $6::timestamp[]) m(id, body, headers, created_at, available_at)`
+
+// Restoring calls fn in a transaction for Restore, for as long as ctx allows.
+func (db *DB) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
+	return db.Transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';`+pinPlansSQL+durableSQL, fn)
+}
+
+// Restore inserts rows, each under its old id if that is free. A message without an id of
+// its own is known by its row, so one that gets another row is given its old message id as a header.
+func (q *Queue) Restore(ctx context.Context, tx pgx.Tx, rows []Row) error {
+	ids := make([]int64, len(rows))
+	for i, row := range rows {
+		ids[i] = row.ID
+	}
+	r, free := &receipt{queue: q}, map[int64]bool{}
+	found, _ := tx.Query(ctx, q.sql(freeIDsSQL), ids)
+	if _, err := pgx.ForEachRow(found, []any{&r.id, &r.database}, func() error {
+		free[r.id] = true
+		return nil
+	}); err != nil {
+		return q.explain(err)
+	}
+	var bodies, headers []string
+	var created, available []pgtype.Timestamp
+	stored := func(t time.Time) pgtype.Timestamp { return pgtype.Timestamp{Time: t.In(q.db.location), Valid: true} }
+	for i, row := range rows {
+		if !free[row.ID] {
+			ids[i] = 0
+		}
+		delete(free, row.ID)
+		if r.id, r.createdAt = ids[i], stored(row.CreatedAt); row.MessageID != "" && r.Fingerprint(row.Body) != row.MessageID {
+			row.Encoded = row.WithMessageID(row.MessageID)
+		}
+		bodies, headers = append(bodies, row.Body), append(headers, row.Headers)
+		created, available = append(created, r.createdAt), append(available, stored(row.AvailableAt))
+	}
+	var batch pgx.Batch
+	q.queueWrite(&batch, len(rows), q.sql(restoreSQL), q.settings.Name, ids, bodies, headers, created, available)
+	q.queueNotify(&batch)
+	return q.explain(tx.SendBatch(ctx, &batch).Close())
+}
