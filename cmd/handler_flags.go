@@ -80,7 +80,7 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 	}
 	var err error
 	// The variables may be meant for the application, so a fault in them stops no worker.
-	if opts.Tracer, err = tracing.New(app.signals.stop, version(), func(err error) { app.log.Warn("cannot send spans", "error", err) }); err != nil {
+	if opts.Tracer, err = tracing.New(app.signals.stop, version(), app.log); err != nil {
 		app.log.Warn("running without tracing", "reason", err)
 	}
 	return consume.New(app.config, app.set, inputs, *opts)

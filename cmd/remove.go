@@ -90,8 +90,9 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 			}
 		}
 	}
-	if err = failed.Remove(ctx, cursor, file, o.dryRun, report); file != nil && cursor.Count() == 0 {
-		_ = os.Remove(o.export) // so that the command can be corrected and run again
+	err = failed.Remove(ctx, cursor, file, o.dryRun, report)
+	if info, statErr := file.Stat(); statErr == nil && info.Size() == 0 {
+		_ = os.Remove(o.export) // so that the command can be run again
 	}
 	return o.finish(ctx, app, cursor, report, "removed", err)
 }

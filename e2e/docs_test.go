@@ -46,7 +46,7 @@ transports:
 	p.write("handle.sh", "#!/bin/sh\ncat\n")
 	must(t, os.Chmod(p.dir+"/handle.sh", 0o755))
 	for _, queue := range []string{"async", "low", "high"} {
-		p.launch("{}\n{}\n", tools.Fast, "send", `--type=App\Message\Reindex`, "--transport="+queue).wait(0)
+		p.launch(`{"id":1,"orderId":4711,"email":"","tenant":"acme","status":"paid"} {"id":2}`, tools.Fast, "send", `--type=App\Message\Reindex`, "--transport="+queue).wait(0)
 	}
 	p.fail("async", "Idle timeout")
 	p.phpWorker("")
@@ -60,7 +60,7 @@ func TestCommandsInTheManualRun(t *testing.T) {
 	t.Parallel()
 	p := documented(t)
 	pages, _ := filepath.Glob("../docs/*.md")
-	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
+	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|remove|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
 	for _, page := range pages {
 		for _, line := range splitLines(strings.Join(codeBlocks(t, page, "sh"), "")) {
 			if line, _, _ = strings.Cut(line, "  #"); !strings.HasPrefix(line, "msgctl ") || ran[line] {
@@ -71,6 +71,7 @@ func TestCommandsInTheManualRun(t *testing.T) {
 			p.exec(`DELETE FROM messenger_messages; DELETE FROM msgctl.pauses; INSERT INTO messenger_messages SELECT
 				CASE queue_name WHEN '` + queue + `' THEN 42 + id % 2 ELSE -id END, body, headers, queue_name, created_at, available_at FROM fixture`)
 			ran[line] = true
+			t.Log(line)
 			if p.write("line.sh", strings.Replace(line, "--watch", "--watch | head -n 3", 1)); asks.MatchString(line) && !unasked.MatchString(line) {
 				p.launch("y\n", "script", "-qec", "sh line.sh", "/dev/null").wait(0) // it asks
 			} else {
@@ -78,7 +79,7 @@ func TestCommandsInTheManualRun(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "many were found", len(ran) > 50, true)
+	equal(t, "many were found", len(ran) > 55, true)
 }
 
 func TestSettingsAndSQLInTheManualWork(t *testing.T) {

@@ -73,7 +73,7 @@ func TestSymfonyHandlesWhatWeImportAndMend(t *testing.T) {
 		equal(t, "message id", other.messageIDs("async"), []any{id})
 		seen := other.drainInSymfony("async", serializer)[0]
 		properties := seen["properties"].(object)
-		equal(t, "what Symfony saw", fmt.Sprintln(properties["n"], properties["shipping"].(object)["city"], properties["weight"], seen["error_message"]), "5 Zürich 'HB' 2 wrong city\n")
+		equal(t, "what Symfony saw", fmt.Sprintln(properties["n"], properties["shipping"].(object)["city"], properties["billing"].(object)["city"], properties["weight"], seen["error_message"]), "5 Zürich 'HB' Lyon 2 wrong city\n")
 	})
 }
 
@@ -126,7 +126,7 @@ func TestImportNamesABadLineAndWritesNothing(t *testing.T) {
 	p := newProject(t, fmt.Sprintf("connections: {other: '%s'}%s  far: doctrine://other", server.URL(far.database), fastRetries))
 	good := `{"transport":"async","headers":"{\"type\":\"A\"}","body":"{\"é\":1}"}` + "\n"
 	for line, want := range map[string]string{
-		good[:30]:                                 "unexpected EOF",
+		good[:30]:                                 "does not end",
 		`{"transport":"async","payload":{}}`:      `unknown field "payload"`,
 		`{"transport":"async"}`:                   "lacks",
 		strings.TrimSpace(good) + good:            "more after",
@@ -134,6 +134,7 @@ func TestImportNamesABadLineAndWritesNothing(t *testing.T) {
 		strings.Replace(good, "é", `\u0000`, 1):   "cannot store",
 		strings.Replace(good, "async", "nope", 1): `"nope"`,
 		strings.Replace(good, "async", "far", 1):  "another database",
+		strings.Replace(good, ":1}", ":}", 1):     "cannot be decoded",
 		`{"set_aside":true,` + good[1:]:           "not a failure transport",
 	} {
 		contains(t, p.importing(strings.Repeat(good, 1500)+line, "--force").wait(1).all(), "line 1501: ", want, "nothing was imported")

@@ -84,3 +84,19 @@ func TestMetricsByTypeHaveACapAndNoPayload(t *testing.T) {
 	contains(t, text, `msgctl_type_handling_seconds_count{transport="async",type="T1"} 1`, "msgctl_type_waiting_seconds_bucket", "msgctl_longest_running_seconds 0")
 	equal(t, "has a payload's field", strings.Contains(text, "private") || strings.Contains(text, "kept"), false)
 }
+
+func TestMessageThatWaitsInABatchIsNotRunning(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t, testenv.Symfony)
+	p.dispatch("high:ok:batch", "low:child")
+	w := p.start(append([]string{"consume", "--stop-timeout=0.1"}, allTransports...)...)
+	var running []any
+	eventually(t, "the later one runs", func() bool {
+		for _, worker := range p.ok("workers", "--format=json").records() {
+			running, _ = worker["running"].([]any)
+		}
+		return strings.Contains(fmt.Sprint(running), "transport:low")
+	})
+	equal(t, "running", len(running), 1)
+	w.stop()
+}

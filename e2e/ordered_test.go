@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // newKeyed has the table "orders", with these settings and one retry.
@@ -276,4 +277,20 @@ func TestKeySettingsThatCannotBeHonouredAreRefusedByName(t *testing.T) {
 	out := p.ok("consume", "orders", "--until-empty", "--exec=true").all()
 	contains(t, out, "handled=1")
 	equal(t, "warnings", strings.Count(out, "WARN"), 0)
+}
+
+func TestShortRunWaitsForAFirstMessageThatIsLocked(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.sendKeyed("a1 a2 b1")
+	unlock := p.begin("SELECT FROM messenger_messages WHERE id = 1 FOR UPDATE")
+	w := p.start("consume", "orders", "--until-empty", p.keyedWorker(""))
+	p.waitCount("true", 2)
+	select {
+	case <-w.exited:
+	case <-time.After(time.Second):
+	}
+	unlock()
+	w.wait(0)
+	equal(t, "done", p.done(), "b1 a1 a2")
 }

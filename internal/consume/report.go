@@ -50,7 +50,7 @@ func newReporter(p *plan.Plan, opts Options) *reporter {
 		log: opts.Log, options: opts, layout: p, counts: map[outcome.Fate]*atomic.Int64{},
 		sourceDown: make([]atomic.Bool, len(p.Sources)), targetDown: make([]atomic.Bool, len(p.Destinations)),
 	}
-	r.handlers.jobs, r.unwritten = map[*job]struct{}{}, map[transport.History]chan *transport.HistoryEntry{}
+	r.handlers.since, r.unwritten = map[*job]time.Time{}, map[transport.History]chan *transport.HistoryEntry{}
 	for _, s := range p.Sources {
 		if history := s.Entries; history != nil && r.unwritten[history] == nil {
 			r.unwritten[history] = make(chan *transport.HistoryEntry, maxUnwritten)

@@ -1,8 +1,8 @@
 package consume
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,29 +13,49 @@ import (
 // maxShown bounds what a heartbeat says is running.
 const maxShown = 500
 
-// runningJobs are the jobs that handlers are at work on. Any goroutine may call it.
+// runningJobs are the jobs that handlers have. Any goroutine may call it.
 type runningJobs struct {
-	mu   sync.Mutex
-	jobs map[*job]struct{}
+	mu    sync.Mutex
+	since map[*job]time.Time // zero while a job only waits for its batch to fill
 }
 
-func (r *runningJobs) add(j *job) {
+type runningJob struct {
+	*job
+	took time.Duration
+}
+
+func (r *runningJobs) set(j *job, since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.jobs[j] = struct{}{}
+	r.since[j] = since
 }
 
 func (r *runningJobs) remove(j *job) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.jobs, j)
+	delete(r.since, j)
 }
 
-func (r *runningJobs) longestFirst() []*job {
+// replace changes one time of starting for another, as when the batches are flushed.
+func (r *runningJobs) replace(old, since time.Time) {
 	r.mu.Lock()
-	jobs := slices.Collect(maps.Keys(r.jobs))
+	defer r.mu.Unlock()
+	for j, t := range r.since {
+		if t.Equal(old) {
+			r.since[j] = since
+		}
+	}
+}
+
+func (r *runningJobs) longestFirst() (jobs []runningJob) {
+	r.mu.Lock()
+	for j, since := range r.since {
+		if !since.IsZero() {
+			jobs = append(jobs, runningJob{j, time.Since(since)})
+		}
+	}
 	r.mu.Unlock()
-	slices.SortFunc(jobs, func(a, b *job) int { return a.startedAt.Compare(b.startedAt) })
+	slices.SortFunc(jobs, func(a, b runningJob) int { return cmp.Compare(b.took, a.took) })
 	return jobs
 }
 
@@ -43,7 +63,7 @@ func (r *runningJobs) longestFirst() []*job {
 func (r *reporter) Running() (list []transport.Running) {
 	jobs := r.handlers.longestFirst()
 	for _, j := range jobs[:min(len(jobs), maxShown)] {
-		list = append(list, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: time.Since(j.startedAt).Seconds()})
+		list = append(list, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: j.took.Seconds()})
 	}
 	return list
 }
@@ -51,7 +71,7 @@ func (r *reporter) Running() (list []transport.Running) {
 // hung names a handler that is past its transport's alarm.
 func (r *runningJobs) hung() error {
 	for _, j := range r.longestFirst() {
-		if limit := j.Source.Alarm.MaxRuntime; limit > 0 && time.Since(j.startedAt) > limit {
+		if limit := j.Source.Alarm.MaxRuntime; limit > 0 && j.took > limit {
 			return fmt.Errorf("a handler of transport %q has run for longer than %v", j.Source.Name, limit)
 		}
 	}

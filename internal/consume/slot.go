@@ -22,11 +22,14 @@ func (w *Worker) runSlot() {
 			w.start(c)
 			continue
 		}
+		start := time.Now()
+		w.handlers.replace(time.Time{}, start)
 		for h := range w.plan.Handlers {
 			if batcher, ok := h.(handler.Batcher); ok {
 				batcher.Flush(w.handling)
 			}
 		}
+		w.handlers.replace(start, time.Time{})
 		w.step(sched.Flushed{})
 	}
 }
@@ -42,6 +45,7 @@ func (w *Worker) start(c sched.Start) {
 			answer.Results[i] = w.finish(j)
 			continue
 		}
+		w.handlers.set(j, time.Time{})
 		answer.Results[i] = sched.Result{Kind: sched.Deferred, Took: took}
 		defer w.goroutines.Go(func() { // once the scheduler knows that it is deferred
 			j.set(j.later())
@@ -71,7 +75,7 @@ func (w *Worker) run(jobs []*sched.Job, start time.Time) {
 		a, o := j.Prepare()
 		j.startedAt = start
 		if w.startSpan(j, o); a != nil {
-			w.handlers.add(j)
+			w.handlers.set(j, start)
 			if j.span != nil {
 				a.Request.Trace = j.span.Context()
 			}

@@ -33,6 +33,11 @@ func (e *exam) schema(ctx context.Context) {
 		}
 	}
 	for _, t := range e.transports {
+		if db, err := e.set.Home(t); err == nil && t.History != nil && len(e.result.Findings) == 0 {
+			if err := db.CheckHistory(ctx); errors.Is(err, transport.ErrNoFleet) {
+				e.find("Give the workers' role the grants of docs/setup.md.", "this role cannot keep the history: %v", err)
+			}
+		}
 		if t.Broker == nil {
 			e.noteTable(ctx, t)
 			continue

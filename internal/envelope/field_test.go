@@ -7,7 +7,7 @@ import (
 	"msgctl/internal/phpser"
 )
 
-const fieldsPayload = `{"n":7, "price":1.5,"gift":false,"note":null,"to":"a@b","items":[{"sku":"x"}],` +
+const fieldsPayload = `{"n":7, "price":1.5,"gift":false,"note":null,"to":"a@b","at":"2030-01-01T08:00:00+02:00","ref":"0190a8f0-1111-7000-8000-000000000000","items":[{"sku":"x"}],` +
 	`"id":{"$class":"App\\OrderId","value":{"$class":"Symfony\\Component\\Uid\\UuidV7","uid":"u-1"}},"tier":{"$enum":"App\\Tier","case":"Gold"}}`
 
 func withFields(t *testing.T, encoding Encoding) *Envelope {
@@ -57,7 +57,7 @@ func TestSetFieldKeepsItsTypeAndAllOtherBytes(t *testing.T) {
 func TestSetFieldRefusesWhatSymfonyCouldNotDecode(t *testing.T) {
 	for _, c := range [][3]string{
 		{"nope", "1", "has no field"}, {"n", "1.5", "a whole number"}, {"price", "NaN", "a number"}, {"gift", "1", "true or false"},
-		{"note", "x", "null"}, {"items", "x", "single value"}, {"tier", "Silver", "single value"}, {"to", "\xff", "UTF-8"},
+		{"note", "x", "null"}, {"items", "x", "single value"}, {"tier", "Silver", "single value"}, {"to", "\xff", "UTF-8"}, {"at", "soon", "a date"}, {"ref", "0190a8f0-1111", "a UUID"},
 	} {
 		for _, encoding := range []Encoding{PHP, JSON} {
 			if err := withFields(t, encoding).SetField(c[0], c[1]); err == nil || !strings.Contains(err.Error(), c[2]) {

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
 
 	"msgctl/internal/phpser"
 )
@@ -42,14 +45,14 @@ func (c *phpCodec) setField(names []string, text string) error {
 		if _, err := time.Parse(phpDateLayout, text); v.Property("timezone_type") != nil && (name != "date" || err != nil) {
 			return fmt.Errorf("of a date, only the field date can be, with a value such as %q", phpDateLayout)
 		}
-		if v = v.Property(name); v == nil {
+		if v = v.OwnProperty(name); v == nil {
 			return errNoField
 		}
 	}
 	for depth := 0; v.Kind == phpser.Object && len(v.Entries) == 1 && depth < phpser.MaxDepth; depth++ {
-		v = v.Entries[0].Value.Resolve()
+		v = v.OwnProperty(v.Entries[0].Name())
 	}
-	value, err := valueOfKind(v.Kind, text)
+	value, err := valueOfKind(v.Kind, v.Text, text)
 	if v.Kind == phpser.Bool {
 		value = map[string]string{"true": "1", "false": "0"}[value]
 	}
@@ -77,7 +80,7 @@ func (c *jsonCodec) setField(names []string, text string) error {
 	} else if !known {
 		kind = phpser.Int
 	}
-	value, err := valueOfKind(kind, text)
+	value, err := valueOfKind(kind, scalarText(old), text)
 	switch {
 	case err != nil:
 		return err
@@ -90,13 +93,28 @@ func (c *jsonCodec) setField(names []string, text string) error {
 	return nil
 }
 
-// valueOfKind checks that text can stand for a value of a kind, and returns it in its plain form.
-func valueOfKind(kind phpser.Kind, text string) (string, error) {
-	const byHand = "export the message, edit it and import it"
+// forms are those of the texts that Symfony turns into objects.
+var forms = map[string]func(string) bool{
+	"a UUID": func(text string) bool { return len(text) == 36 && uuid.Validate(text) == nil },
+	"a ULID": regexp.MustCompile(`^[0-7][0-9A-HJKMNP-TV-Z]{25}$`).MatchString,
+	"a date such as 2030-01-31T08:00:00+00:00": func(text string) bool {
+		_, err := time.Parse(time.RFC3339, text)
+		return err == nil
+	},
+}
+
+// valueOfKind checks that text can take the place of the old value of a kind, and returns it in its plain form.
+func valueOfKind(kind phpser.Kind, old, text string) (string, error) {
+	const byHand = "dispatch the message again from the application"
 	switch kind {
 	case phpser.String:
 		if !utf8.ValidString(text) {
 			return "", errors.New("give text in UTF-8")
+		}
+		for name, has := range forms {
+			if has(old) && !has(text) {
+				return "", errors.New("give " + name)
+			}
 		}
 		return text, nil
 	case phpser.Int:

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"time"
 	"unicode/utf8"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
 )
 
 // exported is one line of an export. Its form is public, and every later release must read it.
@@ -15,6 +18,7 @@ type exported struct {
 	Transport   string    `json:"transport"`
 	Queue       string    `json:"queue,omitempty"`
 	SetAside    bool      `json:"set_aside,omitempty"`
+	Undecodable bool      `json:"undecodable,omitempty"`
 	ID          string    `json:"id,omitempty"`
 	MessageID   string    `json:"message_id,omitempty"`
 	CreatedAt   time.Time `json:"created_at,omitzero"`
@@ -28,11 +32,24 @@ func (e *Entry) exportLine() []byte {
 	if line.CreatedAt, line.AvailableAt, _ = e.Times(); e.queue.settings.Broker == nil {
 		line.Queue = e.queue.settings.Queue.Name
 	}
+	line.Undecodable = !e.SetAside && readable(e.Encoded, e.queue.owner) != nil
 	var out bytes.Buffer
 	enc := json.NewEncoder(&out)
 	enc.SetEscapeHTML(false)
 	_ = enc.Encode(line) // it has only text, and times that Times has bounded
 	return out.Bytes()
+}
+
+// readable reports why a transport's workers could not read a message, as far as msgctl can tell.
+func readable(m envelope.Encoded, t *config.Transport) error {
+	if t.Opaque {
+		return nil
+	}
+	e, err := envelope.Decode(m.WithDefaultType(t.DefaultType))
+	if err != nil || len(t.Signing.Secrets) == 0 {
+		return err
+	}
+	return e.Verify(envelope.Signing{Secrets: t.Signing.Secrets})
 }
 
 // exportable returns the entries that a line can hold whole.

@@ -36,10 +36,15 @@ type Importer struct {
 	// Progress, if set, is told after each page how many messages have been read.
 	Progress func(read int64)
 
-	lines  *bufio.Scanner
-	number int // of the latest line
-	db     *postgres.DB
-	queues map[destination]*postgres.Queue
+	lines   *bufio.Scanner
+	number  int // of the latest line
+	db      *postgres.DB
+	targets map[destination]*table
+}
+
+type table struct {
+	*postgres.Queue
+	settings *config.Transport
 }
 
 type destination struct {
@@ -50,13 +55,13 @@ type destination struct {
 // line is a row with its place in the input.
 type line struct {
 	postgres.Row
-	queue  *postgres.Queue
+	queue  *table
 	number int
 }
 
 // Run returns how many messages it has written, or would have.
 func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err error) {
-	im.lines, im.queues = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder()))), map[destination]*postgres.Queue{}
+	im.lines, im.targets = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder()))), map[destination]*table{}
 	im.lines.Buffer(nil, maxLine)
 	next, err := im.next()
 	copyAll := func(tx pgx.Tx) error {
@@ -116,11 +121,18 @@ func (im *Importer) next() (*line, error) {
 func (im *Importer) parse(text []byte) (*line, error) {
 	const remedy = "give one line of msgctl export for each message"
 	var e exported
+	var mistyped *json.UnmarshalTypeError
 	dec := json.NewDecoder(bytes.NewReader(text))
 	dec.DisallowUnknownFields()
 	switch err := dec.Decode(&e); {
 	case !utf8.Valid(text):
 		return nil, errors.New("it is not UTF-8: save the file as that")
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, errors.New("its JSON object does not end on this line: " + remedy)
+	case errors.As(err, &mistyped):
+		return nil, fmt.Errorf("%s cannot be a JSON %s: %s", cmp.Or(mistyped.Field, "the line"), mistyped.Value, remedy)
+	case errors.As(err, new(*time.ParseError)):
+		return nil, errors.New("a time is not valid: write it as in 2030-01-31T08:00:00Z")
 	case err != nil:
 		return nil, fmt.Errorf("%.200s: %s", strings.TrimPrefix(err.Error(), "json: "), remedy)
 	case dec.InputOffset() < int64(len(text)):
@@ -138,11 +150,16 @@ func (im *Importer) parse(text []byte) (*line, error) {
 	if l.queue, err = im.queue(destination{e.Transport, e.SetAside}); err != nil {
 		return nil, err
 	}
+	if !e.SetAside && !e.Undecodable { // Symfony would delete a message that an edit has broken
+		if err := readable(l.Encoded, l.queue.settings); err != nil {
+			return nil, fmt.Errorf("its message cannot be decoded (%w): take the line as it was exported, and change fields with failed:retry --set", err)
+		}
+	}
 	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
 }
 
-func (im *Importer) queue(to destination) (*postgres.Queue, error) {
-	if q := im.queues[to]; q != nil {
+func (im *Importer) queue(to destination) (*table, error) {
+	if q := im.targets[to]; q != nil {
 		return q, nil
 	}
 	t, err := Named(im.Config, to.transport)
@@ -162,6 +179,6 @@ func (im *Importer) queue(to destination) (*postgres.Queue, error) {
 	} else if db != im.db {
 		return nil, fmt.Errorf("transport %q is in another database than the lines before: import each database's lines on their own", t.Name)
 	}
-	im.queues[to] = db.Queue(t.Queue)
-	return im.queues[to], nil
+	im.targets[to] = &table{db.Queue(t.Queue), t}
+	return im.targets[to], nil
 }

@@ -153,12 +153,12 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	case r.config.SameQueue(to.settings, e.queue.settings):
 		return envelope.Encoded{}, fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
 	case e.Envelope == nil && len(r.Set) > 0:
-		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: export it, edit it and import it")
+		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: leave --set out, or dispatch it again from the application")
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
 	if len(r.Set) > 0 && (e.queue.settings.Opaque || to.settings.Opaque) {
-		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: export it, edit it and import it")
+		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: leave --set out, or dispatch it again from the application")
 	} else if err := r.checkSerializer(e, to); err != nil {
 		return envelope.Encoded{}, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}

@@ -7,6 +7,7 @@ package phpser
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -109,6 +110,19 @@ func (v *Value) Property(name string) *Value {
 	for _, e := range v.Entries {
 		if e.Name() == name {
 			return e.Value.Resolve()
+		}
+	}
+	return nil
+}
+
+// OwnProperty is Property, but first gives v a copy of the value, so that a change to that reaches nothing else which refers to it.
+func (v *Value) OwnProperty(name string) *Value {
+	for i, e := range v.Entries {
+		if e.Name() == name {
+			own := *e.Value.Resolve()
+			own.shared, own.Entries = false, slices.Clone(own.Entries)
+			v.Entries[i].Value = &own
+			return &own
 		}
 	}
 	return nil

@@ -7,11 +7,13 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -35,8 +37,8 @@ type Tracer struct {
 	tracer   trace.Tracer
 }
 
-// New returns nil unless the environment asks for traces. Errors of the export go to report.
-func New(ctx context.Context, version string, report func(error)) (*Tracer, error) {
+// New returns nil unless the environment asks for traces.
+func New(ctx context.Context, version string, log *slog.Logger) (*Tracer, error) {
 	setting := func(name string) string {
 		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
 	}
@@ -46,6 +48,8 @@ func New(ctx context.Context, version string, report func(error)) (*Tracer, erro
 	case exporters != "" && !slices.Contains(strings.Split(exporters, ","), "otlp"):
 		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q, and msgctl has only otlp", exporters)
 	}
+	report := func(err error) { log.Warn("cannot send spans", "error", err) }
+	otel.SetLogger(logr.FromSlogHandler(log.Handler()))
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
 	var exporter sdk.SpanExporter
 	var err error

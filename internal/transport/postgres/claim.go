@@ -24,7 +24,7 @@ SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
 
 // claimSQL stops once it has $3 bytes.
 var claimSQL = `
-UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", "", 1) + `) sized WHERE before < $3))
+UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", "", 1) + `) sized WHERE before < $3))
 RETURNING {message}, ctid`
 
 // nextDueSQL shares the claim's transaction and so its now(): no row comes due between the two.

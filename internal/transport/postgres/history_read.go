@@ -74,3 +74,14 @@ type TypeHistory struct {
 func (db *DB) HistoryByType(ctx context.Context, transports []string, since time.Duration) ([]TypeHistory, error) {
 	return queryHistory(ctx, db, pgx.RowToStructByPos[TypeHistory], typesSQL, allKept(transports), since)
 }
+
+const canKeepHistorySQL = `SELECT bool_and(has_table_privilege('msgctl.history', p)) FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p`
+
+// CheckHistory returns a transport.ErrNoFleet if the role could not write and prune the history.
+func (db *DB) CheckHistory(ctx context.Context) error {
+	allowed, err := queryHistory(ctx, db, pgx.RowTo[bool], canKeepHistorySQL)
+	if err == nil && !allowed[0] {
+		return &explained{text: "a privilege on msgctl.history is missing in " + db.Database().String(), causes: []error{transport.ErrNoFleet}}
+	}
+	return err
+}

@@ -22,11 +22,11 @@ const lockChosenSQL = `
 SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   SELECT m.* FROM unnest($1::bigint[]) chosen(id), LATERAL (
     SELECT ctid, {size} AS size, id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
-    WHERE id = chosen.id AND queue_name || '' = $2 AND available_at + '0 s' <= {clock} AND {unclaimed} FOR UPDATE SKIP LOCKED) m
+    WHERE id = chosen.id AND queue_name || '' = $2 AND available_at + '0 s' <= (SELECT {clock}) AND {unclaimed} FOR UPDATE SKIP LOCKED) m
   WHERE {unpaused}) locked`
 
 const claimChosenSQL = `
-UPDATE ONLY {table} SET delivered_at = {now} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockChosenSQL + `) sized WHERE before < $3))
+UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockChosenSQL + `) sized WHERE before < $3))
 RETURNING {message}, ctid`
 
 // nextWakeSQL gives the seconds until a key wakes or a delayed message is due, and whether a key sleeps that has a ready message.
@@ -61,6 +61,7 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 		return transport.Batch{Unsure: true, NextDue: time.Millisecond}, nil
 	}
 	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
+		passedOver := k.hasLockedKeys()
 		lines, err := k.choose(ctx, tx, limit, 1)
 		if err != nil {
 			return err
@@ -84,6 +85,9 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 			return err
 		case unseen || len(ids) > 0:
 			batch.Unsure, batch.NextDue = true, time.Millisecond
+			return nil
+		case passedOver:
+			batch.Unsure, batch.NextDue = true, recheck/4
 			return nil
 		}
 		var wait float64
@@ -137,6 +141,12 @@ func (k *KeyedQueue) heldKeys() map[string]bool {
 		}
 	}
 	return keys
+}
+
+func (k *KeyedQueue) hasLockedKeys() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.locked) > 0
 }
 
 // busyKeys returns the keys that are not worth a look.

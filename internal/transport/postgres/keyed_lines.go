@@ -22,15 +22,16 @@ UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE ctid = ANY(ARRAY(
 const turnsSQL = `
 SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
 
-// linesSQL reads so many ($3) entries of each key ($1) from its front ($2), with the state of their rows. Of the one after them it gives only the position.
+// linesSQL reads so many ($3) entries of each key ($1) from its front ($2), and one more. It gives the state of the rows of the first $8,
+// but need not look for the rows $7, which this worker has just deleted.
 const linesSQL = `
 SELECT k.n, e.ctid, e.id, e.position, m.free, m.wait, m.blocked
-FROM unnest($1::text[], $2::bigint[], $3::int[]) WITH ORDINALITY k(key, front, depth, n),
+FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[]) WITH ORDINALITY k(key, front, depth, checked, n),
   LATERAL (SELECT ctid, id, position, created_at, row_number() OVER (ORDER BY position ROWS CURRENT ROW) AS n FROM msgctl.key_lines
     WHERE index_id = {index} AND key = k.key COLLATE "C" AND position >= k.front ORDER BY position LIMIT k.depth + 1) e
-  LEFT JOIN LATERAL (SELECT {unclaimed} AS free, (extract(epoch FROM available_at AT TIME ZONE {zone}) - extract(epoch FROM now()))::float8 AS wait,
+  LEFT JOIN LATERAL (SELECT {unclaimed} AS free, date_part('epoch', available_at) - (SELECT date_part('epoch', {clock})) AS wait,
       body LIKE ANY($5) OR headers LIKE ANY($6) AS blocked
-    FROM ONLY {table} WHERE e.n <= k.depth AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
+    FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL($7) AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
 
 // heldSQL follows linesSQL, so that it sees the hold of every message that was gone by then.
 const heldSQL = `
@@ -79,13 +80,17 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 		return nil
 	}
 	keys, fronts, depths := make([]string, len(page)), make([]int64, len(page)), make([]int, len(page))
+	checked := make([]int, len(page))
 	for i, l := range page {
 		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted, math.MaxInt
+		if checked[i] = depths[i]; l.Ordered { // a relay takes the rest only as far as it can lock them
+			checked[i] = l.stale + min(l.wanted, 2)
+		}
 	}
 	var batch pgx.Batch
 	var n int
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
-	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders).Query(func(rows pgx.Rows) error {
+	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, k.takeDeleted(keys), checked).Query(func(rows pgx.Rows) error {
 		var e keyed.Entry
 		var place pgtype.TID
 		var free, blocked pgtype.Bool
@@ -98,6 +103,7 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 			}
 			e.State, e.Wait = keyed.Ready, time.Duration(min(max(wait.Float64, 0), config.MaxDelay.Seconds())*float64(time.Second))
 			switch {
+			case len(l.Entries) >= checked[n-1]:
 			case !free.Valid:
 				e.State = keyed.Gone
 			case !free.Bool || limit.MinAge > 0 && -wait.Float64 < limit.MinAge.Seconds():
@@ -174,4 +180,34 @@ func (k *KeyedQueue) advance(ctx context.Context, tx pgx.Tx, all lines) (unseen 
 		return unseen, nil
 	}
 	return unseen, tx.SendBatch(ctx, &batch).Close()
+}
+
+// maxDeleted bounds what is remembered of keys that another worker has taken over.
+const maxDeleted = 10_000
+
+// Delete implements transport.Receiver.
+func (k *KeyedQueue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	lost, err := k.Queue.Delete(ctx, messages)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.deleted) > maxDeleted {
+		clear(k.deleted)
+	}
+	for i := 0; i < len(messages) && err == nil && len(lost) == 0; i++ {
+		k.deleted[messages[i].Key] = receiptOf(messages[i]).id
+	}
+	return lost, err
+}
+
+func (k *KeyedQueue) takeDeleted(keys []string) []int64 {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	ids := []int64{}
+	for _, key := range keys {
+		if id, known := k.deleted[key]; known {
+			ids = append(ids, id)
+			delete(k.deleted, key)
+		}
+	}
+	return ids
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -72,22 +73,43 @@ func runsOf(chosen lines, locked []*transport.Message) (runs [][]*transport.Mess
 	return runs
 }
 
+// routePart is how many messages are written while the next ones are being decoded.
+const routePart = 200
+
 // sendRuns is deliver for runs that keep their order. It returns the messages that are stored.
-func (k *KeyedQueue) sendRuns(ctx, sending context.Context, tx pgx.Tx, runs [][]*transport.Message, route transport.Route) ([]*transport.Message, error) {
+func (k *KeyedQueue) sendRuns(ctx, sending context.Context, tx pgx.Tx, runs [][]*transport.Message, route transport.Route) (_ []*transport.Message, err error) {
 	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
 	defer cancel()
-	outbound := make([]transport.Outbound, len(runs))
-	for i := range runs {
-		out := route.LeadingRun(runs[i])
-		if runs[i] = runs[i][:len(out.Messages)]; !k.db.Has(out.To) {
-			outbound[i] = out
-		} else if err := out.To.(*Queue).insert(ctx, tx, out.Messages); err != nil {
-			return nil, err
+	outbound, local := make([]transport.Outbound, len(runs)), make(chan transport.Outbound, 16)
+	go func() {
+		defer close(local)
+		for i, run := range runs {
+			out := &outbound[i]
+			for part := range slices.Chunk(run, routePart) {
+				next := route.LeadingRun(part)
+				if out.To = cmp.Or(out.To, next.To); next.To != out.To {
+					break
+				}
+				if out.Messages = append(out.Messages, next.Messages...); k.db.Has(out.To) {
+					local <- next
+				}
+				if len(next.Messages) < len(part) {
+					break
+				}
+			}
 		}
+	}()
+	for out := range local {
+		if err == nil {
+			err = out.To.(*Queue).insert(ctx, tx, out.Messages)
+		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	var sends sync.WaitGroup
 	for i, out := range outbound {
-		if out.To != nil {
+		if runs[i] = runs[i][:len(out.Messages)]; out.To != nil && !k.db.Has(out.To) {
 			sends.Go(func() {
 				stored, _ := transport.SendInOrder(sending, out.To, out.Messages) // a claim will meet the error again, and act on it
 				runs[i] = runs[i][:stored]

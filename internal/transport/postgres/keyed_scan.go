@@ -24,12 +24,13 @@ SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
     AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`
 
 // unindexedSQL holds for a row m of the queues $1 that the index lacks.
-const unindexedSQL = `queue_name || '' = ANY($1) AND NOT EXISTS (SELECT FROM {entries} WHERE index_id = {index} AND id = m.id AND created_at = m.created_at OFFSET 0)`
+const unindexedSQL = `queue_name || '' = ANY($1) AND (m.id > (SELECT coalesce(max(id), 0) FROM {entries} WHERE index_id = {index})
+  OR NOT EXISTS (SELECT FROM {entries} WHERE index_id = {index} AND id = m.id AND created_at = m.created_at OFFSET 0))`
 
 // scanSQL reads up to $3 of those after the id $2, stopping once it has $4 bytes.
 var scanSQL = fmt.Sprintf(`
 SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d THEN headers ELSE '' END, size, created_at,
-  extract(epoch FROM available_at AT TIME ZONE {zone})::float8, available_at > created_at, NOT {unclaimed}
+  date_part('epoch', available_at AT TIME ZONE {zone}), available_at > created_at, NOT {unclaimed}
 FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m WHERE id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
 WHERE before < $4`, envelope.MaxSize, unindexedSQL)

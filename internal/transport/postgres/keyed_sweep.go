@@ -14,7 +14,7 @@ import (
 // A sweep compares a range of ids in the index with the table, since rows come, go and change behind our back.
 const (
 	// The next one follows after sweepRest times as long as the last one took, and no sooner than sweepInterval.
-	sweepRest     = 20
+	sweepRest     = 40
 	sweepInterval = 400 * time.Millisecond
 	// After mending so many rows, it follows at once.
 	manyMended = 1000

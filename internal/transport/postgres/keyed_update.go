@@ -41,8 +41,7 @@ UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE index_id = {index} AND key
 	addEntriesSQL = `
 INSERT INTO msgctl.key_lines (index_id, id, created_at, key, position, due_at)
 SELECT {index}, id, created_at, key, nullif(position, 0), CASE position WHEN 0 THEN to_timestamp(at) END
-FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[]) m(id, created_at, key, position, at)
-ON CONFLICT (index_id, id) DO UPDATE SET created_at = excluded.created_at, key = excluded.key, position = excluded.position, due_at = excluded.due_at`
+FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[]) m(id, created_at, key, position, at)`
 
 	// addTurnsSQL changes a key that has a turn already only if a message goes to its front.
 	addTurnsSQL = `
@@ -251,6 +250,7 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 		batch.Queue(k.lines.sql(keepFirstSQL), overtaken, keyed.ClaimedPosition)
 	}
 	ids, times, keys := columnsOf(rows)
+	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT
 	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
 	k.queueTurns(batch, fronts)
 }

@@ -12,7 +12,7 @@ import (
 
 const insertSQL = `
 INSERT INTO {table} (body, headers, queue_name, created_at, available_at)
-SELECT body, headers, $1::text, {now}, {due} FROM unnest($2::text[], $3::text[], $4::interval[]) AS m(body, headers, delay)`
+SELECT body, headers, $1::text, (SELECT {now}), {due} FROM unnest($2::text[], $3::text[], $4::interval[]) AS m(body, headers, delay)`
 
 // insertBytes bounds one statement, give or take a message.
 const insertBytes = 8 << 20
