@@ -12,7 +12,8 @@ import (
 func TestKeysTakeTurns(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, "key: k, fair: true")
-	p.seedKeys("orders", 1, 3000)
+	p.bulk = true
+	p.seedKeys("orders", 1, 12_000) // which is more than a worker reads at once
 	p.sendKeyed("b1 b2 c1")
 	p.ok("consume", "orders", "--limit=6", p.keyedWorker(""))
 	equal(t, "done", sorted(p.lines("done")), strings.Fields("1-1 1-2 1-3 b1 b2 c1"))

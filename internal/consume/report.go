@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -118,8 +119,10 @@ func (r *reporter) settled(j *job, status transport.Status) {
 		j.span.End(j.startedAt.Add(j.took), string(fate), o.Cause)
 	}
 	if j.History != nil && j.Source.Broker != nil && fate != claimLost {
+		e := j.History
+		e.MessageID, e.Type = strings.Clone(e.MessageID), strings.Clone(e.Type) // or they would keep the whole message in memory
 		select {
-		case r.unwritten[j.Source.Entries] <- j.History:
+		case r.unwritten[j.Source.Entries] <- e:
 		default:
 			r.logOutage("the history is behind, so entries are dropped", j.Source.Name, "its database is too slow")
 		}

@@ -108,8 +108,10 @@ func (t *Tracer) Start(op Operation) *Span {
 	return &Span{span}
 }
 
-// printable bounds a text. One that is not UTF-8 would fail its whole batch.
-func printable(text string) string { return strings.ToValidUTF8(text[:min(len(text), 500)], "\uFFFD") }
+// printable returns a short copy of a text, which keeps no message in memory. One that is not UTF-8 would fail its whole batch.
+func printable(text string) string {
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), 500)], "\uFFFD"))
+}
 
 // Context returns the span as its children name it.
 func (s *Span) Context() envelope.TraceContext {

@@ -65,10 +65,16 @@ func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, 
 		return false, err
 	}
 	progress.Observe(highest, writers)
+	reached, more, err := s.readPage(ctx, tx, progress.Read, visit)
+	progress.Advance(reached)
+	return more, err
+}
 
+// readPage gives visit the rows after an id that the index lacks, and returns the id up to which it has looked.
+func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, visit func(*scanned)) (reached int64, more bool, err error) {
 	var row scanned
 	bytes := 0
-	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, progress.Read, scanPage.Count, scanPage.Bytes)
+	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, after, scanPage.Count, scanPage.Bytes)
 	tag, err := pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
 		own := row
 		visit(&own)
@@ -78,6 +84,26 @@ func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, 
 	if more = int(tag.RowsAffected()) == scanPage.Count || bytes >= scanPage.Bytes; !more {
 		row.ID = math.MaxInt64
 	}
-	progress.Advance(row.ID)
-	return more, err
+	return row.ID, more, err
+}
+
+// newestRows is how far back readNewKeys looks.
+const newestRows = 200
+
+// readNewKeys lets a fair transport's other keys start while a flood is still being read. It returns those of the newest rows whose key the page lacks.
+func (k *KeyedQueue) readNewKeys(ctx context.Context, tx pgx.Tx, page []*scanned) (found []*scanned, err error) {
+	var highest int64
+	if err := tx.QueryRow(ctx, k.sql(highestIDSQL)).Scan(&highest); err != nil {
+		return nil, err
+	}
+	known := map[string]bool{}
+	for _, row := range page {
+		known[row.Key] = true
+	}
+	_, _, err = k.lines.readPage(ctx, tx, max(highest-newestRows, page[len(page)-1].ID), func(row *scanned) {
+		if !known[k.readMessage(row).Key] {
+			found = append(found, row)
+		}
+	})
+	return found, err
 }

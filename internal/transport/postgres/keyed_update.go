@@ -180,6 +180,13 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 		}
 		until, more = min(until, last), true
 	}
+	if more && len(rows) > 0 && !k.transport.Ordered {
+		newest, err := k.readNewKeys(ctx, tx, rows)
+		if err != nil {
+			return nil, false, err
+		}
+		rows = append(rows, newest...)
+	}
 	arrivals, isNew := make([]*keyed.Arrival, 0, len(rows)+len(due)), make(map[int64]bool, len(rows))
 	for _, row := range rows {
 		arrivals, isNew[row.ID] = append(arrivals, &row.Arrival), true
