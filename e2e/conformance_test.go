@@ -66,8 +66,8 @@ func freshDSN(t *testing.T, kind string) string {
 		return "doctrine://default?table_name=subject"
 	}
 	name := rand.Text()
-	if kind == "quorum" {
-		return sharedBroker(t, "amqp").DSN(name) + "?queues[" + name + "][arguments][x-queue-type]=quorum"
+	if kind == "quorum" || kind == "classic" {
+		return sharedBroker(t, "amqp").DSN(name) + "?queues[" + name + "][arguments][x-queue-type]=" + kind
 	}
 	return sharedBroker(t, kind).DSN(name)
 }

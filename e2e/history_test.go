@@ -158,3 +158,20 @@ func TestStatsByType(t *testing.T) {
 	equal(t, "rows of the last hour", len(p.ok("stats", "--by=type", "--format=json").records()), 1)
 	equal(t, "rows of a day", len(p.ok("stats", "--by=type", "--since=1d", "--format=json").records()), 2)
 }
+
+func TestBrokersEntriesWaitOutAnOutageAndCostATableNone(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "redis", freshDSN(t, "redis"), "")
+	s.edit("msgctl.yaml", "transports:", "history: true\ntransports:")
+	w := s.start("consume", "async", "table", "--exec=true")
+	s.waitWorkers(1)
+	must(t, server.Exec("postgres", "ALTER DATABASE "+s.database+" ALLOW_CONNECTIONS false"))
+	s.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'msgctl'")
+	s.send(1, 1)
+	w.waitLog("the history")
+	must(t, server.Exec("postgres", "ALTER DATABASE "+s.database+" ALLOW_CONNECTIONS true"))
+	s.seed("table", 2, 2)
+	s.waitCount("true", 0)
+	w.stop()
+	equal(t, "outcomes", s.outcomes(), "handled=2")
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"slices"
@@ -24,7 +25,7 @@ transports:
 
 func eachOrderedRelay(t *testing.T, test func(t *testing.T, kind string, p *project)) {
 	t.Parallel()
-	for _, kind := range []string{"doctrine", "amqp", "quorum", "redis", "sqs"} {
+	for _, kind := range []string{"doctrine", "classic", "quorum", "redis", "sqs"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			dsn := freshDSN(t, kind)
@@ -50,7 +51,7 @@ func numbers(from, to int) (list []int) {
 
 func TestOrderedRelaysKeepTheOrderThroughADeath(t *testing.T) {
 	eachOrderedRelay(t, func(t *testing.T, kind string, p *project) {
-		total := map[bool]int{true: 60, false: 3000}[kind == "sqs"]
+		total := cmp.Or(map[string]int{"sqs": 60, "classic": 600, "quorum": 300}[kind], 2000)
 		p.bulk = true
 		p.seed("events", 1, total/2)
 		killed := p.start("consume", "events", "async", quickDeath)

@@ -157,7 +157,7 @@ func TestStopWorkersWaitsOrNamesThoseThatRun(t *testing.T) {
 func TestWorkersRunOnTheSchemaOfTheLastRelease(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
-	p.exec("ALTER TABLE msgctl.workers DROP directory, DROP version; DELETE FROM msgctl.schema_version WHERE version = 4")
+	p.exec("ALTER TABLE msgctl.workers DROP directory, DROP version, DROP running; DELETE FROM msgctl.schema_version WHERE version > 3")
 	w := p.start("consume", "async", "--exec=true")
 	p.waitWorkers(1)
 	equal(t, "directory", p.workers()[0]["directory"], nil)

@@ -18,7 +18,13 @@ transports:
     inbox: true
     handler: {sql: "INSERT INTO points VALUES ((@payload->>'points')::int)"}
   events: {dsn: 'doctrine://default?queue_name=events', ordered: true, retry_strategy: &patient {max_retries: 100, delay: 100, multiplier: 1}}
-  amqp_steps: {dsn: '%env(AMQP_STEPS_DSN)%', outbox: events, ordered: true, relay_to: steps, retry_strategy: *patient}
+  amqp_steps:
+    dsn: '%env(AMQP_STEPS_DSN)%'
+    options: {queues: {steps: {arguments: {x-queue-type: classic}}}}
+    outbox: events
+    ordered: true
+    relay_to: steps
+    retry_strategy: *patient
   redis_steps: {dsn: '%env(REDIS_STEPS_DSN)%', outbox: events, ordered: true, relay_to: steps, retry_strategy: *patient}
   steps:
     dsn: doctrine://default?queue_name=steps

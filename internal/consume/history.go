@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	historyPruneInterval = 10 * time.Second
+	historyInterval, historyPruneInterval = 100 * time.Millisecond, 10 * time.Second
 	// maxUnwritten entries of a broker's messages may wait for their database. Further ones are dropped.
 	maxUnwritten = 10_000
 	// historyGrace is how long those may keep a worker from exiting.
@@ -62,22 +62,29 @@ func workerName(m transport.Member) string { return fmt.Sprintf("%s:%d", m.Host,
 // keepHistory prunes each database's history, and writes the entries of brokers' messages, which have no transaction to share.
 func (w *Worker) keepHistory() {
 	for history, unwritten := range w.unwritten {
-		w.goroutines.Go(func() {
-			ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
-			defer cancel()
-			context.AfterFunc(w.ctx, func() { time.AfterFunc(historyGrace, cancel) })
-			for open := true; open; {
-				open = sleep(w.ctx, nil, 100*time.Millisecond)
-				entries := make([]*transport.HistoryEntry, len(unwritten))
-				for i := range entries {
-					entries[i] = <-unwritten
-				}
-				if len(entries) > 0 {
-					history.Add(ctx, entries)
-				}
-			}
-		})
+		w.goroutines.Go(func() { w.writeEntries(history, unwritten) })
 		w.every(historyPruneInterval, func() { w.prune(history) })
+	}
+}
+
+func (w *Worker) writeEntries(history transport.History, unwritten chan *transport.HistoryEntry) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
+	defer cancel()
+	context.AfterFunc(w.ctx, func() { time.AfterFunc(historyGrace, cancel) })
+	var entries []*transport.HistoryEntry
+	for open, pause := true, historyInterval; open; {
+		open, pause = sleep(w.ctx, nil, pause), historyInterval
+		for len(unwritten) > 0 && len(entries) < maxUnwritten {
+			entries = append(entries, <-unwritten)
+		}
+		if len(entries) == 0 {
+			continue
+		} else if err := history.Add(ctx, entries); err != nil {
+			w.log.Warn("waiting to write the history", "entries", len(entries), "error", err)
+			pause = 2 * time.Second
+		} else {
+			entries = nil
+		}
 	}
 }
 

@@ -49,6 +49,12 @@ func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (trans
 	case wait > 0:
 		return transport.Batch{Unsure: true, NextDue: wait}, nil
 	}
+	// A quorum queue takes a dead worker's messages back in any order, and the server may make a queue of no stated type one.
+	if !slices.ContainsFunc(w.settings.Queues, func(q config.AMQPEntity) bool {
+		return q.Name == w.settings.Consumed[0] && q.Arguments["x-queue-type"] == "classic"
+	}) {
+		limit.Count = 1
+	}
 	batch, err := w.claim(ctx, limit, own)
 	for _, m := range batch.Messages {
 		m.NearLimit = m.NearLimit && receiptOf(m).redeliveries >= w.toleratedRedeliveries()

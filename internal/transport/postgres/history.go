@@ -108,13 +108,9 @@ func (h *History) write(ctx context.Context, tx pgx.Tx, entries []*transport.His
 	} else if _, broken := tx.Exec(ctx, `ROLLBACK TO SAVEPOINT history`); broken != nil {
 		return err
 	}
-	h.rest(err)
-	return nil
-}
-
-func (h *History) rest(cause error) {
 	h.restUntil.Store(time.Now().Add(historyRest).UnixNano())
-	h.log.Warn("cannot write the history, so messages go on without entries for a few seconds", "error", h.db.Explain(NoFleet(h.db.Database(), cause)))
+	h.log.Warn("cannot write the history, so messages go on without entries for a few seconds", "error", h.db.Explain(NoFleet(h.db.Database(), err)))
+	return nil
 }
 
 func historyColumns(entries []*transport.HistoryEntry) []any {
@@ -154,10 +150,8 @@ func (q *Queue) writeHistory(ctx context.Context, tx pgx.Tx, settled held) error
 }
 
 // Add implements transport.History.
-func (h *History) Add(ctx context.Context, entries []*transport.HistoryEntry) {
-	if err := h.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error { return h.write(ctx, tx, entries) }); err != nil {
-		h.rest(err)
-	}
+func (h *History) Add(ctx context.Context, entries []*transport.HistoryEntry) error {
+	return h.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error { return h.write(ctx, tx, entries) })
 }
 
 // Prune implements transport.History.
