@@ -73,7 +73,7 @@ func (w *Worker) peek(c sched.Peek) sched.Peeked {
 }
 
 func (w *Worker) claim(c sched.Claim) sched.Claimed {
-	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, MinAge: c.MinAge, Horizon: c.Horizon}
+	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, Run: c.Run, MinAge: c.MinAge, Horizon: c.Horizon}
 	limit.SkipTargets, limit.Thorough = w.namesOf(c.Skip), w.opts.UntilEmpty
 	var batch transport.Batch
 	var err error
@@ -92,8 +92,15 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	}
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
+	lastOfKey := map[string]*sched.Job{}
 	for _, m := range batch.Messages {
-		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
+		j := &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)}
+		if before := lastOfKey[m.Key]; before != nil {
+			before.Next = j
+		}
+		if answer.Jobs = append(answer.Jobs, j); s.Ordered && m.Key != "" {
+			lastOfKey[m.Key] = j
+		}
 	}
 	return answer
 }

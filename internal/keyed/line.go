@@ -22,6 +22,9 @@ const (
 // Forever is the sleep of a held key.
 const Forever = time.Duration(math.MaxInt64)
 
+// MaxRun is the most messages of one ordered key that a claim takes.
+const MaxRun = 16
+
 const (
 	// blockedWait is how long a Blocked message is passed over.
 	blockedWait = time.Second
@@ -96,6 +99,17 @@ func (l Line) Choose(most int) (c Choice) {
 		}
 	}
 	return c
+}
+
+// Run returns the entries that one claim may take of an ordered line. Their ids rise,
+// since an index that is built anew can order claimed messages by nothing else.
+func Run(entries []Entry) []Entry {
+	for i := 1; i < len(entries); i++ {
+		if entries[i].ID < entries[i-1].ID {
+			return entries[:i]
+		}
+	}
+	return entries
 }
 
 // Rest is a line as a claim leaves it.

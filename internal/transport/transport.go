@@ -148,6 +148,8 @@ func AddOutbound(outbound []Outbound, to Sender, messages ...Outgoing) []Outboun
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
+	// Run lets Claim take so many messages of one ordered key, up to keyed.MaxRun. The caller has to keep their order.
+	Run int
 	// MinAge makes Claim act as it would have so long ago, and take only messages that have waited.
 	MinAge time.Duration
 	// SkipTargets makes Claim pass over messages that are marked for these outbox targets, if it can.

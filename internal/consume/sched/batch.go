@@ -60,8 +60,8 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 	case src.full && half >= streamCount:
 		count = half
 	}
-	c := Claim{Source: src.index, Count: min(count, s.room()-len(s.queue)-s.running), Bytes: max(MaxBytes-s.bytes, 1), Horizon: s.config.Sleep}
-	c.Skip = s.closedAmong(src, src.Skippable)
+	c := Claim{Source: src.index, Count: min(count, s.room()-s.unfinished()), Bytes: max(MaxBytes-s.bytes, 1), Horizon: s.config.Sleep}
+	c.Run, c.Skip = s.runLength(src, c.Count), s.closedAmong(src, src.Skippable)
 	c.CountSkipped = s.config.UntilEmpty && (len(c.Skip) > 0 || c.Count == 0)
 	return c
 }

@@ -18,6 +18,7 @@ const (
 type Claim struct {
 	Source       int
 	Count, Bytes int
+	Run          int // the most messages of one ordered key
 	MinAge       time.Duration
 	Horizon      time.Duration // how far to look ahead for a delayed message
 	Skip         []int         // targets whose messages to pass over
@@ -116,9 +117,11 @@ func (s *Scheduler) claim() {
 
 // wantsWork reports whether a slot is idle or, at a backlog of fast messages, soon will be.
 func (s *Scheduler) wantsWork() bool {
-	unfinished := len(s.queue) + s.running
+	unfinished := s.unfinished()
 	return s.begun && !s.shutdown.begun && s.isolated == nil && unfinished < s.room() && (s.busy < s.scale.slots || unfinished <= s.round.lowWater)
 }
+
+func (s *Scheduler) unfinished() int { return len(s.queue) + s.behind + s.running }
 
 // expectsAnswer keeps two claims from filling one slot. A worker that runs nothing also lets its
 // writes finish first, so that a death with one message in hand can be put down to that message.
@@ -280,7 +283,7 @@ func (s *Scheduler) askForRisk() bool {
 			continue
 		}
 		c := s.sizeClaim(src)
-		c.MinAge, c.Horizon, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, false
+		c.MinAge, c.Horizon, c.Run, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, 1, false
 		// A message that arrives now is not at risk before MinAge has passed.
 		src.askedForRisk, src.riskAt = true, s.now.Add(min(riskRecheck, c.MinAge))
 		s.ask(src.table, c)

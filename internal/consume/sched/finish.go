@@ -76,6 +76,9 @@ func (e Finished) apply(s *Scheduler) {
 		if r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
 		}
+		if src.successes++; !r.isFinal() {
+			src.successes = 0
+		}
 		s.takeResult(j, r)
 	}
 	if slices.ContainsFunc(e.Jobs, func(j *Job) bool { return j.state == settled }) {
@@ -87,6 +90,7 @@ func (s *Scheduler) takeResult(j *Job, r Result) {
 	src := s.sources[j.Source]
 	if r.Kind == Deferred {
 		j.state, j.deferredAt, s.batches.jobs = deferred, s.now, append(s.batches.jobs, j)
+		s.passOn(j)
 	} else {
 		s.finish(j, r)
 	}
@@ -116,6 +120,7 @@ func (s *Scheduler) finish(j *Job, r Result) {
 		}
 	}
 	j.state, j.result = finished, r
+	defer s.passOn(j)
 	if r.Kind == Committed {
 		j.state = settled
 		return
@@ -153,7 +158,7 @@ func (s *Scheduler) settle(src *source) {
 		}
 	}
 	for _, q := range src.writes {
-		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
+		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || src.waitsForRelease(q) || q.target != NoTarget && s.targets[q.target].down {
 			continue
 		}
 		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || s.due(q.firstAt.Add(batchTime))) {

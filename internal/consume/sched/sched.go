@@ -35,7 +35,7 @@ type Source struct {
 	// Skippable lists the targets whose messages a claim can pass over. If
 	// Required is not empty, no message can go anywhere while all of those are down.
 	Skippable, Required []int
-	// Ordered is set if a claim gives only the first message of each key, and a relay the messages behind it.
+	// Ordered is set if a claim gives only the first messages of each key.
 	Ordered bool
 	// Limited is set if each of its jobs has a permit. Window is that of its shortest rate, if it has one.
 	Limited bool
@@ -45,9 +45,10 @@ type Source struct {
 // Job is one message, from its claim until it is settled.
 type Job struct {
 	Source int
-	Size   int // in bytes
-	Deaths int // of workers that held it
-	Data   any // the caller's
+	Size   int  // in bytes
+	Deaths int  // of workers that held it
+	Next   *Job // of its run
+	Data   any  // the caller's
 
 	state                  state
 	result                 Result    // once it is finished
@@ -60,6 +61,7 @@ type state int
 
 const (
 	claimed  state = iota // it waits for a slot
+	behind                // it waits for the job before it in its run
 	isolated              // it waits until the worker holds no other message
 	running
 	deferred // a batch handler has it, and its slot is free
@@ -98,6 +100,7 @@ type Scheduler struct {
 	isolated     *Job   // that is kept apart from all others, in any state
 	held, bytes  int    // of all jobs
 	running      int    // jobs, in busy slots
+	behind       int    // jobs in that state
 	busy         int
 	batches      batches
 	scale        scale
@@ -121,6 +124,7 @@ type source struct {
 	writes []*writeQueue
 
 	running, ready int       // its jobs in slots, and its messages at the last count
+	successes      int       // in a row, that were final
 	staleAt        time.Time // when its jobs that have not started go back
 	unavailable    unavailable
 	limitedUntil   time.Time // by a limit on its rate

@@ -44,14 +44,21 @@ func (e Claimed) apply(s *Scheduler) {
 	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
 	src.table.endTurn()
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
+	for _, j := range e.Jobs {
+		if j.Next != nil {
+			j.Next.state, s.behind = behind, s.behind+1
+		}
+	}
 	for i, j := range e.Jobs {
 		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
+		case j.state != claimed: // it shares the lot of the job before it
 		case !unwanted && recovered < 0:
 			s.queue = append(s.queue, j)
 		case !unwanted && i == recovered:
 			j.state, s.isolated = isolated, j
+			s.passOn(j)
 		default:
 			s.finish(j, Result{Kind: Released})
 		}
@@ -69,7 +76,7 @@ func (e Claimed) apply(s *Scheduler) {
 
 // releaseUnstarted gives back the jobs that have waited too long for a slot, so that other workers can take them.
 func (s *Scheduler) releaseUnstarted() {
-	if len(s.queue) == 0 {
+	if len(s.queue)+s.behind == 0 {
 		return
 	}
 	for _, src := range s.sources {
@@ -88,6 +95,12 @@ func (s *Scheduler) releaseQueued(src *source) {
 		}
 		return j.Source == src.index
 	})
+	for _, j := range src.jobs {
+		if j.state == behind {
+			s.behind--
+			s.finish(j, Result{Kind: Released})
+		}
+	}
 }
 
 // start fills the idle slots. A job whose claim or permit may have lapsed never starts.

@@ -63,6 +63,7 @@ type delivery struct {
 	writing, over                bool
 	expiresAt, overAt            time.Time
 	permit                       *permit
+	follows                      *delivery // in a run
 }
 
 type simSource struct {
@@ -156,7 +157,7 @@ func (w *world) addSource(index int, faulty bool) {
 		count, took := oneOf(w, 1, 10, 40), oneOf(w, time.Millisecond, 100*time.Millisecond, 2*time.Second, 9*time.Second)
 		if src.relays && (src.Ordered || src.Limited) {
 			took = 40 * time.Microsecond
-		} else if !src.Limited && (w.chance(10) || src.relays) {
+		} else if !src.Limited && (w.chance(10) || src.relays || src.Ordered && w.chance(20)) {
 			count, took = oneOf(w, count, 800), 40*time.Microsecond
 		}
 		at, size := oneOf(w, 0, w.upTo(busyTime)), oneOf(w, 500, 500, 500, 1<<20)
@@ -171,14 +172,17 @@ func (w *world) addSource(index int, faulty bool) {
 					m.target = oneOf(w, 1, 2)
 				} else if m.failures = oneOf(w, 0, 0, 0, 0, 0, 0, 1, 3); count > 100 {
 					m.failures, m.target = 0, NoTarget
+					if src.Ordered && w.random.IntN(300) == 0 {
+						m.failures, m.target, m.took = oneOf(w, 0, 1, 3), oneOf(w, NoTarget, 1), oneOf(w, m.took, time.Second)
+					}
 				}
 				if w.chance(unavailable) && !src.relays {
 					m.unavailableTill = w.now.Add(busyTime)
 				}
-				if m.refused = w.random.IntN(400) == 0; faulty && count < 100 && w.chance(2) {
+				if m.refused = w.random.IntN(400) == 0; faulty && w.chance(2) && (count < 100 || src.Ordered && w.chance(10)) {
 					m.deaths = oneOf(w, 1, 2)
 				}
-				if src.messages = append(src.messages, m); src.Ordered && count < 100 {
+				if src.messages = append(src.messages, m); src.Ordered && (count < 100 || !src.relays) {
 					w.joinLine(src, m)
 				}
 			}

@@ -47,7 +47,7 @@ type KeyedQueue struct {
 
 	mu      sync.Mutex
 	locked  map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
-	deleted map[string]int64     // by ordered key, the row that this worker deleted last
+	deleted map[string][]int64   // by ordered key, the rows that this worker has deleted since it read the line
 }
 
 // source is some queues of one table, and the table of the index that has a row for each of their messages.
@@ -63,7 +63,7 @@ func (s *source) sql(statement string) string { return s.queue.sql(s.macros.Repl
 
 // Keyed returns the transport for a queue that is config.Transport.Indexed.
 func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
-	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log, warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string]int64{}}
+	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log, warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string][]int64{}}
 	k.keyed = k
 	failure, err := cfg.FailureTransportOf(t)
 	if err != nil {

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -36,7 +35,7 @@ SELECT coalesce(extract(epoch FROM least(now() + interval '1 day',
     - extract(epoch FROM clock_timestamp())::float8,
   $1 AND EXISTS (SELECT FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until < 'infinity' AND has_ready)`
 
-// Claim implements transport.Receiver. It takes only the first message of an ordered key.
+// Claim implements transport.Receiver. Of an ordered key it takes the first message, or a run that begins with it.
 func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	if err := k.db.membership.ensureProbed(ctx); err != nil {
 		return batch, err
@@ -62,17 +61,20 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 	}
 	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
 		passedOver := k.hasLockedKeys()
-		lines, err := k.choose(ctx, tx, limit, 1)
+		lines, err := k.choose(ctx, tx, limit, min(max(limit.Run, 1), keyed.MaxRun))
 		if err != nil {
 			return err
 		}
+		for _, l := range lines {
+			if l.Ordered {
+				l.choice.Take = keyed.Run(l.choice.Take)
+			}
+		}
 		ids := lines.ids(limit.Count)
 		if len(ids) > 0 {
-			rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(claimChosenSQL, "$2")), ids, k.settings.Name, limit.Bytes)
-			if batch.Messages, err = pgx.CollectRows(rows, k.scanPlaced); err != nil {
+			if batch.Messages, err = k.claimChosen(ctx, tx, lines, ids, limit.Bytes); err != nil {
 				return err
 			}
-			k.noteTaken(lines, ids, batch.Messages, limit.Bytes)
 		}
 		if len(batch.Messages) > 0 {
 			if err := k.note(ctx, tx, batch.Messages); err != nil {
@@ -103,29 +105,48 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 	return batch, err
 }
 
-// noteTaken puts the messages in the order of ids, gives each its key, and counts them in their lines.
-func (k *KeyedQueue) noteTaken(lines lines, ids []int64, taken []*transport.Message, maxBytes int) {
-	places, byID := make(map[int64]int, len(ids)), make(map[int64]*transport.Message, len(taken))
-	for i, id := range ids {
-		places[id] = i
+// claimChosen returns the messages in the order of ids, each with its key, and counts them in their lines.
+func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, ids []int64, maxBytes int) (taken []*transport.Message, err error) {
+	rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(claimChosenSQL, "$2")), ids, k.settings.Name, maxBytes)
+	claimed, err := pgx.CollectRows(rows, k.scanPlaced)
+	if err != nil {
+		return nil, err
 	}
-	for _, m := range taken {
+	byID := make(map[int64]*transport.Message, len(ids))
+	for _, id := range ids {
+		byID[id] = nil
+	}
+	for _, m := range claimed {
 		byID[receiptOf(m).id], maxBytes = m, maxBytes-m.Size
 	}
-	slices.SortFunc(taken, func(a, b *transport.Message) int {
-		return cmp.Compare(places[receiptOf(a).id], places[receiptOf(b).id])
-	})
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	var behindGap []pgtype.TID
 	for _, l := range lines {
-		for _, e := range l.choice.Take {
-			if m := byID[e.ID]; m != nil {
+		for i, e := range l.choice.Take {
+			switch m, wanted := byID[e.ID]; {
+			case m != nil && l.Ordered && l.taken < i:
+				behindGap, byID[e.ID] = append(behindGap, receiptOf(m).ctid), nil
+			case m != nil:
 				m.Key, receiptOf(m).key, l.taken = l.key, l.key, l.taken+1
-			} else if _, wanted := places[e.ID]; wanted && maxBytes > 0 && l.taken == 0 {
-				k.locked[l.key] = time.Now().Add(recheck)
+			case wanted && maxBytes > 0 && l.taken == 0:
+				k.passOver(l.key)
 			}
 		}
 	}
+	for _, id := range ids {
+		if m := byID[id]; m != nil {
+			taken = append(taken, m)
+		}
+	}
+	if len(behindGap) > 0 {
+		_, err = tx.Exec(ctx, k.sql(releaseSQL), behindGap)
+	}
+	return taken, err
+}
+
+func (k *KeyedQueue) passOver(key string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.locked[key] = time.Now().Add(recheck)
 }
 
 // heldKeys returns the ordered keys of which this worker holds a message.
@@ -186,7 +207,7 @@ func (ls lines) ids(count int) []int64 {
 // choose goes through the keys in turn until it has enough messages. It takes up to most of an ordered key.
 func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limit, most int) (all lines, err error) {
 	busy, wanted, after := k.busyKeys(), limit.Count, turn{turn: math.MinInt64}
-	for size := wanted + len(busy); wanted > 0; size = 2*size + 16 {
+	for size := 1 + (wanted-1)/min(most, keyed.MaxRun) + len(busy); wanted > 0; size = 2*size + 16 {
 		turns, err := k.readTurns(ctx, tx, after, size)
 		if err != nil || len(turns) == 0 {
 			return all, err

@@ -23,15 +23,15 @@ const turnsSQL = `
 SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
 
 // linesSQL reads so many ($3) entries of each key ($1) from its front ($2), and one more. It gives the state of the rows of the first $8,
-// but need not look for the rows $7, which this worker has just deleted.
+// but need not look for the rows that this worker has just deleted, which are the key's part ($9 to $10) of $7.
 const linesSQL = `
 SELECT k.n, e.ctid, e.id, e.position, m.free, m.wait, m.blocked
-FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[]) WITH ORDINALITY k(key, front, depth, checked, n),
+FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[], $9::int[], $10::int[]) WITH ORDINALITY k(key, front, depth, checked, first, last, n),
   LATERAL (SELECT ctid, id, position, created_at, row_number() OVER (ORDER BY position ROWS CURRENT ROW) AS n FROM msgctl.key_lines
     WHERE index_id = {index} AND key = k.key COLLATE "C" AND position >= k.front ORDER BY position LIMIT k.depth + 1) e
   LEFT JOIN LATERAL (SELECT {unclaimed} AS free, date_part('epoch', available_at) - (SELECT date_part('epoch', {clock})) AS wait,
       body LIKE ANY($5) OR headers LIKE ANY($6) AS blocked
-    FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL($7) AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
+    FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL(($7::bigint[])[k.first:k.last]) AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
 
 // heldSQL follows linesSQL, so that it sees the hold of every message that was gone by then.
 const heldSQL = `
@@ -84,13 +84,14 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	for i, l := range page {
 		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted, math.MaxInt
 		if checked[i] = depths[i]; l.Ordered { // a relay takes the rest only as far as it can lock them
-			checked[i] = l.stale + min(l.wanted, 2)
+			checked[i] = l.stale + min(l.wanted, keyed.MaxRun)
 		}
 	}
 	var batch pgx.Batch
 	var n int
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
-	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, k.takeDeleted(keys), checked).Query(func(rows pgx.Rows) error {
+	deleted, firsts, lasts := k.takeDeleted(keys)
+	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, deleted, checked, firsts, lasts).Query(func(rows pgx.Rows) error {
 		var e keyed.Entry
 		var place pgtype.TID
 		var free, blocked pgtype.Bool
@@ -194,20 +195,22 @@ func (k *KeyedQueue) Delete(ctx context.Context, messages []*transport.Message) 
 		clear(k.deleted)
 	}
 	for i := 0; i < len(messages) && err == nil && len(lost) == 0; i++ {
-		k.deleted[messages[i].Key] = receiptOf(messages[i]).id
+		if key := messages[i].Key; key != "" && k.transport.Ordered {
+			k.deleted[key] = append(k.deleted[key], receiptOf(messages[i]).id)
+		}
 	}
 	return lost, err
 }
 
-func (k *KeyedQueue) takeDeleted(keys []string) []int64 {
+// takeDeleted returns the ids of the keys' rows that this worker has deleted, and where those of each key are, counting from 1.
+func (k *KeyedQueue) takeDeleted(keys []string) (ids []int64, firsts, lasts []int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	ids := []int64{}
+	ids = []int64{}
 	for _, key := range keys {
-		if id, known := k.deleted[key]; known {
-			ids = append(ids, id)
-			delete(k.deleted, key)
-		}
+		firsts, ids = append(firsts, len(ids)+1), append(ids, k.deleted[key]...)
+		lasts = append(lasts, len(ids))
+		delete(k.deleted, key)
 	}
-	return ids
+	return ids, firsts, lasts
 }

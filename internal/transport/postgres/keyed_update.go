@@ -48,10 +48,10 @@ FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[
 INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, * FROM unnest($1::text[], $2::bigint[], $3::bigint[])
 ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front, turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
 
-	// keepFirstSQL keeps a message that is running ahead of one that goes to the front of its line.
+	// keepFirstSQL keeps the claimed messages among the first $3 of a line ahead of one that goes to its front.
 	keepFirstSQL = `
 UPDATE msgctl.key_lines SET position = $2 + id WHERE ctid = ANY(ARRAY(SELECT e.ctid FROM unnest($1::text[]) k(key),
-  LATERAL (SELECT ctid, id FROM msgctl.key_lines WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL ORDER BY position LIMIT 1) e
+  LATERAL (SELECT ctid, id FROM msgctl.key_lines WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL ORDER BY position LIMIT $3) e
   WHERE EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)))`
 )
 
@@ -254,7 +254,7 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 		}
 	}
 	if len(overtaken) > 0 {
-		batch.Queue(k.lines.sql(keepFirstSQL), overtaken, keyed.ClaimedPosition)
+		batch.Queue(k.lines.sql(keepFirstSQL), overtaken, keyed.ClaimedPosition, keyed.MaxRun)
 	}
 	ids, times, keys := columnsOf(rows)
 	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT

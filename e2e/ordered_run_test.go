@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+)
+
+// These tests are about a backlog of fast messages, where a claim takes several messages of one key.
+
+// inRun has a worker do something once, at a message that is in a run and not its first. It notes that in "stopped".
+func inRun(code string) string {
+	return `$db ??= pg_connect(strtok(getenv('DATABASE_URL'), '?'));
+	if ($n > 200 && !file_exists('stopped') && pg_num_rows(pg_query($db, "SELECT 1 FROM msgctl.key_lines WHERE id < {$m['id']}"))) { note('stopped', $n); ` + code + ` }`
+}
+
+func TestFailuresAmidAFastBacklogKeepEachKeysOrder(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seedKeys("orders", 8, 600)
+	p.exec(`CREATE TABLE claims (size bigint);
+		CREATE FUNCTION note_claim() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims SELECT count(delivered_at) FROM changed; RETURN NULL; END';
+		CREATE TRIGGER note_claim AFTER UPDATE ON messenger_messages REFERENCING NEW TABLE AS changed EXECUTE FUNCTION note_claim()`)
+	worker := p.keyedWorker(`if ($m['attempt'] === 1 && ($n + 37 * (int) $name) % 290 === 0) $reply['result'] = 'retry';
+		if ($name === '3-500' && !file_exists('mended')) $reply['result'] = 'fail';`)
+	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
+	equal(t, "rows", p.queues(), "failed=1 orders=100")
+	p.write("mended", "")
+	p.ok("failed:retry", "--all", "--force")
+	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
+	p.expectOrder(8, 600)
+	equal(t, "handled", len(p.lines("done")), 8*600)
+	equal(t, "a claim took more messages than there are keys", p.number("SELECT max(size) FROM claims") > 8, true)
+}
+
+func TestRunEndsAtARowThatIsLocked(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seedKeys("orders", 1, 700)
+	unlock := p.begin("SELECT FROM messenger_messages WHERE id = 600 FOR UPDATE")
+	w := p.start("consume", "orders", p.keyedWorker(""))
+	p.waitCount("id < 600 OR delivered_at IS NOT NULL", 0)
+	equal(t, "handled meanwhile", len(p.lines("done")), 599)
+	unlock()
+	p.waitCount("true", 0)
+	w.stop()
+	p.expectOrder(1, 700)
+}
+
+func TestRunOfAKilledWorkerStaysFirst(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seedKeys("orders", 1, 700)
+	killed := p.start("consume", "orders", quickDeath, p.keyedWorker(inRun("sleep(600);")))
+	p.waitLines("stopped", 1)
+	killed.signal(syscall.SIGKILL).wait(-1)
+	w := p.start("consume", "orders", quickDeath, p.keyedWorker(""))
+	p.waitCount("true", 0)
+	w.stop()
+	p.expectOrder(1, 700)
+}
+
+func TestRetriedMessageDoesNotRunBesideARun(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, "key: k, ordered: {on_failure: continue}")
+	p.bulk = true
+	p.seedKeys("orders", 1, 700)
+	worker := p.keyedWorker(`if ($n === 1 && !file_exists('stopped')) $reply['result'] = 'fail';` + inRun("await('go');"))
+	w := p.start("consume", "orders", worker)
+	p.waitLines("stopped", 1)
+	p.ok("failed:retry", "--all", "--force")
+	p.ok("consume", "orders", "--until-empty", worker)
+	equal(t, "another worker has run it meanwhile", slices.Contains(p.lines("done"), "1-1"), false)
+	p.write("go", "")
+	p.waitCount("true", 0)
+	w.stop()
+	equal(t, "handled", len(p.lines("done")), 700)
+}

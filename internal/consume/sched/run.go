@@ -1,0 +1,40 @@
+package sched
+
+import "slices"
+
+// A run is several messages of one ordered key that are claimed together. Each waits until the one before it has succeeded.
+
+// successesPerStep is how many successes in a row earn a run one more message.
+const successesPerStep = 64
+
+// runLength is more than 1 only amid a backlog of fast messages that succeed, and leaves each slot several keys.
+func (s *Scheduler) runLength(src *source, count int) int {
+	if !src.Ordered || src.Limited || src.BatchSize > 1 || s.config.FetchSize > 0 {
+		return 1
+	}
+	return max(1, min(src.successes/successesPerStep, count/(2*s.scale.slots)))
+}
+
+// isFinal reports whether only the delete is left to do, so that nothing can make the message fail after all.
+func (r Result) isFinal() bool { return r.Kind == Handled && r.Target == NoTarget }
+
+// passOn lets the next job of a run start, or else releases the rest of the run.
+func (s *Scheduler) passOn(from *Job) {
+	next := from.Next
+	if next == nil || next.state != behind {
+		return
+	}
+	if s.behind--; from.result.isFinal() {
+		next.state, s.queue = claimed, append(s.queue, next)
+	} else {
+		s.finish(next, Result{Kind: Released})
+	}
+}
+
+// waitsForRelease keeps a failure from being written while the rest of its run is still claimed.
+// Were the worker to die in between, those claims would seem to be ahead of it.
+func (src *source) waitsForRelease(q *writeQueue) bool {
+	return src.Ordered && q.kind != Released && slices.ContainsFunc(src.writes, func(other *writeQueue) bool {
+		return other.kind == Released && len(other.finished)+len(other.writing) > 0
+	})
+}
