@@ -79,3 +79,20 @@ func TestRetriedMessageDoesNotRunBesideARun(t *testing.T) {
 	w.stop()
 	equal(t, "handled", len(p.lines("done")), 700)
 }
+
+func TestRetriedMessageGoesAheadOfARunThatANewIndexHasFoundClaimed(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seedKeys("orders", 1, 20)
+	p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " WHERE id <= 4")
+	worker := p.keyedWorker(`if ($n === 1 && !file_exists('mended')) $reply['result'] = 'fail';`)
+	p.ok("consume", "orders", "--until-empty", worker)
+	p.exec("UPDATE messenger_messages SET delivered_at = NULL")
+	p.ok("consume", "orders", "--until-empty", worker)
+	equal(t, "rows", p.queues(), "failed=1 orders=19")
+	p.write("mended", "")
+	p.ok("failed:retry", "--all", "--force")
+	p.ok("consume", "orders", "--until-empty", worker)
+	p.expectOrder(1, 20)
+}

@@ -7,8 +7,9 @@ import (
 
 // Positions below zero are ahead of all that arrive in the ordinary way. A message's id is added to them.
 const (
-	ClaimedPosition = -1 << 62
-	RetriedPosition = -1 << 61
+	ClaimedPosition  = -1 << 62
+	RetriedPosition  = -1 << 61
+	ReleasedPosition = -1 << 60 // it was claimed, and a retried one has come since
 )
 
 // Arrival is a message that has no place in line yet. Times are Unix seconds.

@@ -15,7 +15,7 @@ func (s *Scheduler) runLength(src *source, count int) int {
 	return max(1, min(src.successes/successesPerStep, count/(2*s.scale.slots)))
 }
 
-// isFinal reports whether only the delete is left to do, so that nothing can make the message fail after all.
+// isFinal reports whether only the delete is left to do. If that does not happen, the message is repeated, as after a crash.
 func (r Result) isFinal() bool { return r.Kind == Handled && r.Target == NoTarget }
 
 // passOn lets the next job of a run start, or else releases the rest of the run.
@@ -34,7 +34,9 @@ func (s *Scheduler) passOn(from *Job) {
 // waitsForRelease keeps a failure from being written while the rest of its run is still claimed.
 // Were the worker to die in between, those claims would seem to be ahead of it.
 func (src *source) waitsForRelease(q *writeQueue) bool {
-	return src.Ordered && q.kind != Released && slices.ContainsFunc(src.writes, func(other *writeQueue) bool {
+	releasing := func(other *writeQueue) bool {
 		return other.kind == Released && len(other.finished)+len(other.writing) > 0
-	})
+	}
+	return src.Ordered && q.kind != Released && slices.ContainsFunc(src.writes, releasing) &&
+		slices.ContainsFunc(q.finished, func(j *Job) bool { return !j.result.isFinal() })
 }

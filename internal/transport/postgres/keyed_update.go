@@ -48,11 +48,18 @@ FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[
 INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, * FROM unnest($1::text[], $2::bigint[], $3::bigint[])
 ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front, turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
 
-	// keepFirstSQL keeps the claimed messages among the first $3 of a line ahead of one that goes to its front.
+	// keepFirstSQL follows the arrivals $2, which are retried or were claimed. It sees in one snapshot which of those, and of
+	// the first messages of their keys $1, are claimed, and puts them first. One that was put first earlier gives way if it is no longer claimed.
 	keepFirstSQL = `
-UPDATE msgctl.key_lines SET position = $2 + id WHERE ctid = ANY(ARRAY(SELECT e.ctid FROM unnest($1::text[]) k(key),
-  LATERAL (SELECT ctid, id FROM msgctl.key_lines WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL ORDER BY position LIMIT $3) e
-  WHERE EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)))`
+UPDATE msgctl.key_lines l SET position = l.id + CASE WHEN f.claimed THEN $3::bigint ELSE $4::bigint END, due_at = NULL
+FROM (SELECT place, claimed FROM unnest($1::text[]) k(key), LATERAL (
+    SELECT place, position, claimed FROM (SELECT ctid AS place, id, position FROM msgctl.key_lines
+        WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL AND id <> ALL($2) ORDER BY position OFFSET 0) e,
+      LATERAL (SELECT NOT {unclaimed} AS claimed FROM ONLY {table} WHERE id = e.id OFFSET 0) m LIMIT $6) first
+  WHERE claimed OR position < $5
+  UNION ALL SELECT ctid, true FROM msgctl.key_lines e
+  WHERE index_id = {index} AND id = ANY($2) AND EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)) f
+WHERE l.ctid = f.place`
 )
 
 // indexState is a row of msgctl.key_indexes.
@@ -209,8 +216,7 @@ func (k *KeyedQueue) readMessage(row *scanned) *scanned {
 	retried := e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
 	switch {
 	case !t.Ordered || row.Key == "":
-	case row.claimed:
-		row.Position = keyed.ClaimedPosition + row.ID
+		row.claimed = false // which matters only to an order
 	case retried:
 		row.Position = keyed.RetriedPosition + row.ID
 	}
@@ -244,21 +250,22 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 		return
 	}
 	positions, dueTimes, fronts := make([]int64, len(rows)), make([]float64, len(rows)), map[string]int64{}
-	var overtaken []string
+	var ahead []int64
+	overtaken := map[string]bool{}
 	for i, row := range rows {
 		positions[i], dueTimes[i] = row.Position, row.At
-		if front, known := fronts[row.Key]; row.Position < 0 {
-			overtaken, fronts[row.Key] = append(overtaken, row.Key), keyed.ClaimedPosition
+		if front, known := fronts[row.Key]; row.Position < 0 || row.claimed {
+			ahead, overtaken[row.Key], fronts[row.Key] = append(ahead, row.ID), true, keyed.ClaimedPosition
 		} else if row.Position > 0 && (!known || row.Position < front) {
 			fronts[row.Key] = row.Position
 		}
 	}
-	if len(overtaken) > 0 {
-		batch.Queue(k.lines.sql(keepFirstSQL), overtaken, keyed.ClaimedPosition, keyed.MaxRun)
-	}
 	ids, times, keys := columnsOf(rows)
 	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT
 	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
+	if len(ahead) > 0 {
+		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead, keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, keyed.MaxRun)
+	}
 	k.queueTurns(batch, fronts)
 }
 
