@@ -10,7 +10,7 @@ dist:
 	scripts/dist.sh
 
 docs:
-	go run ./manual >docs/reference.md
+	go run ./manual >docs/reference/commands.md
 
 demo: build
 	@scripts/install.sh demo

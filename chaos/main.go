@@ -1,5 +1,5 @@
 // Command chaos passes messages through producers, relays and consumers while it
-// kills, freezes and cuts them off, and then accounts for every one. See docs/reliability.md.
+// kills, freezes and cuts them off, and then accounts for every one. See docs/testing.md.
 package main
 
 import (

@@ -39,6 +39,7 @@ type app struct {
 
 	flags  *pflag.FlagSet
 	log    *slog.Logger
+	logs   bool // notes go to the log, and are not printed as sentences
 	config *config.Config
 	set    *connect.Set
 }
@@ -106,6 +107,7 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 		}
 	})
 
+	a.logs = a.logFormat == jsonFormat || cmd.Name() == "consume"
 	level := slog.LevelInfo
 	switch {
 	case a.silent:
@@ -170,11 +172,13 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 		return cmp.Or(a.signals.stop.Err(), err)
 	}
 	a.set = connect.NewSet(a.config)
-	if a.config.AskErr != nil {
-		a.log.Warn("reading the application's files instead of asking it", "reason", a.config.AskErr)
+	if reason := a.config.AskErr; reason != nil && a.logs {
+		a.log.Warn("reading the application's files instead of asking it", "reason", reason)
+	} else if reason != nil {
+		a.warn("reading the application's files instead of asking it: " + reason.Error())
 	}
 	for _, warning := range a.config.Warnings {
-		a.log.Warn(warning)
+		a.warn(warning)
 	}
 	return nil
 }
@@ -182,7 +186,11 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 // announce says which environment and databases are in use.
 func (a *app) announce() {
 	for _, db := range a.set.Databases() {
-		a.log.Info("using", "env", a.config.Env, "host", db.Host(), "database", db.Name())
+		if a.logs {
+			a.log.Info("using", "env", a.config.Env, "host", db.Host(), "database", db.Name())
+		} else {
+			a.notef("Using the database %q on %s, in the environment %q.", db.Name(), db.Host(), a.config.Env)
+		}
 	}
 }
 

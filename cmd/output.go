@@ -36,6 +36,15 @@ func (a *app) notef(format string, args ...any) {
 	}
 }
 
+// warn tells the operator of something that does not stop the command, unless -q.
+func (a *app) warn(text string) {
+	if a.logs {
+		a.log.Warn(text)
+	} else {
+		a.notef("Warning: %s", text)
+	}
+}
+
 // printJSON writes a value on one line, or indented as Symfony does.
 func (a *app) printJSON(value any, indent string) error {
 	enc := json.NewEncoder(jsonWriter{a.stdout})

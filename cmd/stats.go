@@ -99,7 +99,7 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 		app.announce()
 	}
 	for _, warning := range m.Warnings {
-		app.log.Warn(warning)
+		app.warn(warning)
 	}
 	switch {
 	case app.flags.Changed("watch"):

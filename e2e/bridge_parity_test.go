@@ -36,7 +36,7 @@ func (p *project) outcome() map[string][]string {
 	}
 }
 
-// withInboxRollback turns what messenger:consume leaves into what an inbox should. docs/symfony.md lists the difference:
+// withInboxRollback turns what messenger:consume leaves into what an inbox should. docs/reference/bridge.md lists the difference:
 // a failed attempt is rolled back, so its effects and the stamps of the handlers that succeeded are gone.
 func withInboxRollback(theirs map[string][]string) map[string][]string {
 	failed := func(effect string) bool {

@@ -55,6 +55,6 @@ func TestConfigSaysWhereValuesCameFromAndMasksSecrets(t *testing.T) {
 
 	p.write("msgctl.yaml", "transports: {stream: 'kafka://127.0.0.1'}")
 	p.ok("setup-transports", "high")
-	contains(t, p.ok("stats").all(), "env=prod", "medium", `"stream" transport is of a kind that msgctl cannot count`)
+	contains(t, p.ok("stats").all(), `environment "prod"`, "medium", `"stream" transport is of a kind that msgctl cannot count`)
 	contains(t, p.start("stats", "stream").wait(1).all(), "does not support kafka")
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // writers set a project up with a handler of each kind that calls the SQL function write(text), and return the flags of consume.
-// msgctl sees the errors of sql and of the bridge. The other kinds report an outage themselves, as docs/handlers.md asks.
+// msgctl sees the errors of sql and of the bridge. The other kinds report an outage themselves, as docs/reference/handlers.md asks.
 var writers = map[string]func(*project) []string{
 	"sql": func(p *project) []string {
 		p.setUp(fastRetries)

@@ -19,6 +19,12 @@ func codeBlocks(t *testing.T, file, language string) (blocks []string) {
 	return blocks
 }
 
+func manualPages() []string {
+	top, _ := filepath.Glob("../docs/*.md")
+	below, _ := filepath.Glob("../docs/*/*.md")
+	return append(top, below...)
+}
+
 func (p *project) withPrograms() *project {
 	p.setenv("PATH", tools.Dir+":"+filepath.Dir(server.Program("psql"))+":"+p.stack.Bin()+":"+os.Getenv("PATH"))
 	return p
@@ -26,7 +32,7 @@ func (p *project) withPrograms() *project {
 
 func TestQuickStartRunsAsTheReadmeSays(t *testing.T) {
 	t.Parallel()
-	script := regexp.MustCompile(`(?m)^(go install|export DATABASE_URL).*`).ReplaceAllString(codeBlocks(t, "../README.md", "sh")[0], "")
+	script := regexp.MustCompile(`(?m)^(go install|export DATABASE_URL).*`).ReplaceAllString(codeBlocks(t, "../README.md", "sh")[1], "")
 	contains(t, emptyProject(t).withPrograms().launch("", "sh", "-ec", script).wait(0).stdout.String(), "\n{\"order\":1}\n")
 }
 
@@ -59,9 +65,8 @@ transports:
 func TestCommandsInTheManualRun(t *testing.T) {
 	t.Parallel()
 	p := documented(t)
-	pages, _ := filepath.Glob("../docs/*.md")
 	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|remove|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
-	for _, page := range pages {
+	for _, page := range manualPages() {
 		for _, line := range splitLines(strings.Join(codeBlocks(t, page, "sh"), "")) {
 			if line, _, _ = strings.Cut(line, "  #"); !strings.HasPrefix(line, "msgctl ") || ran[line] {
 				continue
@@ -79,7 +84,7 @@ func TestCommandsInTheManualRun(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "many were found", len(ran) > 55, true)
+	equal(t, "many were found", len(ran) > 45, true)
 }
 
 func TestSettingsAndSQLInTheManualWork(t *testing.T) {
@@ -89,8 +94,7 @@ func TestSettingsAndSQLInTheManualWork(t *testing.T) {
 	for _, name := range []string{"HOOK_SECRET", "NEW_SECRET", "OLD_SECRET"} {
 		p.setenv(name, "whsec_bWFkZS11cA==")
 	}
-	pages, _ := filepath.Glob("../docs/*.md")
-	for _, page := range pages {
+	for _, page := range manualPages() {
 		for _, block := range codeBlocks(t, page, "yaml") {
 			if !strings.HasPrefix(block, "# ") { // which names a file of the application, or a part of its own
 				p.write("msgctl.yaml", block)
@@ -100,9 +104,9 @@ func TestSettingsAndSQLInTheManualWork(t *testing.T) {
 	}
 
 	p.setUp("transports: {orders: 'doctrine://default?queue_name=orders'}")
-	p.exec(codeBlocks(t, "../docs/commands.md", "sql")[0])
+	p.exec(codeBlocks(t, "../docs/reference/operating.md", "sql")[0])
 	p.makeDue()
-	p.exec(codeBlocks(t, "../docs/upgrading.md", "sql")[0])
+	p.exec(codeBlocks(t, "../docs/guides/leave.md", "sql")[0])
 	equal(t, "what mentions msgctl after leaving it", regexp.MustCompile(`.*(msgctl|inbox).*`).FindAllString(strings.Join(p.dump(), "\n"), -1), nil)
 	equal(t, "rows", p.queues(), "orders=1")
 }

@@ -59,7 +59,7 @@ func TestDoctrinesDiffIsEmpty(t *testing.T) {
 			return p.launch("", "php", "diff.php", tools.Peer, filter).wait(0).stdout.String()
 		}
 		for _, statement := range splitLines(diff(filter)) {
-			// Recent patches of 6.4 have changed their indexes, as docs/setup.md says.
+			// Recent patches of 6.4 have changed their indexes, as docs/reference/database.md says.
 			equal(t, "allowed in the diff: "+statement, stack == testenv.Symfony64 && strings.Contains(statement, " INDEX "), true)
 		}
 		contains(t, diff("~.~"), "DROP TABLE messenger_inbox")
@@ -196,7 +196,7 @@ func TestKilledSetupLeavesNothingToClear(t *testing.T) {
 	p.ok("setup-transports", "--check")
 }
 
-// The GRANTs are exactly as docs/setup.md gives them.
+// The GRANTs are exactly as docs/reference/database.md gives them.
 func TestOwnerAndRuntimeRolesNeedNoSuperuser(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
@@ -205,13 +205,13 @@ func TestOwnerAndRuntimeRolesNeedNoSuperuser(t *testing.T) {
 		p.setenv("DATABASE_URL", strings.Replace(server.URL(p.database), testenv.User+":", roles.Replace(role)+":", 1))
 	}
 	p.exec(roles.Replace(fmt.Sprintf("CREATE ROLE app_owner LOGIN PASSWORD '%[1]s'; CREATE ROLE app_runtime LOGIN PASSWORD '%[1]s'", testenv.Password)))
-	doc, err := os.ReadFile("../docs/setup.md")
+	doc, err := os.ReadFile("../docs/reference/database.md")
 	must(t, err)
 	grants := regexp.MustCompile("(?s)```sql\n(-- (?:Before|After) .*?)```").FindAllStringSubmatch(string(doc), -1)
 	equal(t, "blocks of grants", len(grants), 2)
 
 	as("app_owner")
-	contains(t, p.start("setup-transports").wait(1).all(), "permission denied", "docs/setup.md")
+	contains(t, p.start("setup-transports").wait(1).all(), "permission denied", "docs/reference/database.md")
 	p.exec(roles.Replace(grants[0][1]))
 	p.ok("setup-transports")
 

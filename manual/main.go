@@ -1,4 +1,4 @@
-// Command manual describes msgctl's commands: with no argument as docs/reference.md, on stdout, and with a directory as man pages there.
+// Command manual describes msgctl's commands: with no argument as docs/reference/commands.md, on stdout, and with a directory as man pages there.
 package main
 
 import (

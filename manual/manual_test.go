@@ -23,8 +23,8 @@ func withDescendants(c *cobra.Command) []*cobra.Command {
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
-	if page, _ := os.ReadFile("../docs/reference.md"); string(page) != reference(cmd.Tree()) {
-		t.Fatal("docs/reference.md is out of date: run make docs")
+	if page, _ := os.ReadFile("../docs/reference/commands.md"); string(page) != reference(cmd.Tree()) {
+		t.Fatal("docs/reference/commands.md is out of date: run make docs")
 	}
 }
 

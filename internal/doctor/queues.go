@@ -35,7 +35,7 @@ func (e *exam) schema(ctx context.Context) {
 	for _, t := range e.transports {
 		if db, err := e.set.Home(t); err == nil && t.History != nil && len(e.result.Findings) == 0 {
 			if err := db.CheckHistory(ctx); errors.Is(err, transport.ErrNoFleet) {
-				e.find("Give the workers' role the grants of docs/setup.md.", "this role cannot keep the history: %v", err)
+				e.find("Give the workers' role the grants of docs/reference/database.md.", "this role cannot keep the history: %v", err)
 			}
 		}
 		if t.Broker == nil {

@@ -29,7 +29,7 @@ type protocol interface {
 	decode(line []byte, id string) (Result, error)
 }
 
-// workerProtocol is the public one of docs/handlers.md.
+// workerProtocol is the public one of docs/reference/handlers.md.
 type workerProtocol struct{}
 
 func (workerProtocol) arguments() []string               { return nil }

@@ -118,7 +118,7 @@ func explain(db config.Database, err error) error {
 	case class == "28" || connecting && code == protocolViolation:
 		return say(nil, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
 	case code == insufficientPrivilege:
-		return say(nil, "%s in %s: grant the role what docs/setup.md lists", pgErr.Message, db)
+		return say(nil, "%s in %s: grant the role what docs/reference/database.md lists", pgErr.Message, db)
 	case code == undefinedColumn:
 		return say(nil, "%s in %s: check table_name, and run msgctl setup-transports --check", pgErr.Message, db)
 	case code == ReadOnlyState:
