@@ -2,9 +2,7 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,17 +18,9 @@ func (b *bench) peakMemory(done func() bool, flags ...string) (megabytes float64
 	for check(cmd.Start()); !done(); {
 		time.Sleep(100 * time.Millisecond)
 	}
-	_, line, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)))), "VmHWM:")
-	must(fmt.Sscan(line, &megabytes))
-	check(cmd.Process.Signal(syscall.SIGTERM))
-	check(cmd.Wait())
-	return megabytes * 1024 / 1e6, readTally(out.String())
-}
-
-func milliseconds(work func()) float64 {
-	start := time.Now()
-	work()
-	return time.Since(start).Seconds() * 1000
+	megabytes = procMegabytes(cmd.Process.Pid, "status", "VmHWM:")
+	stop(cmd)
+	return megabytes, readTally(out.String())
 }
 
 func (b *bench) backlog() {
@@ -128,4 +118,28 @@ func (b *bench) sizes() {
 	}
 	f := b.compare("One message through the relay and a worker", "ms for each MB", pass(10), pass(60))
 	b.target("the large over the small", ratio(f[1], f[0]), 1.5, 1)
+
+	b.write("failing.php", failingWorker)
+	f = b.compare("A failing 60 MB message of four million values, peak memory", "MB", side{"msgctl", func() float64 {
+		b.prepare("async", 1)
+		b.sql(manyValuesSQL)
+		expect("MB in the message", b.number("SELECT round(octet_length(body) / 1e7) * 10 FROM messenger_messages"), 60)
+		peak, _ := b.peakMemory(func() bool {
+			return b.number("SELECT count(*) FROM messenger_messages WHERE queue_name = 'async'") == 0
+		}, "--worker=php failing.php")
+		expect("failures", b.number("SELECT count(*) FROM messenger_messages WHERE queue_name = 'msgctl_failed'"), 1)
+		return peak
+	}})
+	b.target("peak memory in MB", f[0].median(), 400, 200)
 }
+
+// manyValuesSQL puts a list in the place of the message's number.
+const manyValuesSQL = `
+UPDATE messenger_messages SET body = replace(body, '"n\";i:1;',
+  '"n\";a:4000000:{' || (SELECT string_agg('i:' || i || ';i:' || i % 1000 || ';', '') FROM generate_series(0, 3999999) i) || '}')`
+
+const failingWorker = `<?php
+while (false !== $line = fgets(STDIN)) {
+    file_put_contents('php://fd/3', json_encode(['id' => json_decode($line)->id, 'result' => 'fail'])."\n");
+}
+`

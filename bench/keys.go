@@ -2,13 +2,10 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -21,7 +18,7 @@ FROM original, generate_series($1::int, $2::int) n`
 // startKeyed makes empty tables, where async and the outbox have further settings.
 func (b *bench) startKeyed(async, outbox string) {
 	b.write("msgctl.yaml", fmt.Sprintf(`
-symfony_version: '5.4'
+symfony_version: '8.1'
 transports:
   outbox: {dsn: 'doctrine://default?queue_name=outbox', %s}
   async: {dsn: '%%env(ASYNC_DSN)%%', outbox: outbox, %s}`, outbox, async))
@@ -92,11 +89,7 @@ func (b *bench) hotKey() {
 }
 
 func (b *bench) waitForNone(count string) {
-	for deadline := time.Now().Add(5 * time.Minute); b.number(count) > 0; time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			check(fmt.Errorf("waited in vain for 0 from %s", count))
-		}
-	}
+	waitUntil("there is 0 from "+count, func() bool { return b.number(count) == 0 })
 }
 
 // The worker notes when it starts on a message of the key "small", and takes a while over any other.
@@ -122,11 +115,10 @@ func (b *bench) starts(workers, n int, work func()) (times []float64) {
 	work()
 	var lines []string
 	for deadline := time.Now().Add(5 * time.Minute); len(lines) < n && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		lines = strings.Fields(string(must(os.ReadFile(filepath.Join(b.dir, "starts")))))
+		lines = strings.Fields(b.read("starts"))
 	}
 	for _, cmd := range fleet {
-		check(cmd.Process.Signal(syscall.SIGTERM))
-		check(cmd.Wait())
+		stop(cmd)
 	}
 	expect("starts", len(lines), n)
 	for _, line := range lines {

@@ -1,4 +1,4 @@
-// Command bench compares the built binary with its peers and ceilings, in one run on one
+// Command bench compares the built binary with its peers and limits, in one run on one
 // server with fsync on. Arguments name the groups to run. See docs/performance.md.
 package main
 
@@ -8,24 +8,34 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 )
 
-// groups run in this order. Each stands by itself.
-var groups = []struct {
+// onRequest names the group that runs only when it is asked for.
+const onRequest = "sustained"
+
+type group struct {
 	name string
 	run  func(*bench)
-}{
-	{"relay", (*bench).relays}, {"rabbitmq", (*bench).rabbitMQ}, {"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements}, {"bridge", (*bench).bridge},
-	{"batch", (*bench).batches}, {"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"fair", (*bench).fairness}, {"rate", (*bench).rateLimit},
+}
+
+// groups run in this order. Each stands by itself.
+var groups = []group{
+	{"bridge", (*bench).bridge}, {"orm", (*bench).orm}, {"waiting", (*bench).waiting}, {"batch", (*bench).batches},
+	{"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements},
+	{"relay", (*bench).relays}, {"redis", (*bench).redis}, {"rabbitmq", (*bench).rabbitMQ},
+	{"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"fair", (*bench).fairness}, {"rate", (*bench).rateLimit},
 	{"history", (*bench).history}, {"find", (*bench).find}, {"export", (*bench).export},
 	{"latency", (*bench).latency}, {"backlog", (*bench).backlog}, {"planner", (*bench).planner}, {"size", (*bench).sizes},
+	{onRequest, (*bench).sustained},
 }
 
 func main() {
 	rounds := flag.Int("rounds", 3, "how often each figure is measured")
 	chart := flag.String("chart", "", "draw the rates in this SVG file")
+	trial := flag.Duration("trial", time.Minute, "the length of a run in the search for the sustained rate. The last run is ten times as long")
 	flag.Parse()
-	b := &bench{ctx: context.Background(), rounds: *rounds}
+	b := &bench{ctx: context.Background(), rounds: *rounds, trial: *trial}
 	if err := b.run(flag.Args(), *chart); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -41,9 +51,14 @@ func (b *bench) run(names []string, chart string) (err error) {
 			}
 		}
 	}()
+	for _, name := range names {
+		if !slices.ContainsFunc(groups, func(g group) bool { return g.name == name }) {
+			return fmt.Errorf("there is no group %q: bench/main.go lists them", name)
+		}
+	}
 	b.start()
 	for _, g := range groups {
-		if len(names) == 0 || slices.Contains(names, g.name) {
+		if len(names) == 0 && g.name != onRequest || slices.Contains(names, g.name) {
 			g.run(b)
 		}
 	}

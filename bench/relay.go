@@ -9,35 +9,26 @@ import (
 	"msgctl/internal/testenv"
 )
 
-const bareDeleteSQL = `
-DELETE FROM messenger_messages WHERE ctid = ANY(ARRAY(
-  SELECT ctid FROM messenger_messages WHERE queue_name = 'outbox' ORDER BY available_at LIMIT 1000 FOR UPDATE SKIP LOCKED)) RETURNING body, headers`
+const moveSQL = `
+WITH taken AS (DELETE FROM messenger_messages WHERE ` + oldestSQL + ` RETURNING body, headers)
+INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, 'async', now(), now() FROM taken`
 
-// relaySides drain the outbox into b.async, which arrived then checks and empties.
+// relaySides drain the outbox into b.async, which arrived then checks and empties. msgctl is the fourth.
 func (b *bench) relaySides(n int, arrived func(n int)) []side {
-	symfony := func(processes int) func() float64 {
-		return func() float64 {
-			b.prepare("outbox", few)
-			defer arrived(few)
-			return b.symfony(processes, "outbox", "--handler=relay", "--define=async="+b.async)
-		}
-	}
-	return []side{{"Symfony, one process", symfony(1)}, {"Symfony, two processes", symfony(2)}, {"msgctl", func() float64 {
+	return append(b.symfonySides("outbox", arrived, "--handler=relay", "--define=async="+b.async), side{"msgctl", func() float64 {
 		b.prepare("outbox", n)
 		rate, _ := b.consume("outbox", n)
 		b.expectRows("outbox", 0)
 		arrived(n)
 		return rate
-	}}}
+	}})
 }
 
-func (b *bench) outboxBody() (body string) {
+// outboxBody returns a message as it is after its relay to a table.
+func (b *bench) outboxBody() string {
 	b.prepare("outbox", 1)
-	b.async, body = tableDSN, b.async
 	b.consume("outbox", 1)
-	b.async = body
-	check(b.conn.QueryRow(b.ctx, "SELECT body FROM messenger_messages").Scan(&body))
-	return body
+	return b.firstBody()
 }
 
 func (b *bench) relays() {
@@ -53,20 +44,16 @@ func (b *bench) relays() {
 		b.expectRows("async", many/2)
 		b.expectRows("other", many/2)
 		return rate
-	}}, side{"Ceiling: a bare batched DELETE", func() float64 {
-		b.prepare("outbox", many)
-		b.sql("SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off")
-		defer b.sql("RESET ALL")
-		start := time.Now()
-		for range many / 1000 {
-			b.sql(bareDeleteSQL)
-		}
-		defer b.expectRows("outbox", 0)
-		return many / time.Since(start).Seconds()
+	}}, side{"Limit: a bare INSERT with its DELETE", func() float64 {
+		defer b.expectRows("async", many)
+		return b.bare("outbox", func() { b.sql(moveSQL, "outbox") })
 	}})...)
-	b.target("over one Symfony process", ratio(f[2], f[0]), 50, 100)
-	b.draw("Relay within PostgreSQL", f[:3]...)
+	b.report("over "+fetchSize, ratio(f[3], f[1]))
+	b.target("over the limit", ratio(f[3], f[5]), 0.6, 0.85)
+	b.draw("A relay within PostgreSQL", f[0], f[1], f[3])
+}
 
+func (b *bench) redis() {
 	server := must(testenv.StartRedis(testenv.Redis, "--appendonly", "no"))
 	defer server.Close()
 	client, body := server.RedisClient(), b.outboxBody()
@@ -76,7 +63,7 @@ func (b *bench) relays() {
 		expect("entries", int(must(client.XLen(b.ctx, "async").Result())), n)
 		check(client.FlushAll(b.ctx).Err())
 	}
-	f = b.compare("Relay to Redis", "messages/s", append(b.relaySides(many, arrived), side{"Ceiling: Redis fed from memory", func() float64 {
+	f := b.compare("Relay to Redis", "messages/s", append(b.relaySides(many, arrived), side{"Limit: Redis fed from memory", func() float64 {
 		defer arrived(many)
 		start := time.Now()
 		for range many / 1000 {
@@ -89,8 +76,7 @@ func (b *bench) relays() {
 		}
 		return many / time.Since(start).Seconds()
 	}})...)
-	b.target("over one Symfony process", ratio(f[2], f[0]), 50, 100)
-	b.draw("Relay to Redis", f[:3]...)
+	b.report("over "+fetchSize, ratio(f[3], f[1]))
 }
 
 func (b *bench) rabbitMQ() {
@@ -111,7 +97,7 @@ func (b *bench) rabbitMQ() {
 		}
 		expect("messages in the queue", must(ch.QueueDelete("async", false, false, false)), n)
 	}
-	f := b.compare("Relay to RabbitMQ", "messages/s", append(b.relaySides(n, arrived), side{"Ceiling: RabbitMQ fed from memory", func() float64 {
+	f := b.compare("Relay to RabbitMQ", "messages/s", append(b.relaySides(n, arrived), side{"Limit: RabbitMQ fed from memory", func() float64 {
 		b.prepare("outbox", 1)
 		defer arrived(n)
 		start := time.Now()
@@ -126,6 +112,5 @@ func (b *bench) rabbitMQ() {
 		}
 		return n / time.Since(start).Seconds()
 	}})...)
-	b.target("over the ceiling", ratio(f[2], f[3]), 0.8, 0.95)
-	b.draw("Relay to RabbitMQ", f...)
+	b.target("over the limit", ratio(f[3], f[4]), 0.85, 0.95)
 }

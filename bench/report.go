@@ -20,25 +20,49 @@ type figure struct {
 
 func (f figure) median() float64 { return f.values[len(f.values)/2] }
 
-// compare has the sides take turns, so that a slow spell of the machine strikes all of them.
+// multiSide is a contender of which one run gives several measurements.
+type multiSide struct {
+	name    string
+	measure func() []float64
+}
+
 func (b *bench) compare(title, unit string, sides ...side) []figure {
-	figures := make([]figure, len(sides))
+	var all []multiSide
+	for _, s := range sides {
+		all = append(all, multiSide{s.name, func() []float64 { return []float64{s.measure()} }})
+	}
+	return b.compareAll(title, []string{unit}, all...)[0]
+}
+
+// compareAll returns the sides' figures for each unit. The sides take turns, so that a slow spell of the machine strikes all of them.
+func (b *bench) compareAll(title string, units []string, sides ...multiSide) [][]figure {
+	figures := make([][]figure, len(units))
+	for unit := range figures {
+		figures[unit] = make([]figure, len(sides))
+	}
 	for range b.rounds {
 		for i, s := range sides {
-			figures[i] = figure{s.name, append(figures[i].values, s.measure())}
+			for unit, value := range s.measure() {
+				figures[unit][i] = figure{s.name, append(figures[unit][i].values, value)}
+			}
 		}
 	}
-	fmt.Printf("\n%s, in %s\n", title, unit)
-	for _, f := range figures {
-		slices.Sort(f.values)
-		digits := 0
-		if f.median() < 100 {
-			digits = 2
+	for i, unit := range units {
+		fmt.Printf("\n%s, in %s\n", title, unit)
+		for _, f := range figures[i] {
+			slices.Sort(f.values)
+			digits := 0
+			if f.median() < 100 {
+				digits = 2
+			}
+			fmt.Printf("  %-44s %8.*f  (%.*f to %.*f)\n", f.name, digits, f.median(), digits, f.values[0], digits, f.values[len(f.values)-1])
 		}
-		fmt.Printf("  %-44s %8.*f  (%.*f to %.*f)\n", f.name, digits, f.median(), digits, f.values[0], digits, f.values[len(f.values)-1])
 	}
 	return figures
 }
+
+// report prints a result that has no target.
+func (b *bench) report(name string, got float64) { fmt.Printf("  => %-41s %8.2f\n", name, got) }
 
 // target prints a result beside what it must be and what is aimed at. If the aim is the lower, less is better.
 func (b *bench) target(name string, got, least, aim float64) {
@@ -54,7 +78,7 @@ func (b *bench) target(name string, got, least, aim float64) {
 	default:
 		b.missed++
 	}
-	fmt.Printf("  => %-41s %8.2f  (must %v, aim %v: %s)\n", name, got, least, aim, verdict)
+	fmt.Printf("  => %-41s %8.2f  (must %v, aim %.3g: %s)\n", name, got, least, aim, verdict)
 }
 
 func ratio(a, b figure) float64 { return a.median() / b.median() }
@@ -68,17 +92,16 @@ func (b *bench) draw(title string, figures ...figure) {
 	b.panels = append(b.panels, panel{title, figures})
 }
 
-// chart draws the panels as bars on one scale.
+// chart draws the panels as bars. Each has a scale of its own.
 func (b *bench) chart() string {
 	const left, width, step = 270, 370, 20
-	top, y := 0.0, 10
+	y := 10
+	var out strings.Builder
 	for _, p := range b.panels {
+		top := 0.0
 		for _, f := range p.figures {
 			top = max(top, f.median())
 		}
-	}
-	var out strings.Builder
-	for _, p := range b.panels {
 		y += step + 8
 		fmt.Fprintf(&out, "<text x='10' y='%d' font-weight='bold'>%s</text>\n", y-6, p.title)
 		for _, f := range p.figures {

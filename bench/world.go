@@ -19,18 +19,21 @@ import (
 
 // Each side gets a backlog that takes it some seconds.
 const (
-	few, many   = 1_500, 100_000
+	few, many   = 1_000, 100_000
 	messageSize = 600
 )
 
 const settings = `
-symfony_version: '5.4'
+symfony_version: '8.1'
 transports:
   outbox: doctrine://default?queue_name=outbox
   async: {dsn: '%env(ASYNC_DSN)%', outbox: outbox}
   other: {dsn: 'doctrine://default?queue_name=other', outbox: outbox}
   recorded: {dsn: 'doctrine://default?queue_name=recorded', inbox: true}
 `
+
+// fetchSize is Symfony's fastest setting.
+const fetchSize = "--fetch-size=100"
 
 const tableDSN = "doctrine://default?queue_name=async"
 
@@ -54,12 +57,12 @@ SELECT replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), headers, queue_name, c
 type bench struct {
 	ctx    context.Context
 	rounds int
+	trial  time.Duration
 	tools  *testenv.Tools
 	server *testenv.Postgres
 	conn   *pgx.Conn
 	// How commands run.
 	dir, url, async string
-	symfonyStack    testenv.Stack
 
 	missed int
 	panels []panel
@@ -68,7 +71,8 @@ type bench struct {
 func (b *bench) start() {
 	b.tools = must(testenv.BuildTools())
 	b.server = must(testenv.StartPostgres(testenv.PostgreSQL, "fsync=on", "shared_buffers=2GB", "max_wal_size=8GB"))
-	b.dir, b.url, b.async, b.symfonyStack = b.tools.Dir, b.server.URL("postgres"), tableDSN, testenv.Symfony
+	b.dir, b.url, b.async = b.tools.Dir, b.server.URL("postgres"), tableDSN
+	check(testenv.Symfony81.Use())
 	b.conn = must(pgx.Connect(b.ctx, b.url))
 	b.write("msgctl.yaml", settings)
 	b.write("worker.php", worker)
@@ -88,6 +92,10 @@ func (b *bench) write(name, content string) {
 	check(os.WriteFile(filepath.Join(b.dir, name), []byte(content), 0o600))
 }
 
+func (b *bench) read(name string) string {
+	return string(must(os.ReadFile(filepath.Join(b.dir, name))))
+}
+
 func (b *bench) sql(statement string, args ...any) { must(b.conn.Exec(b.ctx, statement, args...)) }
 
 func (b *bench) number(query string) (n int) {
@@ -95,7 +103,7 @@ func (b *bench) number(query string) (n int) {
 	return n
 }
 
-// reset makes the tables anew, as Symfony 5.4 has them: three indexes, and the trigger.
+// reset makes the tables anew, as Symfony 8.1 has them: one composite index, and no trigger.
 func (b *bench) reset(flags ...string) {
 	b.sql("DROP TABLE IF EXISTS messenger_messages, messenger_inbox, peer_handled")
 	b.exec(b.tools.Msgctl, append([]string{"setup-transports", "-q"}, flags...)...)
@@ -123,7 +131,7 @@ func (b *bench) prepare(queue string, n int) {
 
 func (b *bench) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async, "PATH="+b.symfonyStack.Bin()+":"+os.Getenv("PATH"))
+	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async)
 	return cmd
 }
 
@@ -162,8 +170,13 @@ func (b *bench) expectRows(queue string, want int) {
 	expect("rows in "+queue, b.number("SELECT count(*) FROM messenger_messages WHERE queue_name = '"+queue+"'"), want)
 }
 
-// symfony drains a queue of few messages, and returns the rate without PHP's start-up. LISTEN would only slow it.
-func (b *bench) symfony(processes int, queue string, flags ...string) float64 {
+func (b *bench) firstBody() (body string) {
+	check(b.conn.QueryRow(b.ctx, "SELECT body FROM messenger_messages").Scan(&body))
+	return body
+}
+
+// symfony drains a queue of n messages, and returns the rate without PHP's start-up. LISTEN would only slow it.
+func (b *bench) symfony(processes, n int, queue string, flags ...string) float64 {
 	outputs := make([][]byte, processes)
 	var running sync.WaitGroup
 	for i := range outputs {
@@ -174,9 +187,9 @@ func (b *bench) symfony(processes int, queue string, flags ...string) float64 {
 	}
 	running.Wait()
 	t := readTally(string(slices.Concat(outputs...)))
-	expect("handled by Symfony", t.Handled, few)
+	expect("handled by Symfony", t.Handled, n)
 	b.expectRows(queue, 0)
-	return few / t.Seconds
+	return float64(n) / t.Seconds
 }
 
 // consume returns the rate at which msgctl does n messages, its start-up included.

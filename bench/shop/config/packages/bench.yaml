@@ -1,0 +1,5 @@
+framework:
+    messenger:
+        transports:
+            async: 'doctrine://default?queue_name=async'
+            memory: 'memory://'
