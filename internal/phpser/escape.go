@@ -6,13 +6,15 @@ import (
 	"unicode/utf8"
 )
 
+var needsSlash = [256]bool{0: true, '\'': true, '"': true, '\\': true}
+
 // AddSlashes is PHP's addslashes.
 func AddSlashes(data []byte) string {
 	var out strings.Builder
 	out.Grow(len(data) + len(data)/4)
 	start := 0
 	for i, c := range data {
-		if c != 0 && c != '\'' && c != '"' && c != '\\' {
+		if !needsSlash[c] {
 			continue
 		}
 		if c == 0 {

@@ -107,6 +107,9 @@ func (k *KeyedQueue) sendRuns(ctx, sending context.Context, tx pgx.Tx, runs [][]
 	if err != nil {
 		return nil, err
 	}
+	if err := k.spareFlush(ctx, tx, outbound); err != nil {
+		return nil, err
+	}
 	var sends sync.WaitGroup
 	for i, out := range outbound {
 		if runs[i] = runs[i][:len(out.Messages)]; out.To != nil && !k.db.Has(out.To) {

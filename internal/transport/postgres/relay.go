@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 
@@ -72,6 +73,9 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 			}
 		}
 	}
+	if err := q.spareFlush(ctx, tx, outbound); err != nil {
+		return nil, err
+	}
 	errs := make([]error, len(outbound))
 	var sends sync.WaitGroup
 	for i, p := range outbound {
@@ -81,4 +85,13 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 	}
 	sends.Wait()
 	return errs, nil
+}
+
+// spareFlush lets a batch that stays in this database commit without waiting for the disk. A crash can then undo the
+// batch, but only as a whole, and not once a later commit has waited, as every claim of its messages does.
+func (q *Queue) spareFlush(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) (err error) {
+	if !slices.ContainsFunc(outbound, func(out transport.Outbound) bool { return out.To != nil && !q.db.Has(out.To) }) {
+		_, err = tx.Exec(ctx, `SET LOCAL synchronous_commit = off`)
+	}
+	return err
 }
