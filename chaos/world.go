@@ -185,7 +185,7 @@ func query[T any](ctx context.Context, s *site, scan pgx.RowToFunc[T], sql strin
 // release lets the producers go on until so many orders are committed, once
 // they have caught up with their last quota.
 func (w *world) release(ctx context.Context, orders int) error {
-	if err := w.await(ctx, "SELECT greatest(max(orders) - (SELECT count(*) FROM orders), 0) FROM quota", w.sites[:1]); err != nil {
+	if err := w.await(ctx, "SELECT greatest(max(orders) - (SELECT count(*) * 25 FROM commits), 0) FROM quota", w.sites[:1]); err != nil {
 		return err
 	}
 	return w.sites[0].server.Exec("postgres", fmt.Sprintf("INSERT INTO quota VALUES (%d)", orders))

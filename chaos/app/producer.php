@@ -9,6 +9,7 @@ declare(strict_types=1);
 $db = new PDO("pgsql:host=127.0.0.1;port=$port;dbname=postgres;application_name=producer", $user, $password);
 $save = $db->prepare(<<<'SQL'
     WITH saved AS (INSERT INTO orders SELECT FROM generate_series(1, 25) RETURNING n),
+      counted AS (INSERT INTO commits DEFAULT VALUES),
       advanced AS (UPDATE accounts SET steps = steps + 3 WHERE id IN (SELECT n / 6 % 1000 FROM saved WHERE n % 6 = 0) RETURNING *),
       announced AS (INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
         SELECT json_build_object('account', id, 'step', step), json_build_object('type', 'App\Step',
@@ -24,7 +25,7 @@ $save = $db->prepare(<<<'SQL'
     SQL);
 
 for ($turn = 0; true; usleep(50000)) {
-    $missing = $db->query('SELECT max(orders) - (SELECT count(*) FROM orders) FROM quota')->fetchColumn();
+    $missing = $db->query('SELECT max(orders) - (SELECT count(*) * 25 FROM commits) FROM quota')->fetchColumn();
     // The other producer does its half. The pauses spread the work over the time in which a fault strikes.
     for ($n = 0; $n < $missing / 2; $n += 25) {
         $db->beginTransaction();

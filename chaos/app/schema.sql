@@ -2,6 +2,7 @@ CREATE TABLE orders (n serial PRIMARY KEY);
 CREATE TABLE points (n int);
 CREATE TABLE shipments (n int);
 CREATE TABLE rollbacks ();
+CREATE TABLE commits (); -- which are quicker to count than their orders
 CREATE TABLE quota (orders int);
 INSERT INTO quota VALUES (0);
 -- While one of these lasts, each insert into a queue takes so many seconds.
