@@ -126,6 +126,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 
 	// Pages that are never touched cost no memory, but keep the collector from running every few messages.
 	defer runtime.KeepAlive(make([]byte, 6<<20))
+	consume.BoundGarbage()
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/metrics"
 	"time"
 
 	"msgctl/internal/consume/outcome"
@@ -72,6 +71,7 @@ func (w *Worker) run(jobs []*sched.Job, start time.Time) {
 	var requests []*handler.Request
 	for i := range jobs {
 		j := jobOf(jobs[i])
+		j.freeCopies()
 		a, o := j.Prepare()
 		j.startedAt = start
 		if w.startSpan(j, o); a != nil {
@@ -90,7 +90,8 @@ func (w *Worker) run(jobs []*sched.Job, start time.Time) {
 			j.set(w.handleWithInbox(a))
 			j.newProcess = a.Request.NewProcess
 		default:
-			if result := w.handle(a); result.Verdict == handler.Deferred {
+			result := w.handle(a)
+			if j.freeCopies(); result.Verdict == handler.Deferred {
 				j.later = func() outcome.Outcome { return a.After(w.noteBrokeOff(a, <-result.Later)) }
 			} else {
 				j.set(a.After(result))
@@ -174,18 +175,5 @@ func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
 			return outcome.Outcome{}
 		}
 		return o // without its entry, which is better than a certain repeat
-	}
-}
-
-// stopPastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
-func (w *Worker) stopPastMemoryLimit() {
-	if w.opts.MemoryLimit == 0 || w.plan.KeepsProcesses || w.taking.Err() != nil {
-		return
-	}
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	metrics.Read(samples)
-	if samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit) {
-		w.log.Info("stopping: msgctl is past --memory-limit")
-		w.step(sched.Stop{})
 	}
 }

@@ -11,6 +11,7 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 	s, settlements := w.plan.Sources[c.Source], make([]*transport.Settlement, len(c.Jobs))
 	for i := range c.Jobs {
 		j := jobOf(c.Jobs[i])
+		j.freeCopies()
 		settlements[i] = &j.settlement
 		if c.GiveBack && !j.Sent && j.outcome.Fate == outcome.Forwarded {
 			j.set(j.GiveBack(j.outcome))

@@ -20,6 +20,7 @@ type phpCodec struct {
 	root    *phpser.Value // the Envelope object
 	byClass *phpser.Value // its stamps
 	message *phpser.Value
+	size    int // of the body as it was read
 }
 
 func decodePHP(body string) (*phpCodec, error) {
@@ -37,7 +38,7 @@ func decodePHP(body string) (*phpCodec, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &phpCodec{root: root, byClass: root.Property("stamps"), message: root.Property("message")}
+	c := &phpCodec{root: root, byClass: root.Property("stamps"), message: root.Property("message"), size: len(body)}
 	if root.Class() != messenger+"Envelope" || c.byClass == nil || c.byClass.Kind != phpser.Array ||
 		c.message == nil || c.message.Class() == "" {
 		return nil, errors.New("the body is not a Messenger envelope")
@@ -123,7 +124,7 @@ func (c *phpCodec) newStamp(class string, fields []field) stamp {
 }
 
 func (c *phpCodec) encodeBody() (string, error) {
-	raw, err := phpser.Encode(c.root)
+	raw, err := phpser.Append(make([]byte, 0, c.size+min(c.size/16, 1<<20)), c.root)
 	if err != nil {
 		return "", err
 	}

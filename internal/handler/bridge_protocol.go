@@ -82,19 +82,15 @@ func (p *bridgeProtocol) encode(r *Request) ([]byte, error) {
 	if e := r.Entry; e.Inbox != nil {
 		entry = &bridgeEntry{e.Connection, e.Table.SQL(), e.Consumer, e.ID, e.Native, p.opts.Bridge.Transactional[e.Connection]}
 	}
-	return jsonLine(struct {
-		ID          string          `json:"id"`
-		Transport   string          `json:"transport"`
-		Failure     string          `json:"failure_transport"`
-		Inbox       *bridgeEntry    `json:"inbox"`
-		Retries     int             `json:"retries"`
-		Batch       bool            `json:"batch"`
-		Limit       bool            `json:"limit"`
-		Body        string          `json:"body"`
-		Headers     json.RawMessage `json:"headers"`
-		TraceParent string          `json:"traceparent,omitempty"`
-		TraceState  string          `json:"tracestate,omitempty"`
-	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Retries, r.mayJoinBatch(), !p.opts.Bridge.Once, r.Body, json.RawMessage(r.Headers), r.Trace.Parent, r.Trace.State}, len(r.Body)+len(r.Headers))
+	return recordLine(r, struct {
+		ID        string       `json:"id"`
+		Transport string       `json:"transport"`
+		Failure   string       `json:"failure_transport"`
+		Inbox     *bridgeEntry `json:"inbox"`
+		Retries   int          `json:"retries"`
+		Batch     bool         `json:"batch"`
+		Limit     bool         `json:"limit"`
+	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Retries, r.mayJoinBatch(), !p.opts.Bridge.Once})
 }
 
 // bridgeReply is the outcome of one message.

@@ -8,10 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/phpser"
 )
 
 // protocol is how a pool talks to its long-lived processes, a line at a time.
@@ -44,20 +46,42 @@ func (workerProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 }
 
 func (workerProtocol) encode(r *Request) ([]byte, error) {
-	return jsonLine(struct {
+	return recordLine(r, struct {
 		envelope.Record
-		Body        string          `json:"body"`
-		Headers     json.RawMessage `json:"headers"`
-		TraceParent string          `json:"traceparent,omitempty"`
-		TraceState  string          `json:"tracestate,omitempty"`
-	}{r.Record, r.Body, json.RawMessage(r.Headers), r.Trace.Parent, r.Trace.State}, len(r.Payload)+len(r.Body)+len(r.Headers))
+		Payload struct{} `json:"payload,omitzero"` // hides the record's
+	}{Record: r.Record})
 }
 
-func jsonLine(value any, size int) ([]byte, error) {
-	line := bytes.NewBuffer(make([]byte, 0, 256+size*3/2))
+// recordLine completes the small fields of a record with the message. That does not go through encoding/json, which would copy it several times.
+func recordLine(r *Request, fields any) ([]byte, error) {
+	escapes := strings.Count(r.Body, `"`) + strings.Count(r.Body, `\`)
+	line := bytes.NewBuffer(make([]byte, 0, 512+len(r.Payload)+len(r.Headers)+len(r.Body)+escapes))
 	enc := json.NewEncoder(line)
 	enc.SetEscapeHTML(false)
-	err := enc.Encode(value)
+	err := enc.Encode(fields)
+	if err != nil {
+		return nil, err
+	}
+	line.Truncate(line.Len() - len("}\n"))
+	addJSON := func(name string, value []byte) {
+		line.WriteString(name)
+		err = cmp.Or(err, json.Compact(line, value))
+	}
+	addText := func(name, value string) {
+		line.Write(phpser.AppendJSONText(append(line.AvailableBuffer(), name...), value))
+	}
+	if r.Payload != nil {
+		addJSON(`,"payload":`, r.Payload)
+	}
+	addText(`,"body":`, r.Body)
+	addJSON(`,"headers":`, []byte(r.Headers))
+	if r.Trace.Parent != "" {
+		addText(`,"traceparent":`, r.Trace.Parent)
+	}
+	if r.Trace.State != "" {
+		addText(`,"tracestate":`, strings.ToValidUTF8(r.Trace.State, ""))
+	}
+	line.WriteString("}\n")
 	return line.Bytes(), err
 }
 

@@ -7,8 +7,11 @@ import (
 
 // Encode writes a document as PHP would, numbering its back-references afresh.
 // A value whose first occurrence was removed is written where it is next used.
-func Encode(v *Value) ([]byte, error) {
-	e := encoder{out: make([]byte, 0, 1024)}
+func Encode(v *Value) ([]byte, error) { return Append(nil, v) }
+
+// Append is Encode into a buffer.
+func Append(out []byte, v *Value) ([]byte, error) {
+	e := encoder{out: out}
 	e.value(v, 0)
 	return e.out, e.err
 }
@@ -21,7 +24,7 @@ type encoder struct {
 }
 
 func (e *encoder) value(v *Value, depth int) {
-	target := v.Resolve()
+	target := v.follow()
 	if n, written := e.numbers[target]; written {
 		kind := ValueRef
 		if v.Kind != ValueRef && target.Class() != "" {
@@ -48,10 +51,10 @@ func (e *encoder) value(v *Value, depth int) {
 		e.out = append(e.out, ';')
 	case Array:
 		e.out = append(e.out, byte(Array))
-		e.entries(v.Entries, depth+1)
+		e.entries(v, depth+1)
 	case Object:
 		e.quoted(Object, v.Text)
-		e.entries(v.Entries, depth+1)
+		e.entries(v, depth+1)
 	case Custom:
 		e.custom(v, depth+1)
 	default:
@@ -78,13 +81,17 @@ func (e *encoder) quoted(kind Kind, text string) {
 	e.out = append(e.out, '"')
 }
 
-func (e *encoder) entries(entries []Entry, depth int) {
+func (e *encoder) entries(v *Value, depth int) {
 	if depth > MaxDepth {
 		e.err = ErrTooDeep
 		return
 	}
-	e.length(len(entries), '{')
-	for _, entry := range entries {
+	if v.folded != nil {
+		e.out = append(e.out, v.folded.text...)
+		return
+	}
+	e.length(len(v.Entries), '{')
+	for _, entry := range v.Entries {
 		if entry.IntKey {
 			e.scalar(Int, entry.Key)
 		} else {

@@ -1,9 +1,11 @@
 package phpser
 
 import (
+	"bytes"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+	"unsafe"
 )
 
 var needsSlash = [256]bool{0: true, '\'': true, '"': true, '\\': true}
@@ -11,7 +13,7 @@ var needsSlash = [256]bool{0: true, '\'': true, '"': true, '\\': true}
 // AddSlashes is PHP's addslashes.
 func AddSlashes(data []byte) string {
 	var out strings.Builder
-	out.Grow(len(data) + len(data)/4)
+	out.Grow(len(data) + bytes.Count(data, []byte{0}) + bytes.Count(data, []byte("'")) + bytes.Count(data, []byte(`"`)) + bytes.Count(data, []byte(`\`)))
 	start := 0
 	for i, c := range data {
 		if !needsSlash[c] {
@@ -42,15 +44,18 @@ func StripSlashes(s string) string {
 			out[n] = 0
 		}
 	}
-	return string(out[:n])
+	return unsafe.String(unsafe.SliceData(out), n) // a copy would double the memory that a large message takes
 }
 
 // AppendJSONString quotes s as PHP's json_encode does by default: slashes are
 // escaped and the result is ASCII. Bytes that are not UTF-8 become U+FFFD.
 func AppendJSONString(out []byte, s string) []byte { return appendJSONString(out, s, true) }
 
+// AppendJSONText quotes s, which must be UTF-8, and escapes no more than JSON asks for.
+func AppendJSONText(out []byte, s string) []byte { return appendJSONString(out, s, false) }
+
 func appendJSONString(out []byte, s string, likePHP bool) []byte {
-	const special, letters = "\"\\/\b\f\n\r\t", `"\/bfnrt`
+	const special, letters = "/\b\f\n\r\t", "/bfnrt"
 	out = append(out, '"')
 	start := 0
 	for i := 0; i < len(s); {
@@ -60,6 +65,10 @@ func appendJSONString(out []byte, s string, likePHP bool) []byte {
 			continue
 		}
 		out = append(out, s[start:i]...)
+		if c == '"' || c == '\\' { // of which a PHP body is full
+			out, start, i = append(out, '\\'), i, i+1
+			continue
+		}
 		r, size := utf8.DecodeRuneInString(s[i:])
 		if n := strings.IndexByte(special, c); n >= 0 {
 			out = append(out, '\\', letters[n])

@@ -71,7 +71,7 @@ func (w *jsonWriter) value(v *Value, depth int) {
 	if w.err != nil {
 		return
 	}
-	switch v = v.Resolve(); v.Kind {
+	switch v = v.follow(); v.Kind {
 	case Null:
 		w.raw("null")
 	case Bool:
@@ -114,26 +114,23 @@ func (w *jsonWriter) container(v *Value, depth int) {
 	case depth >= MaxDepth:
 		w.err = ErrTooDeep
 	case v.Kind == Array:
-		w.array(v.Entries, depth+1)
+		w.array(v, depth+1)
 	default:
 		w.object(v, depth+1)
 	}
 }
 
-func (w *jsonWriter) array(entries []Entry, depth int) {
-	list := true
-	for i, e := range entries {
-		if n, err := strconv.Atoi(e.Key); !e.IntKey || err != nil || n != i {
-			list = false
-			break
-		}
+func (w *jsonWriter) array(v *Value, depth int) {
+	list := v.folded == nil || v.folded.isList
+	for i := 0; i < len(v.Entries) && list; i++ {
+		list = v.Entries[i].isAt(i)
 	}
 	brackets := "{}"
 	if list {
 		brackets = "[]"
 	}
 	w.raw(brackets[:1])
-	for i, e := range entries {
+	for i, e := range v.entries() {
 		if i > 0 {
 			w.raw(",")
 		}
@@ -163,7 +160,7 @@ func (w *jsonWriter) object(v *Value, depth int) {
 		}
 	}
 	seen := map[string]bool{}
-	for _, e := range v.Entries {
+	for _, e := range v.entries() {
 		name := e.Name()
 		if seen[name] { // declared by both a parent and a child
 			class := strings.Trim(strings.TrimSuffix(e.Key, name), "\x00")

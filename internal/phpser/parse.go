@@ -15,13 +15,20 @@ var (
 )
 
 // Parse reads one document. Its errors give an offset and never quote the data.
-func Parse(data string) (*Value, error) {
+func Parse(data string) (*Value, error) { return parse(data, valueBudget) }
+
+func parse(data string, budget int) (*Value, error) {
 	p := parser{data: data, numbered: make([]*Value, 0, 32), room: len(data) / len("i:0;N;")}
+	if p.room > budget && !mayHaveReferences(data) {
+		p.folds, p.room = true, budget
+	}
 	v, err := p.value(0)
-	if err == nil && p.pos != len(data) {
+	if err != nil {
+		return nil, err
+	} else if p.pos != len(data) {
 		return nil, p.expected("the end")
 	}
-	return v, err
+	return v.Resolve(), nil
 }
 
 type parser struct {
@@ -30,6 +37,8 @@ type parser struct {
 	numbered []*Value // what r:N and R:N point at, from 1
 	spare    []Value  // allocated ahead, together
 	room     int      // for so many more entries in the whole of data
+	folds    bool     // what there is no room for
+	scratch  *Value   // takes every value while it is inside what it folds
 }
 
 func (p *parser) expected(what string) error {
@@ -123,14 +132,23 @@ func (p *parser) kind() Kind {
 	return Kind(p.data[p.pos-1])
 }
 
-func (p *parser) value(depth int) (*Value, error) {
+func (p *parser) newValue() *Value {
+	if p.scratch != nil {
+		return p.scratch
+	}
 	if len(p.spare) == 0 {
 		p.spare = make([]Value, 16)
 	}
 	v := &p.spare[0]
-	v.Kind, p.spare = p.kind(), p.spare[1:]
+	p.spare = p.spare[1:]
+	return v
+}
+
+func (p *parser) value(depth int) (*Value, error) {
+	v := p.newValue()
+	v.Kind = p.kind()
 	earlier := len(p.numbered)
-	if v.Kind != ValueRef {
+	if v.Kind != ValueRef && !p.folds {
 		p.numbered = append(p.numbered, v)
 	}
 	var err error
@@ -146,10 +164,10 @@ func (p *parser) value(depth int) (*Value, error) {
 			err = p.expected("an enum case")
 		}
 	case Array:
-		v.Entries, err = p.entries(depth + 1)
+		err = p.entries(v, depth+1)
 	case Object:
 		if v.Text, err = p.sized(`"`, `"`); err == nil {
-			v.Entries, err = p.entries(depth + 1)
+			err = p.entries(v, depth+1)
 		}
 	case Custom:
 		if v.Text, err = p.sized(`"`, `"`); err == nil {
@@ -180,40 +198,54 @@ func (p *parser) reference(kind Kind, earlier int) (*Value, error) {
 	return target, nil
 }
 
-func (p *parser) entries(depth int) ([]Entry, error) {
-	if depth > MaxDepth {
-		return nil, ErrTooDeep
-	}
+// open reads up to the first entry, and returns how many there are.
+func (p *parser) open() (int, error) {
 	n, err := p.count()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	if err := p.skip("{"); err != nil {
-		return nil, err
+	return n, p.skip("{")
+}
+
+func (p *parser) entries(v *Value, depth int) error {
+	if depth > MaxDepth {
+		return ErrTooDeep
+	}
+	start := p.pos
+	n, err := p.open()
+	if err != nil {
+		return err
+	}
+	if p.scratch != nil || p.folds && n > p.room {
+		return p.fold(v, start, n, depth)
 	}
 	// The count is only a claim, so no more is allocated than the data could fill.
-	entries := make([]Entry, 0, min(n, p.room))
-	p.room -= cap(entries)
+	v.Entries = make([]Entry, 0, min(n, p.room))
+	p.room -= cap(v.Entries)
 	for range n {
-		var e Entry
-		switch p.kind() {
-		case Int:
-			e.IntKey = true
-			e.Key, err = p.scalar(Int)
-		case String:
-			e.Key, err = p.sized(`"`, `";`)
-		default:
-			err = p.expected("a key")
-		}
+		e, err := p.entry(depth)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if e.Value, err = p.value(depth); err != nil {
-			return nil, err
-		}
-		entries = append(entries, e)
+		v.Entries = append(v.Entries, e)
 	}
-	return entries, p.skip("}")
+	return p.skip("}")
+}
+
+func (p *parser) entry(depth int) (e Entry, err error) {
+	switch p.kind() {
+	case Int:
+		e.IntKey = true
+		e.Key, err = p.scalar(Int)
+	case String:
+		e.Key, err = p.sized(`"`, `";`)
+	default:
+		err = p.expected("a key")
+	}
+	if err == nil {
+		e.Value, err = p.value(depth)
+	}
+	return e, err
 }
 
 // payload reads the body of a C: object, as values if it parses as such.
@@ -226,7 +258,7 @@ func (p *parser) payload(depth int) (*payload, error) {
 		return nil, err
 	}
 	end := p.pos - 1
-	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare, room: p.room}
+	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare, room: p.room, folds: p.folds, scratch: p.scratch}
 	defer func() { p.spare, p.room = inner.spare, inner.room }()
 	var values []*Value
 	for inner.pos < end {

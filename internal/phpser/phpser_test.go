@@ -12,6 +12,7 @@ var documents = []string{
 	`N;`, `b:1;`, `i:-9223372036854775808;`, `d:1.0E+25;`, `d:-INF;`, `s:4:"a";}";`, `E:3:"E:A";`,
 	`a:8:{i:0;O:8:"stdClass":0:{}i:1;r:2;i:2;i:1;i:3;R:4;i:4;E:3:"E:A";i:5;r:5;i:6;O:8:"stdClass":0:{}i:7;r:7;}`,
 	`a:1:{i:0;a:1:{i:0;R:2;}}`,
+	`O:1:"A":2:{s:1:"a";a:2:{i:0;a:1:{i:1;d:0.5;}i:1;O:1:"B":1:{s:1:"b";C:1:"C":12:{a:1:{i:1;N;}}}}s:1:"c";a:1:{s:1:"k";b:1;}}`,
 	`C:1:"A":0:{}`, `C:1:"A":5:{hello}`, `a:2:{i:0;C:1:"A":12:{O:1:"B":0:{}}i:1;r:3;}`,
 }
 
@@ -128,6 +129,9 @@ func FuzzParse(f *testing.F) {
 		if got := StripSlashes(AddSlashes([]byte(data))); got != data {
 			t.Fatalf("slashes: got %q", got)
 		}
+		for budget := range 4 {
+			compareFolded(t, data, budget)
+		}
 		v, err := Parse(data)
 		if err != nil {
 			return
@@ -143,4 +147,59 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("invalid JSON %q", out)
 		}
 	})
+}
+
+func unfoldAll(v *Value) *Value {
+	for _, e := range v.Resolve().Entries {
+		unfoldAll(e.Value)
+	}
+	return v
+}
+
+// compareFolded checks that nothing can tell a document that is folded from one that is not.
+func compareFolded(t *testing.T, data string, budget int) {
+	whole, wantErr := Parse(data)
+	v, err := parse(data, budget)
+	if fmt.Sprint(err) != fmt.Sprint(wantErr) {
+		t.Fatalf("%q: got %v, want %v", data, err, wantErr)
+	} else if err != nil {
+		return
+	}
+	describe := func(v *Value) string {
+		encoded, err := Encode(v)
+		again, _ := Encode(mustParse(t, string(encoded))) // which writes a length such as +1 in the usual way
+		out, jsonErr := PropertiesJSON(v, 1<<20)
+		if strings.Contains(data, "C:") && strings.ContainsAny(data, "+-0") {
+			out = nil // it quotes a payload with its lengths as they were written
+		}
+		return fmt.Sprintf("%s %v %s %v", again, err, out, jsonErr)
+	}
+	want := describe(whole)
+	if got := describe(v); got != want {
+		t.Fatalf("%q folded: got %s, want %s", data, got, want)
+	}
+	if !mayHaveReferences(data) && describe(unfoldAll(v)) != want {
+		t.Fatalf("%q unfolded: got %s, want %s", data, describe(v), want)
+	}
+}
+
+func TestLargeDocumentTakesLittleMemoryAndStaysWhole(t *testing.T) {
+	const n = 2 * valueBudget
+	var list, want strings.Builder
+	for i := range n {
+		fmt.Fprintf(&list, `i:%d;a:1:{s:1:"k";i:%[1]d;}`, i)
+		fmt.Fprintf(&want, `,{"k":%d}`, i)
+	}
+	data := fmt.Sprintf(`O:1:"A":1:{s:1:"a";a:%d:{%s}}`, n, &list)
+	if allocations := testing.AllocsPerRun(1, func() { mustParse(t, data) }); allocations > 100 {
+		t.Errorf("parsing made %v allocations", allocations)
+	}
+	v := mustParse(t, data)
+	if got, err := PropertiesJSON(v, 64<<20); err != nil || string(got) != `{"a":[`+want.String()[1:]+`]}` {
+		t.Errorf("got %.100s, %v", got, err)
+	}
+	v.Property("a").Property(fmt.Sprint(n - 1)).Property("k").Text = "7"
+	if got, err := Encode(v); err != nil || string(got) != strings.Replace(data, fmt.Sprintf(`"k";i:%d;`, n-1), `"k";i:7;`, 1) {
+		t.Errorf("after an edit: got %.100s, %v", got, err)
+	}
 }

@@ -44,11 +44,12 @@ type Value struct {
 	// Text is a scalar as it was written, a string's bytes, an object's class,
 	// or an enum's "Class:Case".
 	Text string
-	// Entries are an array's elements or an object's properties, in order.
+	// Entries are an array's elements or an object's properties, in order. Read them only from a root, or after Resolve.
 	Entries []Entry
 
 	target  *Value   // of a reference
 	payload *payload // of a Custom
+	folded  *folded  // in place of Entries, until Resolve is called
 }
 
 // Entry is an array element or an object property.
@@ -97,8 +98,25 @@ func PrivateKey(class, name string) string { return "\x00" + class + "\x00" + na
 // Name returns a property's name without its visibility prefix.
 func (e Entry) Name() string { return e.Key[strings.LastIndexByte(e.Key, 0)+1:] }
 
+// isAt reports whether the key is that of a list's element i.
+func (e Entry) isAt(i int) bool {
+	if !e.IntKey {
+		return false
+	}
+	n, err := strconv.Atoi(e.Key)
+	return err == nil && n == i
+}
+
 // Resolve returns the value that v stands for: v itself, unless it is a reference.
 func (v *Value) Resolve() *Value {
+	if v.folded != nil {
+		v.unfold()
+	}
+	return v.follow()
+}
+
+// follow is Resolve, but leaves the value folded.
+func (v *Value) follow() *Value {
 	if v.target != nil {
 		return v.target
 	}

@@ -92,7 +92,8 @@ func (m Message) describe(e *envelope.Envelope) {
 		a.MessageID, _ = envelope.Notes(m.Encoded)
 		return
 	}
-	a.MessageID, a.Type, a.Attempt = e.MessageID(), e.Type(), e.RetryCount()+1
+	// The copies let the decoded message go before its outcome is written.
+	a.MessageID, a.Type, a.Attempt = strings.Clone(e.MessageID()), strings.Clone(e.Type()), e.RetryCount()+1
 	if m.Source.Origins != nil {
 		failure, _ := e.Failure()
 		a.Origin = cmp.Or(m.Config.Configured(failure.Transport), a.Origin)

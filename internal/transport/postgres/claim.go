@@ -68,7 +68,7 @@ func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit tra
 			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}
 		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(strings.Replace(statement, "{position}", position, 1), "$1")), args...)
-		messages, err := pgx.CollectRows(rows, q.scanPlaced)
+		messages, err := q.collectPlaced(ctx, tx, rows)
 		slices.SortFunc(messages, func(a, b *transport.Message) int {
 			x, y := receiptOf(a), receiptOf(b)
 			return cmp.Or(x.availableAt.Time.Compare(y.availableAt.Time), cmp.Compare(x.id, y.id))

@@ -108,7 +108,7 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 // claimChosen returns the messages in the order of ids, each with its key, and counts them in their lines.
 func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, ids []int64, maxBytes int) (taken []*transport.Message, err error) {
 	rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(claimChosenSQL, "$2")), ids, k.settings.Name, maxBytes)
-	claimed, err := pgx.CollectRows(rows, k.scanPlaced)
+	claimed, err := k.collectPlaced(ctx, tx, rows)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, 
 	}
 	err = k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), ids, k.settings.Name, limit.Bytes)
-		locked, err := pgx.CollectRows(rows, k.scanPlaced)
+		locked, err := k.collectPlaced(ctx, tx, rows)
 		if err != nil {
 			return err
 		}

@@ -155,12 +155,18 @@ func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) 
 	return m, err
 }
 
-// scanPlaced reads {message} and the ctid.
-func (q *Queue) scanPlaced(row pgx.CollectableRow) (*transport.Message, error) {
-	var ctid pgtype.TID
-	m, err := q.scanWith(row, &ctid)
-	receiptOf(m).ctid = ctid
-	return m, err
+// collectPlaced reads rows of {message} and the ctid.
+func (q *Queue) collectPlaced(ctx context.Context, tx pgx.Tx, rows pgx.Rows) ([]*transport.Message, error) {
+	messages, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*transport.Message, error) {
+		var ctid pgtype.TID
+		m, err := q.scanWith(row, &ctid)
+		receiptOf(m).ctid = ctid
+		return m, err
+	})
+	if n := len(messages); n > 0 && messages[n-1].Size > 1<<20 { // pgx keeps the buffer of the last row until another has replaced its columns up to the headers
+		_, err = tx.Exec(ctx, "SELECT NULL, NULL, NULL, NULL")
+	}
+	return messages, err
 }
 
 func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, error) {

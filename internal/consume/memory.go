@@ -1,0 +1,47 @@
+package consume
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+
+	"msgctl/internal/consume/sched"
+)
+
+const (
+	heapGrowth   = 16 << 20
+	largeMessage = 16 << 20
+)
+
+// BoundGarbage has the heap grow by heapGrowth or a tenth between two collections from now on, unless GOGC is set. Go would let it double.
+// A worker's heap is small, which makes collections needlessly frequent. But with a large message, doubling costs hundreds of megabytes.
+func BoundGarbage() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetGCPercent(int(max(10, 100*heapGrowth/max(live[0].Value.Uint64(), heapGrowth/4))))
+	runtime.AddCleanup(new(*int), func(struct{}) { BoundGarbage() }, struct{}{}) // which runs after the next collection
+}
+
+// freeCopies gives back the memory of the copies that one stage has made of a large message, before the next stage makes its own.
+func (j *job) freeCopies() {
+	if len(j.Body) > largeMessage {
+		debug.FreeOSMemory()
+	}
+}
+
+// stopPastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
+func (w *Worker) stopPastMemoryLimit() {
+	if w.opts.MemoryLimit == 0 || w.plan.KeepsProcesses || w.taking.Err() != nil {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	if samples[0].Value.Uint64()-samples[1].Value.Uint64() > uint64(w.opts.MemoryLimit) {
+		w.log.Info("stopping: msgctl is past --memory-limit")
+		w.step(sched.Stop{})
+	}
+}
