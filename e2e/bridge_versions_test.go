@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -8,19 +9,30 @@ import (
 	"msgctl/internal/testenv"
 )
 
-// withFirstBridge gives the application the files that the first release wrote.
-func (p *project) withFirstBridge() *project {
+// withBridge gives the application the files that a release wrote. They are numbered by their Bridge::REVISION.
+func (p *project) withBridge(revision int) *project {
 	p.t.Helper()
 	for _, path := range []string{"/config/msgctl", "/config/packages/msgctl_bridge.yaml", "/var"} {
 		must(p.t, os.RemoveAll(p.dir+path))
 	}
-	must(p.t, os.CopyFS(p.dir+"/config", os.DirFS(released+"bridge")))
+	must(p.t, os.CopyFS(p.dir+"/config", os.DirFS(fmt.Sprint(released, "bridge-", revision))))
 	return p
+}
+
+func TestReleasedBridgeKeepsWorking(t *testing.T) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack).withBridge(1)
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		p.dispatch("high:once", "high:fail")
+		contains(t, p.drainBridged().all(), "handled=1 forwarded=0 retried=3 failed=1")
+		equal(t, "rows", p.queues(), "failed=1")
+		equal(t, "entries", p.number("SELECT count(*) FROM messenger_inbox"), 1)
+	})
 }
 
 func TestFirstBridgeRunsOnlyWhereItLosesNothing(t *testing.T) {
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
-		p := newTrial(t, stack).withFirstBridge()
+		p := newTrial(t, stack).withBridge(0)
 		p.dispatch("high:once", "high:fail")
 		p.exec("INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, 'failed', created_at, available_at FROM messenger_messages WHERE id = 2")
 		contains(t, p.findings(2), "bridge:problem", "msgctl setup-bridge")
@@ -48,7 +60,7 @@ func TestFirstBridgeRunsOnlyWhereItLosesNothing(t *testing.T) {
 // It commits its entry with a handler's own COMMIT, so a retry after a crash would be skipped.
 func TestFirstBridgeKeepsItsInboxOnSymfony54(t *testing.T) {
 	t.Parallel()
-	p := newTrial(t, testenv.Symfony54).withFirstBridge()
+	p := newTrial(t, testenv.Symfony54).withBridge(0)
 	p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
 	p.dispatch("high:ok", "high:commit-die")
 	contains(t, p.drainBridged().all(), "handled=1 forwarded=0 retried=0 failed=1")

@@ -1,0 +1,37 @@
+<?php
+
+// Written by msgctl setup-bridge, which overwrites any change.
+
+declare(strict_types=1);
+
+namespace Msgctl;
+
+use Symfony\Component\Messenger\Envelope;
+use Symfony\Component\Messenger\Middleware\MiddlewareInterface;
+use Symfony\Component\Messenger\Middleware\StackInterface;
+use Symfony\Component\Messenger\Stamp\ConsumedByWorkerStamp;
+use Symfony\Component\Messenger\Stamp\DispatchAfterCurrentBusStamp;
+
+/**
+ * Comes first on each bus, so that the inbox's transaction also spans the messages that are dispatched
+ * after the current bus. If they came after its commit, a crash between the two would lose them.
+ */
+final class InboxMiddleware implements MiddlewareInterface
+{
+    public function __construct(private Inbox $inbox, private FollowUpMiddleware $followUps)
+    {
+    }
+
+    public function handle(Envelope $envelope, StackInterface $stack): Envelope
+    {
+        // Not ReceivedStamp, which a message that a listener sends to sync:// has too.
+        if (!$this->inbox->isOpen() && null !== $envelope->last(ConsumedByWorkerStamp::class)) {
+            return $this->inbox->record($envelope, static fn (): Envelope => $stack->next()->handle($envelope, $stack));
+        }
+        if ($this->inbox->isOpen() && null !== $envelope->last(DispatchAfterCurrentBusStamp::class)) {
+            $this->followUps->watch($envelope->getMessage());
+        }
+
+        return $stack->next()->handle($envelope, $stack);
+    }
+}
