@@ -136,3 +136,38 @@ func TestOrderedRedisSaysWhoseMessageItWaitsFor(t *testing.T) {
 	w.stop()
 	equal(t, "rows", p.queues(), "")
 }
+
+func TestOrderedRelayStopsAtAnObstacleAmidItsBacklog(t *testing.T) {
+	t.Parallel()
+	for name, obstacle := range map[string]func(p *project) (waitAndRemove func()){
+		"a locked row": func(p *project) func() {
+			unlock := p.begin("SELECT FROM messenger_messages WHERE id = 2700 FOR UPDATE")
+			return func() {
+				p.waitCount("queue_name = 'orders'", 2699)
+				unlock()
+			}
+		},
+		"a commit that fails": func(p *project) func() {
+			p.exec(`CREATE SEQUENCE tries; CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+				BEGIN IF nextval('tries') <= 2 THEN RAISE 'no room' USING ERRCODE = 'disk_full'; END IF; RETURN NULL; END $$;
+				CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON messenger_messages INITIALLY DEFERRED
+				FOR EACH ROW WHEN (NEW.queue_name = 'orders' AND NEW.body = '{"n":2700}') EXECUTE FUNCTION refuse()`)
+			return func() {
+				eventually(p.t, "the third try", func() bool { return p.number("SELECT last_value FROM tries") >= 3 })
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, `transports: {events: {dsn: 'doctrine://default?queue_name=events', relay_to: orders, ordered: true}, orders: 'doctrine://default?queue_name=orders'}`)
+			p.seed("events", 1, 5000)
+			waitAndRemove := obstacle(p)
+			w := p.start("consume", "events")
+			waitAndRemove()
+			p.waitCount("queue_name = 'events'", 0)
+			w.stop()
+			equal(t, "arrivals", p.arrivals(), numbers(1, 5000))
+			equal(t, "rows", p.queues(), "orders=5000")
+		})
+	}
+}

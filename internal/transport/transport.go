@@ -249,7 +249,8 @@ type Relayer interface {
 	// Relay locks available messages, and has route say where each one goes. It sends
 	// them, and removes those that were stored. The others, and any for which route
 	// returns no Sender, stay as they were. It may run beside any other call.
-	// When sending ends, it stops waiting for other servers. An ordered transport sends none after one that stays.
+	// When sending ends, it stops waiting for other servers. An ordered transport sends none after one that stays,
+	// and may have relayed some although it returns an error. route is called for one message at a time.
 	Relay(ctx, sending context.Context, limit Limit, route Route) (relayed []*Message, more bool, err error)
 }
 

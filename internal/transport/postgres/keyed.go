@@ -43,9 +43,9 @@ type KeyedQueue struct {
 
 	updating sync.Mutex
 	sweepAt  time.Time
-	warned   map[string]bool // of the types that lack their field
 
 	mu      sync.Mutex
+	warned  map[string]bool      // of the types that lack their field
 	locked  map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
 	deleted map[string][]int64   // by ordered key, the rows that this worker has deleted since it read the line
 }

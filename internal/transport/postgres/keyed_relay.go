@@ -25,100 +25,129 @@ func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, 
 	}); err != nil {
 		return nil, false, err
 	}
-	ids := chosen.ids(limit.Count)
-	if len(ids) == 0 {
-		return nil, false, nil
+	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
+	defer cancel()
+	var parts []*relayPart
+	var before *relayPart
+	for ids := range slices.Chunk(chosen.ids(limit.Count), relayPartSize) {
+		if !before.waitForWriting() {
+			break
+		}
+		p := &relayPart{ids: ids, before: before, writing: make(chan struct{}), ended: make(chan struct{})}
+		parts, before = append(parts, p), p
+		go func() {
+			defer close(p.ended)
+			p.err = k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
+				if err := k.prepare(ctx, tx, p, chosen, limit.Bytes, route); err != nil || !p.before.waitForSuccess() {
+					return err
+				}
+				close(p.writing)
+				return k.write(ctx, sending, tx, p)
+			})
+		}()
 	}
-	err = k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), ids, k.settings.Name, limit.Bytes)
-		locked, err := k.collectPlaced(ctx, tx, rows)
-		if err != nil {
-			return err
+	more, allSent := slices.ContainsFunc(chosen, func(l *line) bool { return l.More }), true
+	for _, p := range parts {
+		if <-p.ended; p.err == nil {
+			relayed = append(relayed, p.stored...)
 		}
-		if relayed, err = k.sendRuns(ctx, sending, tx, runsOf(chosen, locked), route); err != nil || len(relayed) == 0 {
-			return err
-		}
-		gone, goneIDs := held{}, make([]int64, len(relayed))
-		for i, m := range relayed {
-			gone[receiptOf(m)], goneIDs[i] = receiptOf(m).ctid, receiptOf(m).id
-		}
-		if _, err := tx.Exec(ctx, k.lines.sql(dropByIDSQL), goneIDs); err != nil {
-			return err
-		}
-		more = len(relayed) == len(locked) && (len(locked) < len(ids) || slices.ContainsFunc(chosen, func(l *line) bool { return l.More }))
-		return k.delete(ctx, tx, gone)
-	})
-	if err != nil {
-		return nil, false, err
+		more, allSent, err = more || !p.isWhole, allSent && len(p.stored) == p.locked, cmp.Or(err, p.err)
 	}
-	return relayed, more, nil
+	return relayed, more && allSent && len(relayed) > 0 && err == nil, err
 }
 
-// runsOf returns the messages of each line, as far as they were locked without a gap.
-func runsOf(chosen lines, locked []*transport.Message) (runs [][]*transport.Message) {
+const relayPartSize = 500
+
+// relayPart is the next rows of some lines, and has a transaction of its own. It locks and decodes them while the part before it writes.
+type relayPart struct {
+	ids            []int64
+	before         *relayPart
+	writing, ended chan struct{} // are closed once the part before it has succeeded, and once its transaction has ended
+
+	locked   int
+	runs     [][]*transport.Message // of each line, as far as there is no gap
+	outbound []transport.Outbound   // for each run
+	isWhole  bool                   // the runs have all the ids
+
+	stored []*transport.Message
+	err    error
+}
+
+// waitForWriting reports whether the part, if there is one, has begun to write all its messages.
+func (p *relayPart) waitForWriting() bool {
+	if p == nil {
+		return true
+	}
+	select {
+	case <-p.writing:
+		return p.isWhole
+	case <-p.ended:
+		return p.waitForSuccess()
+	}
+}
+
+// waitForSuccess reports whether all the messages of the part, if there is one, have been stored and deleted.
+func (p *relayPart) waitForSuccess() bool {
+	if p == nil {
+		return true
+	}
+	<-p.ended
+	return p.err == nil && len(p.stored) == len(p.ids)
+}
+
+// prepare locks the rows of a part, and finds out what to send. It counts the messages as taken from their lines.
+func (k *KeyedQueue) prepare(ctx context.Context, tx pgx.Tx, p *relayPart, chosen lines, maxBytes int, route transport.Route) error {
+	rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), p.ids, k.settings.Name, maxBytes)
+	locked, err := k.collectPlaced(ctx, tx, rows)
+	if err != nil {
+		return err
+	}
 	byID := make(map[int64]*transport.Message, len(locked))
 	for _, m := range locked {
 		byID[receiptOf(m).id] = m
 	}
+	left := len(p.ids)
 	for _, l := range chosen {
 		var run []*transport.Message
-		for _, e := range l.choice.Take {
+		for _, e := range l.choice.Take[l.taken:] {
 			if byID[e.ID] == nil {
 				break
 			}
 			run = append(run, byID[e.ID])
 		}
-		runs = append(runs, run)
+		out := route.LeadingRun(run)
+		if n := len(out.Messages); n > 0 {
+			p.runs, p.outbound, l.taken, left = append(p.runs, run[:n]), append(p.outbound, out), l.taken+n, left-n
+		}
 	}
-	return runs
+	p.locked, p.isWhole = len(locked), left == 0
+	return nil
 }
 
-// routePart is how many messages are written while the next ones are being decoded.
-const routePart = 200
-
-// sendRuns is deliver for runs that keep their order. It returns the messages that are stored.
-func (k *KeyedQueue) sendRuns(ctx, sending context.Context, tx pgx.Tx, runs [][]*transport.Message, route transport.Route) (_ []*transport.Message, err error) {
-	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
-	defer cancel()
-	outbound, local := make([]transport.Outbound, len(runs)), make(chan transport.Outbound, 16)
-	go func() {
-		defer close(local)
-		for i, run := range runs {
-			out := &outbound[i]
-			for part := range slices.Chunk(run, routePart) {
-				next := route.LeadingRun(part)
-				if out.To = cmp.Or(out.To, next.To); next.To != out.To {
-					break
-				}
-				if out.Messages = append(out.Messages, next.Messages...); k.db.Has(out.To) {
-					local <- next
-				}
-				if len(next.Messages) < len(part) {
-					break
-				}
-			}
-		}
-	}()
-	for out := range local {
-		if err == nil {
-			err = out.To.(*Queue).insert(ctx, tx, out.Messages)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := k.spareFlush(ctx, tx, outbound); err != nil {
-		return nil, err
+// write is deliver for runs that keep their order. It deletes the messages that are stored.
+func (k *KeyedQueue) write(ctx, sending context.Context, tx pgx.Tx, p *relayPart) error {
+	if err := k.insertLocal(ctx, tx, p.outbound); err != nil {
+		return err
 	}
 	var sends sync.WaitGroup
-	for i, out := range outbound {
-		if runs[i] = runs[i][:len(out.Messages)]; out.To != nil && !k.db.Has(out.To) {
+	for i, out := range p.outbound {
+		if !k.db.Has(out.To) {
 			sends.Go(func() {
 				stored, _ := transport.SendInOrder(sending, out.To, out.Messages) // a claim will meet the error again, and act on it
-				runs[i] = runs[i][:stored]
+				p.runs[i] = p.runs[i][:stored]
 			})
 		}
 	}
 	sends.Wait()
-	return slices.Concat(runs...), nil
+	if p.stored = slices.Concat(p.runs...); len(p.stored) == 0 {
+		return nil
+	}
+	gone, ids := make(held, len(p.stored)), make([]int64, len(p.stored))
+	for i, m := range p.stored {
+		gone[receiptOf(m)], ids[i] = receiptOf(m).ctid, receiptOf(m).id
+	}
+	if _, err := tx.Exec(ctx, k.lines.sql(dropByIDSQL), ids); err != nil {
+		return err
+	}
+	return k.delete(ctx, tx, gone)
 }

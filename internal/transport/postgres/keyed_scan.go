@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -53,38 +55,52 @@ func (row *scanned) decode(defaultType string) *envelope.Envelope {
 	return e
 }
 
-// scan gives visit the next rows that the index lacks, in the order of their ids, and reports whether there may be more.
+// scan returns the next rows that the index lacks, in the order of their ids, and reports whether there may be more.
 // They come from one snapshot, so no row is seen before another that was committed earlier.
-func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, visit func(*scanned)) (more bool, err error) {
+func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, read func(*scanned)) (rows []*scanned, more bool, err error) {
 	var highest int64
 	var writers []string
 	var batch pgx.Batch
 	batch.Queue(s.sql(highestIDSQL)).QueryRow(func(row pgx.Row) error { return row.Scan(&highest) })
 	batch.Queue(s.sql(writersSQL)).QueryRow(func(row pgx.Row) error { return row.Scan(&writers) })
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
-		return false, err
+		return nil, false, err
 	}
 	progress.Observe(highest, writers)
-	reached, more, err := s.readPage(ctx, tx, progress.Read, visit)
-	progress.Advance(reached)
-	return more, err
+	rows, more, err = s.readPage(ctx, tx, progress.Read, read)
+	if more {
+		progress.Advance(rows[len(rows)-1].ID)
+	} else {
+		progress.Advance(math.MaxInt64)
+	}
+	return rows, more, err
 }
 
-// readPage gives visit the rows after an id that the index lacks, and returns the id up to which it has looked.
-func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, visit func(*scanned)) (reached int64, more bool, err error) {
+// readPage returns the rows after an id that the index lacks. read takes what it needs from each one's message, on several goroutines.
+func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, read func(*scanned)) (page []*scanned, more bool, err error) {
+	var reading sync.WaitGroup
+	defer reading.Wait()
 	var row scanned
-	bytes := 0
+	bytes, begun := 0, 0
+	readRest := func() {
+		part := page[begun:]
+		begun = len(page)
+		reading.Go(func() {
+			for _, row := range part {
+				read(row)
+				row.Encoded = envelope.Encoded{}
+			}
+		})
+	}
 	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, after, scanPage.Count, scanPage.Bytes)
-	tag, err := pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
-		own := row
-		visit(&own)
-		own.Encoded, bytes = envelope.Encoded{}, bytes+row.size
+	_, err = pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
+		if page, bytes = append(page, new(row)), bytes+row.size; len(page)-begun == 250 {
+			readRest()
+		}
 		return nil
 	})
-	if more = int(tag.RowsAffected()) == scanPage.Count || bytes >= scanPage.Bytes; !more {
-		row.ID = math.MaxInt64
-	}
-	return row.ID, more, err
+	readRest()
+	return page, len(page) == scanPage.Count || bytes >= scanPage.Bytes, err
 }
 
 // newestRows is how far back readNewKeys looks.
@@ -100,10 +116,6 @@ func (k *KeyedQueue) readNewKeys(ctx context.Context, tx pgx.Tx, page []*scanned
 	for _, row := range page {
 		known[row.Key] = true
 	}
-	_, _, err = k.lines.readPage(ctx, tx, max(highest-newestRows, page[len(page)-1].ID), func(row *scanned) {
-		if !known[k.readMessage(row).Key] {
-			found = append(found, row)
-		}
-	})
-	return found, err
+	found, _, err = k.lines.readPage(ctx, tx, max(highest-newestRows, page[len(page)-1].ID), k.readMessage)
+	return slices.DeleteFunc(found, func(row *scanned) bool { return known[row.Key] }), err
 }

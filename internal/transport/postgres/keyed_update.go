@@ -128,7 +128,7 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more 
 	}
 	var failures, rows []*scanned
 	if k.holds != nil {
-		if more, err = k.holds.scan(ctx, tx, &state.Holds, func(row *scanned) { failures = append(failures, k.readFailure(row)) }); err != nil {
+		if failures, more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure); err != nil {
 			return false, false, err
 		}
 	}
@@ -167,7 +167,7 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 		return nil, false, err
 	}
 	before := state.Lines.Read
-	if more, err = k.lines.scan(ctx, tx, &state.Lines, func(row *scanned) { rows = append(rows, k.readMessage(row)) }); err != nil {
+	if rows, more, err = k.lines.scan(ctx, tx, &state.Lines, k.readMessage); err != nil {
 		return nil, false, err
 	}
 	// Where one of the two lists goes on, the other may be placed only as far as that one has come.
@@ -206,11 +206,10 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 }
 
 // readMessage sends a message to the front of an ordered line if it has been first in that line before.
-func (k *KeyedQueue) readMessage(row *scanned) *scanned {
+func (k *KeyedQueue) readMessage(row *scanned) {
 	t, e := k.transport, row.decode(k.transport.DefaultType)
 	var missing string
-	if row.Key, missing = k.config.KeyOf(t, e); missing != "" && !k.warned[e.Type()] && len(k.warned) < 100 {
-		k.warned[strings.Clone(e.Type())] = true
+	if row.Key, missing = k.config.KeyOf(t, e); missing != "" && k.isFirstToLack(e.Type()) {
 		k.log.Warn("a type of message lacks the field of its key, so it has no order and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
 	}
 	retried := e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
@@ -220,11 +219,20 @@ func (k *KeyedQueue) readMessage(row *scanned) *scanned {
 	case retried:
 		row.Position = keyed.RetriedPosition + row.ID
 	}
-	return row
+}
+
+func (k *KeyedQueue) isFirstToLack(messageType string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	first := !k.warned[messageType] && len(k.warned) < 100
+	if first {
+		k.warned[strings.Clone(messageType)] = true
+	}
+	return first
 }
 
 // readFailure gives a key only to a message that failed on this transport.
-func (k *KeyedQueue) readFailure(row *scanned) *scanned {
+func (k *KeyedQueue) readFailure(row *scanned) {
 	e := row.decode(k.transport.DefaultType)
 	var failure envelope.Failure
 	if e != nil {
@@ -235,7 +243,6 @@ func (k *KeyedQueue) readFailure(row *scanned) *scanned {
 	if failure.Transport == k.transport.Name {
 		row.Key, _ = k.config.KeyOf(k.transport, e)
 	}
-	return row
 }
 
 func columnsOf(rows []*scanned) (ids []int64, times []pgtype.Timestamp, keys []string) {

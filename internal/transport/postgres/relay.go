@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"sync"
 
@@ -66,14 +65,7 @@ func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route
 func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []transport.Outbound) ([]error, error) {
 	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
 	defer cancel()
-	for _, p := range outbound {
-		if q.db.Has(p.To) {
-			if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if err := q.spareFlush(ctx, tx, outbound); err != nil {
+	if err := q.insertLocal(ctx, tx, outbound); err != nil {
 		return nil, err
 	}
 	errs := make([]error, len(outbound))
@@ -87,10 +79,18 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 	return errs, nil
 }
 
-// spareFlush lets a batch that stays in this database commit without waiting for the disk. A crash can then undo the
-// batch, but only as a whole, and not once a later commit has waited, as every claim of its messages does.
-func (q *Queue) spareFlush(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) (err error) {
-	if !slices.ContainsFunc(outbound, func(out transport.Outbound) bool { return out.To != nil && !q.db.Has(out.To) }) {
+// insertLocal writes the messages for this database. If there are no others, the commit need not wait for the disk. A crash can
+// then undo the batch, but only as a whole, and not once a later commit has waited, as every claim of its messages does.
+func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) (err error) {
+	allLocal := true
+	for _, p := range outbound {
+		if !q.db.Has(p.To) {
+			allLocal = false
+		} else if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
+			return err
+		}
+	}
+	if allLocal {
 		_, err = tx.Exec(ctx, `SET LOCAL synchronous_commit = off`)
 	}
 	return err
