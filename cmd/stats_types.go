@@ -25,13 +25,6 @@ type typeJSON struct {
 	RunP95      *float64 `json:"run_p95_seconds"`
 }
 
-func orDash[T any](value *T, format func(T) string) string {
-	if value == nil {
-		return "-"
-	}
-	return format(*value)
-}
-
 func percentage(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
 
 func runStatsByType(ctx context.Context, app *app, opts statsOptions, names []string) error {
@@ -55,8 +48,10 @@ func runStatsByType(ctx context.Context, app *app, opts statsOptions, names []st
 			v.WaitP50, v.WaitP95 = &row.Waited[0], &row.Waited[1]
 		}
 		objects = append(objects, v)
-		t.add(v.Transport, clip(cmp.Or(v.Type, undecodableType), 100), orDash(v.Backlog, strconv.Itoa), orDash(v.Handled, figure), orDash(v.FailureRate, percentage),
-			orDash(v.WaitP50, formatSeconds), orDash(v.WaitP95, formatSeconds), orDash(v.RunP50, formatSeconds), orDash(v.RunP95, formatSeconds))
+		t.add(v.Transport, clip(cmp.Or(v.Type, undecodableType), 100),
+			textOr("-", v.Backlog, strconv.Itoa), textOr("-", v.Handled, figure), textOr("-", v.FailureRate, percentage),
+			textOr("-", v.WaitP50, formatSeconds), textOr("-", v.WaitP95, formatSeconds),
+			textOr("-", v.RunP50, formatSeconds), textOr("-", v.RunP95, formatSeconds))
 	}
 	if err = app.printEither(opts.format, t, objects); !app.config.HasHistory() {
 		app.notef("History is off, so only the backlog is known. Set history in %s.", config.FileName)

@@ -40,7 +40,7 @@ func printStats(app *app, report *stats.Report) error {
 	return app.printf("%s", text)
 }
 
-// statsTable marks every figure of a transport that could not be measured.
+// statsTable returns a table with one row for each transport. A transport that could not be measured gets a "?" for every figure.
 func statsTable(report *stats.Report, header []string, figures func(stats.Row) []string) *table {
 	t := &table{header: append([]string{"Transport"}, header...), numbersFrom: 1}
 	for i, row := range report.Rows {
@@ -84,24 +84,25 @@ func consumersText(consumers *transport.Consumers) string {
 	}
 }
 
-func textOf[T any](value *T, format func(T) string) string {
+// textOr formats a value, or returns missing if the value is nil.
+func textOr[T any](missing string, value *T, format func(T) string) string {
 	if value == nil {
-		return "?"
+		return missing
 	}
 	return format(*value)
 }
 
 func totalsText(report *stats.Report) string {
 	totals := report.Totals()
-	parts := []string{"Load " + textOf(totals.Load, func(load float64) string { return strconv.FormatFloat(load, 'f', -1, 32) })}
+	parts := []string{"Load " + textOr("?", totals.Load, func(load float64) string { return strconv.FormatFloat(load, 'f', -1, 32) })}
 	has := func(role stats.Role) bool {
 		return slices.ContainsFunc(report.Rows, func(row stats.Row) bool { return row.Role == role })
 	}
 	if has(stats.Outbox) {
-		parts = append(parts, "outbox lag "+textOf(totals.OutboxLag, formatSpan))
+		parts = append(parts, "outbox lag "+textOr("?", totals.OutboxLag, formatSpan))
 	}
 	if has(stats.Failure) {
-		parts = append(parts, "failed "+textOf(totals.Failed, figure))
+		parts = append(parts, "failed "+textOr("?", totals.Failed, figure))
 	}
 	entries, inboxes := int64(0), false
 	for _, row := range report.Rows {
@@ -177,7 +178,7 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 	return []byte("{" + strings.Join(entries, ",") + "}"), nil
 }
 
-// known returns a figure in its unit, or nil.
+// known returns a figure in the given unit, or nil if the figure is unknown.
 func known[N ~int64](n, unit N) *int64 {
 	if n == transport.Unknown {
 		return nil

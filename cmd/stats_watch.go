@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -60,7 +61,7 @@ func watchFrame(app *app, m measurement, trends map[string]*stats.Trend, interva
 		}
 		trend, change, empty := trends[row.Name], "-", "-"
 		trend.Add(row.Count(), now)
-		if rate, known := trend.Rate(); known && rate != 0 && max(rate, -rate) < 10 {
+		if rate, known := trend.Rate(); known && rate != 0 && math.Abs(rate) < 10 {
 			change = fmt.Sprintf("%+.1f/s", rate)
 		} else if known && rate != 0 {
 			change = fmt.Sprintf("%+.0f/s", rate)

@@ -46,7 +46,8 @@ type entrance struct {
 	sender transport.Sender
 }
 
-// maxEntrances bounds the cache, since with no transports configured any name is one.
+// maxEntrances bounds the cache of entrances. When no transports are configured, any
+// name is a valid transport, so the cache could grow without end.
 const maxEntrances = 1000
 
 // New returns a producer, which connects to nothing.
@@ -141,7 +142,7 @@ func (b *Batch) addFor(name string, m Message) error {
 		e.Address(name, stamps)
 	}
 	encoded, err := e.Encode(to.Signing)
-	if err = cmp.Or(err, envelope.CheckSize(len(encoded.Body)+len(encoded.Headers))); err != nil {
+	if err != nil {
 		return err
 	}
 	b.Outbound = transport.AddOutbound(b.Outbound, to.sender, transport.Outgoing{Encoded: encoded, Delay: m.Delay})
