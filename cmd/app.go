@@ -60,7 +60,7 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 	flags.CountVarP(&a.verbosity, "verbose", "v", "log every message")
 	flags.BoolVarP(&a.noInteraction, "no-interaction", "n", false, "never ask a question")
 	flags.BoolVar(&a.noANSI, "no-ansi", false, "print no colours, as with NO_COLOR")
-	// Symfony's console takes these. We have no debug mode, and colour only terminals.
+	// Symfony's console takes these flags, so msgctl accepts and ignores them. It has no debug mode, and uses colour only on a terminal.
 	for _, name := range []string{"no-debug", "ansi"} {
 		flags.Bool(name, false, "")
 		flags.Lookup(name).Hidden = true
@@ -79,7 +79,7 @@ func fromEnvironment(flags *pflag.FlagSet, names ...string) {
 	}
 }
 
-// refuse declares a flag that is known, so as to say why it cannot be used.
+// refuse declares a hidden flag whose only effect is an error that says why msgctl cannot honour it.
 func refuse(flags *pflag.FlagSet, name, shorthand, reason string) {
 	f := flags.VarPF(new(anyValue), name, shorthand, "")
 	f.Hidden, f.NoOptDefVal, f.Annotations = true, "true", map[string][]string{refusedAnnotation: {reason}}
@@ -150,7 +150,8 @@ const (
 	toRunHandlers
 )
 
-// patience is how long the application may take to start. An operator who only looks is better served by its files.
+// patience is how long the application may take to start and tell its settings. A command that only reads
+// gives up early and uses the application's files, so that the operator is not kept waiting.
 func (p purpose) patience() time.Duration {
 	return map[purpose]time.Duration{toRead: 5 * time.Second, toWrite: time.Minute, toRunHandlers: 5 * time.Minute}[p]
 }

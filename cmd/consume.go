@@ -68,7 +68,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}
-	if opts.noReset != "" { // with a number, only from Symfony 8.1
+	if opts.noReset != "" { // the flag takes a number only from Symfony 8.1 on
 		opts.Handlers.Bridge.NoReset = strings.TrimSuffix("--no-reset"+opts.noReset.String(), "=true")
 	}
 	opts.Sleep = max(opts.Sleep, minSleep)
@@ -124,7 +124,8 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 		return err
 	}
 
-	// Pages that are never touched cost no memory, but keep the collector from running every few messages.
+	// This allocation makes the heap look larger, so that the garbage collector does not run
+	// every few messages. Its pages are never touched, so they take no real memory.
 	defer runtime.KeepAlive(make([]byte, 6<<20))
 	consume.BoundGarbage()
 	app.announce()

@@ -10,7 +10,8 @@ import (
 	"msgctl/internal/config"
 )
 
-// chooseTransports returns those that msgctl consumes itself, by priority, and those that it has Symfony's worker run.
+// chooseTransports returns the transports that msgctl consumes itself, in order of
+// priority, and the transports that it leaves to Symfony's worker.
 func chooseTransports(app *app, opts consumeOptions, names []string) (own, symfonys []*config.Transport, err error) {
 	cfg := app.config
 	chosen, err := namedOrAll(cfg, opts, names)

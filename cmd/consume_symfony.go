@@ -16,7 +16,7 @@ import (
 	"msgctl/internal/supervise"
 )
 
-// releaseDir follows links now, since a deploy will point them elsewhere.
+// releaseDir returns the project directory with its symbolic links resolved, since a later deploy will point those links elsewhere.
 func releaseDir(cfg *config.Config) string {
 	dir, _ := filepath.EvalSymlinks(cfg.Dir)
 	return cmp.Or(dir, cfg.Dir)
@@ -34,7 +34,7 @@ func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop fun
 	}
 }
 
-// superviseSymfony runs Symfony's worker for transports until ctx ends. wait returns once they are gone.
+// superviseSymfony runs Symfony's workers for the transports until ctx ends. The wait function returns once those workers have exited.
 func superviseSymfony(ctx context.Context, app *app, opts consume.Options, transports []*config.Transport, requestStop func()) (wait func(), err error) {
 	if len(transports) == 0 {
 		return func() {}, nil

@@ -22,7 +22,7 @@ type selectOptions struct {
 	format    string
 }
 
-// addPendingFlags declares those that apply to any message.
+// addPendingFlags declares the flags that apply to any message, whether or not it has failed.
 func (o *selectOptions) addPendingFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.all, "all", false, "every message")
 	flags.StringVar(&o.filter.Class, "class-filter", "", "only messages of exactly this `class`")
@@ -56,7 +56,7 @@ func (o *selectOptions) load(app *app, p purpose, ids []string, handler *config.
 	return app.load(p, handler)
 }
 
-// resolve is load, and returns the failure transport.
+// resolve calls load, and then returns the failure transport that the command works on.
 func (o *selectOptions) resolve(app *app, p purpose, ids []string, handler *config.Handler) (*config.Transport, error) {
 	if err := o.load(app, p, ids, handler); err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (o *changeOptions) addOwnFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and change nothing")
 }
 
-// begin selects the messages and, unless told not to, asks before verb is done to them.
+// begin selects the messages. Without --force or --dry-run, it asks for confirmation with a question that starts with verb.
 func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport, verb string) (*failed.Cursor, error) {
 	ask := !o.force && !o.dryRun
 	if err := app.canAsk(); ask && err != nil {
@@ -132,7 +132,7 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 func (o *changeOptions) newReport(app *app) *failed.Report {
 	report := &failed.Report{}
 	if o.format == jsonFormat {
-		// The work goes on even if nobody reads about it.
+		// A failed write to stdout must not stop the work.
 		report.Done = func(e *failed.Entry) { _ = app.printJSON(e.Record(), "") }
 	}
 	return report
@@ -164,7 +164,7 @@ func (o *changeOptions) finish(ctx context.Context, app *app, cursor *failed.Cur
 	case o.format == jsonFormat:
 		app.notef("%s", summary)
 	default:
-		_ = app.printf("%s\n", summary) // the status matters more
+		_ = app.printf("%s\n", summary) // a failed write must not change the exit status
 	}
 	if err != nil {
 		return err

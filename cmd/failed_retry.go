@@ -94,7 +94,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	return opts.finish(ctx, app, cursor, report, "requeued", failed.Retry(ctx, cursor, retry, report))
 }
 
-// handleFailed runs the one worker loop on a feed of the selected messages.
+// handleFailed runs the same worker as consume does, but gives it only the selected messages.
 func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *config.Transport) error {
 	report := opts.newReport(app)
 	feed := failed.NewFeed(report)

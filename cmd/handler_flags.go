@@ -72,21 +72,21 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 	opts.Log, opts.Member = app.log, transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
 	h := &opts.Handlers
 	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
-	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // no flag, which ps would show
+	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // it has no flag, because ps would show the secret
 	h.Bridge.Env, h.Bridge.Verbosity, h.Bridge.Symfony = app.config.Env, app.verbosity, app.config.SymfonyVersion
 	h.EndSessions = app.set.EndSessions
 	if app.logFormat == jsonFormat {
 		h.LogLine = app.logHandlerLine
 	}
 	var err error
-	// The variables may be meant for the application, so a fault in them stops no worker.
+	// The OTEL_* variables may be meant for the application, so a mistake in them does not stop the worker.
 	if opts.Tracer, err = tracing.New(app.signals.stop, version(), app.log); err != nil {
 		app.log.Warn("running without tracing", "reason", err)
 	}
 	return consume.New(app.config, app.set, inputs, *opts)
 }
 
-// logHandlerLine writes a line of a handler's as JSON, whatever -q says. One that is a JSON object already stays as it is.
+// logHandlerLine logs a line of a handler's output as JSON, even with -q. A line that is already a JSON object is written unchanged.
 func (a *app) logHandlerLine(line []byte) {
 	if line[0] == '{' && json.Valid(line) {
 		_, _ = fmt.Fprintf(a.stderr, "%s\n", line)

@@ -47,7 +47,7 @@ func runImport(ctx context.Context, app *app, dryRun bool) error {
 			bar.draw(read)
 		}
 	}
-	// A read of stdin cannot be interrupted, but one of a pipe of our own can.
+	// A read of stdin cannot be interrupted, so stdin is copied into a pipe that is closed when ctx ends.
 	input, feed := io.Pipe()
 	defer context.AfterFunc(ctx, func() { _ = feed.CloseWithError(ctx.Err()) })()
 	go func() {
@@ -60,6 +60,6 @@ func runImport(ctx context.Context, app *app, dryRun bool) error {
 	} else if dryRun {
 		return app.printf("%s would be imported.\n", messages(count))
 	}
-	_ = app.printf("Imported %s.\n", messages(count)) // the status matters more
+	_ = app.printf("Imported %s.\n", messages(count)) // a failed write must not change the exit status
 	return nil
 }

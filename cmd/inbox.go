@@ -152,7 +152,7 @@ func runInboxPrune(ctx context.Context, app *app, opts inboxOptions) error {
 		if err != nil {
 			return err
 		}
-		_ = app.printf("%s %d from the inbox of %q.\n", verb, s.Expired, in.Consumer) // the work goes on even if nobody reads about it
+		_ = app.printf("%s %d from the inbox of %q.\n", verb, s.Expired, in.Consumer) // a failed write must not stop the work
 	}
 	return err
 }

@@ -53,7 +53,8 @@ func (a *app) printJSON(value any, indent string) error {
 	return enc.Encode(value)
 }
 
-// jsonWriter escapes what an encoder lets through and a terminal would act on. A record may be too large to copy.
+// jsonWriter escapes the characters that a JSON encoder lets through and that a terminal would
+// act on. It writes the text in pieces, because a record may be too large to copy.
 type jsonWriter struct{ io.Writer }
 
 func (w jsonWriter) Write(text []byte) (int, error) {
@@ -88,7 +89,7 @@ func (a *app) printEither(format string, t *table, objects []any) error {
 	return nil
 }
 
-// printable keeps text from the database on one line, and from steering the terminal.
+// printable escapes line breaks and control characters, so that text from the database stays on one line and cannot control the terminal.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range strings.ToValidUTF8(text, "\uFFFD") {

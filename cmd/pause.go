@@ -56,7 +56,7 @@ func runPause(ctx context.Context, app *app, names []string, paused bool) error 
 		state := map[[2]bool]string{
 			{true, true}: "is paused", {true, false}: "was paused already", {false, true}: "is resumed", {false, false}: "was not paused",
 		}[[2]bool{paused, changed}]
-		_ = app.printf("The %q transport %s.\n", t.Name, state) // the others must be done even if nobody reads this
+		_ = app.printf("The %q transport %s.\n", t.Name, state) // a failed write must not skip the other transports
 	}
 	return nil
 }

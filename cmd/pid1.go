@@ -7,15 +7,14 @@ import (
 	"syscall"
 )
 
-// exitedWith is the status of a child that has already said why.
+// exitedWith is the exit status of a child process that has already printed its own error.
 type exitedWith int
 
 func (e exitedWith) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// runAsInit is consume as PID 1, as in a container. Processes that handlers
-// leave behind become PID 1's children, and waiting for those would take the
-// handlers' own exit statuses from the worker. So the worker runs as a child,
-// and this process only passes signals on and collects the dead.
+// runAsInit runs consume when msgctl is PID 1, as in a container. Processes that handlers leave behind become children of PID 1,
+// which must reap them. A worker that reaped every child would also take the exit statuses of its own handlers away from the code
+// that waits for them. So the worker runs as a child, and this process only passes signals on and reaps.
 func runAsInit() error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)

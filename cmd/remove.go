@@ -97,7 +97,7 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 	return o.finish(ctx, app, cursor, report, "removed", err)
 }
 
-// createExport makes a file that only its owner can read, and whose name outlasts a crash.
+// createExport makes a file that only its owner can read. It syncs the directory, so that the file is still there after a crash.
 func createExport(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

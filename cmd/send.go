@@ -78,7 +78,7 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 		}
 	}
 	for i, p := range batch.Outbound {
-		// An interrupt waits for the write, so that the exit status is right.
+		// An interrupt does not cancel the write, so that the exit status says whether the messages were sent.
 		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); errors.As(err, new(*transport.PartialError)) {
 			return fmt.Errorf("%w (the broker has taken some of the messages)", err)
 		} else if err != nil && i > 0 {

@@ -105,7 +105,7 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 		if t.InProcess() {
 			app.notef("The %q transport does not support setup.", t.Name)
 		} else {
-			_ = app.printf("The %q transport was set up successfully.\n", t.Name) // the others must be done even if nobody reads this
+			_ = app.printf("The %q transport was set up successfully.\n", t.Name) // a failed write must not skip the other transports
 		}
 	}
 	return nil
@@ -170,6 +170,6 @@ func checkPlans(ctx context.Context, app *app, plans []*schema.Plan, transports 
 	if len(found) == 0 {
 		return app.printf("The schema is up to date.\n")
 	}
-	_ = app.printf("%s\n", strings.Join(found, "\n")) // the status matters more
+	_ = app.printf("%s\n", strings.Join(found, "\n")) // a failed write must not change the exit status
 	return problemf("the schema is not up to date: run msgctl setup-transports")
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// signals is the two-stage stop: the first signal ends stop, and the second abort.
+// signals stops a command in two stages. The first signal ends the stop context, and the second ends the abort context.
 type signals struct {
 	stop, abort context.Context
 	received    chan os.Signal
@@ -21,10 +21,10 @@ func watchSignals() *signals {
 	abort, endAbort := context.WithCancel(context.Background())
 	s := &signals{stop: stop, abort: abort, received: make(chan os.Signal, 2)}
 	signal.Notify(s.received, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // nohup has it ignored, and it should stay so
 		signal.Notify(s.received, syscall.SIGHUP)
 	}
-	// A closed stdout or stderr then fails the write, and does not kill a worker in mid-message.
+	// With SIGPIPE caught, a write to a closed stdout or stderr returns an error, and does not kill a worker in the middle of a message.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		first, _ := (<-s.received).(syscall.Signal)
@@ -36,7 +36,7 @@ func watchSignals() *signals {
 	return s
 }
 
-// add has more signals stop the command.
+// add makes further signals stop the command.
 func (s *signals) add(more []syscall.Signal) {
 	for _, one := range more {
 		signal.Notify(s.received, one)

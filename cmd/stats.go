@@ -47,7 +47,7 @@ The limit flags skip failure transports that are not named. With -q, no table is
 	return cmd
 }
 
-// measurement is a report that has been held against its limits.
+// measurement is a report that has been checked against its limits.
 type measurement struct {
 	*stats.Report
 	faults, alarms errorList

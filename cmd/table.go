@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 )
 
-// table is text in columns. Those from numbersFrom on are aligned right and never cut, if it is not 0.
+// table is text in columns. If numbersFrom is not 0, the columns from that index on are aligned right and are never cut.
 type table struct {
 	header      []string
 	rows        [][]string
@@ -80,7 +80,7 @@ func (t *table) fit(limit int) {
 		for i, width := range widths {
 			switch over := runewidth.StringWidth(row[i]) - width; {
 			case over <= 0:
-			case t.header[i] == "Class": // its end says most
+			case t.header[i] == "Class": // the end of a class name says most
 				row[i] = runewidth.TruncateLeft(row[i], over+1, "…")
 			case t.header[i] == "Transport": // names differ at either end
 				row[i] = runewidth.Truncate(row[i], width/2, "") + runewidth.TruncateLeft(row[i], over+1+width/2, "…")

@@ -15,7 +15,7 @@ import (
 	"msgctl/internal/failed"
 )
 
-// anyValue is the value of a flag that is only noticed.
+// anyValue is a flag value that accepts any text. It is empty until the flag is given, and then holds "=" and the text.
 type anyValue string
 
 func (v *anyValue) Set(text string) error { *v = anyValue("=" + text); return nil }

@@ -28,7 +28,8 @@ func (ask AskFunc) once() AskFunc {
 	}
 }
 
-// askApplication leaves the files' reading in place if there is no answer, and notes why.
+// askApplication asks the application for its settings, if it has the bridge. Without an answer, the settings that were
+// read from its files stay in force, and AskErr says why, unless the bridge is just too old to answer.
 func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
 	if l.Console = l.bridge; l.bridge == nil {
 		return

@@ -14,9 +14,9 @@ import (
 	"msgctl/internal/config/tree"
 )
 
-// Broker is the settings of a transport that is not a table: one of the types in this package's files on brokers.
+// Broker is the settings of a transport that is not a table. It is an *AMQP, a *Redis, an *SQS or a *Beanstalkd.
 type Broker interface {
-	// Address says where its messages are, with no secret. Two transports with the same one share them.
+	// Address says where the transport's messages are, and holds no secret. Two transports with the same address share their messages.
 	Address() string
 }
 
@@ -43,13 +43,15 @@ type brokerDSN struct {
 	query, options *tree.Node
 }
 
-// An "@" after the host, or a key without a value, would mean that a password has run into the rest, which errors may quote.
+// brokerURL does not match a DSN with an "@" in its path or in a query key, or with a query key that has no value.
+// Those suggest that an unescaped password has spilled into parts of the DSN that errors may quote.
 var brokerURL = regexp.MustCompile(`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*=[^&#]*|&)*))?$`)
 
-// Symfony reads all before the "@" of a Redis DSN as the user and password, and base64 often has a "/".
+// redisLogin matches everything before the "@" of a Redis DSN. Symfony reads that as the
+// user and password even if it holds a "/", as a password in base64 often does.
 var redisLogin = regexp.MustCompile(`^(?:redis|valkey)s?://([^@?]*)@`)
 
-// parseBrokerDSN returns nil after a mistake.
+// parseBrokerDSN takes a DSN apart. If the DSN is malformed, it notes the error in r and returns nil.
 func (l *loader) parseBrokerDSN(r *reader, dsn string, node, options *tree.Node) *brokerDSN {
 	dsn = strings.TrimSpace(dsn)
 	if at := redisLogin.FindStringSubmatchIndex(dsn); at != nil {

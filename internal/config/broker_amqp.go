@@ -49,7 +49,7 @@ func (a *AMQP) Address() string {
 	return fmt.Sprintf("amqp://%s %q %q %q %q", a.Host, a.VHost, a.Exchange.Name, a.DefaultKey, a.Consumed)
 }
 
-// Drops reports whether a queue has a length limit, and no dead-letter exchange for what it leaves out there.
+// Drops reports whether a queue has a length limit, and does not pass the messages over that limit to a dead-letter exchange.
 func (q AMQPEntity) Drops() bool {
 	limited := q.Arguments["x-max-length"] != nil || q.Arguments["x-max-length-bytes"] != nil
 	return limited && (q.Arguments["x-dead-letter-exchange"] == nil || q.Arguments["x-overflow"] == "reject-publish")
@@ -68,7 +68,8 @@ func (a *AMQP) checkDeliveryLimit() error {
 	return nil
 }
 
-// MayGet reports whether a queue may get what is published with a key, on the default exchange or on its own.
+// MayGet reports whether a queue may get a message that is published to an exchange with a
+// routing key. The exchange is the queue's own, or "" for the default exchange.
 func (q AMQPEntity) MayGet(exchange, key, exchangeType string) bool {
 	if exchange == "" {
 		return key == q.Name
@@ -76,7 +77,7 @@ func (q AMQPEntity) MayGet(exchange, key, exchangeType string) bool {
 	return exchangeType != "direct" || slices.ContainsFunc(q.Bindings, func(b AMQPBinding) bool { return b.Key == key })
 }
 
-// Those that tune PHP's own client are accepted, and change nothing here.
+// amqpOptions are the options that Symfony knows. The ones that tune PHP's own client are accepted, and change nothing here.
 const amqpOptions = `host port vhost user login password queues exchange delay auto_setup cacert cert key verify sasl_method connection_name
 	retry persistent frame_max channel_max heartbeat read_timeout write_timeout confirm_timeout connect_timeout rpc_timeout prefetch_count`
 
@@ -108,7 +109,7 @@ func readAMQP(d *brokerDSN) Broker {
 	}
 
 	queues := o.Get("queues")
-	if queues.Is(tree.Null) { // it is named after the DSN's exchange, even if an option renames that
+	if queues.Is(tree.Null) { // the default queue is named after the DSN's exchange, even if an option renames the exchange
 		queues = &tree.Node{Kind: tree.Map, Items: []*tree.Node{{Key: name}}}
 	} else if queues.Is(tree.List) && len(queues.Items) > 0 {
 		d.fail(queues, "expected a map from the names of queues to their options")
@@ -157,7 +158,8 @@ func (d *brokerDSN) amqpBindings(source string, n *tree.Node) (bindings []AMQPBi
 	return bindings
 }
 
-// LimitQueues has each of the transports consume only those of its queues that are named, if any are.
+// LimitQueues applies --queues: each transport then consumes only those of its
+// queues that are named. With no names, it consumes all of them.
 func LimitQueues(transports []*Transport, names []string) error {
 	var found []string
 	for _, t := range transports {

@@ -36,7 +36,8 @@ func (r *Redis) Address() string {
 	return fmt.Sprintf("redis://%s %d %q %q", r.Host, r.Database, r.Stream, r.Group)
 }
 
-// Those that tune PHP's own client, or name its consumer, are accepted and change nothing here.
+// redisOptions are the options that Symfony knows. The ones that tune PHP's own
+// client, or name its consumer, are accepted and change nothing here.
 const redisOptions = `host port stream group auto_setup delete_after_ack stream_max_entries dbindex redeliver_timeout auth serializer ssl tls
 	sentinel_master redis_sentinel sentinel cluster consumer delete_after_reject claim_interval lazy timeout read_timeout retry_interval persistent persistent_id alias`
 
@@ -78,7 +79,7 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 			*name = d.path[i]
 		}
 	}
-	if r.User == "default" { // which a server without ACLs would not take
+	if r.User == "default" { // a server without ACLs would refuse a user name
 		r.User = ""
 	}
 	if r.Stream == "" || r.Group == "" {

@@ -12,7 +12,7 @@ import (
 
 // SQS is the settings of an Amazon SQS transport.
 type SQS struct {
-	Endpoint, Region string // the first is empty for the region's own
+	Endpoint, Region string // Endpoint is empty for the region's standard endpoint
 	Account, Queue   string
 	// With no AccessKey, the SDK's chain finds the credentials.
 	AccessKey, SecretKey, SessionToken string
@@ -33,7 +33,7 @@ func (t *Transport) KeepsOrder() bool {
 	return ok && s.FIFO()
 }
 
-// FIFO reports whether the queue is of that type.
+// FIFO reports whether the queue is a FIFO queue, which SQS marks by the end of its name.
 func (s *SQS) FIFO() bool { return strings.HasSuffix(s.Queue, ".fifo") }
 
 var (
@@ -42,7 +42,7 @@ var (
 	sqsURL = regexp.MustCompile(`^https://(?:[^/]*@)?sqs\.[\w-]+\.amazonaws\.com/.`)
 )
 
-// Those that tune PHP's own worker are accepted, and change nothing here.
+// sqsOptions are the options that Symfony knows. The ones that tune PHP's own worker are accepted, and change nothing here.
 const sqsOptions = `access_key secret_key session_token region endpoint account queue_name wait_time visibility_timeout sslmode queue_attributes queue_tags
 	auto_setup buffer_size poll_timeout debug delete_on_rejection retry_delay`
 

@@ -22,7 +22,8 @@ func readByType[T any](n *tree.Node, read func(*tree.Node) T) map[string]T {
 	return values
 }
 
-// forType matches a type as routing does. It may be a serialized name, which stands for its class.
+// forType returns the value for a message type, which it matches as routing does. The
+// type may be a serialized type name, which then stands for its class.
 func forType[T any](c *Config, values map[string]T, messageType string) T {
 	value, found := values[messageType]
 	if found || len(values) == 0 {

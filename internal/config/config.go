@@ -46,7 +46,8 @@ type Config struct {
 
 	// Console runs the application's commands. It is nil without the bridge.
 	Console *Handler
-	// Answered is set if the application itself has told its settings, and AskErr if it should have. Otherwise its files were read.
+	// Answered is set if the application itself has told its settings. Otherwise its files were
+	// read, and AskErr says why if the application was asked and failed to answer.
 	Answered bool
 	AskErr   error
 	AppDir   string // as PHP sees it, if it has answered
@@ -59,7 +60,7 @@ type Config struct {
 	handlerOverride *Handler // from a flag or variable: beats every other
 	secrets         []string // that sign messages
 	connections     map[string]*Connection
-	connectionsErr  error    // why others may exist
+	connectionsErr  error    // why the application may have connections that are missing here
 	bridge          *Handler // if the application has the bridge
 	options         Options  // with which it was loaded
 	dotenvVersion   string

@@ -20,7 +20,7 @@ type Connection struct {
 	Listen    *Database
 	ListenErr error
 
-	// For display. Settings are as configured, secrets included.
+	// These three fields are for display. Settings holds the values as they are configured, secrets included.
 	Settings   map[string]string
 	Sources    Sources
 	Unresolved error

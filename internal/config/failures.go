@@ -12,8 +12,7 @@ func (c *Config) TakesFailures(name string) bool {
 		slices.ContainsFunc(c.Transports, func(t *Transport) bool { return t.FailureTransport == name })
 }
 
-// FailureTransportOf returns where a transport's failures go: nowhere else,
-// if it is a failure transport itself.
+// FailureTransportOf returns the transport that takes a transport's failures. A failure transport keeps its own failures.
 func (c *Config) FailureTransportOf(t *Transport) (*Transport, error) {
 	if c.TakesFailures(t.Name) {
 		return t, nil
@@ -37,8 +36,9 @@ func (c *Config) FailureTransports() []string {
 	return names
 }
 
-// FailureTable returns the queue beside which msgctl keeps queues of its own for a failure transport.
-// That is the transport itself or, if it is no table, a queue of its name in the default table.
+// FailureTable returns the queue whose table holds the extra queues that msgctl keeps for a failure
+// transport, such as the one for rows set aside. That is the failure transport itself if it is a
+// doctrine:// transport, and otherwise a queue of the same name in the default table.
 func (c *Config) FailureTable(failure *Transport) *Transport {
 	if failure.Kind == Doctrine {
 		return failure

@@ -73,7 +73,7 @@ func (r *reader) handler(n *tree.Node, dir string) *Handler {
 		r.fail(n, "give exactly one of exec, worker, bridge, http and sql")
 		return nil
 	}
-	// Percent signs mean something in a command, a URL and SQL alike.
+	// Percent signs have their own meaning in a command, a URL and SQL, so only %env(...)% and %kernel.*% are expanded.
 	word := func(n *tree.Node) string {
 		text, _, err := r.resolver.Expand(r.raw(n), symfony.CommandPlaceholders)
 		if err != nil {

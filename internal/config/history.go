@@ -21,7 +21,7 @@ type History struct {
 	Fields    []string // paths in the payload
 }
 
-// history reads a setting over the one that it inherits. Nil is no history.
+// history reads a history setting, and takes what the setting leaves out from inherited. It returns nil if history is off.
 func (r *reader) history(n *tree.Node, inherited *History) *History {
 	if n.Is(tree.Null) {
 		return inherited
@@ -49,7 +49,7 @@ func (r *reader) fieldPath(n *tree.Node) string {
 	return path
 }
 
-// Keeps reports whether the transport's history has a field of some of its messages.
+// Keeps reports whether the transport's history records a field, either as a listed field or as the key of some message type.
 func (t *Transport) Keeps(path string) bool {
 	for _, key := range t.Key {
 		if key == path {

@@ -38,7 +38,7 @@ func (c *Config) TransportsOn(connection string) (names []string) {
 
 func (l *loader) readInbox(t *Transport, r *reader, n *tree.Node) {
 	native := l.reader(nil).enabled(l.appSettings.Get("transports", t.Name, "inbox"))
-	own := l.reader(nil) // its keys are not the transport's
+	own := l.reader(nil) // the inbox's keys must not be noted in the transport's Sources
 	if !own.enabled(n) && own.err == nil {
 		if native {
 			r.fail(n, "PHP never reads %s, so the application would go on recording: turn the inbox off there", FileName)

@@ -7,7 +7,8 @@ import (
 	"slices"
 )
 
-// unknownReceiver is the DSN that the bridge gives a receiver which is a service of the application's, and in no configuration.
+// unknownReceiver is the DSN that the bridge reports for a receiver that the
+// application defines as a service, and not as a configured transport.
 const unknownReceiver = "service://"
 
 // IsSchedule reports whether the transport is a schedule of Symfony's Scheduler.
@@ -22,7 +23,8 @@ func (c *Config) LacksDriver(t *Transport) bool {
 	return t.InApp && (t.IsSchedule() || t.Unsupported)
 }
 
-// LeftToSymfony reports whether consume has a transport run by messenger:consume. That takes the bridge.
+// LeftToSymfony reports whether msgctl consume runs a transport by starting Symfony's messenger:consume. It does so if
+// the application has the bridge, and msgctl has no driver for the transport or for its failure transport.
 func (c *Config) LeftToSymfony(t *Transport) bool {
 	failure := c.Configured(t.FailureTransport)
 	handles := t.InApp && !t.InProcess() && len(c.RelayTargets(t)) == 0 && !c.TakesFailures(t.Name)
@@ -59,8 +61,8 @@ func (c *Config) CheckLeftToSymfony(t *Transport) error {
 	return cmp.Or(t.ConsumeErr, c.CheckKeys(t))
 }
 
-// FleetHome returns the queue by whose database the workers of transports that are left to
-// Symfony know of each other. It is nil if msgctl has no database.
+// FleetHome returns the queue in whose database the supervised Symfony workers are registered,
+// so that they know of each other. It returns nil if msgctl has no database.
 func (c *Config) FleetHome() *Transport {
 	fallback := c.newTransport(FallbackFailureQueue)
 	fallback.Queue.Name = FallbackFailureQueue

@@ -11,7 +11,7 @@ import (
 // Limit caps the messages of a transport, or of one key, across all workers. A zero figure does not apply.
 type Limit struct {
 	Concurrency int
-	Rate        int // starts in any Window
+	Rate        int // how many messages may start in any Window
 	Window      time.Duration
 }
 
@@ -30,7 +30,7 @@ func (l Limit) String() string {
 // Limited reports whether the transport has limits.
 func (t *Transport) Limited() bool { return t.Limit != Limit{} || t.KeyLimit != Limit{} }
 
-// ShortestWindow returns that of the transport's rates, or 0 if it has none.
+// ShortestWindow returns the shortest window among the transport's rate limits, or 0 if it has no rate limit.
 func (t *Transport) ShortestWindow() time.Duration {
 	return min(cmp.Or(t.Limit.Window, t.KeyLimit.Window), cmp.Or(t.KeyLimit.Window, t.Limit.Window))
 }

@@ -41,10 +41,11 @@ type Options struct {
 	Handler    *Handler // beats every configured handler
 	LookupEnv  func(string) (string, bool)
 	Ask        AskFunc // nil to read only the files
-	// ToWrite is set for a command that writes, which the files may serve only if they leave no doubt.
+	// ToWrite is set for a command that writes. If the application fails to answer, such a command
+	// may rely on its files only if they leave no doubt about where messages go.
 	ToWrite bool
 
-	appOnly bool // FileName is read only for how to ask
+	appOnly bool // msgctl.yaml is read only to learn how to ask the application
 }
 
 // Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
@@ -63,7 +64,8 @@ func (c *Config) Application() (*Config, error) {
 	return loadAs(opts, c.dotenvVersion)
 }
 
-// loadAs reads the .env files as a version of Symfony does, if one is given.
+// loadAs does the work of Load. If version is not empty and composer.lock gives
+// none, it reads the .env files as that version of Symfony does.
 func loadAs(opts Options, version string) (*Config, error) {
 	app, filesErr := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
 	if app == nil {
@@ -198,7 +200,7 @@ func (l *loader) readScalars() error {
 	}
 	zone := l.settings.Get("timezone")
 	l.Timezone = cmp.Or(r.text(zone), "UTC")
-	// PostgreSQL reads these four as fixed offsets, and PHP as zones with summer time.
+	// PostgreSQL reads CET, EET, MET and WET as fixed offsets, while PHP reads them as zones with summer time. Only Go knows "Local".
 	if _, err := time.LoadLocation(l.Timezone); err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
 		r.fail(zone, "%q is not a time zone that PHP and PostgreSQL agree on: give a name such as UTC or Europe/Berlin", l.Timezone)
 	}
@@ -209,9 +211,9 @@ func (l *loader) readScalars() error {
 	l.handler = lazy.handler(l.settings.Get("handler"), l.Dir)
 	l.handlerErr = lazy.err
 	for _, n := range cmp.Or(l.settings.Get("stop_worker_on_signals"), &tree.Node{}).Items {
-		name := strings.TrimLeft(n.Text, `\`) // the value of a !php/const too
+		name := strings.TrimLeft(n.Text, `\`) // the text may come from a !php/const tag
 		number, _ := strconv.Atoi(name)
-		if signal := cmp.Or(syscall.Signal(number), unix.SignalNum(name)); signal != 0 && signal != syscall.SIGALRM { // Symfony's keepalive
+		if signal := cmp.Or(syscall.Signal(number), unix.SignalNum(name)); signal != 0 && signal != syscall.SIGALRM { // Symfony uses SIGALRM for its keepalive
 			l.StopSignals = append(l.StopSignals, signal)
 		}
 	}

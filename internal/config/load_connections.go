@@ -12,8 +12,8 @@ import (
 // dbalKeys are the keys of a Doctrine connection that say where it leads.
 var dbalKeys = []string{"driver", "host", "port", "dbname", "user", "password", "dbname_suffix", "sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl"}
 
-// readConnections takes each from the last place that gives it whole: DATABASE_URL,
-// the application's doctrine.dbal, then msgctl's own settings.
+// readConnections takes each connection whole from the last of these places that gives it:
+// DATABASE_URL, the application's doctrine.dbal, and msgctl's own settings.
 func (l *loader) readConnections() {
 	doctrine := l.doctrineConnections()
 	for _, n := range doctrine {
@@ -48,7 +48,7 @@ func (l *loader) readConnections() {
 		if name == l.DefaultConnection {
 			n = cmp.Or(l.settings.Get("listen_url"), n)
 		}
-		// Only consume listens, so only it can fail for this.
+		// Only consume uses listen_url, so a mistake in it is kept in ListenErr and does not fail other commands.
 		r := l.reader(conn.Sources)
 		if url := r.text(n); url != "" || r.err != nil {
 			database, err := ParseDatabaseURL(url, n.Where())

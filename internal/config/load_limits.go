@@ -8,10 +8,11 @@ import (
 	"msgctl/internal/config/tree"
 )
 
-// maxLimit bounds a limit, since each message that counts toward one is a row.
+// maxLimit is the highest figure that a limit may have, since each message that counts toward a limit takes a row in msgctl.permits.
 const maxLimit = 100_000
 
-// readKeysAndLimits keeps its own error, as these settings have no bearing on sending.
+// readKeysAndLimits reads key, ordered, fair and limits. A mistake in them is kept
+// in keysErr, so that it does not keep messages from being sent.
 func (l *loader) readKeysAndLimits(t *Transport, n *tree.Node) {
 	r := l.reader(nil)
 	t.Key = readByType(n.Get("key"), r.fieldPath)

@@ -83,7 +83,7 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
-	own := l.reader(nil) // their keys are not the transport's
+	own := l.reader(nil) // the keys inside these settings must not be noted in the transport's Sources
 	t.History, t.Timeouts = own.history(n.Get("history"), t.History), readByType(n.Get("timeout"), own.duration)
 	r.err = cmp.Or(r.err, own.err)
 	for key, setting := range map[string]*tree.Node{"history": cmp.Or(n.Get("history"), l.settings.Get("history")), "timeout": n.Get("timeout")} {
@@ -113,7 +113,8 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	return t
 }
 
-// readGauges keeps its own error, so that stats does not fail for a worker's setting, nor pass over a limit.
+// readGauges reads the weight and the alarm. A mistake in them is kept in GaugeErr, so that
+// stats can report it without also failing for a setting that only a worker needs.
 func (l *loader) readGauges(t *Transport, r *reader, n *tree.Node) {
 	own := l.reader(t.Sources)
 	t.Weight = own.number(n.Get("weight"), t.Weight, 0, math.MaxInt32)
@@ -180,7 +181,7 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 		}
 		options := map[string]string{}
 		for _, option := range optionsNode.Entries() {
-			if slices.Contains(symfonyOnlyOptions, option.Key) { // nothing of ours depends on it
+			if slices.Contains(symfonyOnlyOptions, option.Key) { // msgctl does not need the value, so an error in it is ignored
 				options[option.Key] = l.reader(t.Sources).text(option)
 			} else {
 				options[option.Key] = r.text(option)

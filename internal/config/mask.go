@@ -17,7 +17,7 @@ var (
 	plainKeys = slices.Concat(queueOptions, []string{"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream", "group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]", "region", "tube_name", "ttr"})
 )
 
-// MaskDSN hides the secrets in a DSN or URL, and all of one that it cannot read.
+// MaskDSN hides the secrets in a DSN or URL. If it cannot parse the text, it hides all of it.
 func MaskDSN(dsn string) string {
 	m := dsnParts.FindStringSubmatch(dsn)
 	// A "?" that no "=" follows before the "@" is part of a password.

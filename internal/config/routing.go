@@ -80,7 +80,7 @@ func (l *loader) readRouting() {
 		l.Routing = append(l.Routing, route)
 	}
 	l.IdentityStamps = l.reader(l.Sources).enabled(l.settings.Get("identity_stamps"))
-	// An older application would not boot with these keys.
+	// An application before Symfony 8.2 would not boot with identity_stamps or outbox, so either key shows that it has the new stamps.
 	l.HasNewStamps = l.SymfonyVersion.AtLeast(8, 2) || l.IdentityStamps ||
 		slices.ContainsFunc(l.appSettings.Get("transports").Entries(), func(t *tree.Node) bool { return t.Get("outbox") != nil })
 }

@@ -7,7 +7,7 @@ import (
 	"msgctl/internal/config/tree"
 )
 
-// readSecrets finds those that sign messages. One that cannot be resolved, as from the vault, is left out.
+// readSecrets finds the secrets that sign messages. A secret that cannot be resolved, such as one in Symfony's vault, is left out.
 func (l *loader) readSecrets() {
 	n := cmp.Or(l.settings.Get("serializer", "signing_secret"), l.app.Secret, &tree.Node{Kind: tree.Scalar, Text: "%env(APP_SECRET)%"})
 	nodes := []*tree.Node{n}
@@ -18,7 +18,7 @@ func (l *loader) readSecrets() {
 		r := l.reader(nil)
 		if secret := r.text(n); secret != "" && r.err == nil {
 			l.secrets = append(l.secrets, secret)
-		} else if i == 0 { // the first signs, and no other may stand in for it
+		} else if i == 0 { // only the first secret may sign, so without it msgctl uses none
 			return
 		}
 	}
@@ -39,7 +39,8 @@ func (l *loader) readSigning(t *Transport, r *reader, n *tree.Node) {
 	}
 }
 
-// checkSigning refuses an unsigned way into a signing transport, on which we would vouch for anyone's message.
+// checkSigning refuses a signing transport whose outbox or failure transport does not sign. msgctl would
+// otherwise sign any message that someone had put there, when it moves that message on.
 func (l *loader) checkSigning() error {
 	for _, t := range l.Transports {
 		t.Signing.Failures = l.TakesFailures(t.Name)

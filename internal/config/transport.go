@@ -39,7 +39,7 @@ type Transport struct {
 	FailureTransport string
 	Outbox           string        // the transport that holds its messages first
 	RelayTo          string        // where all of its messages are forwarded
-	RoutingKey       *string       // with which they are, unless they have their own
+	RoutingKey       *string       // the routing key of forwarded messages that have none of their own
 	Priority         int           // orders consume --all, highest first
 	MaxWait          time.Duration // by when a message should start; 0 for no deadline
 	Alarm            Alarm
@@ -75,7 +75,7 @@ type Transport struct {
 	keysErr    error
 }
 
-// Alarm is the limits past which stats reports a transport. A nil one does not apply.
+// Alarm is the limits past which stats reports a transport. A limit that is nil does not apply.
 type Alarm struct {
 	MaxAge     *time.Duration
 	MaxCount   *int64

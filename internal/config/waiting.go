@@ -1,6 +1,6 @@
 package config
 
-// waitingInfix joins the names of a failure transport and a broker's transport to that of a waiting queue.
+// waitingInfix is the middle of a waiting queue's name, which is FAILURE_TRANSPORT.waiting.BROKER_TRANSPORT.
 const waitingInfix = ".waiting."
 
 // WaitingQueueOf returns the queue, in the failure table, in which the delayed messages of a

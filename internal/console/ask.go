@@ -16,10 +16,11 @@ import (
 	"msgctl/internal/config/symfony"
 )
 
-// Asker has the terms on which an application is asked.
+// Asker holds the options for asking an application.
 type Asker struct {
 	Timeout time.Duration
-	// Visitor is set if the caller runs none of the application's handlers, and so may be another user than the application's.
+	// Visitor is set if the caller runs none of the application's handlers. It may
+	// then be running as a different user than the application does.
 	Visitor bool
 	Env     []string // more variables for PHP
 }
@@ -41,7 +42,7 @@ func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, var
 	args := console.Command(append([]string{"msgctl:settings", "--no-interaction", "--env=" + env, "--"}, variables...)...)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.SysProcAttr = console.Dir, &syscall.SysProcAttr{Setpgid: true}
-	cmd.Env, cmd.ExtraFiles = append(append(cmd.Environ(), bridge.Variable), a.Env...), []*os.File{pipe, pipe} // it reads nothing from the second
+	cmd.Env, cmd.ExtraFiles = append(append(cmd.Environ(), bridge.Variable), a.Env...), []*os.File{pipe, pipe} // PHP reads nothing from the second descriptor
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if a.Visitor {
 		tidy, err := spareCache(cmd, env)
@@ -56,14 +57,14 @@ func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, var
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // the outcome is read from ProcessState
-		// What it started may keep the pipe open.
+		// A process that PHP has started may keep the pipe open, so the read gets a deadline.
 		_ = answers.SetReadDeadline(time.Now().Add(time.Second))
 		_ = pipe.Close()
 		close(exited)
 	}()
 	var answer symfony.Answer
 	err = json.NewDecoder(answers).Decode(&answer)
-	if err == nil { // it may still be writing a cache, but is not waited for at length
+	if err == nil { // PHP may still be writing its cache, and gets a second to finish
 		defer time.AfterFunc(time.Second, cancel).Stop()
 	}
 	switch <-exited; {

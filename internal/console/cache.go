@@ -9,8 +9,9 @@ import (
 	"syscall"
 )
 
-// spareCache sees that PHP leaves no file in var/ which the application's own user could not replace.
-// Root runs it as the owner. Where that user cannot be told or cannot be become, it gets a cache of its own.
+// spareCache keeps PHP from leaving a file in var/ that the application's own user could not replace. If
+// msgctl runs as root, PHP runs as the owner of the cache. If the application's user is not known, or
+// msgctl cannot switch to that user, PHP gets a temporary cache, which tidy removes.
 func spareCache(cmd *exec.Cmd, env string) (tidy func(), err error) {
 	tidy = func() {}
 	for i, dir := range []string{"var/cache/" + env, "var/cache", "var", "."} {
@@ -39,7 +40,7 @@ func spareCache(cmd *exec.Cmd, env string) (tidy func(), err error) {
 
 func credentialOf(owner *syscall.Stat_t) *syscall.Credential {
 	c := &syscall.Credential{Uid: owner.Uid, Gid: owner.Gid}
-	if account, err := user.LookupId(strconv.Itoa(int(owner.Uid))); err == nil { // a container's user often has none
+	if account, err := user.LookupId(strconv.Itoa(int(owner.Uid))); err == nil { // a container's user often has no account
 		groups, _ := account.GroupIds()
 		for _, group := range groups {
 			id, _ := strconv.ParseUint(group, 10, 32)

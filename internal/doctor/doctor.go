@@ -31,10 +31,10 @@ type exam struct {
 	config *config.Config
 	set    *connect.Set
 	maxAge time.Duration
-	// transports are those that can be used, and tables holds the ones of them that exist.
+	// transports are the transports whose settings can be used, and tables are the queue tables of theirs that exist.
 	transports []*config.Transport
 	tables     []*table
-	unreached  error // why some are missing from tables, and so from the later checks
+	unreached  error // why some tables could not be looked up, so that the later checks miss them
 	result     *Result
 }
 
@@ -44,7 +44,8 @@ type table struct {
 	transports []*config.Transport
 }
 
-// The names are public. The first two find what the others look at.
+// checks run in this order, and their names are part of the public output. The first
+// two collect the transports and the tables that the others look at.
 var checks = []struct {
 	name string
 	run  func(*exam, context.Context)

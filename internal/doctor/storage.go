@@ -12,7 +12,7 @@ import (
 	"msgctl/internal/schema"
 )
 
-// manyRows is where a scan of them starts to slow a claim.
+// manyRows is the number of rows at which scanning a table starts to slow a claim.
 const manyRows = 10_000
 
 const rowsSQL = `SELECT pg_stat_get_live_tuples($1::regclass), pg_stat_get_dead_tuples($1::regclass)`
@@ -30,7 +30,7 @@ const hiddenSQL = `
 SELECT ARRAY(SELECT format('session %s (%s, at transaction %s)', pid, usename, coalesce(backend_xid, backend_xmin)) FROM pg_stat_activity
   WHERE datname = current_database() AND usename IS NOT NULL AND backend_type IS NULL AND coalesce(backend_xmin, backend_xid) IS NOT NULL)`
 
-// hiddenWatch is how long such a transaction must last to be in doubt. Most are short.
+// hiddenWatch is how long a transaction from hiddenSQL must stay open before it is reported. Most transactions end sooner.
 const hiddenWatch = 3 * time.Second
 
 // scan runs a query of one row, in which "FROM %s" stands for the table.
@@ -85,7 +85,7 @@ func (e *exam) oldTransaction(ctx context.Context) {
 	}
 }
 
-// hiddenTransaction reports one of another role that stays open while we watch.
+// hiddenTransaction returns an error if a transaction of another role, whose age this role may not see, stays open for hiddenWatch.
 func (t *table) hiddenTransaction(ctx context.Context) error {
 	var lasting, now []string
 	err := t.scan(ctx, hiddenSQL, nil, &lasting)

@@ -22,7 +22,7 @@ func InASCII(m Encoded, signing Signing) (Encoded, error) {
 	case err != nil:
 		return m, err
 	case e.encoding == PHP:
-		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // which PhpSerializer undoes
+		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // PhpSerializer decodes a body in base64
 	case e.encoding == JSON:
 		m.Body = escapeJSON(m.Body)
 	default:

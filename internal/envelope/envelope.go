@@ -16,7 +16,7 @@ import (
 const (
 	MaxSize        = 64 << 20  // body and headers as stored
 	MaxPayloadSize = 256 << 20 // with shared objects written out
-	// maxItems bounds its headers, and the stamps in them. Symfony writes a few of each.
+	// maxItems bounds the number of a message's headers, and the number of stamps in those headers. Symfony writes only a few of each.
 	maxItems = 10_000
 )
 
@@ -110,7 +110,7 @@ func decode(m Encoded, opaque bool) (*Envelope, error) {
 	return e, nil
 }
 
-// isText reports whether PostgreSQL can store it.
+// isText reports whether PostgreSQL can store s in a text column.
 func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
 
 // Encode returns the message with the edits made so far, signed as a transport needs it.
@@ -121,7 +121,7 @@ func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
 			return Encoded{}, err
 		}
 	}
-	// An opaque message's stamps are notes of ours, which no signature covers.
+	// The stamps that msgctl adds to an opaque message are in headers that no signature covers, so they do not count as a change.
 	if err := e.seal(body, e.headers, to, e.restamped && e.encoding != Opaque); err != nil {
 		return Encoded{}, err
 	}

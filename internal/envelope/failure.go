@@ -22,7 +22,8 @@ const (
 
 var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote, returnedNote}
 
-// maxNotedHeaders is the size past which headers get no notes. Quoting could make them six times as large, and unreadable.
+// maxNotedHeaders is the size of headers past which SetAside adds no notes. Quoting the headers could
+// make them six times as large, and the message would then be too large to read.
 const maxNotedHeaders = MaxSize / 8
 
 // UndecodableClass is the error class of a message that was set aside.
@@ -116,7 +117,7 @@ func asideFailure(h *headers) Failure {
 // Consumer returns the transport in whose inbox a moved message counts, or "".
 func (e *Envelope) Consumer() string { return e.headers.get(consumerNote) }
 
-// KeepConsumer notes that transport on a message that is about to be moved, unless it has been before.
+// KeepConsumer notes in which transport's inbox a message counts, before the message is moved. A note from an earlier move stays.
 func (e *Envelope) KeepConsumer(name string) {
 	if !e.headers.has(consumerNote) {
 		e.headers.set(consumerNote, name)

@@ -69,7 +69,8 @@ func child(container []byte, name string) (found []byte, offset int) {
 	return found, offset
 }
 
-// wrapped returns the only member of an object beside one of the marks, or nil.
+// wrapped returns the value and offset of the other member of an object that has exactly two members, one
+// of them named by a mark such as "$class". For any other JSON value it returns nil.
 func wrapped(object []byte, marks ...string) (found []byte, offset int) {
 	if object[0] != '{' {
 		return nil, 0

@@ -124,7 +124,7 @@ func scalarText(value json.RawMessage) string {
 	return s
 }
 
-// HeaderMap returns a message's headers by name, for a broker that has such.
+// HeaderMap returns a message's headers by name, for a broker that stores each header separately.
 func (m Encoded) HeaderMap() (map[string]json.RawMessage, error) {
 	h, err := parseHeaders(m.Headers)
 	if err != nil {

@@ -17,8 +17,8 @@ const (
 	beanstalkStamps = messenger + `Bridge\Beanstalkd\Transport\`
 )
 
-// Hints is what a broker is told about a message beside its content. Each kind
-// reads its own. A failed message keeps them in a header, so the JSON must never change.
+// Hints is what a broker is told about a message beside its content. Each kind of broker reads only the fields that
+// concern it. A failed message keeps its hints in a header, so their JSON form must never change.
 type Hints struct {
 	// Again is set if the message has been in this transport before. Queue is then the AMQP queue or the tube, if that is known.
 	Again bool   `json:"-"`
@@ -48,11 +48,11 @@ func (m Encoded) WithHints(hints *Hints) Encoded {
 	return m
 }
 
-// NotedHints returns what WithHints noted, for the way back.
+// NotedHints returns what WithHints noted, for sending the message back to its broker.
 func (m Encoded) NotedHints() *Hints {
 	hints := &Hints{Again: true}
 	if h, err := parseHeaders(m.Headers); err == nil {
-		_ = json.Unmarshal([]byte(h.get(hintsNote)), hints) // without one, there are none
+		_ = json.Unmarshal([]byte(h.get(hintsNote)), hints) // a message without the note has no hints
 	}
 	return hints
 }
@@ -80,7 +80,7 @@ func (e *Envelope) SenderHints() (*Hints, error) {
 	return hints, nil
 }
 
-// read passes over a stamp of the application's own, which only its own senders know.
+// read takes the hints from one stamp. It ignores a stamp of the application's own, which only the application's senders understand.
 func (h *Hints) read(object *phpser.Value) error {
 	switch s := (phpStamp{object}); object.Class() {
 	case amqpStamps + "AmqpStamp":

@@ -25,7 +25,8 @@ func (e *Envelope) Errors() (all []Error) {
 	return all
 }
 
-// PastAttempts counts the failed attempts since the message was sent or requeued. A failure for good starts the count of retries again.
+// PastAttempts counts the failed attempts since the message was sent or requeued. A final failure is
+// stamped with a retry count of 0, so each such stamp adds one to the highest retry count.
 func (e *Envelope) PastAttempts() int {
 	retries, failures := 0, 0
 	for _, s := range e.codec.stamps(redeliveryStamp) {
@@ -66,7 +67,7 @@ func (e *Envelope) Trace() string {
 	return strings.Join(parts, "\nCaused by ")
 }
 
-// Stamps returns the properties of each stamp as JSON, by class and oldest first. One past 1 MiB is null.
+// Stamps returns the properties of each stamp as JSON, by class and oldest first. A stamp of more than 1 MiB is given as null.
 func (e *Envelope) Stamps() map[string][]json.RawMessage {
 	all := map[string][]json.RawMessage{}
 	for _, class := range e.codec.stampClasses() {

@@ -15,7 +15,7 @@ import (
 // maxName is the longest type or id of a new message. The inbox stores ids in as many characters.
 const maxName = 190
 
-// CheckName reports why text cannot be a new message's type or id, as what says.
+// CheckName reports why text cannot be a new message's type or id. The error calls the text by the word in what.
 func CheckName(what, text string) error {
 	if text == "" || !utf8.ValidString(text) || utf8.RuneCountInString(text) > maxName || strings.ContainsFunc(text, unicode.IsControl) {
 		return fmt.Errorf("the %s must be 1 to %d characters, none of them a control character: correct it", what, maxName)
@@ -63,16 +63,16 @@ func New(encoding Encoding, messageType string, payload []byte) (*Envelope, erro
 	return e, nil
 }
 
-// mayCreate keeps a payload from an outside source from having PHP create
-// objects of any library, whose destructors could be made to run code.
+// mayCreate reports whether a payload may have PHP create an object of a class. It allows the message's own top-level namespace and a
+// few harmless classes. A payload may come from outside, and the destructor of a library's class could be made to run code.
 func mayCreate(messageType, class string) bool {
 	vendor, _, namespaced := strings.Cut(messageType, `\`)
 	return namespaced && vendor != "Symfony" && strings.HasPrefix(class, vendor+`\`) || strings.HasPrefix(class, `Symfony\Component\Uid\`) ||
 		class == "DateTimeImmutable" || class == "DateTime" || class == "DateTimeZone" || class == "stdClass"
 }
 
-// Identify gives a new message its id. The stamp, which Symfony's own inbox
-// goes by, is only for an application that has its class.
+// Identify gives a new message its id, as a MessageIdStamp if stamped is set and otherwise as a header.
+// Symfony's own inbox reads the stamp, but only an application that has the stamp's class can decode it.
 func (e *Envelope) Identify(id string, stamped bool) {
 	if stamped {
 		e.add(messageIDStamp, field{"id", id})

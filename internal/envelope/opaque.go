@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// opaqueStampPrefix starts the headers that hold our stamps on a message whose
-// own we cannot edit. They count its attempts, and the application ignores them.
+// opaqueStampPrefix starts the names of the headers that hold msgctl's stamps on a message whose real stamps
+// msgctl cannot edit. These headers count the message's attempts, and the application ignores them.
 const opaqueStampPrefix = "X-Msgctl-Stamp-"
 
 // DecodeOpaque wraps a message of a custom serializer, whose body is never looked into.
@@ -22,8 +22,8 @@ func (h *headers) withPrefix(prefix string) (names []string) {
 	return names
 }
 
-// Carry returns the message as the application encoded it again, with the
-// headers that this drops put back. If it is leaving its queue, from says so.
+// Carry takes next, which is the message as the application has encoded it again, and puts back the headers that the
+// application's serializer dropped. from is the queue that the message is leaving, or nil if it stays there.
 func (e *Envelope) Carry(next Encoded, from *Origin, to Signing) (Encoded, error) {
 	h, err := parseHeaders(next.Headers)
 	if err != nil {
@@ -33,7 +33,7 @@ func (e *Envelope) Carry(next Encoded, from *Origin, to Signing) (Encoded, error
 	for _, header := range e.headers.list {
 		name := header.name
 		serializers := slices.Contains(owned, name) || strings.HasPrefix(name, stampHeaderPrefix) || strings.HasPrefix(name, claimCheckHeader)
-		// Of a custom serializer's headers we know only our own.
+		// With a custom serializer, any header but msgctl's own may belong to the serializer, so only msgctl's are put back.
 		foreign := e.encoding != Opaque || name == idHeader || strings.HasPrefix(name, "X-Msgctl-")
 		if foreign && !serializers && !h.has(name) && (from == nil || !strings.HasPrefix(name, opaqueStampPrefix)) {
 			h.list, h.edited = append(h.list, header), true

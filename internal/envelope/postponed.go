@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// These notes are on a message while it is postponed. Decode drops them, so that any other outcome ends them.
+// These notes are on a message while it is postponed. Decode drops them, so they are gone after any outcome but another postponement.
 const (
 	postponedNote      = "X-Msgctl-Postponed"
 	firstPostponedNote = "X-Msgctl-Postponed-Since"
@@ -17,7 +17,7 @@ const (
 
 var postponementNotes = []string{postponedNote, firstPostponedNote, lastPostponedNote, brokeOffNote, ReadySinceNote}
 
-// maxReason is enough to tell one outage from another.
+// maxReason is how many bytes of a reason are kept, which is enough to tell one outage from another.
 const maxReason = 200
 
 // Postponement says why a message waits for an outage to end. Its times are whole seconds, and zero if it does not wait.
@@ -45,8 +45,8 @@ func (m Encoded) Postponement() Postponement {
 	return Postponement{h.get(postponedNote), at(firstPostponedNote), at(lastPostponedNote), at(ReadySinceNote), h.has(brokeOffNote)}
 }
 
-// Postpone returns the message with a note, which any database can store and no signature covers.
-// An id that is not empty is written too. A message whose headers have no room for that stays as it is.
+// Postpone returns the message with p noted in its headers, which any database can store and no signature covers. It also writes
+// id as the message id, unless id is empty. A message that has no room for these headers is returned unchanged.
 func (m Encoded) Postpone(p Postponement, id string) Encoded {
 	h, err := parseHeaders(m.Headers)
 	if err != nil || len(h.list)+len(postponementNotes)+1 >= maxItems || len(m.Body)+len(m.Headers) > MaxSize-16*maxReason {

@@ -93,7 +93,7 @@ func (c *jsonCodec) setField(names []string, text string) error {
 	return nil
 }
 
-// forms are those of the texts that Symfony turns into objects.
+// forms recognise the kinds of text that Symfony turns into objects. A new value must have the same form as the value that it replaces.
 var forms = map[string]func(string) bool{
 	"a UUID": func(text string) bool { return len(text) == 36 && uuid.Validate(text) == nil },
 	"a ULID": regexp.MustCompile(`^[0-7][0-9A-HJKMNP-TV-Z]{25}$`).MatchString,

@@ -25,7 +25,7 @@ var (
 
 // Signing is what one transport does about signatures. It matches Symfony's SigningSerializer.
 type Signing struct {
-	Secrets  []string // the first signs, and any verifies
+	Secrets  []string // the first secret signs, and any of them may verify
 	Required bool     // sign: true
 	Failures bool     // it is a failure transport, and so takes what was never verified too
 }
@@ -36,7 +36,7 @@ type trust int
 const (
 	unknown    trust = iota
 	unverified       // signed only so that a failure transport takes it
-	bodyOnly         // by the first scheme, which covers no header
+	bodyOnly         // signed by Symfony's first scheme, which covers no header
 	trusted
 	ours // we have just made it
 )
@@ -64,7 +64,7 @@ func (e *Envelope) Verify(s Signing) error {
 	return e.Admits(s)
 }
 
-// Admits reports why a transport would not give out the message, which has been verified.
+// Admits reports why a transport with these settings would refuse the message. Verify must have been called first.
 func (e *Envelope) Admits(s Signing) error {
 	if s.Required && e.trust < trusted && (!s.Failures || e.trust != unverified) {
 		return errUntrusted

@@ -142,8 +142,8 @@ func (e *Envelope) StampRetry(cause Error, delay time.Duration, now time.Time) {
 	e.addRedelivery(e.RetryCount()+1, now)
 }
 
-// StampStillFailed records another failure of a message that stays in its failure
-// transport. Its count goes back to 0: Symfony deletes one whose retries are used up.
+// StampStillFailed records another failure of a message that stays in its failure transport. The retry
+// count goes back to 0, because Symfony deletes a message there once its retries are used up.
 func (e *Envelope) StampStillFailed(cause Error, delay time.Duration, now time.Time) {
 	e.addError(cause)
 	e.addDelay(delay)
@@ -172,9 +172,8 @@ func (e *Envelope) StampForward() {
 	e.StampRequeue()
 }
 
-// TargetMarks returns text that the stored body or headers of a message for an
-// outbox target hold, so that a query can pass over it without decoding it.
-// A body in base64 has neither.
+// TargetMarks returns the pieces of text that show, in a stored body or in stored headers, that an outbox message is for a target. A
+// query can use them to pass over such messages without decoding them. A stamp inside a body in base64 cannot be found in this way.
 func TargetMarks(target string) (inBody string, inHeaders []string) {
 	property := fmt.Sprintf(`%s";s:%d:"%s"`, phpser.PrivateKey(outboxStamp, "transportName"), len(target), target)
 	name := string(phpser.AppendJSONString(nil, target))

@@ -5,18 +5,20 @@ import (
 	"strings"
 )
 
-// TraceContext is W3C's, as its two headers have it.
+// TraceContext is a W3C trace context: the values of the traceparent and tracestate headers.
 type TraceContext struct{ Parent, State string }
 
 const parentHeader, stateHeader = "traceparent", "tracestate"
 
-// Each tracing bundle has a stamp class of its own, with a property or an array entry of its own naming. So we go by the form of the value.
+// Each tracing bundle has its own stamp class, and its own name for the property or array entry that
+// holds the context. The traceparent is therefore recognised by the form of its value.
 var (
 	stampedParent = regexp.MustCompile(`"([0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2})"`)
 	stampedState  = regexp.MustCompile(`(?i)"trace_?state": ?"([^"\\]*)"`)
 )
 
-// TraceContext returns that of the message's headers, or else of the latest stamp of the application's that has one.
+// TraceContext returns the trace context in the message's headers. If they have none,
+// it looks in the latest stamp of each class that is not Messenger's own.
 func (e *Envelope) TraceContext() (found TraceContext) {
 	if parent := e.headers.get(parentHeader); parent != "" {
 		return TraceContext{parent, e.headers.get(stateHeader)}

@@ -9,7 +9,7 @@ import (
 // waitingNote is on a broker's message while it waits in PostgreSQL.
 const waitingNote = "X-Msgctl-Waiting"
 
-// waiting is what the way back needs. It is stored, so the JSON must never change.
+// waiting is what is needed to send a waiting message back to its broker. It is stored, so its JSON form must never change.
 type waiting struct {
 	Hints         *Hints  `json:"hints"`
 	Again         bool    `json:"again,omitempty"`

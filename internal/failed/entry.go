@@ -19,7 +19,7 @@ type Entry struct {
 	// Transport is the failure transport, or its queue of rows set aside.
 	Transport string
 	SetAside  bool
-	Pending   bool // its transport takes no failures
+	Pending   bool // its transport is not a failure transport
 	// Envelope is nil if the message cannot be decoded.
 	Envelope  *envelope.Envelope
 	Type      string
@@ -48,7 +48,8 @@ func newEntry(q *queue, m *transport.Message) *Entry {
 	return entry
 }
 
-// defaultTypeOf looks at the transport that a row was set aside from, which may have got its default_type since.
+// defaultTypeOf returns the default_type for a row. A row that was set aside takes it from the
+// transport that the row came from, where the setting may have been added since.
 func (q *queue) defaultTypeOf(m *transport.Message) string {
 	if q.aside {
 		_, failure := envelope.Notes(m.Encoded)

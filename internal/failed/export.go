@@ -52,7 +52,7 @@ func readable(m envelope.Encoded, t *config.Transport) error {
 	return e.Verify(envelope.Signing{Secrets: t.Signing.Secrets})
 }
 
-// exportable returns the entries that a line can hold whole.
+// exportable returns the entries that can be exported without loss, and reports the others as left in place.
 func (r *Report) exportable(entries []*Entry) []*Entry {
 	return slices.DeleteFunc(entries, func(e *Entry) bool {
 		unfit := e.Oversized() || !utf8.ValidString(e.Body) || !utf8.ValidString(e.Headers)

@@ -15,7 +15,7 @@ type Field struct{ Path, Value string }
 type Filter struct {
 	IDs               []string
 	Class             string // exactly
-	Error, Cause      string // substrings. The second may be in the error or in any of its causes
+	Error, Cause      string // substrings; Cause may be in the error or in any of its causes
 	Where             []Field
 	OriginalTransport string
 	After, Before     time.Time // inclusive
@@ -52,8 +52,8 @@ func (e *Entry) Has(fields []Field) bool {
 	})
 }
 
-// resembles reports whether a class may be what the filter's was meant to be. It may be
-// its short name, in another case, or lack the backslashes that a shell has eaten.
+// resembles reports whether the user may have meant this class. The filter may give the class's short
+// name, differ from it in case, or lack the backslashes that a shell has removed.
 func (f Filter) resembles(class string) bool {
 	plain := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, `\`, "")) }
 	return plain(f.Class) != "" && class != strings.TrimPrefix(f.Class, `\`) && strings.HasSuffix(plain(class), plain(f.Class))

@@ -101,7 +101,7 @@ func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err 
 	return count, nil
 }
 
-// next returns nil at the end of the input, and with an error.
+// next returns the next line of the input. It returns a nil line at the end of the input, and after an error.
 func (im *Importer) next() (*line, error) {
 	for im.number++; im.lines.Scan(); im.number++ {
 		if text := bytes.TrimSpace(im.lines.Bytes()); len(text) > 0 {

@@ -21,7 +21,7 @@ func (e *Entry) Key() string {
 	return key
 }
 
-// Explain sets WaitsFor and Running in some of the selection's messages.
+// Explain sets WaitsFor and Running in the entries to which they apply. The entries must come from this selection.
 func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 	t := s.Transport
 	if err := s.findHandlers(ctx, entries); err != nil {

@@ -10,8 +10,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Remove deletes the cursor's messages for good, a page in each transaction.
-// With a file, it moves them there: each is on disk before it is deleted, and one that stays is not written.
+// Remove deletes the cursor's messages for good, a page in each transaction. If file is not nil, each message is
+// written to it and synced before it is deleted. A message that a worker holds or has taken is not written.
 func Remove(ctx context.Context, c *Cursor, file *os.File, dryRun bool, report *Report) error {
 	return c.Each(ctx, func(entries []*Entry) (err error) {
 		if entries = report.unclaimed(entries); file != nil {
@@ -24,7 +24,7 @@ func Remove(ctx context.Context, c *Cursor, file *os.File, dryRun bool, report *
 				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.exportLine())}}})
 			}
 		}
-		// An interrupt waits for the page, so that the count is right.
+		// An interrupt does not cancel the page that is being written, so that the reported count is right.
 		switch ctx := context.WithoutCancel(ctx); {
 		case dryRun || len(entries) == 0:
 		case file != nil:
@@ -44,7 +44,7 @@ type exportFile struct{ file *os.File }
 
 func (exportFile) CheckSend(context.Context) error { return nil }
 
-// Send takes back a page that it could not complete, so that the file can still be imported.
+// Send appends a page of lines and syncs the file. If that fails, it cuts the page off again, so that the file can still be imported.
 func (f exportFile) Send(_ context.Context, lines []transport.Outgoing) error {
 	var page []byte
 	for _, line := range lines {

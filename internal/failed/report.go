@@ -27,7 +27,7 @@ type Report struct {
 	// Taken counts the messages that a worker or another command dealt with first. Review sets it.
 	Taken int
 
-	contested map[*queue]map[string]string // by id, why each message stayed that another had in hand
+	contested map[*queue]map[string]string // by id, the reason for each message that stayed because a worker or another command had it
 }
 
 // Stayed is the messages that were left where they are for one reason.
@@ -83,7 +83,8 @@ func (r *Report) written(entries []*Entry, lost []*transport.Message) {
 	}
 }
 
-// Review takes out of Stayed the messages that another had in hand and that have gone since, as when two commands run at once.
+// Review looks again at the messages that stayed because a worker or another command had them, as when two
+// commands run at once. Those that have left the queue since then are counted in Taken instead of Stayed.
 func (r *Report) Review(ctx context.Context) error {
 	left := map[string][]string{}
 	for q, reasons := range r.contested {

@@ -42,9 +42,8 @@ type retrier struct {
 	prepare func(*Entry, *target) (transport.Outgoing, error)
 }
 
-// Retry puts the cursor's messages back in a queue with fresh retries, for the
-// workers to take. Killed at any point, it leaves each message in one place,
-// or in both if they are different databases.
+// Retry puts the cursor's messages back in a queue with fresh retries, for the workers to take. If the process is killed at any point,
+// each message is either in the failure transport or in its target. It may be in both if the two are not in one database.
 func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) error {
 	r := &retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[envelope.Origin]*target{}}
 	counter, done := c.Cursor(), 0
@@ -66,7 +65,8 @@ func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) er
 	return r.run(ctx)
 }
 
-// warnOfUnattended names the brokers whose spread messages wait in PostgreSQL with nobody to send them back.
+// warnOfUnattended warns about each broker that has no msgctl worker, if --spread has left messages
+// for it waiting in PostgreSQL. Only a worker sends such messages on to the broker.
 func (r *retrier) warnOfUnattended(ctx context.Context) {
 	for _, to := range r.targets {
 		if b, ok := to.sender.(*broker.Transport); ok && b.Waiting != nil && r.Spread > b.Waiting.SafeDelay && !b.Waiting.HasWorker(ctx) {
@@ -82,7 +82,7 @@ func (r *retrier) run(ctx context.Context) error {
 		}
 	}
 	return r.Each(ctx, func(entries []*Entry) error {
-		// An interrupt waits for the page, so that the count is right.
+		// An interrupt does not cancel the page that is being written, so that the reported count is right.
 		return r.page(context.WithoutCancel(ctx), r.report.unclaimed(entries))
 	})
 }
@@ -126,7 +126,8 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 	return outage
 }
 
-// hintsFor sends a message back to the very queue that it came from, or else as its stamps say.
+// hintsFor returns the hints for a target on a broker. A message that returns to the transport where it failed gets the
+// hints that were noted then, so that it reaches the same queue. Any other message gets the hints in its stamps.
 func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
 	switch {
 	case to.err != nil || to.settings.Broker == nil:
@@ -143,7 +144,7 @@ func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
 
 // requeued returns a message as its queue should get it.
 func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
-	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only by name.
+	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only if the operator gives its id and --to.
 	if e.Envelope == nil && (r.To == nil || len(r.filter.IDs) == 0) {
 		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, use --handle if the serializer is your own, or give its id and --to to move it as it is")
 	}
@@ -181,7 +182,7 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	}
 	next, err := e.Envelope.Encode(to.settings.Signing)
 	switch err = cmp.Or(unverified, err); {
-	case err != nil && e.SetAside && r.To == nil && len(r.Set) == 0: // back as it came, to be checked again
+	case err != nil && e.SetAside && r.To == nil && len(r.Set) == 0: // the row goes back unchanged, and a worker checks it again
 		return envelope.TakeBack(e.Encoded), nil
 	case err != nil:
 		return next, err
@@ -196,7 +197,8 @@ func (r *retrier) checkSerializer(e *Entry, to *target) error {
 	return nil
 }
 
-// serializerOf names the serializer that wrote a message. A custom one's rows may look like any other's.
+// serializerOf names the serializer that wrote a message. It goes by the settings first,
+// because the rows of a custom serializer may look like PHP's or Symfony's.
 func (r *retrier) serializerOf(e *Entry) string {
 	writer := e.queue.settings
 	if origin := r.config.Configured(e.Failure.Transport); origin != nil && (e.SetAside || e.Envelope.Encoding() == envelope.Opaque) {
@@ -227,7 +229,7 @@ func (r *retrier) target(ctx context.Context, origin envelope.Origin) *target {
 	return t
 }
 
-// locate never guesses: a transport's name need not be its queue's.
+// locate returns the transport that a message goes to. It never guesses a queue from a transport's name, because the two names may differ.
 func (r *retrier) locate(origin envelope.Origin) (*config.Transport, error) {
 	switch configured := r.config.Configured(origin.Transport); {
 	case r.To != nil && strings.HasSuffix(r.To.Name, config.UndecodableSuffix):

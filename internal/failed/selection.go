@@ -135,7 +135,8 @@ type Cursor struct {
 	Similar []string
 }
 
-// EndAt leaves out what comes after a cursor's last entry. Under a limit, that would take the place of one that has gone since.
+// EndAt ends the selection at the last entry that c has read. Otherwise, under a limit, a later message
+// that the operator has not confirmed could take the place of one that has gone since.
 func (s *Selection) EndAt(c *Cursor) { s.end = &c.last }
 
 // Cursor starts at the first message.

@@ -47,7 +47,7 @@ type Worker struct {
 	PID                 int
 	Transports          []string
 	Concurrency         int
-	Rate                float64 // messages a second, over the last few
+	Rate                float64 // messages a second, over the last few seconds
 	StartedAt, LastSeen time.Time
 	Silence             time.Duration
 	State               string              // running, paused, standby, stopping or silent
@@ -150,7 +150,8 @@ func (f *Fleet) Stop(ctx context.Context) ([]string, error) {
 	return ids, err
 }
 
-// Wait returns once these processes have ended, or else when ctx does, with the workers that are left. One that has fallen silent counts as ended.
+// Wait returns once these processes have ended. If ctx ends first, it returns the
+// workers that are left. A worker that has fallen silent counts as ended.
 func (f *Fleet) Wait(ctx context.Context, processes []string) (left []Worker, err error) {
 	const interval = 200 * time.Millisecond
 	for all := (&Fleet{dbs: f.dbs}); ; {

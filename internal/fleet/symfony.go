@@ -10,10 +10,12 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// takeTurnsSQL lets the workers of one schedule decide one after the other. A lock of a transaction works behind a pooler.
+// takeTurnsSQL makes the workers of one schedule run symfonyBeatSQL one after the other.
+// The lock ends with the transaction, so it works behind a pooler too.
 const takeTurnsSQL = `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`
 
-// symfonyBeatSQL gives a worker that wants to run ($7) its one slot, unless it runs a schedule ($8) and a living worker has that slot.
+// symfonyBeatSQL writes a worker's heartbeat. It sets the concurrency to 1 if the worker wants to run ($7), unless the
+// worker is for a schedule ($8) that another living worker runs already. Otherwise it sets the concurrency to 0.
 const symfonyBeatSQL = `
 INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, concurrency)
 VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
@@ -61,7 +63,7 @@ func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (may
 
 // Leave lets another worker take a schedule over at once.
 func (m *SymfonyMember) Leave(ctx context.Context) {
-	_ = transact(ctx, m.db, func(tx pgx.Tx) error { // if this fails, we look dead
+	_ = transact(ctx, m.db, func(tx pgx.Tx) error { // if this fails, the worker counts as dead after its timeout
 		_, err := tx.Exec(ctx, `DELETE FROM msgctl.workers WHERE id = $1`, m.ID)
 		return err
 	})

@@ -17,7 +17,8 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// recordSQL waits for a transaction that holds one of the keys, and returns those that are new.
+// recordSQL inserts entries, and returns the ids that were not there before. It
+// waits for any other transaction that is inserting one of the same ids.
 const recordSQL = `
 INSERT INTO {table} (consumer, message_id, handled_at) SELECT $1::text, id, ` + nowSQL + ` FROM unnest($2::text[]) id
 ON CONFLICT (consumer, message_id) DO NOTHING RETURNING message_id`
@@ -30,7 +31,8 @@ type Entry struct {
 	ID string
 }
 
-// EntryOf returns a message's entry, or says why it can have none. With anonymous, its id is made up.
+// EntryOf returns a message's entry, or says why it can have none. anonymous is set if the message came
+// without an id, so that the id it has now was made up and would not identify a redelivery.
 func (in *Inbox) EntryOf(e *envelope.Envelope, anonymous bool) (Entry, error) {
 	field, listed := in.Keys[strings.TrimPrefix(e.Type(), `\`)]
 	if !listed {
@@ -71,7 +73,8 @@ func KeyID(messageType, value string) string {
 	return "key:" + digest(strings.TrimPrefix(messageType, `\`)+"\x00"+value)
 }
 
-// StoredID returns a message id as it is, if the column can hold that. It must never change either.
+// StoredID returns the form in which a message id is recorded: the id itself if the column can
+// hold it, and otherwise its digest. The result is stored, so it must never change.
 func StoredID(id string) string {
 	if envelope.CheckName("id", id) != nil {
 		return "sha256:" + digest(id)

@@ -47,7 +47,8 @@ func (h *Hold) take(ctx context.Context) (bool, error) {
 	}
 }
 
-// startPings runs no goroutine until the first is due, since most handlers are done by then.
+// startPings keeps the transaction from reaching its idle limit. It starts no
+// goroutine until the first ping is due, since most handlers are done by then.
 func (h *Hold) startPings() {
 	stop, stopped, interval := make(chan struct{}), make(chan struct{}), h.idleLimit/4
 	timer := time.AfterFunc(interval, func() {

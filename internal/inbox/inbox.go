@@ -13,10 +13,10 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// Unlike a queue's, an inbox's times are always UTC.
+// nowSQL is the current time in UTC. An inbox always stores UTC, while a queue table follows the timezone setting.
 const nowSQL = `date_trunc('second', now() AT TIME ZONE 'UTC')`
 
-// checkSQL touches no row, but meets every check of privileges, columns and the key.
+// checkSQL touches no row, but fails if a privilege, a column or the primary key is missing.
 const checkSQL = `
 INSERT INTO {table} (consumer, message_id, handled_at) SELECT '', '', ` + nowSQL + ` WHERE false ON CONFLICT (consumer, message_id) DO NOTHING;
 SELECT FROM {table} WHERE false FOR UPDATE; DELETE FROM {table} WHERE false`

@@ -18,7 +18,7 @@ DELETE FROM {table} WHERE consumer = $1 AND message_id = ANY(ARRAY(
   SELECT message_id ` + expiredSQL + ` ORDER BY handled_at LIMIT $3 FOR UPDATE SKIP LOCKED))`
 
 // Prune deletes the entries that are past the retention, in small transactions.
-// After each it rests for so many times as long as that took.
+// After each transaction it pauses, for the time that the transaction took multiplied by rest.
 func (in *Inbox) Prune(ctx context.Context, rest int) (total int64, err error) {
 	for {
 		var n int64

@@ -81,7 +81,7 @@ func (m *Worker) Serve(address string, worker *consume.Worker) (stop func(), err
 	})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
-	// A restart would not end an outage, and would cut handlers short.
+	// /healthz answers "ok" even during an outage, because restarting the worker would not end the outage and would cut its handlers short.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := worker.Ready(); err != nil {

@@ -65,7 +65,7 @@ func appendJSONString(out []byte, s string, likePHP bool) []byte {
 			continue
 		}
 		out = append(out, s[start:i]...)
-		if c == '"' || c == '\\' { // of which a PHP body is full
+		if c == '"' || c == '\\' { // a PHP body is full of these two, so they get a fast path
 			out, start, i = append(out, '\\'), i, i+1
 			continue
 		}

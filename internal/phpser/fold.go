@@ -6,8 +6,9 @@ import (
 	"strings"
 )
 
-// A value takes about 100 bytes of memory, and may take 6 in a document. So once Parse has built so many values, it leaves further
-// arrays and objects folded: it checks them, and keeps only their text. A document with references is never folded, as they could point anywhere.
+// valueBudget bounds the memory of Parse. A parsed value takes about 100 bytes, though it may take only 6 in the document.
+// Once Parse has built this many values, it leaves further arrays and objects folded: it checks them, and keeps only their
+// text. A document with references is never folded, because a reference could point anywhere.
 const valueBudget = 200_000
 
 // folded stands in for the entries of an array or an object.
@@ -16,7 +17,8 @@ type folded struct {
 	isList bool
 }
 
-// mayHaveReferences can be wrong only by saying yes. A reference follows a key, or else a brace or a value in a Serializable's payload.
+// mayHaveReferences may report a reference that is not there, but never misses one. A
+// reference follows a key or, in a Serializable's payload, a brace or another value.
 func mayHaveReferences(data string) bool {
 	return slices.ContainsFunc([]string{";r:", ";R:", "{r:", "{R:", "}r:", "}R:"}, func(mark string) bool { return strings.Contains(data, mark) })
 }

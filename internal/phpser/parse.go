@@ -36,9 +36,9 @@ type parser struct {
 	pos      int
 	numbered []*Value // what r:N and R:N point at, from 1
 	spare    []Value  // allocated ahead, together
-	room     int      // for so many more entries in the whole of data
-	folds    bool     // what there is no room for
-	scratch  *Value   // takes every value while it is inside what it folds
+	room     int      // how many more entries may be allocated for the whole document
+	folds    bool     // entries for which there is no room are folded
+	scratch  *Value   // is reused for every value inside an array or object that is being folded
 }
 
 func (p *parser) expected(what string) error {
@@ -219,7 +219,7 @@ func (p *parser) entries(v *Value, depth int) error {
 	if p.scratch != nil || p.folds && n > p.room {
 		return p.fold(v, start, n, depth)
 	}
-	// The count is only a claim, so no more is allocated than the data could fill.
+	// The count in the data may be false, so no more entries are allocated than the data could fill.
 	v.Entries = make([]Entry, 0, min(n, p.room))
 	p.room -= cap(v.Entries)
 	for range n {

@@ -133,7 +133,8 @@ func (v *Value) Property(name string) *Value {
 	return nil
 }
 
-// OwnProperty is Property, but first gives v a copy of the value, so that a change to that reaches nothing else which refers to it.
+// OwnProperty is like Property, but first replaces the property's value in v with a copy. Changing
+// the result therefore does not affect other places that refer to the same value.
 func (v *Value) OwnProperty(name string) *Value {
 	for i, e := range v.Entries {
 		if e.Name() == name {

@@ -12,9 +12,9 @@ import (
 	"msgctl/internal/config"
 )
 
-// AddFollowUps adds the dispatch list of a worker's reply. If the parent has an
-// id, theirs follow from it and from their content, so that a repeated handling
-// gives duplicates that an inbox recognises.
+// AddFollowUps adds the messages in the dispatch list of a worker's reply. If the parent message has an
+// id, each follow-up's id is derived from that id and from the follow-up's content. Handling the parent
+// again then gives the same ids, which an inbox recognises as duplicates.
 func (b *Batch) AddFollowUps(list json.RawMessage, parentTransport, parentID string) error {
 	dec := json.NewDecoder(bytes.NewReader(list))
 	dec.DisallowUnknownFields()

@@ -10,8 +10,8 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// Setups take turns under an advisory lock, whose key is "msgctl" in ASCII. A
-// table lock is then waited for only briefly, since producers queue up behind it.
+// beginSetupSQL makes setups take turns under an advisory lock, whose key is "msgctl" in ASCII. After that,
+// a setup waits only briefly for a table lock, since producers would queue up behind it.
 const beginSetupSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(x'6d736763746c'::bigint);
 SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '15s'`

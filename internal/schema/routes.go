@@ -12,7 +12,8 @@ import (
 	"msgctl/internal/transport/postgres"
 )
 
-// Routes of transports that the settings no longer have stay: another application may share the database.
+// saveRoutesSQL never deletes the route of a transport that the settings no
+// longer have, because another application may share the database.
 const saveRoutesSQL = `-- Where msgctl.send writes.
 INSERT INTO msgctl.routes AS r (transport, refusal, table_name, channel, queue_name, timezone, headers, id_stamp) VALUES
   %s
@@ -50,7 +51,8 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 	}
 }
 
-// entrance's errors are stored, so they quote no path of this machine.
+// entrance returns the queue to which msgctl.send writes a transport's messages. Its errors
+// are stored in the database, so they must not quote a path of this machine.
 func (p *Plan) entrance(cfg *config.Config, t *config.Transport) (*config.Transport, error) {
 	switch to, err := cfg.Entrance(t); {
 	case err != nil:

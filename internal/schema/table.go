@@ -60,8 +60,8 @@ func newInbox(name config.Table) *table {
 	return newTable(inboxTemplate, name, column{"consumer", textTypes}, column{"message_id", textTypes}, column{"handled_at", timeTypes})
 }
 
-// newQueue lays a table out as that version does, so that Doctrine's diff is
-// empty. If DBAL's version is 0, it takes Symfony before 7.4 to run on 3, and later ones on 4.
+// newQueue lays a table out as the given Symfony version does, so that Doctrine's diff is empty. If DBAL's
+// version is not known (0), it assumes DBAL 3 before Symfony 7.4, and DBAL 4 from then on.
 func newQueue(name config.Table, version config.Version, dbal int) *table {
 	t := newTable("queue.sql", name,
 		column{"id", []string{"bigint", "integer"}}, column{"body", textTypes}, column{"headers", textTypes}, column{"queue_name", textTypes},

@@ -85,7 +85,7 @@ func (p *Plan) TuningSQL(ctx context.Context, db *postgres.DB) (all []string, er
 	return all, nil
 }
 
-// Tune runs them. None holds up a producer or a worker, though each waits for transactions that are older.
+// Tune runs the statements from TuningSQL. None of them holds up a producer or a worker, though they may wait for older transactions.
 func (p *Plan) Tune(ctx context.Context, db *postgres.DB) error {
 	statements, err := p.TuningSQL(ctx, db)
 	for i := 0; i < len(statements) && err == nil; i++ {

@@ -29,7 +29,8 @@ type Timeline struct {
 	Cut    bool // there is more than the limit
 }
 
-// Find follows each message that matches by its id. So it has the steps that keep no fields, and those after a field was changed.
+// Find collects the ids of the messages that match, and then looks up everything that has those ids. The timeline
+// therefore includes attempts for which the history keeps no fields, and attempts after a field was changed.
 func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 	ids, fields := map[string]bool{}, map[string]string{}
 	for _, f := range q.Fields {
@@ -46,7 +47,7 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 			return err
 		})
 	}
-	// The tables come before the entries, so that a message which is settled meanwhile is in one of them.
+	// The queues are read before the history, so that a message which is settled in between is found in at least one of the two.
 	size := 0
 	s.eachQueue(ctx, func(c *failed.Cursor) error {
 		return c.Each(ctx, func(entries []*failed.Entry) error {

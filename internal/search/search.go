@@ -20,7 +20,8 @@ type Scope struct {
 	Faults []string
 }
 
-// NewScope has the named transports, or else all, with the queues that msgctl keeps for them.
+// NewScope returns a scope of the named transports, or of all transports if none
+// is named. It includes the queues that msgctl keeps for them.
 func NewScope(ctx context.Context, cfg *config.Config, set *connect.Set, names []string) (s *Scope, err error) {
 	all := len(names) == 0
 	if all && len(cfg.Transports) == 0 {

@@ -11,8 +11,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Judge fills in each row's alarms, and returns the limits that cannot be measured.
-// The given limits beat a transport's own, but apply to failures only if those are named.
+// Judge fills in each row's alarms, and returns the limits that cannot be measured. The given limits
+// override a transport's own, but apply to a failure transport only if it is in named.
 func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string) {
 	for i := range r.Rows {
 		row := &r.Rows[i]
@@ -26,7 +26,7 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		if row.Role != Failure || slices.Contains(named, row.Name) || slices.Contains(named, strings.TrimSuffix(row.Name, config.UndecodableSuffix)) {
 			limits = config.Alarm{MaxAge: cmp.Or(given.MaxAge, limits.MaxAge), MaxCount: cmp.Or(given.MaxCount, limits.MaxCount)}
 		}
-		if row.Role == Failure { // a postponed failure is one all the same
+		if row.Role == Failure { // a failed message counts in every state, even when it is delayed
 			count = row.Total()
 		}
 		if limits.MaxCount != nil && count > *limits.MaxCount {

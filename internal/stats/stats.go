@@ -43,7 +43,8 @@ type Row struct {
 // Count is Symfony's number: the messages that a worker could take now.
 func (r Row) Count() int64 { return r.Ready + max(r.Expired, 0) }
 
-// Waited is the longest that one of those has waited, counting from the end of a claim that has expired.
+// Waited is the longest time that a message has waited for a worker. For a
+// message whose claim has expired, it counts from the end of the claim.
 func (r Row) Waited() time.Duration { return max(r.OldestAge, r.ExpiredAge) }
 
 // Report is the result of Collect.
@@ -101,7 +102,7 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 		t, _ := cfg.Transport(name)
 		own = append(own, t, cfg.Undecodable(t))
 	}
-	// Our own queues are no configured transport's, and show once they hold something.
+	// The queues that msgctl keeps for itself are not configured transports, and are listed only when they hold messages.
 	for _, t := range own {
 		if !slices.ContainsFunc(report.Rows, func(r Row) bool { return r.Name == t.Name }) {
 			if row := report.measure(ctx, cfg, set, t); row.Err == nil && row.Total() > 0 {
@@ -132,7 +133,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	if row.Err = err; err != nil {
 		return row
 	}
-	// The figures stand even if the rest fails.
+	// The backlog is reported even if the further measurements below fail.
 	if db, err := set.Home(t); err == nil {
 		row.Consumers, _ = db.Consumers(ctx, cmp.Or(t.WaitsFor, t))
 		running, err := db.Running(ctx, t)
@@ -160,7 +161,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	return row
 }
 
-// Totals are figures over all the rows. One that rests on a row which could not be measured is nil.
+// Totals are figures over all the rows. A total is nil if it depends on a row that could not be measured.
 type Totals struct {
 	Load      *float64 // the sum of weight times ready, failures left out
 	OutboxLag *time.Duration

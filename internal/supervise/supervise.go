@@ -90,7 +90,8 @@ func (w *Worker) Run(stop context.Context) {
 	}
 }
 
-// start runs the process beside the heartbeats. Later than at msgctl's own start, it may be too late for this release.
+// start runs the process on a goroutine, so that the heartbeats go on. If later is set, msgctl has been
+// running for a while, so start first checks that a deploy has not replaced this release.
 func (w *Worker) start(stop context.Context, later bool, ended chan<- bool) context.CancelFunc {
 	ctx, cancel := context.WithCancel(stop)
 	go func() {
@@ -102,7 +103,8 @@ func (w *Worker) start(stop context.Context, later bool, ended chan<- bool) cont
 	return cancel
 }
 
-// beat sets mayRun. A schedule that cannot renew its turn gives it up well before another worker may take it.
+// beat writes a heartbeat and sets mayRun. If the worker of a schedule cannot renew
+// its turn, it gives the turn up well before another worker may take it.
 func (w *Worker) beat(wantsToRun bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), w.Timeout/3)
 	defer cancel()

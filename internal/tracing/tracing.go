@@ -81,7 +81,7 @@ func (t *Tracer) Close() {
 // Operation is an attempt or a forward.
 type Operation struct {
 	Forward         bool
-	Transport, Kind string // of a forward, its target's
+	Transport, Kind string // for a forward, these describe the target
 	MessageID, Type string
 	Attempt         int
 	Parent          envelope.TraceContext
@@ -108,7 +108,8 @@ func (t *Tracer) Start(op Operation) *Span {
 	return &Span{span}
 }
 
-// printable returns a short copy of a text, which keeps no message in memory. One that is not UTF-8 would fail its whole batch.
+// printable returns a short copy of a text in valid UTF-8. The copy does not keep the whole message
+// in memory, and a span with invalid UTF-8 would fail the export of its whole batch.
 func printable(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), 500)], "\uFFFD"))
 }

@@ -24,11 +24,11 @@ type Answer struct {
 
 type answeredValue struct {
 	Value []byte
-	Real  []byte // the real variable that it starts from, as PHP has it
+	Real  []byte // the real environment variable behind the expression, as PHP sees it
 }
 
-// Adopt puts the application's own word in the place of what its files say. With
-// ownCommand, it was asked through a command of the user's, which may have changed its environment.
+// Adopt replaces the settings from the application's files with the application's own answer. ownCommand is set if the
+// application was asked through a command that the user configured, which may have changed PHP's environment.
 func (a *App) Adopt(answer *Answer, ownCommand bool) error {
 	root, err := tree.FromJSON(AnswerSource, json.NewDecoder(bytes.NewReader(answer.Settings)))
 	if err != nil {
@@ -39,8 +39,9 @@ func (a *App) Adopt(answer *Answer, ownCommand bool) error {
 	return a.apply(root, "")
 }
 
-// resolve is process, unless the application has given the value. A variable that the user's
-// command sets for PHP alone must never move a queue, so with such a command our own reading comes first.
+// resolve returns the value of an %env()% expression: the application's answer if there is one, and otherwise the result of
+// process. A command that the user configured may set a variable for PHP alone, and that must never move a queue. With such a
+// command, the answer therefore counts only if process fails and PHP saw the same real variable as msgctl does.
 func (x *expansion) resolve(expression string) (any, error) {
 	told, found := x.answered[expression]
 	name := expression[strings.LastIndexByte(expression, ':')+1:]

@@ -35,7 +35,7 @@ type App struct {
 }
 
 var (
-	// Other files are not parsed, so that nothing in them can fail a command.
+	// A YAML file is parsed only if it matches relevantYAML, so that a mistake in an unrelated file cannot fail a command.
 	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports|secret)['"]?\s*:`)
 	messengerInPHP = regexp.MustCompile(`->messenger\(|['"]messenger['"]\s*=>|extension\(\s*['"]messenger['"]|\bMessengerConfig\b|<framework:messenger`)
 	dbalInPHP      = regexp.MustCompile(`->dbal\(|['"]dbal['"]\s*=>|<doctrine:dbal`)
@@ -51,7 +51,7 @@ func Read(dir, env, version string, lookupEnv func(string) (string, bool)) (*App
 	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the project directory %q does not exist: correct --project-dir", dir)
 	}
-	locked, _ := Locked(dir) // the caller reports that
+	locked, _ := Locked(dir) // the caller reads the file too, and reports the error
 	environment, err := readEnvironment(dir, env, cmp.Or(locked["symfony/dotenv"], locked["symfony/symfony"], version), lookupEnv)
 	if err != nil {
 		return nil, fmt.Errorf("APP_ENV is not known, so pass --env, or mend this: %w", err)
