@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// rateWindow is roughly how far back the rate that workers shows looks.
+	// rateWindow is roughly the time over which the rate that `msgctl workers` shows is averaged.
 	rateWindow = 5 * time.Second
 	// recoveryPatience is how long the first claim waits for a dead worker's messages, so that a short run gets them too.
 	recoveryPatience = time.Second
@@ -47,7 +47,7 @@ func (w *Worker) join(requestStop func()) (leave func()) {
 		joining.Go(func() {
 			w.beat(h, requestStop)
 			recovered := make(chan struct{})
-			// Apart from the heartbeats, which must not wait for a lock or a large table.
+			// Recovery has a goroutine of its own, because heartbeats must not wait for a lock or a large table.
 			w.goroutines.Go(func() {
 				if len(h.recovery) > 0 {
 					w.recover(h)
@@ -75,7 +75,8 @@ func (w *Worker) join(requestStop func()) (leave func()) {
 }
 
 func (w *Worker) beatInterval(h *heartbeats) time.Duration {
-	if h.noFleet { // only to notice a later setup-transports
+	if h.noFleet {
+		// Without the fleet tables, a heartbeat serves only to notice that setup-transports has since made them.
 		return w.opts.HeartbeatTimeout
 	}
 	return min(time.Second, w.opts.HeartbeatTimeout/15)
@@ -88,7 +89,7 @@ func (w *Worker) beat(h *heartbeats, requestStop func()) {
 	}
 	h.at, h.processed = now, processed
 
-	// A beat that takes longer is a gap anyway, and a new connection may do better.
+	// A heartbeat that takes longer than this counts as a gap anyway, and a new connection may do better.
 	ctx, cancel := context.WithTimeout(w.ctx, max(w.opts.HeartbeatTimeout/3, time.Second))
 	defer cancel()
 	told, err := h.Beat(ctx, transport.Heartbeat{Concurrency: w.Slots(), Rate: h.rate, Running: w.Running()})

@@ -15,11 +15,11 @@ const (
 	historyInterval, historyPruneInterval = 100 * time.Millisecond, 10 * time.Second
 	// maxUnwritten entries of a broker's messages may wait for their database. Further ones are dropped.
 	maxUnwritten = 10_000
-	// historyGrace is how long those may keep a worker from exiting.
+	// historyGrace is how long unwritten entries may keep a worker from exiting.
 	historyGrace = 2 * time.Second
 )
 
-// startSpan follows Prepare, which has given the outcome of a job that needs no handler.
+// startSpan is called after Prepare. o is the outcome that Prepare gave, if the job needs no handler.
 func (w *Worker) startSpan(j *job, o outcome.Outcome) {
 	if w.opts.Tracer == nil {
 		return
@@ -88,7 +88,7 @@ func (w *Worker) writeEntries(history transport.History, unwritten chan *transpo
 	}
 }
 
-// prune leaves the database to the handlers for half of the time.
+// prune removes old entries. It rests for as long as each round took, so that handlers have the database for half of the time.
 func (w *Worker) prune(history transport.History) {
 	for {
 		start := time.Now()

@@ -21,8 +21,8 @@ type job struct {
 	span       *tracing.Span // nil unless it is traced
 	startedAt  time.Time
 	took       time.Duration
-	later      func() outcome.Outcome // waits for the outcome of one that a batch handler has taken
-	newProcess bool                   // was started for it
+	later      func() outcome.Outcome // waits for the outcome, if a batch handler has taken the message
+	newProcess bool                   // a handler's process was started for this job
 	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
 }
 

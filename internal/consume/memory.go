@@ -14,8 +14,9 @@ const (
 	largeMessage = 16 << 20
 )
 
-// BoundGarbage has the heap grow by heapGrowth or a tenth between two collections from now on, unless GOGC is set. Go would let it double.
-// A worker's heap is small, which makes collections needlessly frequent. But with a large message, doubling costs hundreds of megabytes.
+// BoundGarbage lets the heap grow between two collections by heapGrowth or by a tenth,
+// whichever is more, unless GOGC is set. Go's default lets the heap double. That collects a
+// worker's small heap needlessly often, and costs hundreds of megabytes with a large message.
 func BoundGarbage() {
 	if os.Getenv("GOGC") != "" {
 		return

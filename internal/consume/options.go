@@ -45,8 +45,8 @@ type Options struct {
 	// Once is for failed:retry --handle: a message that fails again is not
 	// retried, but stays in its failure transport with the new error.
 	Once bool
-	// These two are optional, and are called from any goroutine. Settled is told
-	// of each message whether it was handled or forwarded, and Observe what became of it.
+	// Settled and Observe are optional, and are called from any goroutine. Settled is told whether
+	// each message was handled or forwarded. Observe is told what became of each message.
 	Settled func(m *transport.Message, done bool)
 	Observe func(Observation)
 

@@ -21,7 +21,7 @@ const claimLost outcome.Fate = "claim_lost"
 // Outcomes are the values of Observation.Outcome.
 var Outcomes = []outcome.Fate{outcome.Handled, outcome.Forwarded, outcome.Duplicate, outcome.Retried, outcome.Failed, outcome.SetAside, outcome.Postponed, claimLost}
 
-// Observation is what became of one message. A span that is not known is 0.
+// Observation is what became of one message. A duration that is not known is 0.
 type Observation struct {
 	Transport, Type string
 	Outcome         outcome.Fate
@@ -39,7 +39,7 @@ type reporter struct {
 
 	counts                 map[outcome.Fate]*atomic.Int64
 	processed, slots       atomic.Int64
-	running                atomic.Bool // and taking messages
+	running                atomic.Bool // the worker is taking messages
 	sourceDown, targetDown []atomic.Bool
 	outageLoggedAt         atomic.Int64
 	handlers               runningJobs
@@ -177,7 +177,7 @@ func (r *reporter) targetAnswered(ctx context.Context, target int, err error) {
 	}
 }
 
-// logOutage lets one line a second through.
+// logOutage logs at most one line a second, and drops the others.
 func (r *reporter) logOutage(text, transportName, cause string, more ...any) {
 	last, now := r.outageLoggedAt.Load(), time.Now().UnixNano()
 	if time.Duration(now-last).Abs() < time.Second || !r.outageLoggedAt.CompareAndSwap(last, now) {

@@ -36,7 +36,7 @@ func (r *runningJobs) remove(j *job) {
 	delete(r.since, j)
 }
 
-// replace changes one time of starting for another, as when the batches are flushed.
+// replace gives the start time since to every job whose start time is old. A flush uses it to count deferred jobs as running.
 func (r *runningJobs) replace(old, since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -68,7 +68,7 @@ func (r *reporter) Running() (list []transport.Running) {
 	return list
 }
 
-// hung names a handler that is past its transport's alarm.
+// hung returns an error if a handler has run for longer than its transport's Alarm.MaxRuntime.
 func (r *runningJobs) hung() error {
 	for _, j := range r.longestFirst() {
 		if limit := j.Source.Alarm.MaxRuntime; limit > 0 && j.took > limit {

@@ -174,6 +174,7 @@ func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
 		if len(o.FollowUps) > 0 {
 			return outcome.Outcome{}
 		}
-		return o // without its entry, which is better than a certain repeat
+		// The message is deleted without its inbox entry. Releasing it would be certain to run the handler again.
+		return o
 	}
 }

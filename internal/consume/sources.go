@@ -49,7 +49,8 @@ func (w *Worker) schedulerConfig() sched.Config {
 	return c
 }
 
-// tableOf returns the index of the first source in the same table. A broker's is its own, and so is one with an index, which has locks of its own.
+// tableOf returns the index of the first source in the same table. A broker counts as a table
+// by itself. So does a source with an index of keys, because that index has locks of its own.
 func (w *Worker) tableOf(s *plan.Source) int {
 	return slices.IndexFunc(w.plan.Sources, func(other *plan.Source) bool {
 		return other == s || s.Broker == nil && other.Broker == nil && s.Index == nil && other.Index == nil &&

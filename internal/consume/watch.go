@@ -11,7 +11,7 @@ import (
 
 const (
 	pruneInterval, clockCheckInterval = time.Minute, time.Minute
-	// pruneRest leaves the database to the handlers for most of the time.
+	// pruneRest is how long pruning pauses after each transaction, as a multiple of the time that the transaction took.
 	pruneRest = 4
 	// indexInterval bounds how long a new key goes unnoticed while other keys keep the slots busy.
 	indexInterval = 250 * time.Millisecond
@@ -101,7 +101,7 @@ func (w *Worker) countReady(sources []int) {
 	}
 }
 
-// warnOfClock reports whether a table has rows from the future.
+// warnOfClock logs a warning if a table has rows from the future, and reports whether it did.
 func (w *Worker) warnOfClock(r transport.Receiver) bool {
 	clocked, ok := r.(transport.Clocked)
 	if !ok {

@@ -41,18 +41,19 @@ type Worker struct {
 	timer     *time.Timer
 	tickAt    time.Time
 
-	starts chan sched.Command // has room for one for each slot, so a step never waits
+	starts chan sched.Command // has room for a command for each slot, so a step never waits
 	// ctx is for transports, and outlasts both signals so that outcomes get recorded.
 	// taking ends when no further message may start, and handling when handlers are to be interrupted.
 	ctx, taking, handling       context.Context
 	exit, stopTaking, interrupt context.CancelFunc
 	goroutines                  sync.WaitGroup
 	fatal                       atomic.Pointer[error] // the handler cannot start
-	// brokeOff stands in for Postponement.BrokeOff, by id, in a queue whose order forbids the note.
+	// brokeOff has the ids of messages whose attempt broke off. It stands in for Postponement.BrokeOff
+	// in a queue that keeps order, where writing that note would cost the message its place.
 	brokeOff sync.Map
 }
 
-// New resolves the settings, and refuses by name what cannot be honoured. It does not connect.
+// New resolves the settings, and returns an error that names any which cannot be honoured. It does not connect.
 func New(cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
 	h := &opts.Handlers
 	h.Slots, h.IdleLimit = opts.Concurrency.Max, opts.HeartbeatTimeout

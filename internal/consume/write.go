@@ -6,7 +6,7 @@ import (
 	"msgctl/internal/transport"
 )
 
-// settle writes outcomes. One that is refused is replaced by another, and goes back to the scheduler.
+// settle writes outcomes. An outcome whose write is refused is replaced by another, and its job goes back to the scheduler.
 func (w *Worker) settle(c sched.Settle) sched.Settled {
 	s, settlements := w.plan.Sources[c.Source], make([]*transport.Settlement, len(c.Jobs))
 	for i := range c.Jobs {
@@ -30,7 +30,9 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 			sourceErr = result.Err
 		case result.Status == transport.NotYet && c.Target != sched.NoTarget:
 			targetErr = result.Err
-		default: // a transport that takes no retry cannot be waited for either, as only its consumers can make room
+		default:
+			// The write was refused, or the message's own transport has no room for its retry. We
+			// cannot wait for room there, because only that transport's consumers can make it.
 			refused := j.outcome
 			j.set(j.AfterRefusal(refused, result))
 			if j.outcome.Fate == outcome.Postponed && refused.Fate != outcome.Postponed {
@@ -53,7 +55,7 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 }
 
 func (w *Worker) probe(c sched.Probe) sched.Probed {
-	if c.Target >= len(w.plan.Destinations) { // of follow-ups, which are simply tried again
+	if c.Target >= len(w.plan.Destinations) { // a target of follow-ups is not checked: the write is simply tried again
 		return sched.Probed{Probe: c}
 	}
 	err := w.plan.Destinations[c.Target].Sender.CheckSend(w.ctx)

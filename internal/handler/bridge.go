@@ -56,7 +56,7 @@ func (b *bridgeHandler) Handle(ctx context.Context, r *Request) (Result, error) 
 	}
 	result, err := b.handle(ctx, r)
 	if result.Verdict == Retry && result.Error.Class == diedClass && r.BrokeOffBefore {
-		result.BrokeOff = true // so that it takes no further batch with it
+		result.BrokeOff = true // so that the message stays out of batches, and cannot kill another
 	}
 	return result, err
 }
@@ -76,8 +76,8 @@ func (b *bridgeHandler) handle(ctx context.Context, r *Request) (Result, error) 
 	})
 }
 
-// doubtEntry keeps a message whose attempt did not finish, but left its inbox entry. The first bridge
-// lets a handler's own COMMIT take the entry along, and the retry would be skipped as a duplicate.
+// doubtEntry fails a message whose attempt did not finish, if its inbox entry exists or cannot be looked up. Under the
+// bridge of the first release, a handler's own COMMIT also commits the entry, so a retry would be skipped as a duplicate.
 func doubtEntry(ctx context.Context, entry inbox.Entry) (Result, bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()

@@ -26,8 +26,8 @@ type hello struct {
 	PID        int      // 0 if it cannot take a signal
 	ReplacedBy string   `json:"replaced_by"`
 	Directory  string
-	// The transports that the application records itself, the connections
-	// that can hold an inbox entry, and the buses that close them.
+	// Native lists the transports whose inbox the application keeps itself. Connections lists those that
+	// can hold an inbox entry. Closing lists the buses that have the doctrine_close_connection middleware.
 	Native, Connections, Closing []string
 	Batching                     []string // the classes of its batch handlers
 }
@@ -76,9 +76,9 @@ func (p *bridgeProtocol) warnOfBatches(handlers []string) {
 
 var consoleOf54 = regexp.MustCompile(`(?m)^Symfony 5\.4\.`)
 
-// checkFirstRelease allows the first bridge only on Symfony 5.4. It takes the receiver's ack()
-// for success, and later versions call that for a message that will be retried too.
-// Each process is checked, since a deploy can change Symfony under a running worker.
+// checkFirstRelease allows the bridge of the first release only on Symfony 5.4. That bridge takes the
+// receiver's ack() for success, but later versions of Symfony also call ack() for a message that will
+// be retried. Each process is checked, since a deploy can change Symfony under a running worker.
 func (p *bridgeProtocol) checkFirstRelease() error {
 	locked := p.opts.Bridge.Symfony // of Messenger, which may be newer than the kernel
 	out, _ := p.command("--version", "--no-ansi", "--env="+p.opts.Bridge.Env).Output()

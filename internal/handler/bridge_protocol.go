@@ -61,8 +61,8 @@ func (p *bridgeProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 
 func (*bridgeProtocol) greets() bool { return true }
 
-// Symfony survives SIGTERM, but the signal ends a handler's sleep() and its child processes.
-// The handler would then return as if it had succeeded.
+// interruptSignal is none. Symfony survives SIGTERM, but the signal ends a handler's
+// sleep() and its child processes. The handler would then return as if it had succeeded.
 func (*bridgeProtocol) interruptSignal() syscall.Signal { return 0 }
 
 // A reply can hold a whole message, with every byte escaped.

@@ -16,7 +16,7 @@ type breakOffs struct {
 	mu            sync.Mutex
 	worked        bool   // ever
 	id, messageID string // of the first message that has broken off since the last success
-	several       bool   // have since
+	several       bool   // another message has broken off since then too
 }
 
 func (b *breakOffs) succeeded() {
@@ -25,7 +25,8 @@ func (b *breakOffs) succeeded() {
 	b.worked, b.id, b.messageID, b.several = true, "", "", false
 }
 
-// add reports whether no other message has broken off since the last success, and whether there has been one.
+// add notes that a message has broken off. It reports whether no other message has
+// done so since the last success, and whether any message has ever succeeded.
 func (b *breakOffs) add(r *Request) (alone, worked bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -36,8 +37,9 @@ func (b *breakOffs) add(r *Request) (alone, worked bool) {
 	return !b.several, b.worked
 }
 
-// brokenConnections counts a message's second break as an attempt, unless others break too. Such a
-// message may have broken others' connections, so those with one break take turns, and the rest run on.
+// brokenConnections counts it as a failed attempt when a message's connection breaks for the second
+// time, unless other messages break off too. One message can break the connections of others, so
+// messages that have broken off before run one at a time. All other messages run as usual.
 type brokenConnections struct {
 	breakOffs
 	turn chan struct{}
@@ -68,8 +70,8 @@ func (b *brokenConnections) run(r *Request, handle func() (Result, error)) (Resu
 	return result, err
 }
 
-// judgeMissingProgram tells a handler that cannot start from one that ends with status 126 or 127 for one message only.
-// Either way it postpones the message the first time, so that it is not the next worker's first as well.
+// judgeMissingProgram tells a handler that cannot start from a handler that ends with status 126 or 127 for one message
+// only. In both cases the message is postponed the first time, so that the next worker does not begin with the same message.
 func (l *launcher) judgeMissingProgram(r *Request, p *process) (Result, error) {
 	result := p.result(Unavailable, errorClass, p.ending())
 	result.BrokeOff = true

@@ -44,7 +44,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	select {
 	case <-p.exited:
 	case <-ctx.Done():
-		// Even status 0 would not show that the work was done: it may be a trap's.
+		// Even status 0 would not show that the work was done, because a shell's trap for the signal may exit with it.
 		p.terminate()
 		h.endSessions(p)
 		return Result{}, ctx.Err()

@@ -1,5 +1,4 @@
-// Package handler runs the user's code on a message. Each kind of handler ends
-// in one of four verdicts, and knows nothing of retries or queues.
+// Package handler runs the user's code on a message, and returns a Verdict. It knows nothing of retries or queues.
 package handler
 
 import (
@@ -26,11 +25,11 @@ const (
 	Retry       Verdict = "retry"
 	Fail        Verdict = "fail"        // no retry
 	Unavailable Verdict = "unavailable" // an outage, and so no attempt
-	// Undecodable comes only from the bridge. It is a retry, but after the last the message is set aside.
+	// Undecodable comes only from the bridge. It counts as Retry, but after its last attempt the message is set aside.
 	Undecodable Verdict = "undecodable"
 	// NotStarted is for a message of a batch that goes back untouched.
 	NotStarted Verdict = "not started"
-	// Limited is NotStarted, because its transport's rate limiter has no token for Delay.
+	// Limited is like NotStarted, for a message whose transport's rate limiter has no token until Result.Delay has passed.
 	Limited Verdict = "limited"
 	// Deferred is for a message that a batch handler has taken. Its result comes on Later, at the latest with a Flush.
 	Deferred Verdict = "deferred"
@@ -43,7 +42,7 @@ const (
 	refusedClass = `Msgctl\UnsupportedMessage`
 )
 
-// ErrCannotStart means that no message could be handled, so none should be charged.
+// ErrCannotStart means that no message could be handled, so no message should lose an attempt.
 var ErrCannotStart = errors.New("the handler cannot start")
 
 // Request is one message to handle.
@@ -51,15 +50,18 @@ type Request struct {
 	envelope.Record
 	Body    string
 	Headers string // a JSON object
-	// For the bridge: the application's names for the transport, and for its failure transport, if it is to move there.
+	// Receiver and FailureReceiver are for the bridge. They are the application's names for the transport
+	// and for its failure transport. FailureReceiver is empty unless a failed message is to move there.
 	Receiver, FailureReceiver string
 	// BrokeOffBefore is set if an earlier Result for this message had BrokeOff.
 	BrokeOffBefore bool
-	// Retries is how many it has used, which the bridge restores if the application's serializer has dropped the count.
+	// Retries is how many retries the message has used. The bridge restores the count if the application's serializer has dropped it.
 	Retries int
-	// Entry is its place in an inbox. The bridge and sql record it with their effects. For the others, the caller does.
+	// Entry is the message's entry in an inbox. The bridge and sql handlers record
+	// it together with their effects. For other handlers, the caller records it.
 	Entry inbox.Entry
-	// For sql: the claim, to acknowledge it with the effects, and what ends once no further message should start.
+	// Message and Stopping are for the sql handler, which deletes Message together with
+	// the statement's effects. Stopping ends once no further message should start.
 	Message  *transport.Message
 	Stopping context.Context
 	Timeout  time.Duration         // 0 for none. Only sql and a flush enforce it themselves
@@ -81,7 +83,7 @@ type Result struct {
 	// With an Ack.
 	Dispatch  json.RawMessage // a worker's follow-ups
 	Duplicate bool            // the inbox had it, so nothing ran
-	Settled   bool            // its row went with its effects
+	Settled   bool            // its row was deleted in the same transaction as its effects
 
 	// BrokeOff is set if the attempt ended in a way that may be an outage, or may be this message's doing.
 	BrokeOff bool
@@ -90,7 +92,7 @@ type Result struct {
 	down bool // the outage is not about this message
 
 	// From the bridge, whose every line may settle messages that were deferred.
-	number  int // under which this one is deferred
+	number  int // the bridge's number for this message, if it is deferred
 	earlier map[int]Result
 	goodbye string // why the process has ended in place of a reply
 }
@@ -106,8 +108,8 @@ type Resend struct {
 type Handler interface {
 	// Start comes first, and reports why the handler could not take on the workload.
 	Start(ctx context.Context, workload Workload) error
-	// Handle returns an error only if the handler cannot start, or if ctx ended
-	// and the handler was interrupted before it gave a verdict. In the first case it may give a verdict too.
+	// Handle returns an error only if the handler cannot start, or if ctx ended and the handler was
+	// interrupted before it gave a verdict. If the handler cannot start, the Result may have a verdict too.
 	Handle(ctx context.Context, r *Request) (Result, error)
 	// Trim ends idle processes until at most so many are left in all.
 	Trim(processes int)
@@ -137,7 +139,7 @@ type Options struct {
 	MemoryLimit int64
 	Slots       int           // the most messages at once
 	IdleLimit   time.Duration // of a transaction
-	HTTPSecret  string        // beats the configured one
+	HTTPSecret  string        // overrides the secret in the settings
 	Bridge      BridgeOptions
 	// EndSessions ends the PostgreSQL sessions that have an application_name.
 	EndSessions func(name string) error

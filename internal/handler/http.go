@@ -29,7 +29,8 @@ import (
 const (
 	httpErrorClass = `Msgctl\HttpError`
 	dialTimeout    = 5 * time.Second
-	// The status is the verdict. Of the rest, so much is read for so long, to quote it and to keep the connection.
+	// The status alone gives the verdict. The body is read within these
+	// limits, so that an error can quote it and the connection can be reused.
 	maxReplyRead  = 64 << 10
 	replyPatience = time.Second
 	maxRetryAfter = 24 * time.Hour
@@ -82,7 +83,8 @@ func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("%w: correct the URL", ErrCannotStart)
 	}
-	// net/http sends it again on each idle connection that breaks. Once is enough for one that had merely gone stale.
+	// net/http sends the request again for each idle connection that breaks. We
+	// allow that once, which is enough if a connection had merely gone stale.
 	request.GetBody = func() (io.ReadCloser, error) {
 		if resent.Swap(true) {
 			return nil, errors.New("the connection broke twice")

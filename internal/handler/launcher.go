@@ -85,7 +85,7 @@ func (l *launcher) command(more ...string) *exec.Cmd {
 	args := l.settings.Command(more...)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = l.settings.Dir
-	// A group of its own keeps Ctrl-C from it, and lets us end all that it started.
+	// A process group of its own keeps Ctrl-C from the handler, and lets us end all the processes that it starts.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
 	return cmd
@@ -100,7 +100,7 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	// It comes first, so that the user's own PGAPPNAME wins.
+	// Our PGAPPNAME comes first, so that the user's own overrides it.
 	sessionName := "msgctl handler " + rand.Text()
 	cmd.Env = append([]string{"PGAPPNAME=" + sessionName}, cmd.Environ()...)
 	cmd.Stderr = logWriter
@@ -134,8 +134,8 @@ func (l *launcher) start(cmd *exec.Cmd) (*process, error) {
 	return p, nil
 }
 
-// endSessions follows a process's death in the middle of a message. PostgreSQL would
-// notice that only at the end of the statement, and hold its locks until then.
+// endSessions ends the database sessions of a process that died in the middle of a message. PostgreSQL
+// would notice the death only at the end of the statement, and would hold the session's locks until then.
 func (l *launcher) endSessions(p *process) {
 	if err := l.opts.EndSessions(p.sessionName); err != nil {
 		l.opts.Log.Warn("cannot end the database sessions of a handler that was killed", "error", err)

@@ -7,8 +7,8 @@ import (
 
 var flushRecord = []byte(`{"id":"","flush":true}` + "\n")
 
-// runAlone is the result for a message of a batch that came to no proper end. Any of the batch's messages
-// may be the cause, so none spends an attempt. BrokeOff keeps each out of batches from then on.
+// runAlone is the result for a message whose batch did not finish. Any of the batch's messages may be
+// the cause, so none of them loses an attempt. BrokeOff keeps each of them out of batches from then on.
 func runAlone(cause string) Result {
 	result := failure(Unavailable, diedClass, "it will run outside a batch, because %s", cause)
 	result.BrokeOff = true
@@ -18,7 +18,7 @@ func runAlone(cause string) Result {
 // mayJoinBatch is false behind an inbox, whose transaction spans one message.
 func (r *Request) mayJoinBatch() bool { return r.Entry.Inbox == nil && !r.BrokeOffBefore }
 
-// track passes on what a line says of deferred messages, and notes a new one.
+// track passes on the results that a reply has for earlier deferred messages. If the reply defers its own message, track notes that too.
 func (w *workerProcess) track(result *Result) {
 	for number, earlier := range result.earlier {
 		if later := w.deferred[number]; later != nil {
@@ -32,7 +32,7 @@ func (w *workerProcess) track(result *Result) {
 	}
 }
 
-// giveUpBatch follows the end of a process, and reports whether it still had deferred messages.
+// giveUpBatch gives a result to each message that a process still had deferred when it ended. It reports whether there were any.
 func (w *workerProcess) giveUpBatch(ctx context.Context, cause string) bool {
 	result, had := runAlone(cause), len(w.deferred) > 0
 	if errors.Is(ctx.Err(), context.Canceled) { // we have interrupted it

@@ -11,8 +11,8 @@ import (
 const (
 	// memoryCheckInterval keeps the cost of --memory-limit off fast handlers.
 	memoryCheckInterval = 100 * time.Millisecond
-	// repeatPause is how long a process must stay silent before it gets the id that it has just
-	// answered again. A second reply to the earlier attempt would pass for the reply to this one.
+	// repeatPause is how long a process must stay silent before it is given the same id that it has just
+	// answered. Otherwise a second reply to the earlier attempt would pass for the reply to the new attempt.
 	repeatPause = 500 * time.Millisecond
 )
 
@@ -21,7 +21,7 @@ func (pool *workerPool) takeFor(r *Request) *workerProcess {
 	id := r.ID
 	for {
 		w := pool.takeIf(func(*workerProcess) bool { return true })
-		if w == nil || pool.protocol.greets() { // the bridge's only line out of turn is its goodbye
+		if w == nil || pool.protocol.greets() { // the only line that the bridge writes unasked is its goodbye
 			return w
 		}
 		if w.answered == id {

@@ -10,7 +10,7 @@ import (
 
 const canMeasureMemory = true
 
-// dieWithParent covers the moment between a child's start and the guard's hearing of it.
+// dieWithParent has the kernel kill a child when msgctl dies. It covers the moment after the child starts, before the guard knows of it.
 func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
 
 // residentBytes adds up a process and its descendants.

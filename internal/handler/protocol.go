@@ -52,7 +52,8 @@ func (workerProtocol) encode(r *Request) ([]byte, error) {
 	}{Record: r.Record})
 }
 
-// recordLine completes the small fields of a record with the message. That does not go through encoding/json, which would copy it several times.
+// recordLine encodes the small fields of a record, and appends the message to them.
+// The message does not go through encoding/json, which would copy it several times.
 func recordLine(r *Request, fields any) ([]byte, error) {
 	escapes := strings.Count(r.Body, `"`) + strings.Count(r.Body, `\`)
 	line := bytes.NewBuffer(make([]byte, 0, 512+len(r.Payload)+len(r.Headers)+len(r.Body)+escapes))

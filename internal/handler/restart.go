@@ -18,7 +18,7 @@ const (
 // RestartReasons are those that Options.Restarted is told.
 var RestartReasons = []string{byStopWorkers, byMemoryLimit, byItself, byDeath, byTimeout, byUnfitness}
 
-// restarted logs and counts the end of a process, unless it is a stop's doing.
+// restarted logs and counts the end of a process. Once the worker is stopping, it does so only for a process that died.
 func (l *launcher) restarted(reason string, details ...any) {
 	if l.opts.Bridge.Stop.hasBegun() && reason != byDeath {
 		return

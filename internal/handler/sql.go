@@ -16,8 +16,8 @@ import (
 // MaxSQLBatch keeps a transaction under 64 savepoints, past which PostgreSQL slows every other session.
 const MaxSQLBatch = 20 * pipelineSize
 
-// SQL runs a statement for each message, many in one transaction. That holds
-// their inbox entries too and, if they are rows of the same database, their acks.
+// SQL runs a statement for each message, many in one transaction. The same transaction writes
+// their inbox entries and, if the messages are rows of the same database, deletes them.
 type SQL struct {
 	DB *postgres.DB
 
@@ -79,8 +79,8 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 	})
 }
 
-// HandleBatch gives each request a result. If the transaction fails as a whole,
-// as after a deadlock or at its commit, they are run again singly, at no attempt.
+// HandleBatch gives each request a result. If the transaction fails as a whole, as after a deadlock or at its
+// commit, the requests are run again one at a time. The failed transaction does not count as an attempt.
 func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
 	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore || r.Timeout != requests[0].Timeout }) {
 		b := newSQLBatch(h, requests)

@@ -129,7 +129,7 @@ func (b *sqlBatch) record(ctx context.Context, ours []int) (todo []int, err erro
 	return todo, err
 }
 
-// execute runs the statements in rounds. One that fails undoes its round, which goes again without it.
+// execute runs the statements in rounds. If a statement fails, its round is rolled back and run again without that statement.
 func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	if len(todo) == 0 {
 		return nil
@@ -168,7 +168,7 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	return b.work.Reclaim(ctx)
 }
 
-// pipeline returns the place of the statement that failed: -1 for the savepoint.
+// pipeline runs one round. After an error it returns the index of the statement that failed, or -1 if the savepoint failed.
 func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int) (failed int, err error) {
 	var batch pgconn.Batch
 	batch.ExecParams("SAVEPOINT msgctl", nil, nil, nil, nil)
@@ -185,7 +185,7 @@ func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []in
 	return failed, results.Close()
 }
 
-// settle takes back the entries of what did not succeed, and deletes the rows of what did.
+// settle erases the inbox entries of the messages that did not succeed, and deletes the rows of those that did.
 func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 	var undone []inbox.Entry
 	var acked []*transport.Message

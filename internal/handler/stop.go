@@ -32,7 +32,7 @@ type Stop struct {
 
 func (s *Stop) hasBegun() bool { return s != nil && s.Begun.Err() != nil }
 
-// Variables returns those by which the bridge tells whether the release has been replaced.
+// Variables returns the environment variables by which the bridge tells whether the release has been replaced.
 func (s *Stop) Variables() []string {
 	if s == nil {
 		return nil
@@ -40,7 +40,8 @@ func (s *Stop) Variables() []string {
 	return []string{fmt.Sprintf("MSGCTL_RELEASE=%.6f %s", float64(s.StartedAt.UnixMicro())/1e6, s.Directory)}
 }
 
-// NoteReplacedBy takes what the bridge says of that, and reports whether the release has been replaced.
+// NoteReplacedBy takes the directory of the release that the bridge says has replaced
+// ours, or "" if none has. It reports whether the release has been replaced.
 func (s *Stop) NoteReplacedBy(directory string) bool {
 	if s == nil || directory == "" {
 		return false
@@ -64,7 +65,8 @@ func (s *Stop) forPHP() syscall.Signal {
 	return syscall.SIGTERM
 }
 
-// passOn gives PHP, and none of its children, the signal that stops the worker. pid is as PHP has it, which in a container is another process's here.
+// passOn gives PHP, and none of its children, the signal that stops the worker. pid is the id that PHP reports for itself. If PHP
+// runs in a container, that id means another process here, so no signal is sent unless pid is in the handler's process group.
 func (s *Stop) passOn(to *process, pid int) {
 	if group, _ := syscall.Getpgid(pid); s == nil || pid <= 0 || group != to.cmd.Process.Pid {
 		return

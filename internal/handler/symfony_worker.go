@@ -34,7 +34,8 @@ func (s *SymfonyWorkers) Run(stop, abort context.Context, transports []string, s
 	defer context.AfterFunc(stop, func() { _ = p.cmd.Process.Signal(l.opts.Bridge.Stop.forPHP()) })()
 	defer context.AfterFunc(abort, func() { _ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) })()
 	<-p.exited
-	if p.status() != 0 { // it may have been only a shell around PHP, which must not run on beside its successor
+	if p.status() != 0 {
+		// The process may have been only a shell around PHP, and PHP must not run on beside its successor.
 		p.terminate()
 	}
 	switch {

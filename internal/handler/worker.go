@@ -152,7 +152,8 @@ func (pool *workerPool) release(ctx context.Context, w *workerProcess, result Re
 	return w.giveUpBatch(ctx, "PHP ended with its batch in hand") || inBatch
 }
 
-// bury ends a process that has failed to answer. It reports whether that had begun on its latest record, and had a batch in hand.
+// bury ends a process that has failed to answer. It reports whether the process
+// had begun on its latest record, and whether it had deferred messages.
 func (pool *workerPool) bury(ctx context.Context, w *workerProcess, cause error) (started, inBatch bool) {
 	if started = w.abandon() < w.written; started {
 		pool.endSessions(w.process)
@@ -171,7 +172,7 @@ func (pool *workerPool) bury(ctx context.Context, w *workerProcess, cause error)
 	return started, w.giveUpBatch(ctx, "PHP ended with its batch in hand")
 }
 
-// reap notices at once that an idle process has ended. One that is at work is seen to by its slot.
+// reap cleans up after an idle process as soon as it has ended. A process that is at work is left to its slot.
 func (pool *workerPool) reap(w *workerProcess) {
 	if pool.takeIf(func(idle *workerProcess) bool { return idle == w }) == nil {
 		return
@@ -185,7 +186,7 @@ func (pool *workerPool) reap(w *workerProcess) {
 	}
 }
 
-// spawn returns a new process that is ready for a record, or else what Handle should.
+// spawn returns a new process that is ready for a record. If there is none, it returns the result and the error for Handle to return.
 func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, error) {
 	w, err := startWorker(pool.launcher, pool.protocol)
 	if err != nil {
@@ -218,8 +219,8 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 	return nil, result, err
 }
 
-// endedEarly judges a process that ended before it read a record. A command
-// that has worked before is down, as in a deploy. One that never has is wrong.
+// endedEarly judges a process that ended before it read a record. If the command has worked before, that is
+// an outage, as during a deploy. So is an end by a signal or with status 69. Otherwise the command is wrong.
 func (pool *workerPool) endedEarly(w *workerProcess) (Result, error) {
 	if pool.proven.Load() || w.status() == statusUnavailable || w.status() < 0 {
 		return w.result(Unavailable, diedClass, "the worker ended before it read a record: "+w.ending()), nil

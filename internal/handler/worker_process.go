@@ -27,12 +27,12 @@ type workerProcess struct {
 	replyPipe      *os.File
 	replies        *bufio.Reader
 	maxReply       int
-	written        int // of the latest record
+	written        int // how many bytes of the latest record were written
 	measuredAt     time.Time
 	answered       string // the id of the latest record that it answered
 	answeredAt     time.Time
 	deferred       map[int]chan<- Result // by the number that it gave each message
-	batchTimeout   time.Duration         // the longest of those messages
+	batchTimeout   time.Duration         // the longest time-out of the deferred messages
 }
 
 func startWorker(l *launcher, p protocol) (*workerProcess, error) {
@@ -55,7 +55,7 @@ func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 	w.replies = bufio.NewReader(w.replyPipe)
 	go func() {
 		<-w.exited
-		if w.killAt.Load() == nil { // or else its children still have their time
+		if w.killAt.Load() == nil { // after an interrupt, its children have until killAt to reply
 			w.unblock(afterGrace())
 		}
 	}()
@@ -86,7 +86,7 @@ func (w *workerProcess) exchange(ctx context.Context, record []byte, signal sysc
 	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt(signal)) })()
 	if len(record) > 0 {
 		w.forgetLog()
-		// One that has ended may have left a last line.
+		// A failed write is no error if the process has ended, because it may have left a last line to read.
 		if w.written, err = w.records.Write(record); err != nil && !w.hasExited() {
 			return nil, err
 		}

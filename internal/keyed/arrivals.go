@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// Positions below zero are ahead of all that arrive in the ordinary way. A message's id is added to them.
+// A message with a position below zero is ahead of all that arrive in the ordinary way. Its position is one of these plus its id.
 const (
 	ClaimedPosition  = -1 << 62
 	RetriedPosition  = -1 << 61
-	ReleasedPosition = -1 << 60 // it was claimed, and a retried one has come since
+	ReleasedPosition = -1 << 60 // it is no longer claimed, and a retried message has come since
 )
 
 // Arrival is a message that has no place in line yet. Times are Unix seconds.

@@ -19,7 +19,7 @@ const (
 	Gone
 )
 
-// Forever is the sleep of a held key.
+// Forever is the Choice.Sleep of a key that a failure holds.
 const Forever = time.Duration(math.MaxInt64)
 
 // MaxRun is the most messages of one ordered key that a claim takes.
@@ -54,7 +54,7 @@ type Line struct {
 	More    bool  // the line goes on after them
 	Further int64 // at this position
 	Held    bool  // by a failure
-	// Room is how many more messages the key's limits allow. If that is none because of its rate, RoomIn says when to look again.
+	// Room is how many more messages the key's limits allow. If the key's rate allows none, RoomIn says when to look again.
 	Room   int
 	RoomIn time.Duration
 }
@@ -62,7 +62,7 @@ type Line struct {
 // Choice is what to do about a line.
 type Choice struct {
 	Take []Entry
-	// These are indexes of entries. The second kind leave the line for their Pause.
+	// Gone and Postpone are indexes into Line.Entries. A postponed entry leaves the line for the time of its Pause.
 	Gone, Postpone []int
 	// Sleep is how long the key needs no further look. HasReady is set if a message is kept back by a limit or an outage.
 	Sleep    time.Duration
@@ -101,8 +101,8 @@ func (l Line) Choose(most int) (c Choice) {
 	return c
 }
 
-// Run returns the entries that one claim may take of an ordered line. Their ids rise,
-// since an index that is built anew can order claimed messages by nothing else.
+// Run returns the leading entries whose ids rise, which are all that one claim may take of an ordered
+// line. If the index is built anew, the id is the only thing by which it can order claimed messages.
 func Run(entries []Entry) []Entry {
 	for i := 1; i < len(entries); i++ {
 		if entries[i].ID < entries[i-1].ID {
@@ -118,7 +118,7 @@ type Rest struct {
 	Front int64 // no position is lower
 	Next  int64 // the position of the message that is next, or else of the last
 	Stale int   // how many entries the next claim should expect to pass
-	// Unseen is set if all that was read was of no use, so that a message further back may be ready.
+	// Unseen is set if none of the entries that were read could be claimed, but a message further back may be ready.
 	Unseen bool
 }
 
@@ -156,7 +156,8 @@ func (l Line) After(c Choice, claimed int) Rest {
 	return r
 }
 
-// stays reports whether an entry keeps its place. Only in an ordered line do others have to wait behind one that is not due.
+// stays reports whether an entry keeps its place. A message that is Waiting or
+// Blocked does so only in an ordered line, where the others have to wait behind it.
 func (l Line) stays(e Entry) bool {
 	return e.State != Gone && (l.Ordered || e.State == Ready || e.State == Claimed)
 }

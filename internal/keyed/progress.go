@@ -6,7 +6,7 @@ import "slices"
 // that were seen before it, so Read passes an id only once every transaction that could still commit it has ended.
 type Progress struct {
 	Read int64 `json:"read"` // every row up to this id has been seen
-	// Final is an id up to which no further row can appear. Pending becomes that once all of Writers have ended.
+	// Final is an id up to which no further row can appear. It takes the value of Pending once all of Writers have ended.
 	Final   int64    `json:"final"`
 	Pending int64    `json:"pending"`
 	Writers []string `json:"writers,omitempty"`

@@ -66,6 +66,6 @@ type Membership interface {
 
 // Consumers is who consumes a transport.
 type Consumers struct {
-	Workers int // msgctl's that are alive
+	Workers int // the live msgctl workers
 	Paused  bool
 }

@@ -37,7 +37,7 @@ type Permit struct {
 	Done      bool
 }
 
-// OrderedSender is a Sender with a faster way of SendInOrder.
+// OrderedSender is a Sender that keeps the order itself, faster than SendInOrder can by sending one message at a time.
 type OrderedSender interface {
 	SendInOrder(ctx context.Context, messages []Outgoing) (stored int, err error)
 }

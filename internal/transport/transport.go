@@ -58,14 +58,14 @@ type Message struct {
 	Claimed bool
 	// Waited is how long it had been available when it was read: negative if it is delayed, and 0 if that is not known.
 	Waited time.Duration
-	// Deaths counts the workers that died holding it. SoleDeaths counts those of them
-	// that held nothing else, and whose death is yet to be counted as an attempt.
+	// Deaths counts the workers that died holding the message. SoleDeaths counts those of
+	// them that held nothing else, and whose death is yet to be counted as an attempt.
 	Deaths, SoleDeaths int
 	// Hints is set by a broker.
 	Hints *envelope.Hints
 	// NearLimit is set if its broker has counted a redelivery of it, and will drop it after too many.
 	NearLimit bool
-	// Sent is set by a Move once another server has what replaces it. Only its removal is then left to do.
+	// Sent is set by a Move once another server has stored the message's replacement. Only the removal of the original is then left to do.
 	Sent    bool
 	Receipt Receipt
 	// Key is set by a claim that goes by keys, and Permit by a Limiter.
@@ -123,7 +123,7 @@ type Outgoing struct {
 	Hints *envelope.Hints // may be nil
 }
 
-// Move replaces a message by another. An oversized message keeps what was not read.
+// Move replaces a message by another. If the message is oversized, the parts that were not read are kept as they are stored.
 type Move struct {
 	From *Message
 	Outgoing
@@ -266,7 +266,7 @@ type Clocked interface {
 	ClockWarning(ctx context.Context, newest int) (string, error)
 }
 
-// ClockSample is few enough messages for a ClockWarning in passing.
+// ClockSample is how many messages a routine ClockWarning looks at. It is small enough to be cheap.
 const ClockSample = 100
 
 // Browser is a Transport whose messages can be read without claiming them.

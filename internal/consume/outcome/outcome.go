@@ -18,7 +18,7 @@ type Fate string
 // The fates.
 const (
 	Released  Fate = ""          // untouched, because it was not started or was interrupted
-	Postponed Fate = "postponed" // because of an outage, at no attempt
+	Postponed Fate = "postponed" // because of an outage, which does not count as an attempt
 	Handled   Fate = "handled"
 	Duplicate Fate = "duplicate" // the inbox had it
 	Forwarded Fate = "forwarded"
@@ -70,9 +70,9 @@ type Message struct {
 	About   *About // Prepare fills it in
 }
 
-// About is what logs, metrics, spans and the history say of a message. Of one that cannot be decoded, little is known.
+// About is what logs, metrics, spans and the history say of a message. Most of it is empty if the message cannot be decoded.
 type About struct {
-	// Origin is the transport that it is handled for, which for a failed message is the one that it failed on.
+	// Origin is the transport that the message is handled for. For a failed message, that is the transport on which it failed.
 	Origin          *config.Transport
 	MessageID, Type string
 	Attempt         int

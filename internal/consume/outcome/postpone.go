@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// A message whose handler's service is down waits for a tenth of the time that this has
-	// lasted, within these bounds. A crowd of such messages then leaves room for the others.
+	// When a handler's service is down, a message waits for a tenth of the time since it was first postponed,
+	// within these bounds. The growing delay keeps many such messages from crowding out the others.
 	shortestOutageDelay, longestOutageDelay = 2 * time.Second, 30 * time.Second
-	// blockedDelay is how long a message waits that another transport does not take.
+	// blockedDelay is how long a message waits after another transport has not taken it.
 	blockedDelay = 4 * time.Second
-	// undeletableDelay is how long one waits whose own row cannot be deleted, which takes a person to mend.
+	// undeletableDelay is how long a message waits if its row cannot be deleted. It is long because a person has to mend that fault.
 	undeletableDelay = time.Minute
 )
 
@@ -38,7 +38,7 @@ func (a *Attempt) afterOutage(result handler.Result) Outcome {
 // postpone notes on a message how long it has waited, and why.
 func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason string, brokeOff bool) Outcome {
 	o := Outcome{Fate: Postponed, Next: transport.Outgoing{Delay: delay}, Cause: envelope.Error{Message: reason}}
-	// A note takes a copy, which would lose the message its place in a queue that keeps order.
+	// Adding the note means writing a copy of the message, which would lose its place in a queue that keeps order.
 	if m.Oversized() || m.Source.KeepsOrder() && next == m.Encoded {
 		return o
 	}
@@ -49,8 +49,8 @@ func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason str
 	return o
 }
 
-// GiveBack replaces a forward whose target takes nothing. The message goes to the back
-// of its queue so that others flow, unless claims will pass over it or stop altogether.
+// GiveBack replaces a forward whose target takes no messages. The message goes to the back of its queue, so
+// that it holds up no others. It keeps its place if claims will pass over it anyway, or will stop altogether.
 func (m Message) GiveBack(forward Outcome) Outcome {
 	r, name := m.Source.Route, forward.To.Name
 	if m.Source.Origins == nil && (r.Targets[name] != nil && m.MarkedFor(name) || len(r.Targets) == 0) {
@@ -59,8 +59,8 @@ func (m Message) GiveBack(forward Outcome) Outcome {
 	return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q takes no messages", name), false)
 }
 
-// AfterRefusal replaces an outcome whose write was not taken. A refused forward or follow-up is a
-// failed attempt, and a refused retry is the last. Any other message stays, and will run again.
+// AfterRefusal replaces an outcome whose write was not taken. A refused forward or follow-up counts as a failed
+// attempt. If a retry is refused, the message fails for good. Any other message stays in its queue, and will run again.
 func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 	if errors.Is(refusal.Err, transport.ErrUnstorable) && o.To != nil {
 		if ascii := m.inASCII(o); ascii.Next.Encoded != o.Next.Encoded {
@@ -68,7 +68,7 @@ func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 		}
 	}
 	switch {
-	case o.Fate == Postponed: // it does without its note
+	case o.Fate == Postponed: // the message is postponed without its note
 		o.To = nil
 		return o
 	case !refusal.ByTarget():
@@ -76,7 +76,7 @@ func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 	case refusal.Status == transport.NotYet || o.Fate == Failed || o.Fate == SetAside:
 		return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q did not take it: %v", o.To.Name, refusal.Err), false)
 	}
-	switch e, err := m.decode(m.Message); { // afresh, with its OutboxStamp
+	switch e, err := m.decode(m.Message); { // decoding it again brings back its OutboxStamp
 	case err != nil:
 		return m.setAside("", err)
 	case o.Fate == Forwarded:
@@ -88,7 +88,7 @@ func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 	}
 }
 
-// inASCII returns an outcome for a database whose encoding lacks one of its characters.
+// inASCII rewrites an outcome's message in ASCII, for a database whose encoding lacks one of the message's characters.
 func (m Message) inASCII(o Outcome) Outcome {
 	var err error
 	if o.Fate == SetAside {

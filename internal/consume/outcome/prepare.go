@@ -14,7 +14,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// maxSoleDeaths in a row, before any could be recorded, mean that decoding itself kills.
+// maxSoleDeaths is how many workers may die in a row while they hold only this message, with none
+// of the deaths recorded as an attempt. So many mean that decoding the message is what kills them.
 const maxSoleDeaths = 3
 
 // Attempt is a message that is ready for its handler.
@@ -92,7 +93,7 @@ func (m Message) describe(e *envelope.Envelope) {
 		a.MessageID, _ = envelope.Notes(m.Encoded)
 		return
 	}
-	// The copies let the decoded message go before its outcome is written.
+	// The strings are cloned so that the decoded message can be freed before its outcome is written.
 	a.MessageID, a.Type, a.Attempt = strings.Clone(e.MessageID()), strings.Clone(e.Type()), e.RetryCount()+1
 	if m.Source.Origins != nil {
 		failure, _ := e.Failure()
@@ -106,7 +107,7 @@ func (m Message) describe(e *envelope.Envelope) {
 	}
 }
 
-// decode also verifies, unless only the application has the secret.
+// decode also verifies the message's signature, unless only the application has the secret.
 func (m Message) decode(stored *transport.Message) (*envelope.Envelope, error) {
 	s := m.Source
 	e, err := stored.Decode(s.Opaque, s.DefaultType)
@@ -154,8 +155,8 @@ func (m Message) bridgeRequest(e *envelope.Envelope, origin string) *handler.Req
 	return r
 }
 
-// inboxEntry returns a message's place in the inbox of the transport that it was
-// moved from, else of the one that it is handled for. It may have none.
+// inboxEntry returns a message's entry in the inbox of the transport that the message was moved from,
+// or else of the transport that it is handled for. The entry is zero if there is no such inbox.
 func (m Message) inboxEntry(e *envelope.Envelope, name string, r *plan.Route) (inbox.Entry, error) {
 	opened, found := m.Inboxes[e.Consumer()]
 	if !found {

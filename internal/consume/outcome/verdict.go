@@ -78,7 +78,8 @@ func (a *Attempt) afterResend(result handler.Result) Outcome {
 		o.Next = transport.Outgoing{Encoded: next, Delay: *result.Delay}
 		return o
 	}
-	// Symfony would have dropped it, or we are to keep it where it is. Its stamps still say which handlers succeeded.
+	// Symfony would have dropped the message, or Once keeps it where it is. We still use
+	// the application's copy if we can, because its stamps say which handlers succeeded.
 	if err == nil {
 		if again, err := a.decode(&transport.Message{Encoded: next, Receipt: a.Receipt}); err == nil {
 			e = again
@@ -145,7 +146,8 @@ func (m Message) setAside(messageID string, reason error) Outcome {
 }
 
 func (m Message) origin() envelope.Origin {
-	if m.Source.Broker != nil { // its DSN holds a password, and it is always configured
+	if m.Source.Broker != nil {
+		// A broker's DSN is left out because it holds a password. The name is enough, since a broker's transport is always configured.
 		return envelope.Origin{Transport: m.Source.Name}
 	}
 	return envelope.Origin{Transport: m.Source.Name, DSN: m.Source.Queue.DSN()}

@@ -7,8 +7,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Check connects and starts the handlers, and reports what would stop a worker from doing its job. A destination
-// that is merely unreachable must not hold up the others, so it passes, and is true in the result.
+// Check connects, starts the handlers, and reports what would stop a worker from doing its job. A destination that is
+// merely unreachable is no error, because it must not hold up the others. Its element of unreachable is then true.
 func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 	for _, s := range p.Sources {
 		if err := s.Receiver.CheckReceive(ctx); err != nil {

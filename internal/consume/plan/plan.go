@@ -1,5 +1,5 @@
-// Package plan turns the settings into what a worker consumes, runs and writes to.
-// It refuses by name what cannot be honoured, and knows nothing of time.
+// Package plan turns the settings into what a worker consumes, runs and writes to. It refuses
+// a setting that cannot be honoured with an error that names it. It schedules nothing.
 package plan
 
 import (
@@ -34,7 +34,8 @@ type Plan struct {
 	Sources      []*Source // by priority
 	Destinations []*Destination
 	Handlers     map[handler.Handler]*handler.Workload
-	// Inboxes covers every transport, since a message may have been moved from any. Recording has those of the sources.
+	// Inboxes covers every transport, since a message may have been moved from any of
+	// them. Recording has the inboxes in which this worker's handlers record messages.
 	Inboxes   map[string]Inbox
 	Recording map[*inbox.Inbox]bool
 	// KeepsProcesses is set if a handler has processes that outlast a message.
@@ -84,7 +85,7 @@ type planner struct {
 	handlers     map[handlerKey]handler.Handler
 }
 
-// New does not connect.
+// New builds the plan for the inputs. It does not connect.
 func New(cfg *config.Config, transports Transports, inputs []Input, options handler.Options) (*Plan, error) {
 	p := &planner{
 		Plan:   &Plan{Handlers: map[handler.Handler]*handler.Workload{}, Inboxes: map[string]Inbox{}, Recording: map[*inbox.Inbox]bool{}},
@@ -129,7 +130,7 @@ func (p *planner) source(in Input) (*Source, error) {
 	if s.Route, err = p.route(t); err != nil {
 		return nil, err
 	}
-	// The application converts a failure itself.
+	// Under the bridge the serializers may differ, because the application encodes a failed message itself.
 	if err := sameSerializer(t, failure); err != nil && !s.Route.Bridged {
 		return nil, err
 	}

@@ -8,9 +8,11 @@ import (
 const (
 	// batchTime is how much work is claimed for a slot, and how long a finished message may wait to be written with others.
 	batchTime = 50 * time.Millisecond
-	// staleTime is when the estimate has proved wrong, and unstarted claims go back.
+	// staleTime is how long a claimed message may wait for a slot. After that
+	// the batch has proved too large, and its unstarted messages are released.
 	staleTime = 3 * batchTime
-	// From streamCount messages on, a batch is claimed in two parts, each while the slots work on the one before.
+	// If half a batch has at least streamCount messages, the batch is claimed in
+	// halves. Each half is claimed while the slots work on the half before it.
 	streamCount = 32
 
 	// MaxBatch is the most messages in one claim.
@@ -40,7 +42,8 @@ func (b *batchSizer) observe(now time.Time, took time.Duration) {
 	}
 }
 
-// perSlot starts at one, and grows only as fast as the evidence does.
+// perSlot returns how many messages to claim for each slot. It starts at one, and is at
+// most twice the number of messages that have finished since the estimate was last wrong.
 func (b *batchSizer) perSlot() int {
 	if b.proven == 0 {
 		return 1

@@ -8,7 +8,8 @@ import (
 const (
 	// claimPatience is how long later sources wait for an earlier one's answer.
 	claimPatience = time.Second
-	// briefPatience is how long any source waits for another answer, which nearly always takes far less.
+	// briefPatience is how long a new claim waits for the answer to an earlier
+	// claim, peek or write. The answer nearly always comes far sooner.
 	briefPatience = 200 * time.Millisecond
 	// riskRecheck bounds how long a message that turns up already old, such as a released one, goes unnoticed.
 	riskRecheck = 500 * time.Millisecond
@@ -32,7 +33,7 @@ type Peek struct {
 	Horizon time.Duration
 }
 
-// Peeked has the time until each source has a message, which is negative if none is in sight. It has none after an error.
+// Peeked has the time until each source has a message, which is negative if no message is in sight. Waits is nil after an error.
 type Peeked struct {
 	Peek
 	Waits []time.Duration
@@ -44,7 +45,7 @@ type Woken struct{ Source int }
 // WokenAll is the event that any source may have a message which was not announced.
 type WokenAll struct{}
 
-// Paused is the event that a source is not to be claimed from, or is again.
+// Paused is the event that a source has been paused or resumed.
 type Paused struct {
 	Source int
 	Paused bool
@@ -54,7 +55,7 @@ type Paused struct {
 type round struct {
 	over     bool
 	latest   *table // that was asked last
-	lowWater int    // with so few jobs left, the next half of a batch is claimed
+	lowWater int    // when only this many jobs are left, the next half of a batch is claimed
 }
 
 // table has at most one Claim or Peek under way.
@@ -72,9 +73,11 @@ type claimState struct {
 	empty               bool      // as far as is known, so that a Peek comes before a Claim
 	drained             bool      // nothing is ready, and we have not written to any transport since
 	paused              bool
-	overtaking          bool // jobs have gone back since it was last asked, which its answer would overtake
-	retry               backoff
-	// behind is set if a round went on without its table's answer. It keeps its place, or the table's later sources would never be asked.
+	// overtaking is set if jobs have been released since the source was last asked. The messages of that claim would overtake them.
+	overtaking bool
+	retry      backoff
+	// behind is set if a round went on without the answer of this source's table. The next round
+	// then does not ask this source again, or the table's later sources would never be asked.
 	behind bool
 }
 
@@ -123,8 +126,8 @@ func (s *Scheduler) wantsWork() bool {
 
 func (s *Scheduler) unfinished() int { return len(s.queue) + s.behind + s.running }
 
-// expectsAnswer keeps two claims from filling one slot. A worker that runs nothing also lets its
-// writes finish first, so that a death with one message in hand can be put down to that message.
+// expectsAnswer reports whether the next claim should wait for an answer, so that two claims do not fill one slot. A worker
+// that runs nothing also waits for its writes. If it then dies holding one message, the death can be put down to that message.
 func (s *Scheduler) expectsAnswer() bool {
 	if t := s.round.latest; t != nil && t.busy && !t.timedOut && !s.due(t.askedAt.Add(briefPatience)) {
 		return true
@@ -250,7 +253,7 @@ func (s *Scheduler) expect(src *source, wait time.Duration) {
 	}
 }
 
-// reopen lets the sources be asked again whose time has come, and reports whether there are any.
+// reopen lets each source be asked again if its time has come, and reports whether there was any such source.
 func (s *Scheduler) reopen() (any bool) {
 	for _, src := range s.sources {
 		if src.asked && !src.table.busy && s.due(src.lookAt) {
@@ -272,7 +275,8 @@ func (s *Scheduler) drained() bool {
 // askForRisk serves, ahead of its turn, the first source whose oldest message would
 // otherwise start later than its MaxWait. It takes only the messages that are at risk.
 func (s *Scheduler) askForRisk() bool {
-	// While an earlier source is served, the next chance to claim is one of its handlers away, or one batch.
+	// While an earlier source is served, the next chance to claim may be a batch
+	// and one of that source's handler times away. The margin allows for both.
 	var slowest time.Duration
 	for i, src := range s.sources {
 		margin := batchTime + slowest
@@ -292,7 +296,8 @@ func (s *Scheduler) askForRisk() bool {
 	return false
 }
 
-// canBeOvertaken reports whether anything but the ordinary order, which serves it in time, applies to the first source.
+// canBeOvertaken reports whether a later source has a MaxWait, and so may be served before the first
+// source. If none has, the order of priority already serves the first source as early as possible.
 func (s *Scheduler) canBeOvertaken() bool {
 	for _, src := range s.sources[1:] {
 		if src.MaxWait > 0 {

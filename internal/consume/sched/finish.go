@@ -8,7 +8,8 @@ import (
 const (
 	// stallTime is when a write to a target counts as stalled, and others stop waiting for it.
 	stallTime = 500 * time.Millisecond
-	// maxUnrecorded outcomes may wait for a target before their source takes no more. After a crash they would run again.
+	// maxUnrecorded is how many outcomes may wait for a stuck write before their source
+	// is no longer claimed from. After a crash, their messages would run again.
 	maxUnrecorded = 50
 )
 
@@ -24,7 +25,7 @@ const (
 	Handled
 	Committed // handled, and deleted in the handler's own transaction
 	Forwarded
-	Failed // the attempt, whether or not another follows
+	Failed // the attempt has failed, whether or not another follows
 )
 
 // NoTarget is the Target of a write that needs no transport but the message's own.
@@ -37,7 +38,7 @@ type Result struct {
 	Took   time.Duration
 	// NewProcess is set if Took includes the start of a process.
 	NewProcess bool
-	// PostponedAt is when it was postponed before, if it was.
+	// PostponedAt is when the message was last postponed, or zero if it never was.
 	PostponedAt time.Time
 	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.
 	Rest time.Duration
@@ -64,7 +65,7 @@ type writeQueue struct {
 	target             int
 	finished, writing  []*Job
 	firstAt, startedAt time.Time
-	failing            bool // its last write did
+	failing            bool // its last write failed
 	retry              backoff
 }
 
@@ -111,7 +112,7 @@ func (s *Scheduler) takeResult(j *Job, r Result) {
 	}
 }
 
-// finish has a job wait for its write.
+// finish records a job's result, and puts the job in the queue for its write. A Committed job needs no write.
 func (s *Scheduler) finish(j *Job, r Result) {
 	if r.Kind == Failed && j.result.Kind != Failed {
 		s.failed++
@@ -148,7 +149,8 @@ func (s *Scheduler) finish(j *Job, r Result) {
 // settle starts the writes that are due. While the slots have work, or more is on its way, outcomes gather for a moment to share a transaction.
 func (s *Scheduler) settle(src *source) {
 	for _, q := range src.writes {
-		// Nothing has run for a forward, so it need not be kept. Releasing any other would run its handler again.
+		// No handler has run for a forward, so it can be released while its
+		// target is closed. Releasing any other job would run its handler again.
 		if q.kind == Forwarded && len(q.finished) > 0 && s.closed(src, q.target) {
 			for _, j := range q.finished {
 				s.done--
@@ -171,8 +173,8 @@ func (s *Scheduler) settle(src *source) {
 	}
 }
 
-// catchingUp reports whether a source's turn is to be kept for it while its writes finish. Either
-// they release messages, which a claim would overtake, or there are too many to claim more.
+// catchingUp reports whether later sources should wait while this source's writes finish. That is so if the writes
+// release messages, which a new claim would overtake, or if too many outcomes wait for the source to claim more.
 func (s *Scheduler) catchingUp(src *source) bool {
 	return slices.ContainsFunc(src.writes, func(q *writeQueue) bool {
 		return len(q.writing)+len(q.finished) > 0 && !q.failing && (q.kind == Released || s.backedUp(src)) &&
@@ -211,12 +213,13 @@ func (s *Scheduler) stalled(q *writeQueue) bool {
 	return len(q.writing) > 0 && s.due(q.startedAt.Add(stallTime))
 }
 
-// unavailable slows a source whose handler keeps answering so. A few such answers
-// may be about single messages, and must not let a later source go first.
+// unavailable slows the claims on a source whose handler keeps answering that its service is down. The first
+// few such answers do not, because they may be about single messages and must not let a later source go first.
 type unavailable struct {
 	count int
 	until time.Time // the end of its rest, or else the last such answer
-	// repeatedAt is when a message came round again with nothing achieved since its last turn, so that only such messages are left.
+	// repeatedAt is when a message was postponed again although the worker had made no progress
+	// since it was last postponed. That suggests that only postponed messages are left.
 	repeatedAt time.Time
 }
 

@@ -41,7 +41,7 @@ func (Flushed) apply(s *Scheduler) {
 	s.busy, s.batches.flushing, s.batches.flushAt = s.busy-1, false, s.now.Add(batchTime)
 }
 
-// flushOverdue comes before new messages get the slots.
+// flushOverdue flushes the batches that cannot wait any longer. Step calls it before new messages get the idle slots.
 func (s *Scheduler) flushOverdue() {
 	if s.shutdown.begun || s.isolated != nil {
 		s.flush(0)

@@ -24,11 +24,12 @@ type Reported struct {
 type permitState struct {
 	done        []Permit // that have yet to be reported
 	reporting   bool
-	reportAt    time.Time // of those that are not done; zero if there are none
+	reportAt    time.Time // when to report the permits that are not done; zero if there are none
 	reportRetry backoff
 }
 
-// reportInterval keeps permits from lapsing. It also tells of a start well before the rate's window has passed it.
+// reportInterval is short enough that no permit lapses, and that other
+// workers learn of a start while it is still well inside the rate's window.
 func (s *Scheduler) reportInterval(src *source) time.Duration {
 	if src.Window > 0 {
 		return min(s.config.PermitLease/4, src.Window/4)
@@ -36,8 +37,8 @@ func (s *Scheduler) reportInterval(src *source) time.Duration {
 	return s.config.PermitLease / 4
 }
 
-// permitOf counts a start as somewhat later than it was, since a handler takes a moment to begin its work.
-// If a process had to be started for it, that may have taken any part of its time.
+// permitOf counts a start as somewhat later than it was, since a handler takes a moment to begin its work. If a
+// process had to be started for the job, the work may have begun at any time, so the job's end counts as its start.
 func (s *Scheduler) permitOf(j *Job) Permit {
 	p := Permit{Job: j, Done: j.state == settled}
 	if !j.startedAt.IsZero() {

@@ -3,7 +3,7 @@ package sched
 import "time"
 
 const (
-	// relayAfter is how many forwards in a row show that an outbox has a backlog, and that it flows.
+	// relayAfter is how many forwards in a row show that an outbox has a backlog, and that its targets take messages.
 	relayAfter = 64
 	// Two relays at once keep both servers at work.
 	maxRelays = 2
@@ -31,7 +31,7 @@ type relayState struct {
 	relayedAt  time.Time // when the first began, or the latest ended
 }
 
-// relay gives a Relay if the source is fit for one. A worker that counts messages or sizes its own batches gives none.
+// relay gives a Relay command if the source is fit for it, and reports whether it did. A worker with a Limit or a FetchSize never relays.
 func (s *Scheduler) relay(src *source) bool {
 	if !src.CanRelay || src.forwards == 0 || src.singly || s.config.Limit > 0 || s.config.FetchSize > 0 {
 		return false

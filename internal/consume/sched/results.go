@@ -86,8 +86,8 @@ func (e Probed) apply(s *Scheduler) {
 	}
 }
 
-// closed reports whether a target takes nothing from a source just now. Another
-// source's stalled write tells nothing, as it may be that source which hangs.
+// closed reports whether a target takes nothing from a source just now. A stalled
+// write of another source does not count, because that source may be what hangs.
 func (s *Scheduler) closed(src *source, target int) bool {
 	return s.targets[target].down || slices.ContainsFunc(src.writes, func(q *writeQueue) bool { return q.target == target && s.stalled(q) })
 }
@@ -101,7 +101,7 @@ func (s *Scheduler) closedAmong(src *source, targets []int) (closed []int) {
 	return closed
 }
 
-// blocked reports whether none of a source's messages has a way to go.
+// blocked reports whether every target that a source's messages could go to is closed.
 func (s *Scheduler) blocked(src *source) bool {
 	return len(src.Required) > 0 && len(s.closedAmong(src, src.Required)) == len(src.Required)
 }

@@ -7,7 +7,8 @@ import "slices"
 // successesPerStep is how many successes in a row earn a run one more message.
 const successesPerStep = 64
 
-// runLength is more than 1 only amid a backlog of fast messages that succeed, and leaves each slot several keys.
+// runLength returns how many messages of one key a claim may take. That is more than 1 only amid a backlog
+// of fast messages that succeed, and few enough that the claim has at least two keys for each slot.
 func (s *Scheduler) runLength(src *source, count int) int {
 	if !src.Ordered || src.Limited || src.BatchSize > 1 || s.config.FetchSize > 0 {
 		return 1
@@ -15,7 +16,8 @@ func (s *Scheduler) runLength(src *source, count int) int {
 	return max(1, min(src.successes/successesPerStep, count/(2*s.scale.slots)))
 }
 
-// isFinal reports whether only the delete is left to do. If that does not happen, the message is repeated, as after a crash.
+// isFinal reports whether the handler has succeeded and only the delete is left
+// to do. If the delete never happens, the message is repeated, as after a crash.
 func (r Result) isFinal() bool { return r.Kind == Handled && r.Target == NoTarget }
 
 // passOn lets the next job of a run start, or else releases the rest of the run.
@@ -31,8 +33,8 @@ func (s *Scheduler) passOn(from *Job) {
 	}
 }
 
-// waitsForRelease keeps a failure from being written while the rest of its run is still claimed.
-// Were the worker to die in between, those claims would seem to be ahead of it.
+// waitsForRelease keeps a failure from being written while the rest of its run is still claimed. If the
+// worker died between the two writes, the claimed messages would seem to be ahead of the failed message.
 func (src *source) waitsForRelease(q *writeQueue) bool {
 	releasing := func(other *writeQueue) bool {
 		return other.kind == Released && len(other.finished)+len(other.writing) > 0

@@ -42,7 +42,8 @@ func (e Counted) apply(s *Scheduler) {
 			d.busy, d.ready, d.load = d.busy+src.running, d.ready+src.ready, d.load+src.Weight*float64(src.ready)
 		}
 	}
-	// Slots that work for a source without weight keep none open, but are in the way of what waits.
+	// Work for a source without weight is no reason to keep slots. But while
+	// weighted messages wait, every busy slot counts, because it cannot take them.
 	d.busy = min(d.busy, s.busy)
 	if d.load > 0 {
 		d.busy = s.busy
@@ -68,8 +69,8 @@ type scale struct {
 	peak  int           // the most that were needed in that time
 }
 
-// next is the whole policy, as a pure function: up at once, down late and only
-// by a clear margin, so that a load which wavers changes nothing.
+// next is the whole scaling policy, as a pure function. It adds slots at once. It removes
+// them only after a delay and by a clear margin, so that a load which wavers changes nothing.
 func (s scale) next(limits Range, d demand, elapsed time.Duration) scale {
 	need := d.busy + int(min(math.Ceil(d.load/loadPerSlot), float64(d.ready)))
 	need = max(limits.Min, min(need, limits.Max))

@@ -11,8 +11,8 @@ import "time"
 // Config is what a Scheduler knows of the worker. A zero limit means none.
 type Config struct {
 	Sources []Source // by priority
-	// Targets has an entry for each other transport that is written to, which is true if it is down at the start.
-	// A Result may name further ones.
+	// Targets has an entry for each transport that is written to, which is true if
+	// that transport is down at the start. A Result may name targets beyond these.
 	Targets []bool
 	Slots   Range
 
@@ -37,7 +37,7 @@ type Source struct {
 	Skippable, Required []int
 	// Ordered is set if a claim gives only the first messages of each key.
 	Ordered bool
-	// Limited is set if each of its jobs has a permit. Window is that of its shortest rate, if it has one.
+	// Limited is set if each of the source's jobs has a permit. Window is the shortest window of its rate limits, or 0 if it has none.
 	Limited bool
 	Window  time.Duration
 }
@@ -124,7 +124,7 @@ type source struct {
 	writes []*writeQueue
 
 	running, ready int       // its jobs in slots, and its messages at the last count
-	successes      int       // in a row, that were final
+	successes      int       // how many results in a row were final; see isFinal
 	staleAt        time.Time // when its jobs that have not started go back
 	unavailable    unavailable
 	limitedUntil   time.Time // by a limit on its rate
@@ -187,7 +187,7 @@ func (s *Scheduler) due(at time.Time) bool {
 	return true
 }
 
-// earliest takes the zero time for never.
+// earliest returns the earlier of two times. The zero time stands for never.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

@@ -53,7 +53,7 @@ func (e Claimed) apply(s *Scheduler) {
 		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
-		case j.state != claimed: // it shares the lot of the job before it
+		case j.state != claimed: // it is part of a run, and follows the job before it
 		case !unwanted && recovered < 0:
 			s.queue = append(s.queue, j)
 		case !unwanted && i == recovered:
@@ -64,7 +64,8 @@ func (e Claimed) apply(s *Scheduler) {
 		}
 	}
 	s.planRefresh(src)
-	// A late answer finds the slots given to others. If its jobs went back for that, they would never start.
+	// When an answer comes late, other sources have already taken the slots. Its jobs
+	// therefore never go stale, or they would be released each time and never start.
 	src.staleAt = time.Time{}
 	if s.config.FetchSize == 0 && !late {
 		src.staleAt = s.now.Add(staleTime)
@@ -142,7 +143,7 @@ func (s *Scheduler) batchForOneSlot() int {
 // and a worker with slow handlers would otherwise run one at a time for hours after each.
 const briefIsolation = 500 * time.Millisecond
 
-// isolate runs a message that a worker held when it died on its own, so that another death can be put down to it and to no other.
+// isolate runs a dead worker's message while nothing else runs. If this worker dies too, the death can be put down to that message.
 func (s *Scheduler) isolate() {
 	j := s.isolated
 	if j == nil {

@@ -30,7 +30,7 @@ type link struct {
 type connection struct {
 	*rabbit.Connection
 	socket *socket
-	// alarm is closed while the broker takes no message from it.
+	// alarm is a channel that is closed while the broker blocks this connection from publishing.
 	alarm atomic.Pointer[chan struct{}]
 }
 

@@ -129,7 +129,7 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	}
 	headers := map[string]json.RawMessage{}
 	for name, value := range d.Headers {
-		// The broker acts on these: it would copy a retry to other queues, or drop it as part of a cycle.
+		// These headers are left out because the broker acts on them. It would copy a retry to other queues, or drop it as part of a cycle.
 		brokers := name == "CC" || name == deliveryCount || name == "x-acquired-count" || strings.HasPrefix(name, "x-") && strings.Contains(name, "-death")
 		if raw, isBytes := value.([]byte); isBytes {
 			value = string(raw)

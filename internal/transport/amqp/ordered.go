@@ -49,7 +49,8 @@ func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (trans
 	case wait > 0:
 		return transport.Batch{Unsure: true, NextDue: wait}, nil
 	}
-	// A quorum queue takes a dead worker's messages back in any order, and the server may make a queue of no stated type one.
+	// A quorum queue takes a dead worker's messages back in any order, and a queue of no stated type may
+	// be a quorum queue. So we take several messages only from a queue that is declared as classic.
 	if !slices.ContainsFunc(w.settings.Queues, func(q config.AMQPEntity) bool {
 		return q.Name == w.settings.Consumed[0] && q.Arguments["x-queue-type"] == "classic"
 	}) {
@@ -72,8 +73,8 @@ func (w *Driver) toleratedRedeliveries() int64 {
 	return tolerated
 }
 
-// SendInOrder implements transport.OrderedSender. Messages wait for their confirms together only where the broker treats
-// them alike. It could return one for its routing key, or refuse one because a queue is full, and take the next.
+// SendInOrder implements transport.OrderedSender. Messages wait for their confirms together only if the broker treats them alike.
+// Otherwise the broker could return a message for its routing key, or refuse it because a queue is full, and still take the next.
 func (w *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (stored int, err error) {
 	mayFill := slices.ContainsFunc(w.settings.Queues, func(q config.AMQPEntity) bool { return q.Arguments["x-overflow"] != nil })
 	for stored < len(messages) {

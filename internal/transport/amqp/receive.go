@@ -22,7 +22,7 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Ba
 	return w.claim(ctx, limit, nil)
 }
 
-// claim fails if it is to read from one channel only, and that has closed.
+// claim is Claim. If only is set, it reads from no other channel, and fails if that channel has closed.
 func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel) (transport.Batch, error) {
 	var messages []*transport.Message
 	err := w.in.do(ctx, 0, func(ch *channel) error {

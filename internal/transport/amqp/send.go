@@ -26,12 +26,13 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 	return w.send(ctx, messages, false)
 }
 
-// send with inOrder publishes nothing more of a pipeline after a message that cannot be published.
+// send is Send. With inOrder, a pipeline publishes nothing after a message that cannot be published.
 func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrder bool) error {
 	var results []error
 	for len(results) < len(messages) {
 		part, size := messages[len(results):min(len(messages), len(results)+maxPipeline)], 0
-		if w.nacked.Load() { // other queues of the exchange get a copy of each try
+		if w.nacked.Load() {
+			// After a nack we send one message at a time, because the exchange's other queues get a copy with each try.
 			part = part[:1]
 		}
 		for _, m := range part {
@@ -79,7 +80,7 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 			results[i] = rabbit.ErrClosed
 		}
 	}
-	// A return comes before its confirm, and carries no tag. Twins in address and body share its fate.
+	// A return comes before its confirm, and carries no delivery tag. So all messages with the same address and body count as returned.
 	type twin struct {
 		address
 		body string
@@ -128,7 +129,7 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	if hints == nil {
 		hints = &envelope.Hints{}
 	}
-	// One that has been here goes back to its own queue, so that no other gets it twice.
+	// A message that came from this transport goes straight back to its own queue, so that no other queue gets it twice.
 	switch at = (address{s.Exchange.Name, s.DefaultKey}); {
 	case hints.Again && hints.Queue != "":
 		at = address{key: hints.Queue}
@@ -164,8 +165,8 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	return at, confirm, err
 }
 
-// checkRoom keeps to the limits of the configured queues. At one, RabbitMQ drops
-// the oldest message by default, and always any that comes from a delay queue.
+// checkRoom keeps to the length limits of the configured queues. When a queue is full, RabbitMQ
+// by default drops its oldest message, and always drops a message that comes from a delay queue.
 func (p *pipeline) checkRoom(at address, delayed bool) error {
 	for _, q := range p.settings.Queues {
 		if !q.Drops() || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {

@@ -67,7 +67,7 @@ func (w *Driver) do(ctx context.Context, l *link, fn func(*connection) error) er
 	return broker.CannotReach(w.server(), err)
 }
 
-// extend gives the next commands their time.
+// extend sets a new deadline for the next commands.
 func (c *connection) extend() { _ = c.socket.SetDeadline(time.Now().Add(broker.Patience)) }
 
 func (c *connection) close() {

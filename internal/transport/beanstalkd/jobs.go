@@ -70,7 +70,7 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (batch transp
 	err = w.do(ctx, &w.in, func(c *connection) error {
 		for start := time.Now(); len(batch.Messages) < limit.Count && limit.Bytes > 0 && (len(batch.Messages) == 0 || time.Since(start) < claimTime); {
 			id, body, err := beanstalk.NewTubeSet(c.Conn, w.settings.Tube).Reserve(0)
-			if errors.Is(err, beanstalk.ErrDeadline) { // it gives nothing while one of ours is about to expire
+			if errors.Is(err, beanstalk.ErrDeadline) { // the server gives no job while one of ours is about to expire
 				batch.Unsure, batch.NextDue = true, claimTime
 			}
 			if batch.Unsure || errors.Is(err, beanstalk.ErrTimeout) {

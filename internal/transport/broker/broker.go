@@ -1,5 +1,5 @@
-// Package broker holds what all brokers have in common: with no transaction to
-// span two writes, each writes first and removes second.
+// Package broker holds what all brokers have in common. A broker has no transaction to
+// span two writes, so a move stores the new message first and removes the original second.
 package broker
 
 import (
@@ -22,8 +22,8 @@ type Driver interface {
 	Backlog(ctx context.Context) (transport.Backlog, error)
 	// Setup creates what is missing.
 	Setup(ctx context.Context) error
-	// Watch calls wake when there may be a new message, until ctx ends. It comes
-	// with a worker, whose faults the other methods report.
+	// Watch calls wake when there may be a new message, until ctx ends. It reports no faults,
+	// because only a worker calls it, and the worker's other calls meet the same faults.
 	Watch(ctx context.Context, wake func())
 	// Close gives back what is still held.
 	Close()
@@ -67,7 +67,8 @@ func (t *Transport) Browse(ctx context.Context, ids []string) (transport.Listing
 // Claim implements transport.Holder. A message whose redeliveries the broker is counting is
 // replaced by a copy, which starts that count again. The copy goes to the back of the queue.
 func (t *Transport) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
-	sendingBack := t.Waiting != nil && !t.Waiting.idle.Load() // read first, as what it sends may arrive after the claim
+	// This is read before the claim, because a message that SendBack is sending may arrive after the claim.
+	sendingBack := t.Waiting != nil && !t.Waiting.idle.Load()
 	batch, err := t.Driver.Claim(ctx, limit)
 	batch.Unsure = batch.Unsure || sendingBack
 	if counted := slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool { return !m.NearLimit }); len(counted) > 0 {

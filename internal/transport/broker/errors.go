@@ -47,12 +47,12 @@ func CannotReach(server string, err error) error {
 	return &Error{fmt.Sprintf("cannot reach %s (%s): check that it is running, and the transport's DSN", server, cause), class}
 }
 
-// Outcome turns the result of each message into that of a Send. An outage
-// counts before a refusal, since it may have struck any of them.
+// Outcome turns the results of single messages into the error of a Send. It reports an
+// outage rather than a refusal, since the outage may have struck any of the messages.
 func Outcome(results []error) error {
 	partial := &transport.PartialError{Stored: make([]bool, len(results))}
 	for i, err := range results {
-		if earlier, ok := errors.AsType[*transport.PartialError](err); ok { // it counts other messages
+		if earlier, ok := errors.AsType[*transport.PartialError](err); ok { // its Stored is about another list of messages
 			err = earlier.Err
 		}
 		if partial.Stored[i] = err == nil; err != nil && (partial.Err == nil || errors.Is(partial.Err, transport.ErrRefused)) {

@@ -57,7 +57,8 @@ func (o *Ordered) fill(ctx context.Context, limit transport.Limit) (batch transp
 	return batch, err
 }
 
-// refresh forgets all that has been read once any of it is lost. The rest comes again, behind that.
+// refresh forgets all the messages that have been read once any of them
+// is lost. The others will be delivered again, behind the lost message.
 func (o *Ordered) refresh(ctx context.Context) error {
 	lost, err := o.Transport.Refresh(ctx, o.read)
 	if len(lost) > 0 {

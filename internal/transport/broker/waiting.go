@@ -15,7 +15,7 @@ import (
 // Waiting is where a transport's messages wait in PostgreSQL. RabbitMQ drops a delayed message if its
 // delay queue expires or its queue is full, and SQS cannot delay one for long.
 type Waiting struct {
-	Transport string // the name of the one that they go back to
+	Transport string // the name of the transport that the messages go back to
 	Queue     WaitingQueue
 	// Aside takes a message that the broker refuses when it is due.
 	Aside transport.Sender
@@ -33,13 +33,14 @@ type WaitingQueue interface {
 	Due(ctx context.Context, after *transport.Message, limit transport.Limit) ([]*transport.Message, error)
 }
 
-// Send implements transport.Sender. A delayed message waits in PostgreSQL, unless it is new and
-// no msgctl worker would send it back. Its transport may then have only Symfony's workers.
+// Send implements transport.Sender. A delayed message waits in PostgreSQL. The exception is a new message when no msgctl
+// worker is alive to send it back. That goes to the broker, because the transport may have only Symfony's workers.
 func (t *Transport) Send(ctx context.Context, messages []transport.Outgoing) error {
 	return t.sendOrWait(ctx, messages, func(error) bool { return false })
 }
 
-// sendOrWait is Send, except that what the broker does not take waits too, if fallBack says so of the error.
+// sendOrWait is Send, except that a message which the broker does not
+// take also waits in PostgreSQL, if fallBack returns true for the error.
 func (t *Transport) sendOrWait(ctx context.Context, messages []transport.Outgoing, fallBack func(error) bool) error {
 	w := t.Waiting
 	if w == nil {

@@ -184,7 +184,8 @@ func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
 	return s.brokers[t.Name], nil
 }
 
-// waiting returns nil for a transport that has no waiting queue. Without a database it can only be sent to, as a worker needs one for its failures.
+// waiting returns nil for a transport that has no waiting queue, or no database to keep it in. A
+// transport without a database can only be sent to, because a worker needs a database for its failures.
 func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 	queue := s.config.WaitingQueueOf(t)
 	db, err := s.Home(t)
@@ -205,7 +206,7 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 	return w
 }
 
-// Home returns the database in which a transport's workers are known: for a broker, that of its failures.
+// Home returns the database in which a transport's workers are known. For a broker, that is the database that keeps its failed messages.
 func (s *Set) Home(t *config.Transport) (*postgres.DB, error) {
 	if t.Kind != config.Doctrine {
 		failure, err := s.config.FailureTransportOf(t)
@@ -228,9 +229,9 @@ func (s *Set) byHome(transports []*config.Transport) map[*postgres.DB][]*config.
 	return groups
 }
 
-// Watch calls wake with the name of a transport that may have a new message, or with "" if
-// any may, until ctx ends. They must have been opened. It uses one connection for each database.
-// It also sends back the messages that wait for them in PostgreSQL.
+// Watch calls wake with the name of a transport that may have a new message, or with "" if any may,
+// until ctx ends. The transports must have been opened. Watch uses one connection for each database.
+// It also sends delayed messages from PostgreSQL back to their brokers when they are due.
 func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error)) {
 	var listeners sync.WaitGroup
 	for db, group := range s.byHome(transports) {

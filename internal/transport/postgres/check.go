@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// tableSQL says whether a table is plain, and names its sequence if we may not use it.
+// tableSQL says whether a table is plain, and names its sequence if we lack the privilege to use that sequence.
 const tableSQL = `
 SELECT c.relkind = 'r' AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
   coalesce((SELECT s FROM pg_attribute a, pg_get_serial_sequence(c.oid::regclass::text, a.attname) s
@@ -35,7 +35,7 @@ func (q *Queue) CheckSend(ctx context.Context) error {
 	})
 }
 
-// CheckReceive implements transport.Receiver. A table that is locked passes, so that it keeps no worker from its others.
+// CheckReceive implements transport.Receiver. A locked table passes the check, so that the worker can still start on its other tables.
 func (q *Queue) CheckReceive(ctx context.Context) error {
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		if _, err := q.checkTable(ctx, tx); err != nil {

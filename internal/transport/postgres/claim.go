@@ -14,7 +14,7 @@ import (
 	"msgctl/internal/transport"
 )
 
-// lockReadySQL locks up to $2 rows that have waited for $4, and numbers their bytes.
+// lockReadySQL locks up to $2 rows that have waited for $4. Its column "before" is the total size of the earlier rows.
 const lockReadySQL = `
 SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   SELECT ctid, {size} AS size {columns} FROM ONLY {table}

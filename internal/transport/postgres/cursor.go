@@ -19,9 +19,9 @@ const (
 	maxRescanRest = 5 * time.Second
 )
 
-// cursor remembers where the last claim ended. While an old snapshot keeps vacuum
-// from removing handled rows, a scan from the start has to pass them all. It
-// misses rows that turn up behind it, so it is only used between such scans.
+// cursor remembers where the last claim ended. While an old snapshot keeps vacuum from removing handled
+// rows, a scan from the start has to pass them all. A scan from the cursor does not, but it misses rows
+// that turn up behind the cursor. So the cursor is used only between scans from the start.
 type cursor struct {
 	mu       sync.Mutex
 	at       *position
@@ -55,5 +55,5 @@ func (c *cursor) advance(taken []*transport.Message, fromStart bool, took time.D
 	}
 }
 
-// rewind is for when we have put rows back ourselves.
+// rewind makes the next scan begin at the start. It is for when we have put rows back ourselves.
 func (c *cursor) rewind() { c.advance(nil, false, 0) }

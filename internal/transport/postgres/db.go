@@ -25,9 +25,9 @@ const (
 	// It doubles after each time-out, so that slow work still gets done.
 	basePatience = 10 * time.Second
 	maxDoublings = 5
-	// Few are ever in use at once, but each locked table keeps some waiting.
+	// Few connections are ever in use at once, but each locked table keeps some of them waiting.
 	maxConns = 32
-	// The number of slots is the real bound on these.
+	// The number of slots is the real bound on the connections of the work pool.
 	maxWorkConns = 1 << 20
 	workIdleTime = time.Minute
 )
@@ -159,7 +159,7 @@ func (db *DB) Write(ctx context.Context, fn func(context.Context, pgx.Tx) error)
 	return db.transact(ctx, beginWriteSQL, 0, fn)
 }
 
-// transact is Transact with a time limit, which is longer by more.
+// transact is Transact with a time limit. more is added to the usual limit.
 func (db *DB) transact(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
 	return db.patiently(ctx, more, func(ctx context.Context) error {
 		return db.Transact(ctx, begin, func(tx pgx.Tx) error { return fn(ctx, tx) })

@@ -31,7 +31,8 @@ const (
 )
 
 var (
-	// limitClasses pass by themselves too, where the statement is ours: it has met a lock, a time limit or a quota.
+	// limitClasses are the SQLSTATE classes that count as an outage if the statement
+	// is ours. The statement has then met a lock, a time limit or a quota.
 	limitClasses = []string{"08", "25", "53", "55", "57"}
 	// setupClasses are faults of the settings or the schema. Any other
 	// error is put down to the data, such as a constraint or a trigger.

@@ -18,8 +18,8 @@ import (
 // planner on the primary key, and two workers from deadlocking.
 const lockSQL = `SELECT id, xmin, {checksum}, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 
-// rewrittenSQL holds for a row that was last written by a change of its table's definition, such as ALTER TABLE ... TYPE.
-// That gives every row a new xmin, and gives the same one to the table's or its indexes' entries in the catalog.
+// rewrittenSQL is true of a row that was last written by a change of its table's definition, such as ALTER TABLE ... TYPE.
+// Such a change gives every row a new xmin, and gives the same xmin to the catalog's entry for the table or for its indexes.
 const rewrittenSQL = `xmin = ANY(ARRAY(SELECT c.xmin FROM pg_class c WHERE c.oid = to_regclass({table_name})
   OR c.oid = ANY(ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass({table_name})))))`
 
@@ -62,8 +62,8 @@ type rowVersion struct {
 
 func (r *receipt) rowAt(v version) rowVersion { return rowVersion{r.id, v.xmin, r.checksum} }
 
-// lock is the fence: it locks the messages' rows, and tells those that are still
-// the version that we read from the others. All changes to claimed rows follow it, but for deleteInPlace.
+// lock is the fence. It locks the messages' rows, and returns as lost the messages whose rows are no longer
+// the version that we read. Every change to a claimed row comes after it, except for deleteInPlace.
 func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Message) (ours held, lost []*transport.Message, err error) {
 	ids := make([]int64, len(messages))
 	for i, m := range messages {
@@ -100,7 +100,7 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	return ours, lost, nil
 }
 
-// followRewrite gives their new xmin to the messages whose rows a rewrite of the table has copied, with the claim unchanged.
+// followRewrite updates the xmin of each message whose row was copied by a rewrite of the table, if the row's claim is unchanged.
 func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
 	receipts := map[int64]*receipt{}
 	for _, m := range messages {
@@ -119,7 +119,7 @@ func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transp
 	return err
 }
 
-// fenced calls write with the rows that are still ours, in a transaction that may take longer than usual by more.
+// fenced calls write in a transaction, with the rows that are still ours. more is added to the usual time limit.
 func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
 	err = q.transactLong(ctx, beginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
@@ -201,7 +201,7 @@ func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*t
 	return q.settle(ctx, messages, q.delete)
 }
 
-// manyToDelete is where a try at deleteInPlace pays.
+// manyToDelete is the number of messages from which it pays to try deleteInPlace first.
 const manyToDelete = 8
 
 var errMoved = Problem("a row has moved")

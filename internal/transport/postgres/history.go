@@ -32,7 +32,8 @@ SELECT clock_timestamp() - age, nullif(waited, 0), took, attempt, transport, mes
 FROM unnest($1::interval[], $2::float8[], $3::float8[], $4::int[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[])
   e(age, waited, took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields)`
 
-// creditSQL follows a crash between a handler's commit and its settlement. The inbox then shows that the message was handled, but no entry does.
+// creditSQL turns a "duplicate" entry into "handled" if the message has no such entry. That is needed after a
+// crash between a handler's commit and its settlement, when only the inbox shows that the message was handled.
 const creditSQL = `
 UPDATE msgctl.history SET outcome = 'handled' WHERE ctid = (SELECT ctid FROM msgctl.history WHERE message_id = $1 AND transport || '' = $2 AND outcome = 'duplicate' LIMIT 1)
   AND NOT EXISTS (SELECT FROM msgctl.history WHERE message_id = $1 AND transport || '' = $2 AND outcome = 'handled')`

@@ -21,8 +21,9 @@ import (
 // beginKeyedSQL keeps the planner to lookups by index, whatever it believes of the tables' sizes.
 const beginKeyedSQL = beginWriteSQL + `SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;`
 
-// Both locks belong to the queue, so that workers with different keys take turns too. They end with their
-// transaction. The first is for reading new rows into the index, and the second for changing it and for claims.
+// Both locks belong to the queue and not to an index, so that workers with different settings
+// for the key take turns too. The locks end with their transaction. The first is for reading
+// new rows into the index. The second is for changing the index, and for claims.
 const (
 	lockReadingSQL = `SELECT pg_advisory_xact_lock(hashtextextended('msgctl reading ' || {queue_key}, 0))`
 	lockLinesSQL   = `SELECT pg_advisory_xact_lock(hashtextextended('msgctl lines ' || {queue_key}, 0))`
@@ -120,13 +121,13 @@ func (db *DB) tryTables(ctx context.Context, t *config.Transport, tables ...stri
 	return nil
 }
 
-// transactKeys names the next step if the index is missing.
+// transactKeys runs a transaction on the index. If the index's tables are missing, its error tells the operator what to do.
 func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
 	return k.db.transact(ctx, k.lines.sql(begin), 0, func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
 }
 
-// holdSQL holds keys from the moment of the failure, in every index of the queue $3. No failed message
-// has such an id, so the hold is gone from the start, and ends when the failures have next been read.
+// holdSQL holds keys from the moment of the failure, in every index of the queue $3. The hold has a negative id, which
+// no failed message has. It is therefore marked as gone from the start, and ends once the failures have next been read.
 const holdSQL = `
 INSERT INTO msgctl.key_holds (index_id, id, created_at, gone, key)
 SELECT i.id, -m.id, now(), true, coalesce((SELECT key FROM msgctl.key_lines WHERE index_id = i.id AND id = m.id), m.key COLLATE "C")

@@ -16,7 +16,7 @@ import (
 // recheck is when to look again at a message that waits for another worker, which sends no word when it is done.
 const recheck = 200 * time.Millisecond
 
-// lockChosenSQL locks those of the rows $1 that can be claimed, in that order, and numbers their bytes.
+// lockChosenSQL locks those of the rows $1 that can be claimed, in that order. Its column "before" is the total size of the earlier rows.
 const lockChosenSQL = `
 SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
   SELECT m.* FROM unnest($1::bigint[]) chosen(id), LATERAL (
@@ -170,7 +170,8 @@ func (k *KeyedQueue) hasLockedKeys() bool {
 	return len(k.locked) > 0
 }
 
-// busyKeys returns the keys that are not worth a look.
+// busyKeys returns the keys that a claim passes over. They are the ordered keys of which
+// this worker holds a message, and the keys whose first row it has just found locked.
 func (k *KeyedQueue) busyKeys() map[string]bool {
 	keys := k.heldKeys()
 	k.mu.Lock()
@@ -204,7 +205,7 @@ func (ls lines) ids(count int) []int64 {
 	return keyed.Interleave(choices, count)
 }
 
-// choose goes through the keys in turn until it has enough messages. It takes up to most of an ordered key.
+// choose goes through the keys in turn until it has enough messages. most bounds how many it takes of one ordered key.
 func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limit, most int) (all lines, err error) {
 	busy, wanted, after := k.busyKeys(), limit.Count, turn{turn: math.MinInt64}
 	for size := 1 + (wanted-1)/min(most, keyed.MaxRun) + len(busy); wanted > 0; size = 2*size + 16 {

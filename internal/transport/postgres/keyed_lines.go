@@ -22,8 +22,9 @@ UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE ctid = ANY(ARRAY(
 const turnsSQL = `
 SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
 
-// linesSQL reads so many ($3) entries of each key ($1) from its front ($2), and one more. It gives the state of the rows of the first $8,
-// but need not look for the rows that this worker has just deleted, which are the key's part ($9 to $10) of $7.
+// linesSQL reads the front of each key's line. $1 has the keys, $2 their front positions, and $3 how many entries to read. It
+// reads one entry more, to show whether the line goes on. For the first $8 entries it also gives the state of the message's row.
+// It does not look for rows that this worker has just deleted. Their ids are in $7, where each key's part runs from $9 to $10.
 const linesSQL = `
 SELECT k.n, e.ctid, e.id, e.position, m.free, m.wait, m.blocked
 FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[], $9::int[], $10::int[]) WITH ORDINALITY k(key, front, depth, checked, first, last, n),
@@ -33,7 +34,7 @@ FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[], $9::int[], $10::int[
       body LIKE ANY($5) OR headers LIKE ANY($6) AS blocked
     FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL(($7::bigint[])[k.first:k.last]) AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
 
-// heldSQL follows linesSQL, so that it sees the hold of every message that was gone by then.
+// heldSQL must run after linesSQL, so that it sees the hold of every failed message that linesSQL found to be gone.
 const heldSQL = `
 SELECT n FROM unnest($1::text[]) WITH ORDINALITY k(key, n)
 WHERE EXISTS (SELECT FROM msgctl.key_holds WHERE index_id = {index} AND key = k.key COLLATE "C" AND key <> '' ORDER BY key, id OFFSET 0)`

@@ -11,7 +11,7 @@ import (
 	"msgctl/internal/transport"
 )
 
-// relayChosenSQL leaves a row of $3 bytes to Claim, as relaySQL does.
+// relayChosenSQL leaves a row of $3 bytes or more to Claim, as relaySQL does.
 const relayChosenSQL = `SELECT {message}, ctid FROM (` + lockChosenSQL + `) sized WHERE before + size < $3`
 
 // Relay implements transport.Relayer, for ordered lines. Whoever has locked the first row of a line is the only one to send from it.
@@ -60,9 +60,10 @@ const relayPartSize = 500
 
 // relayPart is the next rows of some lines, and has a transaction of its own. It locks and decodes them while the part before it writes.
 type relayPart struct {
-	ids            []int64
-	before         *relayPart
-	writing, ended chan struct{} // are closed once the part before it has succeeded, and once its transaction has ended
+	ids    []int64
+	before *relayPart
+	// writing is closed once the part before this one has succeeded. ended is closed once this part's transaction has ended.
+	writing, ended chan struct{}
 
 	locked   int
 	runs     [][]*transport.Message // of each line, as far as there is no gap

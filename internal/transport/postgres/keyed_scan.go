@@ -19,7 +19,8 @@ var scanPage = transport.Limit{Count: 5000, Bytes: 8 << 20}
 
 const highestIDSQL = `SELECT coalesce(max(id), 0) FROM ONLY {table}`
 
-// writersSQL lists the transactions that may yet commit a row. Each has had its lock since before it drew an id.
+// writersSQL lists the transactions that may yet commit a row. None is
+// missed, because a transaction takes its lock before it draws an id.
 const writersSQL = `
 SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
   WHERE relation IN (SELECT unnest(ARRAY[to_regclass({table_name}), to_regclass(pg_get_serial_sequence({table_name}, 'id'))])::oid)
@@ -29,7 +30,7 @@ SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
 const unindexedSQL = `queue_name || '' = ANY($1) AND (m.id > (SELECT coalesce(max(id), 0) FROM {entries} WHERE index_id = {index})
   OR NOT EXISTS (SELECT FROM {entries} WHERE index_id = {index} AND id = m.id AND created_at = m.created_at OFFSET 0))`
 
-// scanSQL reads up to $3 of those after the id $2, stopping once it has $4 bytes.
+// scanSQL reads up to $3 rows that the index lacks, after the id $2. It stops once it has $4 bytes.
 var scanSQL = fmt.Sprintf(`
 SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d THEN headers ELSE '' END, size, created_at,
   date_part('epoch', available_at AT TIME ZONE {zone}), available_at > created_at, NOT {unclaimed}
@@ -106,7 +107,8 @@ func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, read func
 // newestRows is how far back readNewKeys looks.
 const newestRows = 200
 
-// readNewKeys lets a fair transport's other keys start while a flood is still being read. It returns those of the newest rows whose key the page lacks.
+// readNewKeys lets a fair transport's other keys start while one key's large backlog is still
+// being read. It returns those of the table's newest rows whose key is not in the page.
 func (k *KeyedQueue) readNewKeys(ctx context.Context, tx pgx.Tx, page []*scanned) (found []*scanned, err error) {
 	var highest int64
 	if err := tx.QueryRow(ctx, k.sql(highestIDSQL)).Scan(&highest); err != nil {

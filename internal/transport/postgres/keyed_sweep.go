@@ -13,22 +13,24 @@ import (
 
 // A sweep compares a range of ids in the index with the table, since rows come, go and change behind our back.
 const (
-	// The next one follows after sweepRest times as long as the last one took, and no sooner than sweepInterval.
+	// The next sweep follows after sweepRest times as long as the last sweep took, and no sooner than sweepInterval.
 	sweepRest     = 40
 	sweepInterval = 400 * time.Millisecond
-	// After mending so many rows, it follows at once.
+	// If a sweep has mended this many rows, the next follows at once.
 	manyMended = 1000
 )
 
-// rangeEndSQL ends a range that starts after $1, so that it has a bounded number of rows on either side.
+// rangeEndSQL finds the end of a range of ids that starts after $1, such
+// that both the table and the index have a bounded number of rows in it.
 const rangeEndSQL = `
 SELECT least((SELECT id FROM ONLY {table} WHERE id > $1 AND id <= $2 ORDER BY id OFFSET 5000 LIMIT 1),
   (SELECT id FROM {entries} WHERE index_id = {index} AND id > $1 ORDER BY id OFFSET 5000 LIMIT 1), 9223372036854775807)`
 
 const firstMissedSQL = `SELECT (SELECT id FROM ONLY {table} m WHERE id > $2 AND id <= $3 AND ` + unindexedSQL + ` ORDER BY id LIMIT 1)`
 
-// wrongEntriesSQL finds the entries whose row is gone or has another due time, and those that their key's turn would not reach in time.
-// One at the front of a key that is awake is left to the next claim.
+// wrongEntriesSQL finds the entries whose row is gone or has another due time. It also finds
+// those that a claim would not reach in time, because their key has no turn, starts behind them
+// or sleeps too long. An entry at the front of a key that is awake is left to the next claim.
 const wrongEntriesSQL = `
 SELECT e.id, e.key, coalesce(e.position, 0), m.available_at IS NULL, m.available_at
 FROM (SELECT * FROM msgctl.key_lines WHERE index_id = {index} AND id > $2 AND id <= $3 ORDER BY id OFFSET 0) e
@@ -119,7 +121,7 @@ func (s *source) nextRange(ctx context.Context, tx pgx.Tx, progress *keyed.Progr
 	return from, to, nil
 }
 
-// mendLines looks without the lock of the lines, so each of its writes has to be harmless if a claim has come between.
+// mendLines reads without the lock of lockLinesSQL, so each of its writes has to be harmless if a claim has run since the read.
 func (k *KeyedQueue) mendLines(ctx context.Context, tx pgx.Tx, batch *pgx.Batch, from, to int64) (mended int, err error) {
 	var id, position int64
 	var key string

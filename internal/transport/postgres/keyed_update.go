@@ -18,7 +18,8 @@ import (
 	"msgctl/internal/keyed"
 )
 
-// beginUpdateSQL does not wait for the disk. Any claim that rests on the update does, and the update is then on disk too.
+// beginUpdateSQL lets the commit return without waiting for the disk. A claim
+// that rests on the update does wait, and the update is then on disk too.
 const beginUpdateSQL = beginKeyedSQL + `SET LOCAL synchronous_commit = off;` + lockReadingSQL
 
 const (
@@ -48,8 +49,9 @@ FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[
 INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, * FROM unnest($1::text[], $2::bigint[], $3::bigint[])
 ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front, turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
 
-	// keepFirstSQL follows the arrivals $2, which are retried or were claimed. It sees in one snapshot which of those, and of
-	// the first messages of their keys $1, are claimed, and puts them first. One that was put first earlier gives way if it is no longer claimed.
+	// keepFirstSQL runs after the arrivals $2 have been added, which are retried or were claimed. It looks in one
+	// snapshot at those arrivals and at the first messages of their keys $1, and moves the claimed ones to the
+	// front. A message that was moved there earlier goes behind the retried messages if it is no longer claimed.
 	keepFirstSQL = `
 UPDATE msgctl.key_lines l SET position = l.id + CASE WHEN f.claimed THEN $3::bigint ELSE $4::bigint END, due_at = NULL
 FROM (SELECT place, claimed FROM unnest($1::text[]) k(key), LATERAL (
@@ -114,8 +116,9 @@ func (k *KeyedQueue) update(ctx context.Context, sweepNow bool) (changed, more b
 	return changed || mended || first, more || mended, nil
 }
 
-// readNewRows ends a hold only after it has looked for the failed message in both places. It looks among the failures
-// first: a message that leaves them meanwhile is then found in the queue, and one that fails meanwhile brings a new hold.
+// readNewRows ends a hold only after it has looked for the failed message both among the
+// failures and in the queue. It reads the failures first. A message that leaves the failures
+// meanwhile is then found in the queue, and a message that fails meanwhile brings a new hold.
 func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more bool, err error) {
 	state, err := k.loadState(ctx, tx)
 	if err != nil {
@@ -170,7 +173,8 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 	if rows, more, err = k.lines.scan(ctx, tx, &state.Lines, k.readMessage); err != nil {
 		return nil, false, err
 	}
-	// Where one of the two lists goes on, the other may be placed only as far as that one has come.
+	// New rows and due entries are each read a page at a time. If either list has more,
+	// the other is placed only up to the time that the unfinished list has reached.
 	if more {
 		reached := math.Inf(-1)
 		for _, row := range rows {
@@ -205,7 +209,8 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 	return append(rows, slices.DeleteFunc(due, func(row *scanned) bool { return row.Position == 0 || isNew[row.ID] })...), more, nil
 }
 
-// readMessage sends a message to the front of an ordered line if it has been first in that line before.
+// readMessage reads a row's key. A message that was retried, postponed or brought back from the
+// failures goes to the front of an ordered line, because it was first in that line before.
 func (k *KeyedQueue) readMessage(row *scanned) {
 	t, e := k.transport, row.decode(k.transport.DefaultType)
 	var missing string

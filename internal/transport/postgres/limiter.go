@@ -14,20 +14,23 @@ import (
 )
 
 const (
-	// startWithin is how long a message has to start once it has its permit. Until its worker says when it did, the latest time counts.
+	// startWithin is how long a message has to start once it has its permit. Until
+	// its worker reports the start, it counts as starting at the end of that time.
 	startWithin = 5 * time.Second
 	// permitRecheck is when to ask again for a permit that another worker is about to give back.
 	permitRecheck = 50 * time.Millisecond
 )
 
-// tryLimitsSQL does not wait. Whoever has the lock needs a second connection, which waiters could use up behind a pooler.
+// tryLimitsSQL does not wait for the lock. The lock's holder needs a second connection,
+// and behind a pooler the waiting workers could use up all the connections.
 const tryLimitsSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('msgctl limits ' || $1::text, 0))`
 
 const prunePermitsSQL = `
 DELETE FROM msgctl.permits WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.permits
   WHERE queue = $1 AND started_at < now() - $2::interval AND coalesce(running_until < now(), true) ORDER BY started_at LIMIT 5000 FOR UPDATE SKIP LOCKED))`
 
-// Both give the messages that are running, those that started within the window $2, and the seconds until the first of those leaves it.
+// Both statements give the number of running messages, the number that started within
+// the window $2, and the seconds until the first of those starts leaves the window.
 const (
 	usageSQL = `
 SELECT (SELECT count(*) FROM msgctl.permits WHERE queue = $1 AND running_until > now()), count(*), coalesce(extract(epoch FROM min(started_at) + $2::interval - now()), 0)::float8
@@ -161,7 +164,7 @@ func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transp
 
 // Report implements transport.Limiter.
 func (l *Limiter) Report(ctx context.Context, permits []transport.Permit, lease time.Duration) error {
-	return l.db.transact(ctx, beginWriteSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
+	return l.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		var dropped, ids []int64
 		var keys []string
 		var ages []time.Duration
@@ -170,7 +173,8 @@ func (l *Limiter) Report(ctx context.Context, permits []transport.Permit, lease 
 			if p.ID == 0 { // its claim failed before it had one
 				continue
 			}
-			age := time.Since(p.StartedAt) // which the server takes from a later time, so that the start never looks earlier than it was
+			// The server subtracts the age from a later time than now, so the start never looks earlier than it was.
+			age := time.Since(p.StartedAt)
 			if p.StartedAt.IsZero() {
 				age = -startWithin
 			}

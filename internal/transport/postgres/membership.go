@@ -14,8 +14,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// beatSQL restarts steady_since after a gap, whether the fault was ours or the database's.
-// It also sets that of a worker which it finds silent, so that a later worker knows since when that has been seen.
+// beatSQL restarts this worker's steady_since after a gap in its heartbeats, whether the fault was ours or the database's. It
+// also sets the steady_since of any worker that it finds silent, so that a later worker knows when the silence was first seen.
 const beatSQL = `
 WITH beat AS (
   INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate)
@@ -29,7 +29,8 @@ silent AS (
       AND EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id) FOR UPDATE SKIP LOCKED))
 SELECT stop_requested, lacks_release, shows_running, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
 
-// LacksReleaseSQL is true of a worker's row w if NoteReleaseSQL is due. It is false in a schema from before those columns, which works without them.
+// LacksReleaseSQL is true of a worker's row w if NoteReleaseSQL has yet to fill it in.
+// It is false in a schema that lacks those columns, where a worker does without them.
 const LacksReleaseSQL = `to_jsonb(w) @> '{"version": null}'`
 
 // NoteReleaseSQL takes a worker's id, directory and version.
@@ -44,7 +45,8 @@ SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHE
 
 const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
 
-// leaveClaimsSQL leaves the claims to be recovered, but not as those of a worker that its one message has killed.
+// leaveClaimsSQL leaves the claims for another worker to recover. It
+// clears "alone", so that no message is blamed for killing this worker.
 const leaveClaimsSQL = `UPDATE msgctl.claims SET alone = false WHERE worker = $1`
 
 // QueueKey names a queue in the msgctl schema. It is stored, so it must never change.
@@ -76,8 +78,8 @@ type membership struct {
 	held map[*receipt][2]uint32 // the versions that each row may have
 }
 
-// Join enters a worker in this database's fleet, with its first heartbeat.
-// elsewhere says whether it consumes from other databases too.
+// Join returns a worker's membership of this database's fleet, which begins with the
+// first heartbeat. elsewhere says whether the worker consumes from other databases too.
 func (db *DB) Join(member transport.Member, transports []*config.Transport, elsewhere bool) transport.Membership {
 	p := &membership{db: db, member: member, transports: transports, held: map[*receipt][2]uint32{}, onlyTable: !elsewhere}
 	for _, t := range transports {
@@ -152,7 +154,7 @@ func (p *membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, heartbeat.Concurrency, heartbeat.Rate).
 		Scan(&told.Stop, &lacksRelease, &showsRunning, &told.Recover, &paused)
 	if lacksRelease {
-		_, _ = p.conn.Exec(ctx, NoteReleaseSQL, m.ID, m.Directory, m.Version) // it is only shown
+		_, _ = p.conn.Exec(ctx, NoteReleaseSQL, m.ID, m.Directory, m.Version) // the values are only for display, so an error is ignored
 	}
 	if showsRunning {
 		p.noteRunning(ctx, heartbeat.Running)

@@ -18,9 +18,9 @@ type claimOrder struct {
 	at      time.Time
 }
 
-// ordered fills in {order}. Symfony's is by available_at alone, and a tie-break would sort all the rows
-// of one second. But where its composite index exists, we ask for an order that only that one has: the
-// planner might prefer the index on available_at, and pass through another queue's backlog.
+// ordered fills in {order}. Symfony orders by available_at alone, and so do we, since a tie-break would sort all
+// the rows of one second. But where Symfony's composite index exists, we ask for an order that only that index
+// has. Otherwise the planner might prefer the index on available_at, and pass through another queue's backlog.
 func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 	known, _ := q.db.claimOrders.Load(q.table)
 	order, _ := known.(claimOrder)

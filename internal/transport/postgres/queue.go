@@ -34,8 +34,8 @@ type Queue struct {
 // that lacks the last commits gives both numbers out again.
 const checksumSQL = `hashtextextended(body, hashtextextended(headers, timestamp_hash(created_at::timestamp)))`
 
-// unclaimedSQL holds for a row whose claim, if any, is older than a lease. Where the clocks have just changed,
-// the lease ago by the clock and the lease ago in real time differ, and a claim must be older than both.
+// unclaimedSQL is true of a row whose claim, if any, is older than a lease. Just after the clocks have changed, subtracting
+// the lease from the local time and from the real time gives different results. A claim must be older than both.
 func unclaimedSQL(lease string) string {
 	return `(delivered_at IS NULL OR delivered_at < date_trunc('second', least(now() AT TIME ZONE {zone} - ` + lease + `,
   (now() - make_interval(secs => extract(epoch FROM ` + lease + `))) AT TIME ZONE {zone})))`
@@ -107,9 +107,10 @@ type receipt struct {
 	// inUse is held by a refresh, and by a handler's transaction while that has the row locked.
 	inUse    sync.Mutex
 	checksum int64
-	// ctid is where the row was taken from. Once that lock has gone it is only a guess.
+	// ctid is where the row was when it was locked and read. Once that transaction has ended, the row may have moved.
 	ctid pgtype.TID
-	// Whether msgctl.suspects has been asked about it, lists it, and has a death of it that is not yet counted as an attempt.
+	// looked is set once msgctl.suspects has been asked about the row, and recovered if that table lists
+	// it. uncounted is set if a death is blamed on the row and has not yet been counted as an attempt.
 	looked, recovered, uncounted bool
 	createdAt, availableAt       pgtype.Timestamp
 	database, key                string
@@ -163,7 +164,8 @@ func (q *Queue) collectPlaced(ctx context.Context, tx pgx.Tx, rows pgx.Rows) ([]
 		receiptOf(m).ctid = ctid
 		return m, err
 	})
-	if n := len(messages); n > 0 && messages[n-1].Size > 1<<20 { // pgx keeps the buffer of the last row until another has replaced its columns up to the headers
+	if n := len(messages); n > 0 && messages[n-1].Size > 1<<20 {
+		// pgx keeps the buffer of the last row until another row has replaced its columns up to the headers. This query frees a large one.
 		_, err = tx.Exec(ctx, "SELECT NULL, NULL, NULL, NULL")
 	}
 	return messages, err

@@ -13,8 +13,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// noteSQL commits with a claim or a refresh, so that a worker holds nothing
-// unnoted. It also says which of the new rows an earlier worker died with.
+// noteSQL commits with a claim or a refresh, so that everything a worker holds is noted in
+// msgctl.claims. It also returns those of the new rows that an earlier worker held when it died.
 const noteSQL = `
 WITH noted AS (
   INSERT INTO msgctl.claims (worker, table_name, queue_name, versions, only_table, timeout, alone, noted_at)
@@ -22,9 +22,9 @@ WITH noted AS (
   ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, alone = excluded.alone, noted_at = now())
 SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
 
-// abandonedSQL finds the notes of dead workers on the tables $2. Silence counts only while other heartbeats
-// were getting through: otherwise an outage would make everyone look dead. Those are the heartbeats of worker $1.
-// If it is too young for that, they are its own and those of the earlier worker that found the owner silent.
+// abandonedSQL finds the notes of dead workers on the tables $2. A worker's silence counts only while the
+// heartbeats of worker $1 were getting through, or an outage would make every worker look dead. If worker $1
+// has not run for long enough, the heartbeats of the earlier worker that found the owner silent count too.
 const abandonedSQL = `
 FROM msgctl.claims c JOIN msgctl.workers me ON me.id = $1 LEFT JOIN msgctl.workers owner ON owner.id = c.worker
 WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.timeout / 3
@@ -34,23 +34,25 @@ WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.
 
 const (
 	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + abandonedSQL
-	// takeNotesSQL gives the latest note first. It fails at once if another worker is at it, or the owner has woken.
-	// A worker that fell silent before an outage may have been stopped during it, which no message is to blame for.
+	// takeNotesSQL gives the latest note first. It fails at once if the notes are locked, because
+	// another worker is recovering them or their owner has woken. No message is blamed for a worker
+	// that fell silent before an outage, since that worker may have been stopped during the outage.
 	takeNotesSQL = `
 SELECT c.queue_name, c.versions::xid[], c.noted_at, c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
   greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + abandonedSQL + `
   AND c.worker = $3 ORDER BY c.noted_at DESC FOR UPDATE OF c NOWAIT`
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
 
-	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin.
-	// After a rewrite of the table, the rows are known only by being no older than one refresh at the time of the note, $3.
+	// recoverSQL is fenced like every other write: a row that has changed hands has another xmin. A rewrite of the table
+	// changes every xmin. The rows are then known only by a delivered_at within 6 seconds before the time of the note, $3.
 	recoverSQL = `
 UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL
   AND (xmin = ANY($2) OR delivered_at BETWEEN (($3::timestamptz - interval '6 s') AT TIME ZONE {zone}) AND ($3 AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
 RETURNING id, created_at`
 
-	// countDeathSQL puts a death down to a message if that was the only one held ($4), and we can be sure of it:
-	// there was no other table ($5), or it had died twice before, and so ran strictly alone.
+	// countDeathSQL counts a death for each message. It blames a message only if the worker held no
+	// other in this table ($4), and surely none elsewhere. That is sure if the worker had no other
+	// table ($5), or if the message had been through two deaths before and so ran strictly alone.
 	countDeathSQL = `
 INSERT INTO msgctl.suspects AS s (table_name, id, created_at, deaths, blamed)
 SELECT $1, id, created_at, 1, ($4::bool AND $5::bool)::int FROM unnest($2::bigint[], $3::timestamp[]) m(id, created_at)
@@ -58,12 +60,12 @@ ON CONFLICT (table_name, id) DO UPDATE SET created_at = excluded.created_at, rel
   deaths = CASE WHEN s.created_at = excluded.created_at THEN s.deaths + 1 ELSE 1 END,
   blamed = CASE WHEN s.created_at = excluded.created_at THEN s.blamed + ($4 AND ($5 OR s.deaths >= 2))::int ELSE excluded.blamed END`
 
-	// A Symfony worker clears no suspect, and a dead worker no row of its own.
+	// pruneSQL removes what nobody else will. A Symfony worker leaves a suspect's row behind, and a dead worker leaves its own row.
 	pruneSQL = `
 DELETE FROM msgctl.suspects WHERE released_at < now() - interval '7 days';
 DELETE FROM msgctl.workers WHERE seen_at < now() - interval '1 day'`
 
-	// A suspect that is retried for a death stays one. Any other outcome clears it.
+	// A suspect stays listed if it is retried because of a death. Any other outcome removes it from the list.
 	updateDeathsSQL = `
 WITH charged AS (UPDATE msgctl.suspects SET blamed = 0 WHERE table_name = $1 AND id = ANY($2))
 DELETE FROM msgctl.suspects WHERE table_name = $1 AND id = ANY($3)`
@@ -105,7 +107,8 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	return NoFleet(q.db.Database(), err)
 }
 
-// hold adds messages to what is held, and returns all the row versions held of their queue, and how many messages in all.
+// hold adds messages to those that the worker holds. It returns all the row versions
+// that the worker holds in their queue, and how many messages it holds in this database.
 func (p *membership) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -10,8 +10,9 @@ import (
 	"msgctl/internal/transport"
 )
 
-// relaySQL writes no claim, which would cost a new version of every row. Its locks do that job, and end with the
-// connection. So a death leaves no note, and a row of $3 bytes, which might be the cause of one, is left to Claim.
+// relaySQL writes no claim, which would cost a new version of every row. Its row locks keep other
+// workers away instead, and end with the connection. A worker that dies here therefore leaves no note
+// of what it held. So a row of $3 bytes or more, which might be what kills a worker, is left to Claim.
 var relaySQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", ", id, xmin, body, headers, created_at, available_at, delivered_at", 1) + `) sized
 WHERE before + size < $3`
 
@@ -60,8 +61,8 @@ func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route
 	return relayed, more, nil
 }
 
-// deliver writes the messages for this database first, since an error there undoes all. The others go
-// side by side, and must leave time to delete what did arrive. It returns the outcome of each.
+// deliver writes the messages for this database first, since an error there undoes the whole transaction. It sends to the other servers
+// in parallel, with a time limit that leaves time to delete what did arrive. It returns the error of each element of outbound.
 func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []transport.Outbound) ([]error, error) {
 	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
 	defer cancel()
@@ -79,8 +80,9 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 	return errs, nil
 }
 
-// insertLocal writes the messages for this database. If there are no others, the commit need not wait for the disk. A crash can
-// then undo the batch, but only as a whole, and not once a later commit has waited, as every claim of its messages does.
+// insertLocal writes the messages for this database. If there are no others, the commit need not
+// wait for the disk. A crash can then undo the batch, but only as a whole. A later commit that
+// waits for the disk makes the batch durable too, and every claim of its messages is such a commit.
 func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) (err error) {
 	allLocal := true
 	for _, p := range outbound {

@@ -34,8 +34,8 @@ func (db *DB) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
 	return db.Transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';`+pinPlansSQL+durableSQL, fn)
 }
 
-// Restore inserts rows, each under its old id if that is free. A message without an id of
-// its own is known by its row, so one that gets another row is given its old message id as a header.
+// Restore inserts rows, each under its old id if that is free. A message without a message id of its own gets one
+// from its row's Fingerprint. If the new row has another fingerprint, the old message id is added as a header.
 func (q *Queue) Restore(ctx context.Context, tx pgx.Tx, rows []Row) error {
 	ids := make([]int64, len(rows))
 	for i, row := range rows {

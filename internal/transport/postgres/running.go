@@ -12,7 +12,7 @@ import (
 
 const noteRunningSQL = `UPDATE msgctl.workers SET running = nullif($2, 'null') WHERE id = $1`
 
-// RunningSQL gives the list of a worker's row w. It works in a schema from before that column too.
+// RunningSQL gives the list of running messages in a worker's row w. The list is empty in a schema that lacks the column.
 const RunningSQL = `coalesce(to_jsonb(w)->>'running', '[]')::json`
 
 const runningSQL = `
@@ -20,7 +20,7 @@ SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch FROM n
 FROM msgctl.workers w, json_to_recordset(` + RunningSQL + `) r(transport text, id text, message_id text, type text, seconds float8)
 WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND r.transport = $2 ORDER BY 5 DESC`
 
-// noteRunning follows a heartbeat. It is only shown, so a fault is passed over.
+// noteRunning records what the handlers are running, after a heartbeat. The list is only for display, so an error is ignored.
 func (p *membership) noteRunning(ctx context.Context, running []transport.Running) {
 	if len(running) == 0 && !p.notedRunning {
 		return

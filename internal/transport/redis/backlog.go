@@ -12,8 +12,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// countScript counts the entries after ARGV[2], for when Redis does not know a group's lag.
-// It counts those up to there instead if they are few, as they are when acknowledged ones are deleted.
+// countScript counts the entries after ARGV[2], for when Redis does not know a group's lag. If there are few entries
+// up to ARGV[2], as when acknowledged entries are deleted, it subtracts those from the stream's length instead.
 var countScript = goredis.NewScript(luaHelpers + `
 local before = #redis.call('XRANGE', stream, '-', ARGV[2], 'COUNT', 10000)
 if before < 10000 then return redis.call('XLEN', stream) - before end

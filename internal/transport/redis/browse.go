@@ -129,7 +129,8 @@ func (w *Driver) leaseOf(consumer string) time.Duration {
 	return w.settings.RedeliverTimeout
 }
 
-// claimListed makes listed messages ours, so that they can be settled like any other. One that cannot be had is found lost then.
+// claimListed claims listed messages, so that they can be settled like any other.
+// A message that cannot be claimed is reported as lost when it is settled.
 func (w *Driver) claimListed(ctx context.Context, messages []*transport.Message) error {
 	var listed []*receipt
 	args := []any{w.settings.Group, w.consumer, w.settings.RedeliverTimeout.Milliseconds()}

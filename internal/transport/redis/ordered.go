@@ -11,9 +11,9 @@ import (
 	"msgctl/internal/transport"
 )
 
-// inOrderScript gives the consumer ARGV[2] the ids of up to ARGV[4] entries. While any entry is pending, it gives only
-// those, and only if they are its own or their consumer has been silent for its lease, or for ARGV[3] if that is Symfony's.
-// Otherwise it gives "" and that consumer's name.
+// inOrderScript gives the consumer ARGV[2] the ids of up to ARGV[4] entries. While any entries are pending, it
+// gives only those. Each of them must be this consumer's own, or its consumer must have been silent for its lease,
+// which is ARGV[3] for a Symfony worker. Otherwise the script gives "" and the name of that other consumer.
 var inOrderScript = goredis.NewScript(luaHelpers + `
 local consumer, ids = ARGV[2], {}
 local pending = redis.call('XPENDING', stream, group, '-', '+', ARGV[4])
@@ -43,7 +43,7 @@ func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch
 	if err != nil || len(ids) == 0 {
 		return batch, err
 	} else if batch.Unsure = ids[0] == ""; batch.Unsure {
-		if !strings.HasPrefix(ids[1], "msgctl-") {
+		if !strings.HasPrefix(ids[1], ownPrefix) {
 			batch.Warning = fmt.Sprintf("the consumer %.100q holds an earlier message, which is taken over after redeliver_timeout: if it has died, lower that option", ids[1])
 		}
 		return batch, nil

@@ -63,7 +63,7 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transp
 		}
 	}
 	entries, err := w.reclaim(ctx, min(limit.Count, maxRead))
-	// It starts with one entry, and goes on by the size of those so far.
+	// The first read takes one entry. Later reads are sized by the average size of the entries so far.
 	for size, count := 0, 1; ; {
 		for _, entry := range entries {
 			batch.Messages = append(batch.Messages, w.hold(entry))
@@ -110,10 +110,10 @@ func addedAt(entry goredis.XMessage) int64 {
 	return ms
 }
 
-// reclaim takes over entries whose consumer has fallen silent: any after
-// redeliver_timeout, and ours after their lease. As in PostgreSQL, that
-// counts only while we could reach the server ourselves. A worker that has met no fault need not
-// run that long if a living consumer would have been back by now, so that short runs recover them too.
+// reclaim takes over the entries of a silent consumer: after redeliver_timeout for any consumer, and after
+// its lease for a msgctl worker. As in PostgreSQL, the lease counts only while we could reach the server
+// ourselves. But if this worker has met no fault and the server has been up for two leases, a living consumer
+// would have been back by now. Two leases of silence are then enough, so that short runs recover entries too.
 func (w *Driver) reclaim(ctx context.Context, count int) ([]goredis.XMessage, error) {
 	w.mu.Lock()
 	since, faulted := w.steadySince, w.faulted
@@ -152,7 +152,8 @@ func (w *Driver) serverUptime(ctx context.Context) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// takeOver covers our own name too, for a read whose reply never came.
+// takeOver claims a consumer's entries that have been idle for so long.
+// That consumer may be this worker, after a read whose reply never came.
 func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Duration, count int) ([]goredis.XMessage, error) {
 	s := w.settings
 	pending, err := w.client.XPendingExt(ctx, &goredis.XPendingExtArgs{Stream: s.Stream, Group: s.Group, Consumer: consumer, Idle: idle, Start: "-", End: "+", Count: int64(count)}).Result()
@@ -225,7 +226,8 @@ func (w *Driver) settle(ctx context.Context, action string, delay time.Duration,
 		args = append(args, m.Receipt.(*receipt).id, value)
 	}
 	ids, err := settleScript.Run(ctx, w.client, w.keys, args...).StringSlice()
-	// With no memory for the copy, it is taken over after the lease. Waiting would keep us from making room.
+	// If Redis has no memory for the copy, the entry stays pending and is taken over after
+	// the lease. Waiting for memory would keep us from handling the messages that free it.
 	gone := lacksGroup(err)
 	if err != nil && !gone && !says(err, "OOM ") {
 		return nil, w.explain(err)

@@ -117,7 +117,7 @@ func (w *Driver) CheckReceive(ctx context.Context) error {
 
 var errNoGroup = errors.New("no group")
 
-// group describes ours, and counts all.
+// group returns our consumer group, and the number of groups that the stream has.
 func (w *Driver) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
 	groups, err := w.client.XInfoGroups(ctx, w.settings.Stream).Result()
 	for _, g := range groups {

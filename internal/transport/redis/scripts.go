@@ -57,8 +57,9 @@ for i = 6, #ARGV, 2 do
 end
 return lost`)
 
-// claimListedScript claims for the consumer ARGV[2] what nobody else holds, given a redeliver_timeout of ARGV[3]. Then come triples of
-// an id, or else a delayed member and its value as an entry. It returns the id of each entry, and one that no entry has for a member that is gone.
+// claimListedScript claims for the consumer ARGV[2] the entries that nobody else holds, given a redeliver_timeout of
+// ARGV[3]. The further arguments are triples: an entry's id, or else a delayed member and the value that it has as an
+// entry. The script returns the id of each entry. For a member that is gone, it returns an id that no entry has.
 var claimListedScript = goredis.NewScript(luaHelpers + `
 local consumer, ids, unread = ARGV[2], {}, unreadTest()
 for i = 4, #ARGV, 3 do

@@ -26,7 +26,7 @@ import (
 const (
 	// bundleAttribute holds, as JSON, the headers that cannot be attributes.
 	bundleAttribute = "X-Symfony-Messenger"
-	// dueHeader holds the Unix time before which a retry must not run. msgctl's first release wrote it.
+	// dueHeader holds the Unix time before which a retry must not run. Only messages from msgctl's first release have it.
 	dueHeader = "X-Msgctl-Due"
 	// defaultGroup is Symfony's.
 	defaultGroup = `Symfony\Component\Messenger\Bridge\AmazonSqs\Transport\Connection::send`
@@ -87,7 +87,8 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 	return e, size, nil
 }
 
-// attributes bundles the headers that are past the limit of ten too.
+// attributes turns headers into message attributes. Headers that cannot be
+// attributes, or that would pass the limit of ten, go together into bundleAttribute.
 func attributes(headers map[string]json.RawMessage) map[string]types.MessageAttributeValue {
 	all := map[string]types.MessageAttributeValue{}
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
@@ -105,7 +106,7 @@ func attributes(headers map[string]json.RawMessage) map[string]types.MessageAttr
 	return all
 }
 
-// receipt is a receive, which counts for as long as the message stays hidden.
+// receipt is the handle of one receive. The claim lasts for as long as the message stays hidden.
 type receipt struct {
 	broker.Anonymous
 	handle *string

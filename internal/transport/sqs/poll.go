@@ -15,7 +15,7 @@ import (
 const (
 	// promptAnswer is how long Claim waits for a queue that is thought to have messages.
 	promptAnswer = 250 * time.Millisecond
-	// maxParked is how long what a poll has brought waits for a busy worker.
+	// maxParked is how long the messages of a finished poll wait for a busy worker before they are released.
 	maxParked = time.Second
 )
 
@@ -133,7 +133,7 @@ func (w *Driver) giveBack(done *poll) {
 	}
 }
 
-// receive hides again what is not due yet.
+// receive reads messages, and hides again those that are not due yet. found reports whether SQS gave any at all.
 func (w *Driver) receive(ctx context.Context, count int, wait time.Duration) (messages []*transport.Message, found bool, err error) {
 	var out *awssqs.ReceiveMessageOutput
 	err = w.call(ctx, wait, func(ctx context.Context, url *string) (err error) {

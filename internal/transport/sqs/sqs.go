@@ -78,8 +78,8 @@ func LongestDelay(s *config.SQS) time.Duration {
 	return maxDelay
 }
 
-// Join implements broker.Joiner. Claims are refreshed, so a short lease does, and brings back
-// sooner what a dead worker held, or what SQS hands to a poll that we have left.
+// Join implements broker.Joiner. Claims are refreshed, so a short lease is enough. It also brings a
+// message back sooner if a dead worker held it, or if SQS handed it to a poll that we had abandoned.
 func (w *Driver) Join(m transport.Member) {
 	w.lease = min(cmp.Or(w.lease, maxHidden), m.Timeout, maxHidden)
 }
@@ -87,7 +87,7 @@ func (w *Driver) Join(m transport.Member) {
 // Lease implements transport.Holder.
 func (w *Driver) Lease() time.Duration { return w.lease }
 
-// call makes a request about the queue, which may take so much longer than usual.
+// call makes a request about the queue. more is added to the usual time limit.
 func (w *Driver) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience+more)
 	defer cancel()

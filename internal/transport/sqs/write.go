@@ -129,7 +129,8 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 
 type batchRequest func(ctx context.Context, url *string, batch []int) (succeeded []*string, failed []types.BatchResultErrorEntry, err error)
 
-// settle takes an entry that SQS objects to for a claim that has lapsed.
+// settle makes a request for the messages in batches. If SQS objects to an entry,
+// the message's claim is taken to have lapsed, and the message is returned as lost.
 func (w *Driver) settle(ctx context.Context, messages []*transport.Message, request batchRequest) (lost []*transport.Message, failure error) {
 	indexes := make([]int, len(messages))
 	for i := range indexes {
