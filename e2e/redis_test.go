@@ -83,3 +83,22 @@ func TestEntriesAreNeverDeletedFromUnderAnotherGroup(t *testing.T) {
 	equal(t, "entries", client.XLen(t.Context(), name).Val(), 2)
 	contains(t, s.start("consume", "async", "--exec=true").wait(1).all(), "set delete_after_ack to false")
 }
+
+func TestEqualBinaryEntriesOutlastAFailureTransportThatRefusesThem(t *testing.T) {
+	t.Parallel()
+	stream, client, ctx := rand.Text(), redisClient(t), t.Context()
+	s := newSubject(t, "redis", sharedBroker(t, "redis").DSN(stream), "")
+	s.exec("ALTER TABLE messenger_messages ADD CONSTRAINT refuse CHECK (false)")
+	for range 2 {
+		must(t, client.XAdd(ctx, &redis.XAddArgs{Stream: stream, Values: []any{"message", "\xff"}}).Err())
+	}
+	w := s.start("consume", "async", "--exec=cat", quickDeath)
+	w.waitLogTimes("a transport refused a message", 2)
+	w.stop()
+	equal(t, "entries", client.XLen(ctx, stream).Val()+client.ZCard(ctx, stream+"__queue").Val(), 2)
+
+	s.exec("ALTER TABLE messenger_messages DROP CONSTRAINT refuse")
+	w = s.start("consume", "async", "--exec=cat", quickDeath)
+	s.waitCount("true", 2)
+	w.stop()
+}

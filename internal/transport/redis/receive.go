@@ -219,9 +219,10 @@ func (w *Driver) settle(ctx context.Context, action string, delay time.Duration,
 			value = m.Receipt.(*receipt).value
 		} else if action == "postpone" {
 			packet, err := broker.Pack(m.Encoded)
-			if value = m.Receipt.(*receipt).value; err == nil {
-				value = member(packet)
+			if err != nil { // The delay set would keep only one of two equal values, so the entry stays pending until its lease is over.
+				continue
 			}
+			value = member(packet)
 		}
 		args = append(args, m.Receipt.(*receipt).id, value)
 	}
