@@ -1,3 +1,3 @@
-# Written by msgctl setup-bridge. Delete this file and config/msgctl/ to remove the bridge.
+# Written by msgctl setup-bridge. To remove the bridge, delete this file, config/msgctl/ and the contents of var/cache/.
 imports:
     - { resource: ../msgctl/bridge.php }
