@@ -29,7 +29,7 @@ or exit 2 if no inbox has it. Times are UTC.`,
 		Example: "  msgctl inbox:show\n  msgctl inbox:show order-42 --transport orders",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			inboxes, err := opts.open(app, toWrite)
+			inboxes, err := opts.open(app, toRead)
 			switch {
 			case err != nil:
 				return err
@@ -139,7 +139,7 @@ func findInInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, id str
 }
 
 func runInboxPrune(ctx context.Context, app *app, opts inboxOptions) error {
-	inboxes, err := opts.open(app, toRead)
+	inboxes, err := opts.open(app, toWrite)
 	for _, in := range inboxes {
 		var s inbox.Summary
 		verb := "Pruned"
@@ -152,7 +152,7 @@ func runInboxPrune(ctx context.Context, app *app, opts inboxOptions) error {
 		if err != nil {
 			return err
 		}
-		_ = app.printf("%s %d from the inbox of %q.\n", verb, s.Expired, in.Consumer) // a failed write must not stop the work
+		_ = app.printf("%s %s from the inbox of %q.\n", verb, counted(s.Expired, "message id"), in.Consumer) // a failed write must not stop the work
 	}
 	return err
 }

@@ -53,7 +53,12 @@ func runStatsByType(ctx context.Context, app *app, opts statsOptions, names []st
 			textOr("-", v.WaitP50, formatSeconds), textOr("-", v.WaitP95, formatSeconds),
 			textOr("-", v.RunP50, formatSeconds), textOr("-", v.RunP95, formatSeconds))
 	}
-	if err = app.printEither(opts.format, t, objects); !app.config.HasHistory() {
+	if len(objects) > 0 {
+		err = app.printEither(opts.format, t, objects)
+	} else if len(scope.Faults) == 0 {
+		app.notef("There is no message to count.")
+	}
+	if !app.config.HasHistory() {
 		app.notef("History is off, so only the backlog is known. Set history in %s.", config.FileName)
 	}
 	if len(scope.Faults) > 0 {

@@ -132,6 +132,10 @@ func TestBrokenApplicationIsReadFromItsFiles(t *testing.T) {
 	p.write("config/packages/more.php", "<?php return fn ($container) => $container->import('../elsewhere.php');")
 	p.ok("stats")
 	contains(t, p.start("setup-transports").wait(1).all(), "more.php imports files that only PHP can find")
+	p.write("msgctl.yaml", "transports: {high: {inbox: true}}") // which adds to a transport, and does not repeat it
+	p.ok("inbox:show")
+	contains(t, p.start("inbox:prune").wait(1).all(), "more.php imports files that only PHP can find")
+	must(t, os.Remove(p.dir+"/msgctl.yaml"))
 	for _, file := range []string{"more.php", "messenger.yaml", "trial.yaml"} {
 		must(t, os.Remove(p.dir+"/config/packages/"+file))
 	}

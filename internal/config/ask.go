@@ -69,7 +69,7 @@ func variablesIn(n *tree.Node) (expressions []string) {
 
 // checkFiles reports why the files cannot stand in for an application that has not answered.
 func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
-	retyped := len(own.Get("transports").Entries()) > 0
+	retyped := slices.ContainsFunc(own.Get("transports").Entries(), func(t *tree.Node) bool { return t.Text != "" || t.Get("dsn") != nil })
 	switch file := l.app.MessengerInPHP; {
 	case retyped:
 	case file != "" && l.AskErr != nil:
