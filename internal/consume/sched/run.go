@@ -21,12 +21,13 @@ func (s *Scheduler) runLength(src *source, count int) int {
 func (r Result) isFinal() bool { return r.Kind == Handled && r.Target == NoTarget }
 
 // passOn lets the next job of a run start, or else releases the rest of the run.
+// A dead worker's message is released too. It will be first in the next claim, and run alone.
 func (s *Scheduler) passOn(from *Job) {
 	next := from.Next
 	if next == nil || next.state != behind {
 		return
 	}
-	if s.behind--; from.result.isFinal() {
+	if s.behind--; from.result.isFinal() && next.Deaths == 0 {
 		next.state, s.queue = claimed, append(s.queue, next)
 	} else {
 		s.finish(next, Result{Kind: Released})

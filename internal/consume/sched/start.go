@@ -33,7 +33,12 @@ func (e Claimed) apply(s *Scheduler) {
 	} else if e.NextDue > 0 {
 		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
 	}
-	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
+	for _, j := range e.Jobs {
+		if j.Next != nil {
+			j.Next.state, s.behind = behind, s.behind+1
+		}
+	}
+	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 && j.state == claimed })
 	src.singly = recovered >= 0
 	if e.Rest > 0 {
 		src.limitedUntil = s.now.Add(e.Rest)
@@ -44,11 +49,6 @@ func (e Claimed) apply(s *Scheduler) {
 	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
 	src.table.endTurn()
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
-	for _, j := range e.Jobs {
-		if j.Next != nil {
-			j.Next.state, s.behind = behind, s.behind+1
-		}
-	}
 	for i, j := range e.Jobs {
 		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
