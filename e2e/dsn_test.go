@@ -109,12 +109,16 @@ func TestFullPoolerIsNotTakenForAWrongPassword(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	pooler := p.behindPgBouncer()
-	for range 200 { // past its default max_client_conn
-		conn, err := pgx.Connect(t.Context(), testenv.URL(pooler.Port, p.database))
-		if err != nil {
-			break
-		}
-		defer func() { _ = conn.Close(context.Background()) }()
+	// A refusal does not show that the pooler stays full, so the test holds every place itself.
+	const maxClientConn = 100
+	for range maxClientConn {
+		eventually(t, "the pooler takes a client", func() bool {
+			conn, err := pgx.Connect(t.Context(), testenv.URL(pooler.Port, p.database))
+			if err == nil {
+				t.Cleanup(func() { _ = conn.Close(context.Background()) })
+			}
+			return err == nil
+		})
 	}
 	contains(t, p.start("stats").wait(1).all(), "takes no connection just now", "max_client_conn")
 }

@@ -40,7 +40,7 @@ func TestWeHandleWhatSymfonySends(t *testing.T) {
 		equal(t, "variables", env[0], "App/Message/SendEmail async 1 id-1")
 		equal(t, "length of a derived id", len(strings.Fields(env[1])[3]), 32)
 		equal(t, "rows", p.queues(), "")
-		contains(t, got.stderr.String(), `environment "dev"`, `database "`+p.database+`" on 127.0.0.1:`)
+		contains(t, got.stderr.String(), "env=dev", "host=127.0.0.1:", "database="+p.database)
 	})
 }
 
