@@ -246,7 +246,8 @@ func (w *world) await(ctx context.Context, sql string, sites []*site) error {
 
 func (w *world) awaitNone(what string, count func() (int64, error)) error {
 	lowest, since := int64(-1), time.Now()
-	for ; time.Since(since) < stallLimit; time.Sleep(100 * time.Millisecond) {
+	for time.Since(since) < stallLimit {
+		began := time.Now()
 		n, err := count()
 		if n == 0 || err != nil {
 			return err
@@ -254,6 +255,8 @@ func (w *world) awaitNone(what string, count func() (int64, error)) error {
 		if lowest < 0 || n < lowest {
 			lowest, since = n, time.Now()
 		}
+		// Counting a large table must leave the cores to the workers that drain it.
+		time.Sleep(min(max(100*time.Millisecond, 10*time.Since(began)), stallLimit/4))
 	}
 	return fmt.Errorf("stuck at %d for %v: %s\n%s", lowest, stallLimit, what, w.logTail())
 }
