@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	heapGrowth   = 16 << 20
+	heapGrowth   = 14 << 20
 	largeMessage = 16 << 20
 )
 
-// BoundGarbage lets the heap grow between two collections by heapGrowth or by a tenth,
-// whichever is more, unless GOGC is set. Go's default lets the heap double. That collects a
+// BoundGarbage lets the heap grow between two collections by about heapGrowth, and by at least
+// a tenth, unless GOGC is set. Go's default lets the heap double. That collects a
 // worker's small heap needlessly often, and costs hundreds of megabytes with a large message.
 func BoundGarbage() {
 	if os.Getenv("GOGC") != "" {
@@ -23,7 +23,8 @@ func BoundGarbage() {
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(int(max(10, 100*heapGrowth/max(live[0].Value.Uint64(), heapGrowth/4))))
+	// The percentage can outlast the next collection, by when the first claims have multiplied a small heap. So it has a ceiling.
+	debug.SetGCPercent(int(min(200, max(10, 100*heapGrowth/max(live[0].Value.Uint64(), 1)))))
 	runtime.AddCleanup(new(*int), func(struct{}) { BoundGarbage() }, struct{}{}) // which runs after the next collection
 }
 
