@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,6 +29,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	// Under nohup, msgctl would inherit an ignored SIGHUP and miss the one that a test sends. A caught signal is not inherited.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	var buildFlags []string
 	if os.Getenv("RACE") != "" {
 		buildFlags = []string{"-race"}
