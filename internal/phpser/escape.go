@@ -54,33 +54,41 @@ func AppendJSONString(out []byte, s string) []byte { return appendJSONString(out
 // AppendJSONText quotes s, which must be UTF-8, and escapes no more than JSON asks for.
 func AppendJSONText(out []byte, s string) []byte { return appendJSONString(out, s, false) }
 
+// needsJSONSlash is a table because a PHP body is full of these two bytes, and a branch on them is often mispredicted.
+var needsJSONSlash = [256]uint8{'"': 1, '\\': 1}
+
 func appendJSONString(out []byte, s string, likePHP bool) []byte {
 	const special, letters = "/\b\f\n\r\t", "/bfnrt"
 	out = append(out, '"')
-	start := 0
-	for i := 0; i < len(s); {
-		c := s[i]
-		if c >= ' ' && c != '"' && c != '\\' && (!likePHP || c != '/' && c < utf8.RuneSelf) {
-			i++
+	var buffer [256]byte
+	for len(s) > 0 {
+		var n uint8
+		i := 0
+		for ; i < len(s) && n < 250; i++ {
+			c := s[i]
+			if c < ' ' || likePHP && (c == '/' || c >= utf8.RuneSelf) {
+				break
+			}
+			buffer[n] = '\\'
+			n += needsJSONSlash[c]
+			buffer[n] = c
+			n++
+		}
+		if i > 0 {
+			out, s = append(out, buffer[:n]...), s[i:]
 			continue
 		}
-		out = append(out, s[start:i]...)
-		if c == '"' || c == '\\' { // a PHP body is full of these two, so they get a fast path
-			out, start, i = append(out, '\\'), i, i+1
-			continue
-		}
-		r, size := utf8.DecodeRuneInString(s[i:])
-		if n := strings.IndexByte(special, c); n >= 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if n := strings.IndexByte(special, s[0]); n >= 0 {
 			out = append(out, '\\', letters[n])
 		} else if high, low := utf16.EncodeRune(r); high != utf8.RuneError {
 			out = appendCodeUnit(appendCodeUnit(out, high), low)
 		} else {
 			out = appendCodeUnit(out, r)
 		}
-		i += size
-		start = i
+		s = s[size:]
 	}
-	return append(append(out, s[start:]...), '"')
+	return append(out, '"')
 }
 
 func appendCodeUnit(out []byte, r rune) []byte {

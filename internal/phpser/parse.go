@@ -18,7 +18,11 @@ var (
 func Parse(data string) (*Value, error) { return parse(data, valueBudget) }
 
 func parse(data string, budget int) (*Value, error) {
-	p := parser{data: data, numbered: make([]*Value, 0, 32), room: len(data) / len("i:0;N;")}
+	// Each key and each value ends in one of these two bytes, so this is the number of values unless a string has such a byte.
+	start := data[:min(len(data), 8<<10)]
+	likely := min(1+(strings.Count(start, ";")+strings.Count(start, "}"))/2, 256)
+	p := parser{data: data, room: len(data) / len("i:0;N;")}
+	p.numbered, p.spare, p.spareEntries = make([]*Value, 0, likely), make([]Value, likely), make([]Entry, likely)
 	if p.room > budget && !mayHaveReferences(data) {
 		p.folds, p.room = true, budget
 	}
@@ -32,13 +36,14 @@ func parse(data string, budget int) (*Value, error) {
 }
 
 type parser struct {
-	data     string
-	pos      int
-	numbered []*Value // what r:N and R:N point at, from 1
-	spare    []Value  // allocated ahead, together
-	room     int      // how many more entries may be allocated for the whole document
-	folds    bool     // entries for which there is no room are folded
-	scratch  *Value   // is reused for every value inside an array or object that is being folded
+	data         string
+	pos          int
+	numbered     []*Value // what r:N and R:N point at, from 1
+	spare        []Value  // allocated ahead, together
+	spareEntries []Entry  // likewise
+	room         int      // how many more entries may be allocated for the whole document
+	folds        bool     // entries for which there is no room are folded
+	scratch      *Value   // is reused for every value inside an array or object that is being folded
 }
 
 func (p *parser) expected(what string) error {
@@ -49,8 +54,10 @@ func (p *parser) expected(what string) error {
 }
 
 func (p *parser) skip(token string) error {
-	if !strings.HasPrefix(p.data[p.pos:], token) {
-		return p.expected(strconv.Quote(token))
+	for i := range len(token) {
+		if at := p.pos + i; at >= len(p.data) || p.data[at] != token[i] {
+			return p.expected(strconv.Quote(token))
+		}
 	}
 	p.pos += len(token)
 	return nil
@@ -62,14 +69,15 @@ func (p *parser) literal(end byte) (string, error) {
 		return "", p.skip(":")
 	}
 	p.pos++
-	n := strings.IndexByte(p.data[p.pos:], end)
-	if n < 0 {
-		p.pos = len(p.data)
-		return "", p.expected("more")
+	for i := p.pos; i < len(p.data); i++ { // it is too short for IndexByte to pay
+		if p.data[i] == end {
+			text := p.data[p.pos:i]
+			p.pos = i + 1
+			return text, nil
+		}
 	}
-	text := p.data[p.pos : p.pos+n]
-	p.pos += n + 1
-	return text, nil
+	p.pos = len(p.data)
+	return "", p.expected("more")
 }
 
 // count reads ":N:", which can never exceed the bytes that are left.
@@ -220,7 +228,11 @@ func (p *parser) entries(v *Value, depth int) error {
 		return p.fold(v, start, n, depth)
 	}
 	// The count in the data may be false, so no more entries are allocated than the data could fill.
-	v.Entries = make([]Entry, 0, min(n, p.room))
+	if size := min(n, p.room); size <= len(p.spareEntries) {
+		v.Entries, p.spareEntries = p.spareEntries[:0:size], p.spareEntries[size:]
+	} else {
+		v.Entries = make([]Entry, 0, size)
+	}
 	p.room -= cap(v.Entries)
 	for range n {
 		e, err := p.entry(depth)
