@@ -93,7 +93,7 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 		}
 		return nil, fmt.Errorf("%s: %w: correct the URL", database.Source, cause)
 	}
-	cfg.MaxConns = maxConns
+	cfg.MaxConns, cfg.AfterConnect = maxConns, presizeTextArrays
 	cfg.PingTimeout = connectTimeout
 	conn := cfg.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statements

@@ -10,9 +10,10 @@ import (
 	"msgctl/internal/transport"
 )
 
+// insertSQL takes the bodies last, so that no later argument has their buffer copied.
 const insertSQL = `
 INSERT INTO {table} (body, headers, queue_name, created_at, available_at)
-SELECT body, headers, $1::text, (SELECT {now}), {due} FROM unnest($2::text[], $3::text[], $4::interval[]) AS m(body, headers, delay)`
+SELECT body, headers, $1::text, (SELECT {now}), {due} FROM unnest($2::interval[], $3::text[], $4::text[]) AS m(delay, headers, body)`
 
 // insertBytes bounds one statement, give or take a message.
 const insertBytes = 8 << 20
@@ -43,7 +44,7 @@ func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outg
 			size += len(m.Body) + len(m.Headers)
 		}
 		var batch pgx.Batch
-		q.queueWrite(&batch, len(bodies), q.sql(insertSQL), q.settings.Name, bodies, headers, delays)
+		q.queueWrite(&batch, len(bodies), q.sql(insertSQL), q.settings.Name, delays, headers, bodies)
 		q.queueNotify(&batch)
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil || len(messages) == 0 {
 			return err
