@@ -46,17 +46,22 @@ func (b *bench) ordered() {
 	f := b.compare("Four no-op workers, with 1,000 keys", "messages/s", side{"unordered", handle("")}, side{"ordered", handle(byCustomer)})
 	b.target("ordered over unordered", ratio(f[1], f[0]), 0.5, 0.8)
 
-	relay := func(outbox string) func() float64 {
+	relay := func(outbox string, hasRun bool) func() float64 {
 		return func() float64 {
 			b.startKeyed("", outbox)
+			if b.reset(); hasRun {
+				b.consume("outbox", 0)
+			}
 			b.prepare("outbox", many)
 			rate, _ := b.consume("outbox", many)
 			b.expectRows("async", many)
 			return rate
 		}
 	}
-	f = b.compare("Relay within PostgreSQL", "messages/s", side{"unordered", relay("")}, side{"ordered", relay("ordered: true")})
+	f = b.compare("Relay within PostgreSQL", "messages/s", side{"unordered", relay("", true)}, side{"ordered", relay("ordered: true", true)},
+		side{"ordered, on the outbox's first run", relay("ordered: true", false)})
 	b.target("ordered over unordered", ratio(f[1], f[0]), 0.6, 0.8)
+	b.report("on its first run, over unordered", ratio(f[2], f[0]))
 }
 
 // hotKey times the other keys once the worker has read the hot one, which it does only once.

@@ -171,3 +171,14 @@ func TestOrderedRelayStopsAtAnObstacleAmidItsBacklog(t *testing.T) {
 		})
 	}
 }
+
+func TestOrderedRelayKeepsTheOrderOfMessagesOfAllSizes(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `transports: {events: {dsn: 'doctrine://default?queue_name=events', relay_to: orders, ordered: true}, orders: 'doctrine://default?queue_name=orders'}`)
+	p.bulk = true
+	p.seed("events", 1, 4000)
+	p.exec(`UPDATE messenger_messages SET body = body || repeat(' ', CASE WHEN id = 3000 THEN 3000000 WHEN id > 1000 THEN id::int * 7919 % 12000 ELSE 0 END)`)
+	p.ok("consume", "events", "--until-empty")
+	equal(t, "arrivals", p.arrivals(), numbers(1, 4000))
+	equal(t, "rows", p.queues(), "orders=4000")
+}

@@ -96,3 +96,34 @@ func TestRetriedMessageGoesAheadOfARunThatANewIndexHasFoundClaimed(t *testing.T)
 	p.ok("consume", "orders", "--until-empty", worker)
 	p.expectOrder(1, 20)
 }
+
+func TestFailedMessageGoesFirstFromBehindALargeBacklog(t *testing.T) {
+	t.Parallel()
+	for name, meanwhile := range map[string]string{"after a restart": "SELECT", "with a new index": "TRUNCATE msgctl.key_indexes, msgctl.key_lines, msgctl.key_turns, msgctl.key_holds"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newKeyed(t, ordered)
+			p.bulk = true
+			p.sendKeyed("a1")
+			p.drainKeyed(`$reply = ['result' => 'fail'] + $reply;`)
+			p.exec(insertKeyedSQL("orders", "a2") + ", generate_series(1, 30000)")
+			p.ok("failed:retry", "--all", "--force")
+			p.exec(meanwhile)
+			p.ok("consume", "orders", "--limit=2", p.keyedWorker(""))
+			equal(t, "done", p.done(), "a1 a2")
+		})
+	}
+}
+
+func TestRestartedWorkerStartsBeforeItHasReadTheBacklog(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.drainKeyed("")
+	p.exec(insertKeyedSQL("orders", "a1") + ", generate_series(1, 20000)")
+	// The last page of the backlog cannot be entered in the index.
+	p.exec("ALTER TABLE msgctl.key_lines ADD CHECK (id < 19000)")
+	w := p.start("consume", "orders", "--limit=1", p.keyedWorker(""))
+	p.waitLines("done", 1)
+	w.wait(0)
+}

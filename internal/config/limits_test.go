@@ -61,3 +61,19 @@ func TestKeysThatCannotBeHonouredAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestSkimmedKeyIsTheTargetUnlessRelayToCouldBeTheTrueOne(t *testing.T) {
+	c := mustLoad(t, `
+transports:
+  stamped: {dsn: 'doctrine://default?queue_name=stamped', ordered: true}
+  plain: {dsn: 'doctrine://default?queue_name=plain', ordered: true, relay_to: async}
+  async: {dsn: 'doctrine://default', outbox: stamped, key: id}`, nil)
+	const bare, stamped = `O:1:\"E\":0:{}`, `O:11:\"OutboxStamp\":1:{s:13:\"transportName\";s:5:\"other\";}`
+	for _, m := range [][3]string{{"stamped", stamped, "other"}, {"plain", bare, "async"}, {"plain", stamped, "decode it"}, {"async", bare, "decode it"}} {
+		key, ok := mustTransport(t, c, m[0]).SkimKey(envelope.Encoded{Body: m[1], Headers: "[]"})
+		if !ok {
+			key = "decode it"
+		}
+		equal(t, m[0]+" "+m[1], key, m[2])
+	}
+}

@@ -32,11 +32,26 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 			return "", path
 		}
 	}
+	return storedKey(key), ""
+}
+
+// SkimKey is KeyOf for the usual message of an ordered outbox without a key, and does not decode it.
+// If it reports true, the message has also never been retried, failed or postponed.
+func (t *Transport) SkimKey(m envelope.Encoded) (key string, ok bool) {
+	if t.Key != nil {
+		return "", false
+	}
+	// With relay_to, a target that was skimmed from the payload would take the place of the true one.
+	target, ok := m.SkimTarget()
+	return storedKey(cmp.Or(target, t.RelayTo)), ok && (target == "" || t.RelayTo == "")
+}
+
+func storedKey(key string) string {
 	if strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' || r == '\\' }) {
 		key = strings.TrimSuffix(strconv.QuoteToASCII(key)[1:], `"`)
 	}
 	if len(key) > maxKey {
 		key = fmt.Sprintf("%s...%x", key[:maxKey/2], sha256.Sum256([]byte(key)))
 	}
-	return strings.Clone(key), ""
+	return strings.Clone(key)
 }

@@ -30,8 +30,13 @@ func (w *Worker) schedulerConfig() sched.Config {
 			source.MaxWait = s.MaxWait
 		}
 		if r := s.Route; s.Origins == nil { // a failure transport's messages each have a route of their own
-			_, relays := s.Receiver.(transport.Relayer)
-			source.CanRelay = relays && !s.Limited() && (s.Ordered && s.Key == nil || !r.InOrder && s.Index == nil)
+			switch _, relays := s.Receiver.(transport.Relayer); {
+			case !relays || s.Limited():
+			case s.Ordered && s.Key == nil && s.Index != nil:
+				source.RelaySize = 4 * sched.MaxBatch // it works through them in parts, and holds only three parts at a time
+			case s.Ordered && s.Key == nil || !r.InOrder && s.Index == nil:
+				source.RelaySize = sched.MaxBatch
+			}
 			if r.SQL != nil {
 				source.BatchSize = handler.MaxSQLBatch
 			}
@@ -151,9 +156,9 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	defer cancel()
 	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
 
-	s, jobs, now := w.plan.Sources[c.Source], make(map[*transport.Message]*job, c.Count), time.Now()
+	s, jobs, now := w.plan.Sources[c.Source], map[*transport.Message]*job{}, time.Now()
 	limit := transport.Limit{Count: c.Count, Bytes: relayBytes, SkipTargets: w.namesOf(c.Skip)}
-	relayed, more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, limit, func(m *transport.Message) (transport.Sender, transport.Outgoing) {
+	route := func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		j := w.newJob(s, m, now)
 		if _, j.outcome = j.Prepare(); j.outcome.Fate != outcome.Forwarded {
 			return nil, transport.Outgoing{}
@@ -161,10 +166,13 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 		w.startSpan(j, j.outcome)
 		jobs[m], m.History = j, w.historyEntry(j, outcome.Forwarded)
 		return j.outcome.To.Sender, j.outcome.Next
-	}) // a claim will meet any error again, and act on it
-	for _, m := range relayed {
-		w.settled(jobs[m], transport.Done)
 	}
+	more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, limit, route, func(relayed []*transport.Message) {
+		for _, m := range relayed {
+			w.settled(jobs[m], transport.Done)
+			delete(jobs, m)
+		}
+	}) // a claim will meet any error again, and act on it
 	w.stopPastMemoryLimit()
 	return sched.Relayed{Relay: c, More: more}
 }

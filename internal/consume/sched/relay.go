@@ -33,7 +33,7 @@ type relayState struct {
 
 // relay gives a Relay command if the source is fit for it, and reports whether it did. A worker with a Limit or a FetchSize never relays.
 func (s *Scheduler) relay(src *source) bool {
-	if !src.CanRelay || src.forwards == 0 || src.singly || s.config.Limit > 0 || s.config.FetchSize > 0 {
+	if src.RelaySize == 0 || src.forwards == 0 || src.singly || s.config.Limit > 0 || s.config.FetchSize > 0 {
 		return false
 	}
 	skip := s.closedAmong(src, src.Skippable)
@@ -70,7 +70,7 @@ func (e Relayed) apply(s *Scheduler) {
 	case !e.More:
 		src.forwards, src.relayCount, src.full = 0, 0, false
 	case s.now.Sub(e.at) < stallTime/3: // it grows only while it is quick, so that a slow target keeps few rows locked
-		src.relayCount = min(2*e.Count, MaxBatch)
+		src.relayCount = min(2*e.Count, src.RelaySize)
 	}
 	s.lookEverywhere()
 }

@@ -27,11 +27,12 @@ type Config struct {
 // Source is a transport to consume. Sources and targets are known by their indexes in Config.
 type Source struct {
 	// Table is the same for sources that one lock would stall. They are asked one at a time.
-	Table             int
-	CanPeek, CanRelay bool
-	MaxWait           time.Duration
-	Weight            float64
-	BatchSize         int // the most jobs that one slot takes at once
+	Table     int
+	CanPeek   bool
+	RelaySize int // the most messages in one Relay; 0 if it cannot relay
+	MaxWait   time.Duration
+	Weight    float64
+	BatchSize int // the most jobs that one slot takes at once
 	// Skippable lists the targets whose messages a claim can pass over. If
 	// Required is not empty, no message can go anywhere while all of those are down.
 	Skippable, Required []int

@@ -143,7 +143,9 @@ func (w *world) addSource(index int, faulty bool) {
 	src := &simSource{lease: oneOf(w, 4*time.Second, 15*time.Second, time.Hour), relays: w.chance(25), notifies: w.chance(70)}
 	src.Table, src.Weight, src.MaxWait = w.random.IntN(len(w.tables)), 1, oneOf(w, 0, 0, 0, 3*time.Second)
 	if src.CanPeek = src.Table > 0; src.relays {
-		src.CanRelay, src.Skippable, src.Required = src.CanPeek, []int{1, 2}, []int{1, 2}
+		if src.Skippable, src.Required = []int{1, 2}, []int{1, 2}; src.CanPeek {
+			src.RelaySize = MaxBatch
+		}
 	} else if w.chance(20) {
 		src.BatchSize = 100
 	} else if w.chance(20) {

@@ -135,27 +135,30 @@ func (o *Ordered) removeFirst(lost []*transport.Message, err error) ([]*transpor
 }
 
 // Relay implements transport.Relayer.
-func (o *Ordered) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route) (relayed []*transport.Message, more bool, err error) {
+func (o *Ordered) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route, done func([]*transport.Message)) (more bool, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.out || time.Now().Before(o.dueAt) {
-		return nil, false, nil
+		return false, nil
 	}
 	batch, err := o.fill(ctx, limit)
 	if o.warning = cmp.Or(batch.Warning, o.warning); err != nil {
-		return nil, false, err
+		return false, err
 	}
 	run := route.LeadingRun(o.read)
 	if run.To == nil {
-		return nil, false, nil
+		return false, nil
 	}
 	stored, err := transport.SendInOrder(sending, run.To, run.Messages)
-	if relayed, o.read = o.read[:stored], o.read[stored:]; stored == 0 {
-		return nil, false, err
+	if stored == 0 {
+		return false, err
 	}
+	relayed := o.read[:stored]
+	o.read = o.read[stored:]
+	defer done(relayed)
 	if lost, err := o.Transport.Delete(ctx, relayed); err != nil || len(lost) > 0 {
 		o.read = nil // they all come again
-		return relayed, false, err
+		return false, err
 	}
-	return relayed, err == nil && len(o.read) == 0, err
+	return err == nil && len(o.read) == 0, err
 }

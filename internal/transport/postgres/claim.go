@@ -16,7 +16,7 @@ import (
 
 // lockReadySQL locks up to $2 rows that have waited for $4. Its column "before" is the total size of the earlier rows.
 const lockReadySQL = `
-SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+SELECT *, {running_size} - size AS before FROM (
   SELECT ctid, {size} AS size {columns} FROM ONLY {table}
   WHERE queue_name = $1 AND available_at <= (now() - $4::interval) AT TIME ZONE {zone} AND {position} AND {unpaused}
     AND NOT body LIKE ANY($5) AND NOT headers LIKE ANY($6)

@@ -243,10 +243,14 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 }
 
 func (q *Queue) delete(ctx context.Context, tx pgx.Tx, ours held) error {
-	var batch pgx.Batch
-	q.queueWrite(&batch, len(ours), q.sql(deleteSQL), ours.ctids())
-	q.queueDeathsUpdate(&batch, ours, false)
-	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+	return q.deleteAfter(ctx, tx, new(pgx.Batch), ours)
+}
+
+// deleteAfter sends the delete in one round trip with the statements of a batch.
+func (q *Queue) deleteAfter(ctx context.Context, tx pgx.Tx, batch *pgx.Batch, ours held) error {
+	q.queueWrite(batch, len(ours), q.sql(deleteSQL), ours.ctids())
+	q.queueDeathsUpdate(batch, ours, false)
+	if err := tx.SendBatch(ctx, batch).Close(); err != nil {
 		return err
 	}
 	return q.writeHistory(ctx, tx, ours)

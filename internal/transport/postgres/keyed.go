@@ -39,8 +39,8 @@ type KeyedQueue struct {
 	lines     source
 	holds     *source // nil unless failures hold keys
 
-	caughtUp atomic.Bool // it has once read to the end of the queue
-	swept    atomic.Bool // it has once checked the whole index
+	knowsFirsts atomic.Bool // it has once found the index built, and read all the failures
+	swept       atomic.Bool // it has once checked the whole index
 
 	updating sync.Mutex
 	sweepAt  time.Time
@@ -73,12 +73,12 @@ func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (
 	// Other settings get another index, so that old and new workers can run side by side.
 	sum := sha256.Sum256(fmt.Append(nil, k.key, t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, QueueKey(failure.Queue)))
 	id := strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
-	newSource := func(q *Queue, entries string, names ...string) source {
-		return source{queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'")}
+	newSource := func(q *Queue, entries, worthScanning string, names ...string) source {
+		return source{queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{worth_scanning}", worthScanning, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'")}
 	}
-	k.lines = newSource(k.Queue, "msgctl.key_lines", t.Queue.Name)
+	k.lines = newSource(k.Queue, "msgctl.key_lines", "true", t.Queue.Name)
 	if t.Holds {
-		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
+		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", anyFailedSQL, failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
 	}
 	return k, nil
 }

@@ -16,12 +16,14 @@ import (
 // recheck is when to look again at a message that waits for another worker, which sends no word when it is done.
 const recheck = 200 * time.Millisecond
 
+// chosenIsReadySQL is written so that the planner can use no index for it, and finds the row by its id.
+const chosenIsReadySQL = `queue_name || '' = $2 AND available_at + '0 s' <= (SELECT {clock}) AND {unclaimed}`
+
 // lockChosenSQL locks those of the rows $1 that can be claimed, in that order. Its column "before" is the total size of the earlier rows.
 const lockChosenSQL = `
-SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+SELECT *, {running_size} - size AS before FROM (
   SELECT m.* FROM unnest($1::bigint[]) chosen(id), LATERAL (
-    SELECT ctid, {size} AS size, id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
-    WHERE id = chosen.id AND queue_name || '' = $2 AND available_at + '0 s' <= (SELECT {clock}) AND {unclaimed} FOR UPDATE SKIP LOCKED) m
+    SELECT ctid, {size} AS size FROM ONLY {table} WHERE id = chosen.id AND ` + chosenIsReadySQL + ` FOR UPDATE SKIP LOCKED) m
   WHERE {unpaused}) locked`
 
 const claimChosenSQL = `
@@ -55,8 +57,7 @@ func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch tr
 }
 
 func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	// A message that has to go first may be the last row of the table.
-	if k.transport.Ordered && !k.caughtUp.Load() {
+	if k.transport.Ordered && !k.knowsFirsts.Load() {
 		return transport.Batch{Unsure: true, NextDue: time.Millisecond}, nil
 	}
 	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -11,11 +10,14 @@ import (
 	"msgctl/internal/transport"
 )
 
-// relayChosenSQL leaves a row of $3 bytes or more to Claim, as relaySQL does.
-const relayChosenSQL = `SELECT {message}, ctid FROM (` + lockChosenSQL + `) sized WHERE before + size < $3`
+// relayChosenSQL locks those of the rows $1 that can be claimed, as far as they fit in $3 bytes. It leaves a larger row to Claim, as relaySQL does.
+const relayChosenSQL = `
+SELECT {message}, ctid FROM ONLY {table} WHERE ctid = ANY(ARRAY(SELECT ctid FROM (SELECT ctid, {running_size} AS total FROM (
+    SELECT ctid, {size} AS size FROM ONLY {table} WHERE id = ANY($1) ORDER BY id) chosen) sized WHERE total < $3))
+  AND ` + chosenIsReadySQL + ` AND {unpaused} FOR UPDATE SKIP LOCKED`
 
 // Relay implements transport.Relayer, for ordered lines. Whoever has locked the first row of a line is the only one to send from it.
-func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route) (relayed []*transport.Message, more bool, err error) {
+func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route, done func([]*transport.Message)) (more bool, err error) {
 	var chosen lines
 	if err = k.transactKeys(ctx, beginKeyedSQL+`SET LOCAL synchronous_commit = off;`+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
 		if chosen, err = k.choose(ctx, tx, limit, limit.Count); err == nil {
@@ -23,106 +25,106 @@ func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, 
 		}
 		return err
 	}); err != nil {
-		return nil, false, err
+		return false, err
 	}
 	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
 	defer cancel()
-	var parts []*relayPart
-	var before *relayPart
-	for ids := range slices.Chunk(chosen.ids(limit.Count), relayPartSize) {
-		if !before.waitForWriting() {
-			break
+	left := chosen.ids(limit.Count)
+	next := func() *relayPart {
+		if len(left) == 0 {
+			return nil
 		}
-		p := &relayPart{ids: ids, before: before, writing: make(chan struct{}), ended: make(chan struct{})}
-		parts, before = append(parts, p), p
-		go func() {
-			defer close(p.ended)
-			p.err = k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
-				if err := k.prepare(ctx, tx, p, chosen, limit.Bytes, route); err != nil || !p.before.waitForSuccess() {
-					return err
-				}
-				close(p.writing)
-				return k.write(ctx, sending, tx, p)
-			})
-		}()
+		return k.beginPart(ctx, sending, slices.Clone(left[:min(len(left), relayPartSize)]), limit.Bytes)
 	}
-	more, allSent := slices.ContainsFunc(chosen, func(l *line) bool { return l.More }), true
-	for _, p := range parts {
-		if <-p.ended; p.err == nil {
-			relayed = append(relayed, p.stored...)
+	// While one part is written, the next is decoded, and the one after that is locked.
+	var writing, decoding *relayPart
+	for locking := next(); locking != nil || writing != nil; writing = decoding {
+		if decoding, locking = locking, nil; decoding != nil {
+			if <-decoding.locked; len(decoding.messages) > 0 {
+				left = slices.DeleteFunc(left, func(id int64) bool { return decoding.messages[id] != nil })
+				locking = next()
+			}
+			decoding.prepare(chosen, route)
 		}
-		more, allSent, err = more || !p.isWhole, allSent && len(p.stored) == p.locked, cmp.Or(err, p.err)
+		if writing != nil {
+			if err = <-writing.ended; err == nil {
+				done(writing.stored)
+			}
+			if n := len(writing.stored); err != nil || n == 0 || n < len(writing.messages) { // a claim will deal with the message that stays
+				decoding.abandon()
+				locking.abandon()
+				return false, err
+			}
+			more = slices.ContainsFunc(chosen, func(l *line) bool { return l.More })
+		}
+		if decoding != nil {
+			decoding.mayWrite <- true
+		}
 	}
-	return relayed, more && allSent && len(relayed) > 0 && err == nil, err
+	return more, nil
 }
 
-const relayPartSize = 500
+const relayPartSize = 1000
 
-// relayPart is the next rows of some lines, and has a transaction of its own. It locks and decodes them while the part before it writes.
+// relayPart is the next rows of some lines, and has a transaction of its own.
 type relayPart struct {
-	ids    []int64
-	before *relayPart
-	// writing is closed once the part before this one has succeeded. ended is closed once this part's transaction has ended.
-	writing, ended chan struct{}
+	messages map[int64]*transport.Message // whose rows it has locked
+	runs     [][]*transport.Message       // of each line, as far as there is no gap
+	outbound []transport.Outbound         // for each run
+	stored   []*transport.Message
 
-	locked   int
-	runs     [][]*transport.Message // of each line, as far as there is no gap
-	outbound []transport.Outbound   // for each run
-	isWhole  bool                   // the runs have all the ids
-
-	stored []*transport.Message
-	err    error
+	locked   chan struct{} // is closed once messages is set, or the transaction has failed
+	mayWrite chan bool
+	ended    chan error // gets the outcome of the transaction
 }
 
-// waitForWriting reports whether the part, if there is one, has begun to write all its messages.
-func (p *relayPart) waitForWriting() bool {
-	if p == nil {
-		return true
-	}
-	select {
-	case <-p.writing:
-		return p.isWhole
-	case <-p.ended:
-		return p.waitForSuccess()
+// beginPart starts a transaction that locks some rows, and then waits to be told whether to write them.
+func (k *KeyedQueue) beginPart(ctx, sending context.Context, ids []int64, maxBytes int) *relayPart {
+	p := &relayPart{messages: make(map[int64]*transport.Message, len(ids)), locked: make(chan struct{}), mayWrite: make(chan bool, 1), ended: make(chan error, 1)}
+	go func() {
+		haveLocked := sync.OnceFunc(func() { close(p.locked) })
+		defer haveLocked()
+		p.ended <- k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), ids, k.settings.Name, maxBytes)
+			messages, err := k.collectPlaced(ctx, tx, rows)
+			if err != nil {
+				return err
+			}
+			for _, m := range messages {
+				p.messages[receiptOf(m).id] = m
+			}
+			if haveLocked(); !<-p.mayWrite {
+				return nil
+			}
+			return k.write(ctx, sending, tx, p)
+		})
+	}()
+	return p
+}
+
+// abandon ends the transaction of a part, if there is one, with nothing written.
+func (p *relayPart) abandon() {
+	if p != nil {
+		p.mayWrite <- false
+		<-p.ended
 	}
 }
 
-// waitForSuccess reports whether all the messages of the part, if there is one, have been stored and deleted.
-func (p *relayPart) waitForSuccess() bool {
-	if p == nil {
-		return true
-	}
-	<-p.ended
-	return p.err == nil && len(p.stored) == len(p.ids)
-}
-
-// prepare locks the rows of a part, and finds out what to send. It counts the messages as taken from their lines.
-func (k *KeyedQueue) prepare(ctx context.Context, tx pgx.Tx, p *relayPart, chosen lines, maxBytes int, route transport.Route) error {
-	rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), p.ids, k.settings.Name, maxBytes)
-	locked, err := k.collectPlaced(ctx, tx, rows)
-	if err != nil {
-		return err
-	}
-	byID := make(map[int64]*transport.Message, len(locked))
-	for _, m := range locked {
-		byID[receiptOf(m).id] = m
-	}
-	left := len(p.ids)
+// prepare finds out what to send. It counts the messages as taken from their lines.
+func (p *relayPart) prepare(chosen lines, route transport.Route) {
 	for _, l := range chosen {
 		var run []*transport.Message
 		for _, e := range l.choice.Take[l.taken:] {
-			if byID[e.ID] == nil {
+			if p.messages[e.ID] == nil {
 				break
 			}
-			run = append(run, byID[e.ID])
+			run = append(run, p.messages[e.ID])
 		}
 		out := route.LeadingRun(run)
 		if n := len(out.Messages); n > 0 {
-			p.runs, p.outbound, l.taken, left = append(p.runs, run[:n]), append(p.outbound, out), l.taken+n, left-n
+			p.runs, p.outbound, l.taken = append(p.runs, run[:n]), append(p.outbound, out), l.taken+n
 		}
 	}
-	p.locked, p.isWhole = len(locked), left == 0
-	return nil
 }
 
 // write is deliver for runs that keep their order. It deletes the messages that are stored.
@@ -147,8 +149,7 @@ func (k *KeyedQueue) write(ctx, sending context.Context, tx pgx.Tx, p *relayPart
 	for i, m := range p.stored {
 		gone[receiptOf(m)], ids[i] = receiptOf(m).ctid, receiptOf(m).id
 	}
-	if _, err := tx.Exec(ctx, k.lines.sql(dropByIDSQL), ids); err != nil {
-		return err
-	}
-	return k.delete(ctx, tx, gone)
+	batch := k.commitSettings(p.outbound)
+	batch.Queue(k.lines.sql(dropByIDSQL), ids)
+	return k.deleteAfter(ctx, tx, batch, gone)
 }

@@ -30,12 +30,15 @@ SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
 const unindexedSQL = `queue_name || '' = ANY($1) AND (m.id > (SELECT coalesce(max(id), 0) FROM {entries} WHERE index_id = {index})
   OR NOT EXISTS (SELECT FROM {entries} WHERE index_id = {index} AND id = m.id AND created_at = m.created_at OFFSET 0))`
 
+// anyFailedSQL spares the scan for failures a pass over the new rows of the table's other queues, as long as there are no failures.
+const anyFailedSQL = `EXISTS (SELECT FROM ONLY {table} WHERE queue_name = ANY($1))`
+
 // scanSQL reads up to $3 rows that the index lacks, after the id $2. It stops once it has $4 bytes.
 var scanSQL = fmt.Sprintf(`
 SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d THEN headers ELSE '' END, size, created_at,
   date_part('epoch', available_at AT TIME ZONE {zone}), available_at > created_at, NOT {unclaimed}
-FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
-  SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m WHERE id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
+FROM (SELECT *, {running_size} - size AS before FROM (
+  SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m WHERE {worth_scanning} AND id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
 WHERE before < $4`, envelope.MaxSize, unindexedSQL)
 
 // scanned is a row that the index lacks.

@@ -68,6 +68,9 @@ WHERE l.ctid = f.place`
 type indexState struct {
 	Lines keyed.Progress `json:"lines"`
 	Holds keyed.Progress `json:"holds"`
+	// Built is set once the queue has been read to its end. Until then, a message that has to go first may be the last row of the
+	// table. From then on, a failure leaves a hold, which lasts until the queue has been read to its end again.
+	Built bool `json:"built"`
 
 	lastPosition int64
 	stored       string // the progress, unless the row has to be written anyway
@@ -105,40 +108,43 @@ func (k *KeyedQueue) update(ctx context.Context, sweepNow bool) (changed, more b
 			return false, false, err
 		}
 	}
+	var knowsFirsts bool
 	err = k.transactKeys(ctx, beginUpdateSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		changed, more, err = k.readNewRows(ctx, tx)
+		changed, more, knowsFirsts, err = k.readNewRows(ctx, tx)
 		return err
 	})
 	if err != nil {
 		return false, false, err
 	}
-	first := !more && !k.caughtUp.Swap(true)
+	first := knowsFirsts && !k.knowsFirsts.Swap(true)
 	return changed || mended || first, more || mended, nil
 }
 
 // readNewRows ends a hold only after it has looked for the failed message both among the
 // failures and in the queue. It reads the failures first. A message that leaves the failures
 // meanwhile is then found in the queue, and a message that fails meanwhile brings a new hold.
-func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more bool, err error) {
+func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more, knowsFirsts bool, err error) {
 	state, err := k.loadState(ctx, tx)
 	if err != nil {
-		return false, false, err
+		return false, false, false, err
 	}
 	var ended []pgtype.TID
 	var now float64
 	if err := tx.QueryRow(ctx, k.lines.sql(goneHoldsSQL)).Scan(&ended, &now); err != nil {
-		return false, false, err
+		return false, false, false, err
 	}
 	var failures, rows []*scanned
 	if k.holds != nil {
 		if failures, more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure); err != nil {
-			return false, false, err
+			return false, false, false, err
 		}
 	}
 	if !more {
 		if rows, more, err = k.readArrivals(ctx, tx, state, now); err != nil {
-			return false, false, err
+			return false, false, false, err
 		}
+		state.Built = state.Built || !more
+		knowsFirsts = state.Built
 	}
 
 	var batch pgx.Batch
@@ -154,9 +160,9 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more 
 		batch.Queue(k.lines.sql(endHoldsSQL), ended)
 	}
 	if k.queueState(&batch, state); batch.Len() == 0 {
-		return false, more, nil
+		return false, more, knowsFirsts, nil
 	}
-	return changed, more, tx.SendBatch(ctx, &batch).Close()
+	return changed, more, knowsFirsts, tx.SendBatch(ctx, &batch).Close()
 }
 
 // readArrivals returns the next new rows and the delayed ones that have come due, with their positions.
@@ -212,12 +218,16 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 // readMessage reads a row's key. A message that was retried, postponed or brought back from the
 // failures goes to the front of an ordered line, because it was first in that line before.
 func (k *KeyedQueue) readMessage(row *scanned) {
-	t, e := k.transport, row.decode(k.transport.DefaultType)
-	var missing string
-	if row.Key, missing = k.config.KeyOf(t, e); missing != "" && k.isFirstToLack(e.Type()) {
-		k.log.Warn("a type of message lacks the field of its key, so it has no order and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
+	t, retried := k.transport, false
+	var skimmed bool
+	if row.Key, skimmed = t.SkimKey(row.Encoded); !skimmed {
+		e := row.decode(t.DefaultType)
+		var missing string
+		if row.Key, missing = k.config.KeyOf(t, e); missing != "" && k.isFirstToLack(e.Type()) {
+			k.log.Warn("a type of message lacks the field of its key, so it has no order and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
+		}
+		retried = e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
 	}
-	retried := e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
 	switch {
 	case !t.Ordered || row.Key == "":
 		row.claimed = false // which matters only to an order

@@ -60,6 +60,7 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE (SELECT "+now+") END",
 		"{size}", size,
+		"{running_size}", "(sum(size::float8) OVER (ROWS UNBOUNDED PRECEDING))::bigint", // a sum of bigint is a slow numeric
 		"{checksum}", checksumSQL,
 		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
 %[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT current_database()), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 
@@ -17,11 +18,12 @@ var relaySQL = `SELECT {message}, ctid FROM (` + strings.Replace(lockReadySQL, "
 WHERE before + size < $3`
 
 // Relay implements transport.Relayer.
-func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route) (relayed []*transport.Message, more bool, err error) {
+func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route, done func([]*transport.Message)) (more bool, err error) {
 	statement, err := q.ordered(ctx, relaySQL)
 	if err != nil {
-		return nil, false, err
+		return false, err
 	}
+	var relayed []*transport.Message
 	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		messages, err := q.take(ctx, tx, statement, limit)
 		if err != nil {
@@ -50,15 +52,16 @@ func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route
 		if more = len(relayed) == len(messages) && (len(messages) == limit.Count || size > limit.Bytes/2); len(gone) == 0 {
 			return nil
 		}
-		return q.delete(ctx, tx, gone)
+		return q.deleteAfter(ctx, tx, q.commitSettings(outbound), gone)
 	})
 	if !more || err != nil {
 		q.cursor.rewind()
 	}
 	if err != nil {
-		return nil, false, err
+		return false, err
 	}
-	return relayed, more, nil
+	done(relayed)
+	return more, nil
 }
 
 // deliver writes the messages for this database first, since an error there undoes the whole transaction. It sends to the other servers
@@ -80,20 +83,24 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 	return errs, nil
 }
 
-// insertLocal writes the messages for this database. If there are no others, the commit need not
-// wait for the disk. A crash can then undo the batch, but only as a whole. A later commit that
-// waits for the disk makes the batch durable too, and every claim of its messages is such a commit.
-func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) (err error) {
-	allLocal := true
+// insertLocal writes the messages for this database.
+func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) error {
 	for _, p := range outbound {
 		if !q.db.Has(p.To) {
-			allLocal = false
+			continue
 		} else if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
 			return err
 		}
 	}
-	if allLocal {
-		_, err = tx.Exec(ctx, `SET LOCAL synchronous_commit = off`)
+	return nil
+}
+
+// commitSettings spares a relay the wait for the disk if all its targets are in this database. A crash can then undo the batch, but
+// only as a whole. A later commit that waits for the disk makes the batch durable too, and every claim of its messages is such a commit.
+func (q *Queue) commitSettings(outbound []transport.Outbound) *pgx.Batch {
+	var batch pgx.Batch
+	if !slices.ContainsFunc(outbound, func(p transport.Outbound) bool { return !q.db.Has(p.To) }) {
+		batch.Queue(`SET LOCAL synchronous_commit = off`)
 	}
-	return err
+	return &batch
 }
