@@ -59,14 +59,14 @@ func (b *bench) shopSides(shop *bench, n int, handled func(out string, n int)) [
 	}
 	return []side{
 		byDefault:  timed("messenger:consume", few, few, func(limit string) string { return shop.console("messenger:consume", "async", limit) }),
-		fetching:   timed("messenger:consume "+fetchSize, n/2, n/2, func(limit string) string { return shop.console("messenger:consume", "async", fetchSize, limit) }),
+		fetching:   timed("messenger:consume "+fetchSize, min(n/2, 15_000), min(n/2, 15_000), func(limit string) string { return shop.console("messenger:consume", "async", fetchSize, limit) }),
 		bridged:    timed("msgctl, through the bridge", n, n, func(string) string { return shop.exec(b.tools.Msgctl, "consume", "async", "--until-empty", "-q") }),
 		fromMemory: timed("Limit: Symfony's Worker fed from memory", 0, n, func(limit string) string { return shop.console("messenger:consume", "memory", limit) }),
 	}
 }
 
 func (b *bench) bridge() {
-	f := b.compare("An application's no-op handler", "messages/s", b.shopSides(b.shop("Count"), 30_000, func(out string, n int) {
+	f := b.compare("An application's no-op handler", "messages/s", b.shopSides(b.shop("Count"), 60_000, func(out string, n int) {
 		expect("handled", readTally(out).Handled, n)
 	})...)
 	b.target("over "+fetchSize, ratio(f[bridged], f[fetching]), 4, max(4, 0.9*ratio(f[fromMemory], f[fetching])))

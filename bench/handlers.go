@@ -84,12 +84,14 @@ func (b *bench) workers() {
 		side{"msgctl, one PHP worker", ours()},
 		side{"msgctl, four PHP workers", ours(bestConcurrency)},
 		side{"msgctl, four, through PgBouncer", ours(bestConcurrency, "--database-url", testenv.URL(pooler.Port, "postgres"))},
-		side{"Limit: PostgreSQL's bare claim and delete", func() float64 { return b.bare("async", b.claimAndDelete) }})...)
+		side{"Limit: PostgreSQL's bare claim and delete", func() float64 { return b.bare("async", b.claimAndDelete) }},
+		side{"msgctl, four that prefetch", ours(bestConcurrency, prefetching)})...)
 	b.report("one worker over "+fetchSize, ratio(f[4], f[1]))
-	b.target("four over River", ratio(f[5], f[3]), 2, 3)
-	b.target("four over the limit", ratio(f[5], f[7]), 0.7, 1)
+	b.report("four over River", ratio(f[5], f[3]))
+	b.target("four that prefetch over River", ratio(f[8], f[3]), 2, 3)
+	b.target("four that prefetch over the limit", ratio(f[8], f[7]), 0.7, 1)
 	b.target("through PgBouncer over direct", ratio(f[6], f[5]), 0.6, 0.85)
-	b.draw("A worker that does nothing", f[1], f[3], f[4], f[5])
+	b.draw("A worker that does nothing", f[1], f[3], f[4], f[5], f[8])
 }
 
 // idleTransports puts the idle ones first, so that each claim has to look at them all.

@@ -39,7 +39,8 @@ for ($waits = []; false !== $line = fgets(STDIN);) {
     $record = json_decode($line);
     $wait = (int) (microtime(true) * 1000) - $record->payload->n;
     $waits[$wait] = ($waits[$wait] ?? 0) + 1;
-    fwrite($out, '{"id":"'.$record->id.'","result":"ack"}'."\n");
+    fwrite($out, '{"id":"'.$record->id.'","result":"ack"'.($asked ?? ',"prefetch":250')."}\n");
+    $asked = '';
 }
 file_put_contents('waits', json_encode((object) $waits)."\n", FILE_APPEND | LOCK_EX);
 `

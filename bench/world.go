@@ -37,16 +37,19 @@ const fetchSize = "--fetch-size=100"
 
 const tableDSN = "doctrine://default?queue_name=async"
 
-// The worker decodes every record, and adds up their numbers for the check.
+// The worker decodes every record, and adds up their numbers for the check. Its argument is added to its first reply.
 const worker = `<?php
 $out = fopen('php://fd/3', 'w');
 for ($count = $sum = 0; false !== $line = fgets(STDIN); ++$count) {
     $record = json_decode($line);
     $sum += $record->payload->n;
-    fwrite($out, '{"id":"'.$record->id.'","result":"ack"}'."\n");
+    fwrite($out, '{"id":"'.$record->id.'","result":"ack"'.($count ? '' : $argv[1] ?? '')."}\n");
 }
 fwrite(STDERR, json_encode(['handled' => $count, 'sum' => $sum])."\n");
 `
+
+// prefetching is the worker, asking to be sent records ahead.
+const prefetching = `--worker=php worker.php ',"prefetch":250'`
 
 // multiplySQL numbers copies of the one message that Symfony has written.
 const multiplySQL = `
@@ -199,9 +202,9 @@ func (b *bench) consume(queue string, n int, flags ...string) (float64, tally) {
 	return float64(n) / time.Since(start).Seconds(), readTally(out)
 }
 
-// drain has the no-op worker handle all the n messages of async.
+// drain has the no-op worker handle all the n messages of async. The flags may name another worker.
 func (b *bench) drain(n int, flags ...string) float64 {
-	rate, t := b.consume("async", n, append(flags, "--worker=php worker.php")...)
+	rate, t := b.consume("async", n, append([]string{"--worker=php worker.php"}, flags...)...)
 	expect("handled", t.Handled, n)
 	expect("the sum of their numbers", t.Sum, n*(n+1)/2)
 	b.expectRows("async", 0)

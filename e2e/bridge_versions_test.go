@@ -27,6 +27,9 @@ func TestReleasedBridgeKeepsWorking(t *testing.T) {
 		contains(t, p.drainBridged().all(), "handled=1 forwarded=0 retried=3 failed=1")
 		equal(t, "rows", p.queues(), "failed=1")
 		equal(t, "entries", p.number("SELECT count(*) FROM messenger_inbox"), 1)
+
+		p.dispatch(amidQuickJobs()...) // of which it must not be sent any ahead
+		contains(t, p.drainBridged().all(), "handled=200 forwarded=0 retried=0 failed=0")
 	})
 }
 

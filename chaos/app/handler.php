@@ -12,5 +12,5 @@ while (false !== $line = fgets(STDIN)) {
     $result = 0 === $n % 997 || (0 === $n % 101 && 1 === $record['attempt']) ? 'retry' : 'ack';
     usleep(0 === $n % 20 ? 5000 : 0);
     fwrite($ledger, "$n {$record['message_id']} {$record['attempt']} {$record['transport']} $result\n");
-    fwrite($replies, json_encode(['id' => $record['id'], 'result' => $result])."\n");
+    fwrite($replies, json_encode(['id' => $record['id'], 'result' => $result, 'prefetch' => 50])."\n");
 }

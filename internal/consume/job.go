@@ -23,6 +23,7 @@ type job struct {
 	took       time.Duration
 	later      func() outcome.Outcome // waits for the outcome, if a batch handler has taken the message
 	newProcess bool                   // a handler's process was started for this job
+	prefetch   int                    // as in handler.Result
 	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
 }
 
@@ -40,7 +41,7 @@ func (j *job) set(o outcome.Outcome) {
 
 // resultOf tells the scheduler what it needs to know of a job's outcome.
 func (w *Worker) resultOf(j *job) sched.Result {
-	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took, NewProcess: j.newProcess}
+	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took, NewProcess: j.newProcess, Prefetch: j.prefetch}
 	switch {
 	case o.Committed:
 		r.Kind = sched.Committed

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"msgctl/internal/consume/plan"
 	"msgctl/internal/transport"
 )
 
@@ -20,7 +21,8 @@ type runningJobs struct {
 }
 
 type runningJob struct {
-	*job
+	source *plan.Source
+	transport.Running
 	took time.Duration
 }
 
@@ -50,8 +52,8 @@ func (r *runningJobs) replace(old, since time.Time) {
 func (r *runningJobs) longestFirst() (jobs []runningJob) {
 	r.mu.Lock()
 	for j, since := range r.since {
-		if !since.IsZero() {
-			jobs = append(jobs, runningJob{j, time.Since(since)})
+		if took := time.Since(since); !since.IsZero() {
+			jobs = append(jobs, runningJob{j.Source, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: took.Seconds()}, took})
 		}
 	}
 	r.mu.Unlock()
@@ -63,7 +65,7 @@ func (r *runningJobs) longestFirst() (jobs []runningJob) {
 func (r *reporter) Running() (list []transport.Running) {
 	jobs := r.handlers.longestFirst()
 	for _, j := range jobs[:min(len(jobs), maxShown)] {
-		list = append(list, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: j.took.Seconds()})
+		list = append(list, j.Running)
 	}
 	return list
 }
@@ -71,8 +73,8 @@ func (r *reporter) Running() (list []transport.Running) {
 // hung returns an error if a handler has run for longer than its transport's Alarm.MaxRuntime.
 func (r *runningJobs) hung() error {
 	for _, j := range r.longestFirst() {
-		if limit := j.Source.Alarm.MaxRuntime; limit > 0 && j.took > limit {
-			return fmt.Errorf("a handler of transport %q has run for longer than %v", j.Source.Name, limit)
+		if limit := j.source.Alarm.MaxRuntime; limit > 0 && j.took > limit {
+			return fmt.Errorf("a handler of transport %q has run for longer than %v", j.Transport, limit)
 		}
 	}
 	return nil

@@ -33,26 +33,25 @@ func (w *Worker) runSlot() {
 	}
 }
 
+// start runs the jobs of a slot. The sql handler takes them all at once. For other handlers they are a series, of which the slot
+// runs the first, and then those that the handler has sent ahead.
 func (w *Worker) start(c sched.Start) {
-	start := time.Now()
-	w.run(c.Jobs, start)
-	took := time.Since(start) / time.Duration(len(c.Jobs))
-	answer := sched.Finished{Start: c, Results: make([]sched.Result, len(c.Jobs))}
-	for i := range c.Jobs {
-		j := jobOf(c.Jobs[i])
-		if j.took = took; j.later == nil {
-			answer.Results[i] = w.finish(j)
-			continue
+	s := w.newSeries(c.Jobs)
+	for first := true; first || s.Continues(); first = false {
+		jobs, start := s.take(), time.Now()
+		w.run(jobs, s, start)
+		took := time.Since(start) / time.Duration(len(jobs))
+		for _, j := range jobs {
+			jobOf(j).took = took
+			s.addResult(j, !first)
 		}
-		w.handlers.set(j, time.Time{})
-		answer.Results[i] = sched.Result{Kind: sched.Deferred, Took: took}
-		defer w.goroutines.Go(func() { // once the scheduler knows that it is deferred
-			j.set(j.later())
-			w.step(sched.Resolved{Job: c.Jobs[i], Result: w.finish(j)})
-		})
+		if s.Continues() && !s.HasReply() {
+			s.report(true)
+		}
 	}
 	w.stopPastMemoryLimit()
-	w.step(answer)
+	s.giveBack()
+	s.report(false)
 }
 
 func (w *Worker) finish(j *job) sched.Result {
@@ -65,14 +64,14 @@ func (w *Worker) finish(j *job) sched.Result {
 }
 
 // run sets the outcomes of one source's jobs. There are several only for the sql handler.
-func (w *Worker) run(jobs []*sched.Job, start time.Time) {
+func (w *Worker) run(jobs []*sched.Job, s *series, start time.Time) {
 	var batch []*outcome.Attempt
 	var waiting []*job
 	var requests []*handler.Request
 	for i := range jobs {
 		j := jobOf(jobs[i])
 		j.freeCopies()
-		a, o := j.Prepare()
+		a, o := s.prepare(j)
 		j.startedAt = start
 		if w.startSpan(j, o); a != nil {
 			w.handlers.set(j, start)
@@ -90,7 +89,9 @@ func (w *Worker) run(jobs []*sched.Job, start time.Time) {
 			j.set(w.handleWithInbox(a))
 			j.newProcess = a.Request.NewProcess
 		default:
+			s.join(a)
 			result := w.handle(a)
+			j.prefetch = result.Prefetch
 			if j.freeCopies(); result.Verdict == handler.Deferred {
 				j.later = func() outcome.Outcome { return a.After(w.noteBrokeOff(a, <-result.Later)) }
 			} else {

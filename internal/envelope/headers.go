@@ -77,7 +77,7 @@ func (h *headers) get(name string) string {
 
 func (h *headers) set(name, value string) {
 	h.edited = true
-	entry := header{name, phpser.AppendJSONString(nil, value)}
+	entry := header{name, phpser.AppendJSONString(make([]byte, 0, len(value)+2), value)}
 	if i := h.index(name); i >= 0 {
 		h.list[i] = entry
 		return
@@ -103,7 +103,7 @@ func (h *headers) String() string {
 	case len(h.list) == 0:
 		return "[]"
 	}
-	out := []byte{'{'}
+	out := append(make([]byte, 0, 512), '{')
 	for _, header := range h.list {
 		out = append(phpser.AppendJSONString(out, header.name), ':')
 		out = append(append(out, header.value...), ',')
@@ -114,11 +114,13 @@ func (h *headers) String() string {
 
 // scalarText returns a JSON string's content, "" for null, and anything else as written.
 func scalarText(value json.RawMessage) string {
-	if n := len(value); n >= 2 && value[0] == '"' && bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
+	if n := len(value); n == 0 {
+		return ""
+	} else if n >= 2 && value[0] == '"' && bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
 		return string(value[1 : n-1])
 	}
 	var s string
-	if len(value) == 0 || json.Unmarshal(value, &s) != nil {
+	if json.Unmarshal(value, &s) != nil {
 		return string(value)
 	}
 	return s

@@ -132,8 +132,11 @@ func (s jsonStamp) json() []byte {
 }
 
 func (s jsonStamp) text(name string) string {
+	if len(s) == 0 {
+		return ""
+	}
 	var fields map[string]json.RawMessage
-	if len(s) == 0 || json.Unmarshal(s, &fields) != nil {
+	if json.Unmarshal(s, &fields) != nil {
 		return ""
 	}
 	return scalarText(fields[name])

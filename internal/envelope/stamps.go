@@ -1,6 +1,7 @@
 package envelope
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -88,7 +89,7 @@ func (e *Envelope) remove(classes ...string) {
 
 // RetryCount returns how many retries the message has used.
 func (e *Envelope) RetryCount() int {
-	n, _ := strconv.ParseInt(e.last(redeliveryStamp).text("retryCount"), 10, 32)
+	n, _ := strconv.ParseInt(cmp.Or(e.last(redeliveryStamp).text("retryCount"), "0"), 10, 32)
 	return int(max(n, 0))
 }
 

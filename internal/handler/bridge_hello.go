@@ -30,9 +30,10 @@ type hello struct {
 	// can hold an inbox entry. Closing lists the buses that have the doctrine_close_connection middleware.
 	Native, Connections, Closing []string
 	Batching                     []string // the classes of its batch handlers
+	Prefetch                     bool     // it takes records ahead
 }
 
-func (p *bridgeProtocol) checkHello(line []byte, from *process) error {
+func (p *bridgeProtocol) checkHello(line []byte, from *workerProcess) error {
 	var h hello
 	if json.Unmarshal(line, &h) != nil || h.Hello != bridge.Protocol {
 		return fmt.Errorf("%w: the application's bridge speaks protocol %d, and this msgctl %d: "+updateBridge, ErrCannotStart, h.Hello, bridge.Protocol)
@@ -43,7 +44,10 @@ func (p *bridgeProtocol) checkHello(line []byte, from *process) error {
 	if err := p.checkInboxes(h); err != nil {
 		return err
 	}
-	p.opts.Bridge.Stop.passOn(from, h.PID)
+	p.opts.Bridge.Stop.passOn(from.process, h.PID)
+	if h.Prefetch {
+		from.prefetch = maxPrefetch
+	}
 	if len(h.Batching) > 0 {
 		p.warnedOfBatches.Do(func() { p.warnOfBatches(h.Batching) })
 	}

@@ -61,6 +61,8 @@ func (p *bridgeProtocol) attach(cmd *exec.Cmd, records, replies *os.File) {
 
 func (*bridgeProtocol) greets() bool { return true }
 
+func (*bridgeProtocol) lateLine() string { return `{"late":true}` + "\n" }
+
 // interruptSignal is none. Symfony survives SIGTERM, but the signal ends a handler's
 // sleep() and its child processes. The handler would then return as if it had succeeded.
 func (*bridgeProtocol) interruptSignal() syscall.Signal { return 0 }
@@ -77,12 +79,12 @@ type bridgeEntry struct {
 	Transactional []string `json:"transactional"`
 }
 
-func (p *bridgeProtocol) encode(r *Request) ([]byte, error) {
+func (p *bridgeProtocol) encode(to []byte, r *Request) ([]byte, error) {
 	var entry *bridgeEntry
 	if e := r.Entry; e.Inbox != nil {
 		entry = &bridgeEntry{e.Connection, e.Table.SQL(), e.Consumer, e.ID, e.Native, p.opts.Bridge.Transactional[e.Connection]}
 	}
-	return recordLine(r, struct {
+	return appendRecord(to, r, r.startWithin > 0, struct {
 		ID        string       `json:"id"`
 		Transport string       `json:"transport"`
 		Failure   string       `json:"failure_transport"`
@@ -90,7 +92,8 @@ func (p *bridgeProtocol) encode(r *Request) ([]byte, error) {
 		Retries   int          `json:"retries"`
 		Batch     bool         `json:"batch"`
 		Limit     bool         `json:"limit"`
-	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Retries, r.mayJoinBatch(), !p.opts.Bridge.Once})
+		Within    int64        `json:"start_within_ms,omitempty"`
+	}{r.ID, r.Receiver, r.FailureReceiver, entry, r.Retries, r.mayJoinBatch(), !p.opts.Bridge.Once, r.startWithin.Milliseconds()})
 }
 
 // bridgeReply is the outcome of one message.
@@ -108,6 +111,9 @@ type bridgeReply struct {
 }
 
 func (p *bridgeProtocol) decode(line []byte, id string) (result Result, err error) {
+	if string(line) == `{"id":"`+id+`","stopping":false,"earlier":[],"result":"ack","duplicate":false}`+"\n" { // by far the commonest
+		return Result{Verdict: Ack}, nil
+	}
 	var r struct {
 		bridgeReply
 		Earlier []bridgeReply

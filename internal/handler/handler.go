@@ -48,8 +48,9 @@ var ErrCannotStart = errors.New("the handler cannot start")
 // Request is one message to handle.
 type Request struct {
 	envelope.Record
-	Body    string
-	Headers string // a JSON object
+	Body     string
+	Headers  string // a JSON object
+	Encoding envelope.Encoding
 	// Receiver and FailureReceiver are for the bridge. They are the application's names for the transport
 	// and for its failure transport. FailureReceiver is empty unless a failed message is to move there.
 	Receiver, FailureReceiver string
@@ -68,6 +69,9 @@ type Request struct {
 	Trace    envelope.TraceContext // of this attempt, if it is traced
 	// NewProcess is set by the handler if it has started a long-lived process for this message.
 	NewProcess bool
+	Series     *Series // may be nil
+
+	startWithin time.Duration // is set while the request is encoded to be sent ahead
 }
 
 // Result is the outcome of one attempt.
@@ -88,8 +92,12 @@ type Result struct {
 	// BrokeOff is set if the attempt ended in a way that may be an outage, or may be this message's doing.
 	BrokeOff bool
 
-	last bool // the process takes no further message
-	down bool // the outage is not about this message
+	// Prefetch is how many records the handler's process takes ahead of the one that it works on.
+	Prefetch int
+
+	ended bool // with NotStarted: the process had ended, and another may take the message
+	last  bool // the process takes no further message
+	down  bool // the outage is not about this message
 
 	// From the bridge, whose every line may settle messages that were deferred.
 	number  int // the bridge's number for this message, if it is deferred

@@ -34,12 +34,15 @@ func newWorkerPool(l *launcher) (Handler, error) {
 }
 
 func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) {
-	record, err := pool.protocol.encode(r)
+	pool.busy.Add(1)
+	defer pool.busy.Add(-1)
+	if r.Series.Continues() {
+		return pool.attempt(ctx, r.Series.takeTurn(), r, nil, false)
+	}
+	record, err := pool.protocol.encode(nil, r)
 	if err != nil {
 		return failure(Fail, refusedClass, "write the record: %v", err), nil
 	}
-	pool.busy.Add(1)
-	defer pool.busy.Add(-1)
 	for {
 		w := pool.takeFor(r)
 		fresh := w == nil
@@ -55,50 +58,68 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 			}
 			continue
 		}
-		if len(w.deferred) == 0 {
-			w.batchTimeout = 0
+		if result, err := pool.attempt(ctx, w, r, record, fresh); !result.ended {
+			return result, err
 		}
-		w.batchTimeout = max(w.batchTimeout, cmp.Or(r.Timeout, config.MaxDelay))
-		result, err := pool.ask(ctx, w, record, r.ID)
-		if err == nil {
-			inBatch := pool.release(ctx, w, result)
-			switch {
-			case result.goodbye != "" && (ctx.Err() != nil || pool.opts.Bridge.Stop.hasBegun()):
-				return Result{Verdict: NotStarted}, nil
-			case result.goodbye != "" && fresh:
-				return failure(Unavailable, diedClass, "the application stopped its worker before it read a record"), nil
-			case result.goodbye != "":
-				continue
-			case result.Verdict == Ack || result.Verdict == Deferred:
-				pool.missing.succeeded()
-			case inBatch && result.Error.Class == diedClass:
-				return runAlone(result.Error.Message), nil
-			case ctx.Err() != nil: // only a success still counts, since SIGTERM may be what made it fail
-				return Result{}, ctx.Err()
-			}
-			return result, nil
-		}
-
-		started, inBatch := pool.bury(ctx, w, err)
-		switch {
-		case started && inBatch && !errors.Is(ctx.Err(), context.Canceled):
-			return runAlone("PHP ended while a batch ran: " + w.ending()), nil
-		case ctx.Err() != nil && !started && inBatch: // it was still at work on the batch
-			return Result{Verdict: NotStarted}, nil
-		case ctx.Err() != nil:
-			return Result{}, ctx.Err()
-		case errors.As(err, new(badReply)):
-			return failure(Retry, diedClass, "%v", err), nil
-		case w.couldNotStart() && !pool.protocol.greets():
-			return pool.judgeMissingProgram(r, w.process)
-		case started:
-			pool.proven.Store(true)
-			return w.result(Retry, diedClass, "the worker ended without a reply on file descriptor 3: "+w.ending()), nil
-		case fresh:
-			return pool.endedEarly(w)
-		}
-		// It ended between records, which is no attempt.
 	}
+}
+
+// attempt sends a process the record of a request, unless that was sent ahead, and judges what comes of it.
+// fresh is set if the process was started for this request.
+func (pool *workerPool) attempt(ctx context.Context, w *workerProcess, r *Request, record []byte, fresh bool) (Result, error) {
+	endedBefore := Result{Verdict: NotStarted, ended: true}
+	if len(w.deferred) == 0 {
+		w.batchTimeout = 0
+	}
+	w.batchTimeout = max(w.batchTimeout, cmp.Or(r.Timeout, config.MaxDelay))
+	w.series = r.Series
+	result, err := pool.ask(ctx, w, record, r.ID)
+	if w.series = nil; err != nil || ctx.Err() != nil || result.last || result.goodbye != "" {
+		r.Series.end()
+	}
+	if errors.Is(err, errLate) {
+		result = Result{Verdict: NotStarted}
+		pool.release(ctx, w, result)
+		return result, nil
+	}
+	if err == nil {
+		inBatch := !r.Series.Continues() && pool.release(ctx, w, result)
+		switch {
+		case result.goodbye != "" && (ctx.Err() != nil || pool.opts.Bridge.Stop.hasBegun()):
+			return Result{Verdict: NotStarted}, nil
+		case result.goodbye != "" && fresh:
+			return failure(Unavailable, diedClass, "the application stopped its worker before it read a record"), nil
+		case result.goodbye != "":
+			return endedBefore, nil
+		case result.Verdict == Ack || result.Verdict == Deferred:
+			pool.missing.succeeded()
+		case inBatch && result.Error.Class == diedClass:
+			return runAlone(result.Error.Message), nil
+		case ctx.Err() != nil && !r.Series.Continues(): // only a success still counts, since SIGTERM may be what made it fail
+			return Result{}, ctx.Err()
+		}
+		return result, nil
+	}
+
+	started, inBatch := pool.bury(ctx, w, err)
+	switch {
+	case started && inBatch && !errors.Is(ctx.Err(), context.Canceled):
+		return runAlone("PHP ended while a batch ran: " + w.ending()), nil
+	case ctx.Err() != nil && !started && inBatch: // it was still at work on the batch
+		return Result{Verdict: NotStarted}, nil
+	case ctx.Err() != nil:
+		return Result{}, ctx.Err()
+	case errors.As(err, new(badReply)):
+		return failure(Retry, diedClass, "%v", err), nil
+	case w.couldNotStart() && !pool.protocol.greets():
+		return pool.judgeMissingProgram(r, w.process)
+	case started:
+		pool.proven.Store(true)
+		return w.result(Retry, diedClass, "the worker ended without a reply on file descriptor 3: "+w.ending()), nil
+	case fresh:
+		return pool.endedEarly(w)
+	}
+	return endedBefore, nil // it ended between records, which is no attempt
 }
 
 // badReply is a line that answers no record.
@@ -124,6 +145,8 @@ func (pool *workerPool) ask(ctx context.Context, w *workerProcess, record []byte
 		return Result{}, badReply{err}
 	}
 	w.track(&result)
+	w.prefetch = cmp.Or(result.Prefetch, w.prefetch)
+	result.Prefetch = w.prefetch
 	return result, nil
 }
 
@@ -155,7 +178,7 @@ func (pool *workerPool) release(ctx context.Context, w *workerProcess, result Re
 // bury ends a process that has failed to answer. It reports whether the process
 // had begun on its latest record, and whether it had deferred messages.
 func (pool *workerPool) bury(ctx context.Context, w *workerProcess, cause error) (started, inBatch bool) {
-	if started = w.abandon() < w.written; started {
+	if started = w.abandon(); started {
 		pool.endSessions(w.process)
 	}
 	switch {
@@ -178,7 +201,7 @@ func (pool *workerPool) reap(w *workerProcess) {
 		return
 	}
 	ctx := context.Background()
-	w.written = 0
+	w.recordAt, w.wasSentAhead = w.sent, false
 	if result, err := pool.ask(ctx, w, nil, ""); err == nil && result.goodbye != "" {
 		pool.release(ctx, w, result)
 	} else {
@@ -202,7 +225,7 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 	}
 	hello, err := w.exchange(ctx, nil, syscall.SIGTERM)
 	if err == nil && ctx.Err() == nil {
-		if err = pool.protocol.checkHello(hello, w.process); errors.Is(err, errReplaced) {
+		if err = pool.protocol.checkHello(hello, w); errors.Is(err, errReplaced) {
 			w.retire()
 			return nil, Result{Verdict: NotStarted}, nil
 		} else if err != nil {
@@ -210,6 +233,7 @@ func (pool *workerPool) spawn(ctx context.Context) (*workerProcess, Result, erro
 			return nil, Result{}, err
 		}
 		pool.proven.Store(true)
+		w.answeredAt = time.Now()
 		return w, Result{}, nil
 	}
 	if w.abandon(); ctx.Err() != nil {

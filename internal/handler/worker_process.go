@@ -2,11 +2,13 @@ package handler
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,7 +18,10 @@ import (
 // retireGrace is how long a worker has to exit once its input is closed.
 const retireGrace = 3 * time.Second
 
-var errReplyTooLong = errors.New("the worker's reply is too long")
+var (
+	errReplyTooLong = errors.New("the worker's reply is too long")
+	errLate         = errors.New("the process did not start a record that was sent ahead")
+)
 
 // workerProcess is one long-lived child and its two pipes.
 type workerProcess struct {
@@ -26,13 +31,23 @@ type workerProcess struct {
 	records, stdin *os.File
 	replyPipe      *os.File
 	replies        *bufio.Reader
-	maxReply       int
-	written        int // how many bytes of the latest record were written
-	measuredAt     time.Time
-	answered       string // the id of the latest record that it answered
-	answeredAt     time.Time
-	deferred       map[int]chan<- Result // by the number that it gave each message
-	batchTimeout   time.Duration         // the longest time-out of the deferred messages
+	protocol       protocol
+
+	sent         int      // bytes of records in all, whether or not they have been written yet
+	written      chan int // gets how many of them were written, once no write is under way
+	recordAt     int      // where the record that is to be answered begins among them
+	wasSentAhead bool     // that record
+	prefetch     int      // how many records it takes ahead
+	series       *Series  // of that record; may be nil
+
+	deadlineMu sync.Mutex
+	unblocked  bool // the pipes' deadlines are final
+
+	measuredAt   time.Time
+	answered     string // the id of the latest record that it answered
+	answeredAt   time.Time
+	deferred     map[int]chan<- Result // by the number that it gave each message
+	batchTimeout time.Duration         // the longest time-out of the deferred messages
 }
 
 func startWorker(l *launcher, p protocol) (*workerProcess, error) {
@@ -40,7 +55,8 @@ func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &workerProcess{records: records, stdin: stdin, maxReply: p.maxReply(), deferred: map[int]chan<- Result{}}
+	w := &workerProcess{records: records, stdin: stdin, protocol: p, written: make(chan int, 1), deferred: map[int]chan<- Result{}}
+	w.written <- 0
 	var fd3 *os.File
 	if w.replyPipe, fd3, err = os.Pipe(); err == nil {
 		cmd := l.command(p.arguments()...)
@@ -64,6 +80,9 @@ func startWorker(l *launcher, p protocol) (*workerProcess, error) {
 
 // unblock ends a write that nobody will read, and a read at the deadline.
 func (w *workerProcess) unblock(deadline time.Time) {
+	w.deadlineMu.Lock()
+	defer w.deadlineMu.Unlock()
+	w.unblocked = true
 	_ = w.records.SetWriteDeadline(time.Now())
 	_ = w.replyPipe.SetReadDeadline(deadline)
 }
@@ -80,23 +99,76 @@ func (w *workerProcess) hasUnreadLine() bool {
 	return w.replies.Buffered() > 0 || fds[0].Revents&unix.POLLIN != 0
 }
 
-// exchange sends a record, if there is one, and waits for one line. When ctx ends, the process is
-// interrupted, and may still reply until it is due to be killed. After that or an error it must be abandoned.
-func (w *workerProcess) exchange(ctx context.Context, record []byte, signal syscall.Signal) (line []byte, err error) {
-	defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt(signal)) })()
+func (w *workerProcess) hasBufferedLine() bool {
+	buffered, _ := w.replies.Peek(w.replies.Buffered())
+	return bytes.IndexByte(buffered, '\n') >= 0
+}
+
+// isSilentUntil waits for the process to write, and reports whether it had not done so at some time after the deadline.
+func (w *workerProcess) isSilentUntil(deadline time.Time) bool {
+	if w.replies.Buffered() > 0 {
+		return false
+	}
+	w.limitRead(deadline)
+	_, err := w.replies.Peek(1)
+	w.limitRead(time.Time{})
+	return errors.Is(err, os.ErrDeadlineExceeded) && time.Now().After(deadline) && !w.hasUnreadLine()
+}
+
+func (w *workerProcess) limitRead(deadline time.Time) {
+	w.deadlineMu.Lock()
+	defer w.deadlineMu.Unlock()
+	if !w.unblocked {
+		_ = w.replyPipe.SetReadDeadline(deadline)
+	}
+}
+
+// send writes a record after all that were sent before it.
+func (w *workerProcess) send(record []byte) error {
+	w.forgetLog()
+	w.recordAt, w.wasSentAhead, w.sent = w.sent, false, w.sent+len(record)
+	before := <-w.written
+	n, err := w.records.Write(record)
+	w.written <- before + n
+	return err
+}
+
+// exchange sends a record, if there is one, along with the rest of its series, and waits for one line. When ctx ends, the process
+// is interrupted, and may still reply until it is due to be killed. After that or an error it must be abandoned.
+func (w *workerProcess) exchange(ctx context.Context, record []byte, signal syscall.Signal) ([]byte, error) {
+	if !w.wasSentAhead || len(record) > 0 || !w.hasBufferedLine() {
+		defer context.AfterFunc(ctx, func() { w.unblock(w.interrupt(signal)) })()
+	}
 	if len(record) > 0 {
-		w.forgetLog()
 		// A failed write is no error if the process has ended, because it may have left a last line to read.
-		if w.written, err = w.records.Write(record); err != nil && !w.hasExited() {
+		if err := w.send(record); err != nil && !w.hasExited() {
 			return nil, err
+		} else if w.series != nil {
+			w.series.sendAhead(w)
 		}
 	}
+	for late := w.protocol.lateLine(); ; {
+		if late != "" && w.series.Continues() && w.isSilentUntil(w.series.StartBy) {
+			w.series.end()
+			w.series.Withdraw()
+		}
+		switch line, err := w.readLine(); {
+		case err != nil || string(line) != late:
+			return line, err
+		case w.wasSentAhead:
+			return nil, errLate
+		}
+		// The line was about the end of an earlier series.
+	}
+}
+
+func (w *workerProcess) readLine() (line []byte, err error) {
 	for {
 		part, err := w.replies.ReadSlice('\n')
 		line = append(line, part...)
-		switch {
-		case len(line) > w.maxReply:
-			return nil, fmt.Errorf("%w: it is past the limit of %d MiB", errReplyTooLong, w.maxReply>>20)
+		switch limit := w.protocol.maxReply(); {
+		case len(line) > limit:
+			return nil, fmt.Errorf("%w: it is past the limit of %d MiB", errReplyTooLong, limit>>20)
 		case errors.Is(err, io.EOF):
 			w.waitExit(termGrace) // so that its own exit status is the one reported
 			return nil, err
@@ -106,13 +178,16 @@ func (w *workerProcess) exchange(ctx context.Context, record []byte, signal sysc
 	}
 }
 
-// abandon ends the process and its group, and returns how much input it left unread.
-func (w *workerProcess) abandon() int {
+// abandon ends the process and its group, and reports whether it had begun on the record that is to be answered.
+func (w *workerProcess) abandon() bool {
 	w.terminate()
 	_ = w.records.Close()
+	written := <-w.written
+	w.written <- written
 	unread, _ := io.Copy(io.Discard, w.stdin)
 	w.closePipes()
-	return int(unread)
+	// A record that was sent ahead may only have been in the buffer of a process that chose to end.
+	return written-int(unread) > w.recordAt && (!w.wasSentAhead || w.status() != 0)
 }
 
 // retire lets an idle process end by itself.

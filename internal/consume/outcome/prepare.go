@@ -82,7 +82,7 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 		return nil, m.afterError(e, handler.Fail, inboxClass, err)
 	}
 	request.Timeout = cmp.Or(m.Config.TimeoutOf(m.About.Origin, e.Type()), m.Timeout)
-	request.Body, request.Headers, request.BrokeOffBefore = m.Body, e.Headers(), m.Postponement().BrokeOff
+	request.Body, request.Headers, request.Encoding, request.BrokeOffBefore = m.Body, e.Headers(), e.Encoding(), m.Postponement().BrokeOff
 	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
 }
 

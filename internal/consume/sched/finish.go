@@ -19,6 +19,7 @@ type Kind int
 // The kinds. Those from Handled on count toward Config.Limit.
 const (
 	Released  Kind = iota // it was not started, or was interrupted
+	Unstarted             // its slot did not get to it, and another may
 	Deferred              // a batch handler has taken it, and Resolved will follow
 	GivenBack             // it was to be forwarded, and the target takes nothing
 	Postponed             // its handler's service is down
@@ -42,12 +43,15 @@ type Result struct {
 	PostponedAt time.Time
 	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.
 	Rest time.Duration
+	// Prefetch is how many jobs the handler takes ahead of the one that it works on.
+	Prefetch int
 }
 
-// Finished is the answer to a Start, with a result for each job.
+// Finished is the answer to a Start, or a part of it, with a result for each job.
 type Finished struct {
-	Start
+	Jobs    []*Job
 	Results []Result
+	More    bool // the slot still has other jobs
 }
 
 // Settle is the command to write the outcomes of one source's jobs. Settled answers it.
@@ -71,9 +75,16 @@ type writeQueue struct {
 
 func (e Finished) apply(s *Scheduler) {
 	src := s.sources[e.Jobs[0].Source]
-	s.busy, s.running, src.running = s.busy-1, s.running-len(e.Jobs), src.running-len(e.Jobs)
+	if s.running, src.running = s.running-len(e.Jobs), src.running-len(e.Jobs); !e.More {
+		s.busy--
+	}
+	var unstarted []*Job
 	for i, j := range e.Jobs {
 		r := e.Results[i]
+		if src.noteForSeries(r); r.Kind == Unstarted {
+			unstarted = append(unstarted, j)
+			continue
+		}
 		if r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
 		}
@@ -82,6 +93,7 @@ func (e Finished) apply(s *Scheduler) {
 		}
 		s.takeResult(j, r)
 	}
+	s.takeBack(src, unstarted)
 	if slices.ContainsFunc(e.Jobs, func(j *Job) bool { return j.state == settled }) {
 		s.forgetSettled(src)
 	}
@@ -163,7 +175,7 @@ func (s *Scheduler) settle(src *source) {
 		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || src.waitsForRelease(q) || q.target != NoTarget && s.targets[q.target].down {
 			continue
 		}
-		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || s.due(q.firstAt.Add(batchTime))) {
+		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
 			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
 			for _, j := range q.writing {
 				j.state = settling

@@ -60,7 +60,11 @@ func (w *world) judge(command Command) {
 		w.require(!stopping, "a stopping worker starts a message")
 		w.require(w.busy <= w.slots, "more slots are busy than there are")
 		w.require(w.config.Limit == 0 || w.counted+w.running-w.unwrittenForwards() <= w.config.Limit, "more messages run than the limit allows")
+		src := w.sources[c.Jobs[0].Source]
+		w.require(len(c.Jobs) <= max(src.BatchSize, 1+src.prefetch), "a slot gets more messages than its handler takes")
 		for _, j := range c.Jobs {
+			w.require(j.Source == c.Jobs[0].Source, "a slot gets messages of several sources")
+			w.require(len(c.Jobs) == 1 || src.BatchSize > 0 || j.Deaths == 0 && !src.Limited, "a message is sent ahead that has to start by itself")
 			w.judgeStart(deliveryOf(j))
 		}
 	case Flush:
@@ -163,7 +167,9 @@ func (w *world) judgeEnd() {
 }
 
 func (w *world) noteFinished(e Finished) {
-	w.busy, w.running, w.idleAt = w.busy-1, w.running-len(e.Jobs), w.now
+	if w.running -= len(e.Jobs); !e.More {
+		w.busy, w.idleAt = w.busy-1, w.now
+	}
 	for _, r := range e.Results {
 		if r.Kind >= Handled {
 			w.counted++

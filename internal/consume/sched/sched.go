@@ -118,6 +118,7 @@ type source struct {
 	table *table
 	jobs  []*Job // oldest first
 	batchSizer
+	seriesState
 	claimState
 	relayState
 	refreshState

@@ -39,7 +39,7 @@ func (w *world) answer(command Command) {
 	case Relay:
 		w.relay(c)
 	case Start:
-		w.start(c)
+		w.start(c.Jobs, w.now.Add(SeriesPatience))
 	case Flush:
 		w.after(w.upTo(time.Second), func() {
 			for _, src := range w.sources {
@@ -146,17 +146,40 @@ func (w *world) relay(c Relay) {
 	})
 }
 
-func (w *world) start(c Start) {
+// start has a slot run the jobs: all at once for the sql handler, and otherwise in turn.
+func (w *world) start(jobs []*Job, startBy time.Time) {
+	src, rest := w.sources[jobs[0].Source], []*Job(nil)
+	if src.BatchSize == 0 {
+		jobs, rest = jobs[:1], jobs[1:]
+	}
 	var took time.Duration
-	for _, j := range c.Jobs {
+	for _, j := range jobs {
 		took += deliveryOf(j).took
 	}
+	giveBack := func(answer Finished) {
+		for _, j := range rest {
+			d := deliveryOf(j)
+			d.started, d.running = false, false
+			answer.Jobs, answer.Results = append(answer.Jobs, j), append(answer.Results, Result{Kind: Unstarted})
+		}
+		rest = nil
+		w.noteFinished(answer)
+		w.step(answer)
+	}
+	if len(rest) > 0 && w.now.Add(took).After(startBy) {
+		w.after(startBy.Sub(w.now), func() {
+			if len(rest) > 0 {
+				giveBack(Finished{More: true})
+			}
+		})
+	}
+	ended := false
 	finish := func(interrupted bool) {
-		if !deliveryOf(c.Jobs[0]).running || w.exited {
+		if ended || w.exited {
 			return
 		}
-		answer, src := Finished{Start: c}, w.sources[c.Jobs[0].Source]
-		for _, j := range c.Jobs {
+		answer := Finished{Jobs: slices.Clone(jobs)}
+		for _, j := range jobs {
 			d := deliveryOf(j)
 			switch d.running = false; {
 			case interrupted:
@@ -167,10 +190,16 @@ func (w *world) start(c Start) {
 			default:
 				d.result, src.tokenAt = w.handle(d), w.now.Add(src.tokenEvery)
 			}
+			d.result.Prefetch = src.prefetch
 			answer.Results = append(answer.Results, d.result)
 		}
-		w.noteFinished(answer)
-		if w.step(answer); len(src.batch) >= src.batchOf {
+		ended = true
+		if kind := answer.Results[0].Kind; len(rest) > 0 && (kind == Handled || kind == Deferred) {
+			next := rest
+			answer.More, rest = true, nil
+			w.start(next, startBy)
+		}
+		if giveBack(answer); len(src.batch) >= src.batchOf {
 			w.resolve(src)
 		}
 	}

@@ -62,6 +62,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"no order":               {"../../keyed/line.go", "\t\tcase l.Ordered:", "\t\tcase false:", "overtakes an earlier one"},
 		"run past a failure":     {"run.go", "from.result.isFinal()", "from.result.Kind >= Handled", "overtakes an earlier one"},
 		"failure before release": {"finish.go", " || src.waitsForRelease(q)", "", "the rest of its run is claimed"},
+		"job not taken back":     {"finish.go", "s.takeBack(src, unstarted)", "_ = unstarted", "never finished"},
 		"write beside refresh":   {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -17,7 +17,7 @@ type Claimed struct {
 	StartBy time.Time     // when the jobs' permits run out, if they have any
 }
 
-// Start is the command to give jobs of one source to an idle slot. Finished answers it.
+// Start is the command to give jobs of one source to an idle slot. Finished answers it, at once or in parts.
 type Start struct{ Jobs []*Job }
 
 func (e Claimed) apply(s *Scheduler) {
@@ -128,8 +128,10 @@ func (s *Scheduler) start() {
 // batchForOneSlot shares the jobs at the head of the queue evenly between the idle slots.
 func (s *Scheduler) batchForOneSlot() int {
 	src := s.sources[s.queue[0].Source]
-	if src.BatchSize <= 1 || s.config.FailureLimit > 0 {
+	if s.config.FailureLimit > 0 {
 		return 1
+	} else if src.BatchSize <= 1 {
+		return s.seriesLength(src)
 	}
 	n := slices.IndexFunc(s.queue, func(j *Job) bool { return j.Source != src.index })
 	if n < 0 {

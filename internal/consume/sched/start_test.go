@@ -34,7 +34,7 @@ func TestClaimUnderWayDoesNotOvertakeMessagesThatGoBack(t *testing.T) {
 		step(0, answer)
 	}
 	finish := func() {
-		answer := Finished{*start, []Result{{Kind: Handled, Target: NoTarget, Took: time.Microsecond}}}
+		answer := Finished{Jobs: start.Jobs, Results: []Result{{Kind: Handled, Target: NoTarget, Took: time.Microsecond}}}
 		start = nil
 		step(time.Microsecond, answer)
 	}

@@ -74,6 +74,7 @@ type simSource struct {
 	postponedAt      time.Time
 	batchOf          int           // its handler defers messages until it has so many
 	batch            []*Job        // that it has deferred
+	prefetch         int           // of its handler
 	tokenEvery       time.Duration // of its rate limiter
 	tokenAt          time.Time
 	lastOfKey        map[int]*message
@@ -153,6 +154,9 @@ func (w *world) addSource(index int, faulty bool) {
 	} else if w.chance(10) {
 		src.tokenEvery = oneOf(w, 20*time.Millisecond, 2*time.Second)
 	}
+	if !src.relays && src.BatchSize == 0 {
+		src.prefetch = oneOf(w, 0, 3, 250)
+	}
 	w.addKeysAndLimits(src)
 	w.sources, w.config.Sources = append(w.sources, src), append(w.config.Sources, src.Source)
 	for range w.random.IntN(4) {
@@ -174,7 +178,7 @@ func (w *world) addSource(index int, faulty bool) {
 					m.target = oneOf(w, 1, 2)
 				} else if m.failures = oneOf(w, 0, 0, 0, 0, 0, 0, 1, 3); count > 100 {
 					m.failures, m.target = 0, NoTarget
-					if src.Ordered && w.random.IntN(300) == 0 {
+					if (src.Ordered || src.prefetch > 0) && w.random.IntN(300) == 0 {
 						m.failures, m.target, m.took = oneOf(w, 0, 1, 3), oneOf(w, NoTarget, 1), oneOf(w, m.took, time.Second)
 					}
 				}

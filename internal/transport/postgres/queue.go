@@ -122,7 +122,7 @@ func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
 
 // Fingerprint is stored in messages and in the inbox, so it must never change.
 func (r *receipt) Fingerprint(body string) string {
-	text := make([]byte, 0, 256+len(body))
+	text := make([]byte, 0, 2048) // which stays on the stack
 	for _, part := range []string{
 		r.database, r.queue.table, r.queue.settings.Name, strconv.FormatInt(r.id, 10), r.createdAt.Time.Format(time.DateTime), body,
 	} {

@@ -80,7 +80,7 @@ final class Batch
     /** @param 'judgedInTransaction'|'undone' $property */
     public function hasAny(string $property): bool
     {
-        return \in_array(true, array_column($this->held, $property), true);
+        return $this->held && \in_array(true, array_column($this->held, $property), true);
     }
 
     /** @return array<int, Attempt> those that are settled, or after a flush all */

@@ -44,6 +44,7 @@ final class BatchMiddleware implements MiddlewareInterface
         }
 
         // Without an AckStamp, a handler's nack() would pass for success.
+        $given = $envelope->all(AckStamp::class);
         $verdicts = [];
         $deferred = false;
         $envelope = $envelope->with(new AckStamp(function (Envelope $handled, ?\Throwable $error = null) use (&$verdicts, &$deferred, $attempt, $toWorker): void {
@@ -68,11 +69,15 @@ final class BatchMiddleware implements MiddlewareInterface
             }
         }
 
-        if ($deferred = !$errors && 1 === \count($envelope->all(NoAutoAckStamp::class)) && $this->bridge->defer($envelope)) {
+        if (!$waiting = $envelope->all(NoAutoAckStamp::class)) {
+            // The worker keeps this envelope in a cycle, where our stamp would treble the work of PHP's garbage collector.
+            return $envelope->withoutAll(AckStamp::class)->with(...$given);
+        }
+        if ($deferred = !$errors && 1 === \count($waiting) && $this->bridge->defer($envelope)) {
             return $envelope;
         }
 
-        foreach ($envelope->all(NoAutoAckStamp::class) as $stamp) {
+        foreach ($waiting as $stamp) {
             $handler = $stamp->getHandlerDescriptor();
             $verdicts = [];
             try {

@@ -23,7 +23,7 @@ use Symfony\Component\Messenger\Stamp\TransportMessageIdStamp;
 use Symfony\Component\Messenger\Worker;
 
 /**
- * Gives Symfony's worker one record from msgctl at a time, and answers each with one line.
+ * Gives Symfony's worker the records from msgctl one at a time, and answers each with one line.
  *
  * Symfony's own listeners decide on retries and build the new envelope. It is captured and not sent,
  * so that msgctl can write it in the transaction that deletes the old one.
@@ -92,8 +92,8 @@ final class Bridge
         $this->events->addListener(WorkerStoppedEvent::class, function (): void { $this->sayGoodbye(); }, \PHP_INT_MAX);
         $pid = getmypid();
         register_shutdown_function(function () use ($pid): void {
-            if (null !== $this->record && getmypid() === $pid) { // not in a handler's fork
-                $this->reportCrash();
+            if (getmypid() === $pid) { // not in a handler's fork
+                null === $this->record ? $this->pipe->sayLate() : $this->reportCrash();
             }
         });
     }
@@ -234,7 +234,7 @@ final class Bridge
 
         $retries = $this->record['retries'] ?? 0; // as msgctl has kept count
 
-        return $retries > RedeliveryStamp::getRetryCountFromEnvelope($envelope) ? $envelope->with(new RedeliveryStamp($retries)) : $envelope;
+        return $retries && $retries > RedeliveryStamp::getRetryCountFromEnvelope($envelope) ? $envelope->with(new RedeliveryStamp($retries)) : $envelope;
     }
 
     /** What is said of a message that has had its reply goes to an attempt that nobody reads. */
@@ -279,7 +279,13 @@ final class Bridge
     private function reply(array $reply, bool $flushed = false): void
     {
         $earlier = $this->takeEarlier($flushed);
-        $this->unfit = \in_array(true, array_column([$reply, ...$earlier], 'stopping'), true);
+        $this->unfit = false;
+        foreach ([$reply, ...$earlier] as $outcome) {
+            $this->unfit = $this->unfit || ($outcome['stopping'] ?? false);
+            if ('ack' !== $outcome['result'] && 'deferred' !== $outcome['result']) { // msgctl may want to pause, or to end this process
+                $this->pipe->endSeries();
+            }
+        }
         $this->pipe->write(['id' => $this->record['id'], 'stopping' => $this->unfit, 'earlier' => $earlier] + $reply);
         $this->record = $this->attempt = $this->subject = null;
         $this->inbox->forget();
@@ -306,7 +312,7 @@ final class Bridge
         $this->pipe->write([
             'hello' => $this->protocol, 'revision' => self::REVISION, 'symfony' => Release::symfonyVersion(), 'transports' => $this->transports,
             'pid' => \function_exists('pcntl_signal') ? getmypid() : 0, // without which any signal would kill it
-            'batching' => $this->batch?->handlers,
+            'batching' => $this->batch?->handlers, 'prefetch' => true,
         ] + ($this->inbox?->describe() ?? []) + ($this->release?->describe() ?? []));
     }
 

@@ -109,8 +109,14 @@ final class Connections
         return false;
     }
 
-    /** Whether later messages would fail through no fault of theirs. Symfony 5.4 cannot always reopen an entity manager. */
+    /** Whether later messages would fail through no fault of theirs. */
     public function areSpoilt(): bool
+    {
+        return $this->haveClosedManager() || $this->leftTransactionOpen();
+    }
+
+    /** Symfony 5.4 cannot always reopen an entity manager. */
+    public function haveClosedManager(): bool
     {
         foreach ($this->doctrine instanceof ManagerRegistry ? $this->doctrine->getManagers() : [] as $manager) {
             if (method_exists($manager, 'isOpen') && !$manager->isOpen()) {
@@ -118,7 +124,7 @@ final class Connections
             }
         }
 
-        return $this->leftTransactionOpen();
+        return false;
     }
 
     /** @return iterable<\Throwable> an error and all that led to it, in every handler that failed */

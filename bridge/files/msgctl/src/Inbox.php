@@ -66,6 +66,11 @@ final class Inbox
         $this->entry = null;
     }
 
+    public function hasEntry(): bool
+    {
+        return null !== $this->entry;
+    }
+
     public function isOpen(): bool
     {
         return $this->open;

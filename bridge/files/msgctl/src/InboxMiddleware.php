@@ -24,6 +24,9 @@ final class InboxMiddleware implements MiddlewareInterface
 
     public function handle(Envelope $envelope, StackInterface $stack): Envelope
     {
+        if (!$this->inbox->hasEntry()) {
+            return $stack->next()->handle($envelope, $stack);
+        }
         // Not ReceivedStamp, which a message that a listener sends to sync:// has too.
         if (!$this->inbox->isOpen() && null !== $envelope->last(ConsumedByWorkerStamp::class)) {
             return $this->inbox->record($envelope, static fn (): Envelope => $stack->next()->handle($envelope, $stack));

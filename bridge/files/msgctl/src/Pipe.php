@@ -8,6 +8,10 @@ namespace Msgctl;
 
 /**
  * Lines of JSON to and from msgctl. Stdin and stdout are left to the handlers.
+ *
+ * msgctl may send a series of records at once. Each but the first has a time by which it must start, counted from
+ * the last line that was written before the series. After that time msgctl gives those messages to other workers.
+ * The body of such a record follows its line as it is, which saves a tenth of the time of a quick message.
  */
 final class Pipe
 {
@@ -15,6 +19,10 @@ final class Pipe
     private $records;
     /** @var resource */
     private $replies;
+    /** These two are in milliseconds, on a clock that nobody sets. */
+    private float $wroteAt = 0.0;
+    private float $seriesAt = 0.0;
+    private bool $saidLate = false;
 
     public function __construct()
     {
@@ -37,18 +45,61 @@ final class Pipe
      */
     public function read(bool $patient): array|false|null
     {
-        [$streams, $none] = [[$this->records], null];
-        if (!@stream_select($streams, $none, $none, $patient ? 60 : 0, 200_000)) { // a signal interrupts it
-            return null;
-        }
-        $line = fgets($this->records);
+        do {
+            [$streams, $none] = [[$this->records], null];
+            if (!@stream_select($streams, $none, $none, $patient ? 60 : 0, 200_000)) { // a signal interrupts it
+                return null;
+            }
+            if (!str_ends_with($line = (string) fgets($this->records), "\n")) {
+                return false;
+            }
+            $record = json_decode($line, true, flags: \JSON_THROW_ON_ERROR);
+            if (isset($record['body_bytes'])) {
+                $record['body'] = stream_get_contents($this->records, $record['body_bytes']);
+                if (\strlen($record['body']) < $record['body_bytes']) {
+                    return false;
+                }
+            }
+        } while (!$this->mayStart($record));
 
-        return false === $line ? false : json_decode($line, true, flags: \JSON_THROW_ON_ERROR);
+        return $record;
     }
 
     /** @param array<string, mixed> $reply */
     public function write(array $reply): void
     {
+        $this->wroteAt = hrtime(true) / 1e6;
         fwrite($this->replies, json_encode($reply, \JSON_THROW_ON_ERROR | \JSON_UNESCAPED_SLASHES | \JSON_INVALID_UTF8_SUBSTITUTE)."\n");
+    }
+
+    /** No further record of this series will start. */
+    public function endSeries(): void
+    {
+        $this->seriesAt = -\INF;
+    }
+
+    /** Tells msgctl that the records which it has sent ahead, if any, have not started. */
+    public function sayLate(): void
+    {
+        if (!$this->saidLate && (int) getenv('MSGCTL_BRIDGE') >= 3) {
+            @fwrite($this->replies, '{"late":true}'."\n"); // msgctl may be done with this process
+        }
+        $this->saidLate = true;
+    }
+
+    /** @param array<string, mixed> $record */
+    private function mayStart(array $record): bool
+    {
+        if (!isset($record['start_within_ms'])) {
+            [$this->seriesAt, $this->saidLate] = [$this->wroteAt, false];
+
+            return true;
+        }
+        if (hrtime(true) / 1e6 < $this->seriesAt + $record['start_within_ms']) {
+            return true;
+        }
+        $this->sayLate();
+
+        return false;
     }
 }

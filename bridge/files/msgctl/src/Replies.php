@@ -43,7 +43,7 @@ final class Replies
             !$attempt->succeeded() => ['result' => 'crash', 'error' => 'Symfony\'s worker reported neither success nor failure', 'stopping' => true],
             // Its work may yet be rolled back.
             $this->connections->leftTransactionOpen() => ['result' => 'crash', 'error' => 'the handler left a database transaction open', 'stopping' => true],
-            default => ['result' => 'ack', 'duplicate' => $this->inbox->wasDuplicate(), 'stopping' => $this->connections->areSpoilt()],
+            default => ['result' => 'ack', 'duplicate' => $this->inbox->wasDuplicate(), 'stopping' => $this->connections->haveClosedManager()],
         };
     }
 

@@ -86,5 +86,8 @@ final class Listener implements EventSubscriberInterface, ResetInterface
     {
         $this->doctrine->getManager()->clear();
         Note::add('resets', 'reset');
+        if (is_file('exit-after') && unlink('exit-after')) {
+            exit(3);
+        }
     }
 }

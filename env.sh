@@ -1,0 +1,1 @@
+W="consume async --until-empty -q"; C4=--concurrency=4
