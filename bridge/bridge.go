@@ -16,8 +16,8 @@ import (
 // is private to the two, and equals Bridge::PROTOCOL.
 const Protocol = 2
 
-// Variable tells the bridge that msgctl has started it, and what it understands: from 2 on batches, and from 3 on series.
-const Variable = "MSGCTL_BRIDGE=3"
+// Variable tells the bridge that msgctl has started it, and that this msgctl understands batches. The first release set it to 1.
+const Variable = "MSGCTL_BRIDGE=2"
 
 // mark is in every file, and tells them from the application's own.
 const mark = "Written by msgctl setup-bridge"

@@ -48,6 +48,7 @@ func TestPrefetchingWorkerGivesEachMessageItsOwnOutcome(t *testing.T) {
 		"a time-out":        {`sleep(600);`, "handled=599 forwarded=0 retried=0 failed=1", "--handler-timeout"},
 		"a wrong id":        {`$reply['id'] = '1';`, "handled=599 forwarded=0 retried=0 failed=1", "where a line such as"},
 		"a large reply":     {`$reply['padding'] = str_repeat('x', 1 << 20);`, "handled=600 forwarded=0 retried=0 failed=0", ""},
+		"an outage's exit":  {`fwrite($out, json_encode($reply)."\n"); exit(69);`, "handled=600 forwarded=0 retried=0 failed=0", ""},
 		"an exit after it":  {`$last = true;`, "handled=600 forwarded=0 retried=0 failed=0", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -63,6 +64,15 @@ func TestPrefetchingWorkerGivesEachMessageItsOwnOutcome(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAcksThatFollowATimeOutStillCount(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 600)
+	worker := p.prefetchingWorker(`if ($n === 400) { pcntl_signal(SIGTERM, fn () => null); sleep(600); }`)
+	contains(t, p.ok("consume", "async", "--until-empty", "--handler-timeout=3s", worker).all(), "handled=600 forwarded=0 retried=0 failed=0", "reason=timeout")
+	equal(t, "runs", slices.Sorted(slices.Values(p.runs())), numbers(1, 600))
 }
 
 func TestPrefetchKeepsToTheLimitAndToEachKeysOrder(t *testing.T) {
@@ -122,7 +132,7 @@ func TestTroubleAmidASeriesOfTheBridgeCostsOnlyItsCause(t *testing.T) {
 			summary string
 		}{
 			{[]string{"fail", "kill", "fatal"}, "handled=200 forwarded=0 retried=0 failed=3"},
-			{[]string{"exit-after", "close", "exit"}, "handled=202 forwarded=0 retried=0 failed=1"},
+			{[]string{"die-after", "close", "exit"}, "handled=202 forwarded=0 retried=0 failed=1"},
 		} {
 			p := newTrial(t, stack)
 			p.edit("config/packages/trial.yaml", "max_retries: 2", "max_retries: 0")

@@ -19,9 +19,9 @@ var spareParts = sync.Pool{New: func() any { return new([]byte) }}
 type Series struct {
 	// Next returns the request for one more message, or nil.
 	Next func() *Request
-	// The bridge starts none of the later messages after StartBy. If one message is
-	// still running then, Handle calls Withdraw, so that those behind it need not wait.
-	StartBy  time.Time
+	// StartBy is when the bridge stops starting the later messages.
+	StartBy time.Time
+	// Withdraw is called as soon as it is certain that no message after the one in hand will start, so that those need not wait for it.
 	Withdraw func()
 
 	process *workerProcess
@@ -88,9 +88,10 @@ func (s *Series) takeTurn() *workerProcess {
 	return w
 }
 
-// end is for when the process will start none of the records that are left.
-func (s *Series) end() {
-	if s != nil {
+// withdraw is for when the process will start none of the records that are left.
+func (s *Series) withdraw() {
+	if s.Continues() {
 		s.offsets = nil
+		s.Withdraw()
 	}
 }

@@ -37,7 +37,9 @@ func (pool *workerPool) Handle(ctx context.Context, r *Request) (Result, error) 
 	pool.busy.Add(1)
 	defer pool.busy.Add(-1)
 	if r.Series.Continues() {
-		return pool.attempt(ctx, r.Series.takeTurn(), r, nil, false)
+		if result, err := pool.attempt(ctx, r.Series.takeTurn(), r, nil, false); !result.ended {
+			return result, err
+		}
 	}
 	record, err := pool.protocol.encode(nil, r)
 	if err != nil {
@@ -74,9 +76,14 @@ func (pool *workerPool) attempt(ctx context.Context, w *workerProcess, r *Reques
 	w.batchTimeout = max(w.batchTimeout, cmp.Or(r.Timeout, config.MaxDelay))
 	w.series = r.Series
 	result, err := pool.ask(ctx, w, record, r.ID)
-	if w.series = nil; err != nil || ctx.Err() != nil || result.last || result.goodbye != "" {
-		r.Series.end()
+	if w.series = nil; err != nil || result.last || result.goodbye != "" {
+		r.Series.withdraw()
 	}
+	if ctx.Err() != nil && w.interruptedBy == nil { // it may yet answer the rest of the series before it is killed
+		w.interruptedBy = ctx.Err()
+		w.unblock(w.interrupt(pool.protocol.interruptSignal()))
+	}
+	interrupted := w.interruptedBy != nil
 	if errors.Is(err, errLate) {
 		result = Result{Verdict: NotStarted}
 		pool.release(ctx, w, result)
@@ -95,8 +102,8 @@ func (pool *workerPool) attempt(ctx context.Context, w *workerProcess, r *Reques
 			pool.missing.succeeded()
 		case inBatch && result.Error.Class == diedClass:
 			return runAlone(result.Error.Message), nil
-		case ctx.Err() != nil && !r.Series.Continues(): // only a success still counts, since SIGTERM may be what made it fail
-			return Result{}, ctx.Err()
+		case interrupted: // only a success still counts, since SIGTERM may be what made it fail
+			return Result{Verdict: NotStarted}, ctx.Err()
 		}
 		return result, nil
 	}
@@ -109,8 +116,10 @@ func (pool *workerPool) attempt(ctx context.Context, w *workerProcess, r *Reques
 		return Result{Verdict: NotStarted}, nil
 	case ctx.Err() != nil:
 		return Result{}, ctx.Err()
-	case errors.As(err, new(badReply)):
+	case errors.As(err, new(badReply)) && !interrupted:
 		return failure(Retry, diedClass, "%v", err), nil
+	case w.wasSentAhead: // the record may only have been in its buffer, so it runs again by itself
+		return endedBefore, nil
 	case w.couldNotStart() && !pool.protocol.greets():
 		return pool.judgeMissingProgram(r, w.process)
 	case started:
@@ -156,8 +165,8 @@ func (pool *workerPool) release(ctx context.Context, w *workerProcess, result Re
 	case result.goodbye != "":
 		pool.restarted(result.goodbye)
 		w.retire()
-	case ctx.Err() != nil:
-		_, inBatch = pool.bury(ctx, w, ctx.Err())
+	case ctx.Err() != nil || w.interruptedBy != nil:
+		_, inBatch = pool.bury(ctx, w, nil)
 	case result.last:
 		if len(w.deferred) > 0 {
 			_, _ = pool.ask(ctx, w, flushRecord, "") // or it flushes them as it stops
@@ -181,10 +190,10 @@ func (pool *workerPool) bury(ctx context.Context, w *workerProcess, cause error)
 	if started = w.abandon(); started {
 		pool.endSessions(w.process)
 	}
-	switch {
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+	switch interruption := cmp.Or(w.interruptedBy, ctx.Err()); {
+	case errors.Is(interruption, context.DeadlineExceeded):
 		pool.restarted(byTimeout)
-	case ctx.Err() != nil:
+	case interruption != nil:
 	case errors.As(cause, new(badReply)):
 		pool.restarted(byUnfitness)
 	case w.status() == 0 && !started:

@@ -40,6 +40,8 @@ type workerProcess struct {
 	prefetch     int      // how many records it takes ahead
 	series       *Series  // of that record; may be nil
 
+	interruptedBy error // the end of a context, after which it is given no new record
+
 	deadlineMu sync.Mutex
 	unblocked  bool // the pipes' deadlines are final
 
@@ -149,8 +151,7 @@ func (w *workerProcess) exchange(ctx context.Context, record []byte, signal sysc
 	}
 	for late := w.protocol.lateLine(); ; {
 		if late != "" && w.series.Continues() && w.isSilentUntil(w.series.StartBy) {
-			w.series.end()
-			w.series.Withdraw()
+			w.series.withdraw()
 		}
 		switch line, err := w.readLine(); {
 		case err != nil || string(line) != late:
@@ -178,7 +179,7 @@ func (w *workerProcess) readLine() (line []byte, err error) {
 	}
 }
 
-// abandon ends the process and its group, and reports whether it had begun on the record that is to be answered.
+// abandon ends the process and its group, and reports whether it had read any of the record that is to be answered.
 func (w *workerProcess) abandon() bool {
 	w.terminate()
 	_ = w.records.Close()
@@ -186,8 +187,7 @@ func (w *workerProcess) abandon() bool {
 	w.written <- written
 	unread, _ := io.Copy(io.Discard, w.stdin)
 	w.closePipes()
-	// A record that was sent ahead may only have been in the buffer of a process that chose to end.
-	return written-int(unread) > w.recordAt && (!w.wasSentAhead || w.status() != 0)
+	return written-int(unread) > w.recordAt
 }
 
 // retire lets an idle process end by itself.

@@ -92,8 +92,8 @@ final class Bridge
         $this->events->addListener(WorkerStoppedEvent::class, function (): void { $this->sayGoodbye(); }, \PHP_INT_MAX);
         $pid = getmypid();
         register_shutdown_function(function () use ($pid): void {
-            if (getmypid() === $pid) { // not in a handler's fork
-                null === $this->record ? $this->pipe->sayLate() : $this->reportCrash();
+            if (null !== $this->record && getmypid() === $pid) { // not in a handler's fork
+                $this->reportCrash();
             }
         });
     }

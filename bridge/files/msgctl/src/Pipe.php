@@ -78,15 +78,6 @@ final class Pipe
         $this->seriesAt = -\INF;
     }
 
-    /** Tells msgctl that the records which it has sent ahead, if any, have not started. */
-    public function sayLate(): void
-    {
-        if (!$this->saidLate && (int) getenv('MSGCTL_BRIDGE') >= 3) {
-            @fwrite($this->replies, '{"late":true}'."\n"); // msgctl may be done with this process
-        }
-        $this->saidLate = true;
-    }
-
     /** @param array<string, mixed> $record */
     private function mayStart(array $record): bool
     {
@@ -98,7 +89,8 @@ final class Pipe
         if (hrtime(true) / 1e6 < $this->seriesAt + $record['start_within_ms']) {
             return true;
         }
-        $this->sayLate();
+        $this->saidLate || fwrite($this->replies, '{"late":true}'."\n");
+        $this->saidLate = true;
 
         return false;
     }

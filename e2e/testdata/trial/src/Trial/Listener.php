@@ -86,8 +86,8 @@ final class Listener implements EventSubscriberInterface, ResetInterface
     {
         $this->doctrine->getManager()->clear();
         Note::add('resets', 'reset');
-        if (is_file('exit-after') && unlink('exit-after')) {
-            exit(3);
+        if (is_file('die-after') && unlink('die-after')) {
+            posix_kill(getmypid(), 9);
         }
     }
 }

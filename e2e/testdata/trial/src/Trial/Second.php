@@ -65,7 +65,7 @@ final class Second
                 $run > 1 || throw new \RuntimeException('once'),
             ],
             'break' => $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())'),
-            'exit-after' => touch('exit-after'),
+            'die-after' => touch('die-after'),
             'kill' => posix_kill(getmypid(), 9),
             'wait' => self::await('go'),
             'where' => [Note::add(getenv('PLACES'), basename(getcwd())), usleep(50_000)],
