@@ -99,7 +99,11 @@ func TestRetriedMessageGoesAheadOfARunThatANewIndexHasFoundClaimed(t *testing.T)
 
 func TestFailedMessageGoesFirstFromBehindALargeBacklog(t *testing.T) {
 	t.Parallel()
-	for name, meanwhile := range map[string]string{"after a restart": "SELECT", "with a new index": "TRUNCATE msgctl.key_indexes, msgctl.key_lines, msgctl.key_turns, msgctl.key_holds"} {
+	for name, meanwhile := range map[string]string{
+		"after a restart":  "SELECT",
+		"with a new index": "TRUNCATE msgctl.key_indexes, msgctl.key_lines, msgctl.key_turns, msgctl.key_holds",
+		"with an index that was out of use when it failed": "TRUNCATE msgctl.key_holds; UPDATE msgctl.key_indexes SET used_at = now() - interval '2 hours'",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := newKeyed(t, ordered)
@@ -126,4 +130,18 @@ func TestRestartedWorkerStartsBeforeItHasReadTheBacklog(t *testing.T) {
 	w := p.start("consume", "orders", "--limit=1", p.keyedWorker(""))
 	p.waitLines("done", 1)
 	w.wait(0)
+}
+
+func TestShortLivedWorkersEndAHoldBehindManyOtherRows(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seed("other", 1, 60_000)
+	p.sendKeyed("a1 a2")
+	p.drainKeyed(`$reply = ['result' => 'fail'] + $reply;`)
+	p.ok("failed:remove", "--all", "--force")
+	eventually(t, "the key goes on", func() bool {
+		p.ok("consume", "orders", "--time-limit=2", p.keyedWorker(""))
+		return p.done() == "a2"
+	})
 }

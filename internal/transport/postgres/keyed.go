@@ -42,8 +42,9 @@ type KeyedQueue struct {
 	knowsFirsts atomic.Bool // it has once found the index built, and read all the failures
 	swept       atomic.Bool // it has once checked the whole index
 
-	updating sync.Mutex
-	sweepAt  time.Time
+	updating    sync.Mutex
+	sweepAt     time.Time
+	holdChecked holdPlace // the last that a sweep has checked
 
 	mu      sync.Mutex
 	warned  map[string]bool      // of the types that lack their field

@@ -49,9 +49,12 @@ const (
 	setDueSQL   = `UPDATE msgctl.key_lines SET due_at = $2 WHERE index_id = {index} AND id = $1 AND position IS NULL`
 	wakeKeysSQL = `UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE index_id = {index} AND key = ANY($1) AND coalesce(sleeps_until > now(), false)`
 
+	holdsInRangeSQL   = `SELECT ARRAY(SELECT id FROM msgctl.key_holds WHERE index_id = {index} AND id > $1 AND id <= $2 ORDER BY id)`
+	nextKeyedHoldsSQL = `SELECT key, id FROM msgctl.key_holds WHERE index_id = {index} AND key <> '' AND (key, id) > ($1, $2) ORDER BY key, id LIMIT $3`
+
 	// markHoldsSQL also gives the lowest id of a failed message that has left by a change of its queue_name, which no scan for new rows would find.
 	markHoldsSQL = `
-WITH marked AS (UPDATE msgctl.key_holds h SET gone = true WHERE index_id = {index} AND id > $2 AND id <= $3 AND NOT gone
+WITH marked AS (UPDATE msgctl.key_holds h SET gone = true WHERE index_id = {index} AND id = ANY($2) AND NOT gone
   AND NOT EXISTS (SELECT FROM ONLY {table} WHERE id = h.id AND created_at = h.created_at AND queue_name || '' = ANY($1) OFFSET 0) RETURNING id)
 SELECT count(*), (SELECT min(id) FROM marked WHERE EXISTS (SELECT FROM ONLY {table} WHERE id = marked.id OFFSET 0)) FROM marked`
 
@@ -155,13 +158,36 @@ func (k *KeyedQueue) mendLines(ctx context.Context, tx pgx.Tx, batch *pgx.Batch,
 	return mended, err
 }
 
+// holdPlace is where a hold is in the order of their keys.
+type holdPlace struct {
+	Key string
+	ID  int64
+}
+
+// markHolds checks the failures in the next range of ids. It also checks the next of those that hold
+// a key, which cannot wait for their range, since a large table takes minutes to go through.
 func (k *KeyedQueue) markHolds(ctx context.Context, tx pgx.Tx, state *indexState) (marked int, err error) {
 	from, to, err := k.holds.nextRange(ctx, tx, &state.Holds)
 	if err != nil {
 		return 0, err
 	}
+	var ids []int64
+	if err := tx.QueryRow(ctx, k.holds.sql(holdsInRangeSQL), from, to).Scan(&ids); err != nil {
+		return 0, err
+	}
+	rows, _ := tx.Query(ctx, k.holds.sql(nextKeyedHoldsSQL), k.holdChecked.Key, k.holdChecked.ID, scanPage.Count)
+	holding, err := pgx.CollectRows(rows, pgx.RowToStructByPos[holdPlace])
+	if err != nil {
+		return 0, err
+	}
+	for _, h := range holding {
+		ids, k.holdChecked = append(ids, h.ID), h
+	}
+	if len(holding) < scanPage.Count {
+		k.holdChecked = holdPlace{}
+	}
 	var moved pgtype.Int8
-	err = tx.QueryRow(ctx, k.holds.sql(markHoldsSQL), k.holds.names, from, to).Scan(&marked, &moved)
+	err = tx.QueryRow(ctx, k.holds.sql(markHoldsSQL), k.holds.names, ids).Scan(&marked, &moved)
 	if moved.Valid && k.holds.queue.table == k.table {
 		state.Lines.Read = min(state.Lines.Read, moved.Int64-1)
 	}

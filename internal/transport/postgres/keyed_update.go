@@ -83,7 +83,7 @@ func (k *KeyedQueue) loadState(ctx context.Context, tx pgx.Tx) (*indexState, err
 		return s, nil
 	}
 	if json.Unmarshal([]byte(s.stored), s) != nil || old {
-		s.stored = ""
+		s.stored, s.Built = "", false // messages may have failed and come back while no worker kept the index
 	}
 	return s, err
 }
