@@ -85,7 +85,7 @@ func (e Finished) apply(s *Scheduler) {
 			unstarted = append(unstarted, j)
 			continue
 		}
-		if r.Kind >= Handled || r.Kind == Deferred {
+		if j.finishedAt = s.now; r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
 		}
 		if src.successes++; !r.isFinal() {

@@ -37,14 +37,15 @@ func (s *Scheduler) reportInterval(src *source) time.Duration {
 	return s.config.PermitLease / 4
 }
 
-// permitOf counts a start as somewhat later than it was, since a handler takes a moment to begin its work. If a
-// process had to be started for the job, the work may have begun at any time, so the job's end counts as its start.
+// permitOf counts a start as no earlier than the handler began its work, which was at some time before the job finished. So
+// the finish counts if it came soon, or if a process had to be started. Otherwise the handler is given a moment to begin.
 func (s *Scheduler) permitOf(j *Job) Permit {
 	p := Permit{Job: j, Done: j.state == settled}
 	if !j.startedAt.IsZero() {
-		p.StartedAt = j.startedAt.Add(s.sources[j.Source].Window / 20)
-		if j.result.NewProcess {
-			p.StartedAt = j.startedAt.Add(j.result.Took)
+		window := s.sources[j.Source].Window
+		p.StartedAt = j.startedAt.Add(window / 20)
+		if !j.finishedAt.IsZero() && (j.result.NewProcess || j.finishedAt.Sub(j.startedAt) <= window/10) {
+			p.StartedAt = j.finishedAt
 		}
 		if p.Done {
 			p.StartedAt = earliest(p.StartedAt, s.now)

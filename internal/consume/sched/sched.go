@@ -55,6 +55,7 @@ type Job struct {
 	result                 Result    // once it is finished
 	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
 	deferredAt             time.Time
+	finishedAt             time.Time // in its slot
 	startBy, startedAt     time.Time // the first is zero unless it has a permit
 }
 
