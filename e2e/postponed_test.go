@@ -107,11 +107,21 @@ func TestPostponedMessagesKeepTheAlarmOn(t *testing.T) {
 			s := newSubject(t, kind, freshDSN(t, kind), "")
 			s.send(1, 5)
 			eventually(t, "they are old", func() bool { return s.stats()["oldest_age_seconds"].(float64) > 4 })
-			w := s.start("consume", "async", "--worker", s.phpWorker(crowdWorker+` if (file_exists('up')) $reply['result'] = 'ack'; $m['headers'] && note('headers', json_encode($m['headers']));`))
-			for len(s.lines("seen")) < 15 {
+			w := s.start("consume", "async", "--concurrency=5", "--worker", s.phpWorker(crowdWorker+`
+				if (file_exists('slow')) for (note('slowed', $n); !file_exists('up');) usleep(10000);
+				if (file_exists('up')) $reply['result'] = 'ack';
+				$m['headers'] && note('headers', json_encode($m['headers']));`))
+			alarmsAreOn := func() {
 				contains(t, s.start("stats", "async", "--max-age=4s").wait(2).all(), "is late")
-				s.start("stats", "async", "--max-count=3").wait(2)
+				s.start("stats", "async", "--max-count=4").wait(2)
 			}
+			eventually(t, "they are postponed", func() bool { return s.stats()["postponed"] == any(5.0) })
+			for len(s.lines("seen")) < 15 {
+				alarmsAreOn()
+			}
+			s.write("slow", "")
+			eventually(t, "all are being tried again", func() bool { return len(s.lines("slowed")) == 5 })
+			alarmsAreOn()
 			s.write("up", "")
 			eventually(t, "they are handled", func() bool { got := s.stats(); return got["ready"] == any(0.0) && got["delayed"] == any(0.0) })
 			contains(t, w.stop().all(), "handled=5 forwarded=0 retried=0")

@@ -19,7 +19,8 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 		if row.Err != nil {
 			continue
 		}
-		limits, count := row.settings.Alarm, row.Count()+row.Postponed
+		// The count stays up while postponed messages are tried again, or an alarm would go on and off through an outage.
+		limits, count := row.settings.Alarm, max(row.Count()+row.Postponed, row.PostponedInAnyState)
 		if row.settings.GaugeErr != nil {
 			unmeasured, limits = append(unmeasured, row.settings.GaugeErr.Error()), config.Alarm{}
 		}

@@ -228,6 +228,8 @@ type Backlog struct {
 	OldestAge                time.Duration // of the ready and the postponed messages
 	// Postponed counts those of the delayed messages that only wait for an outage to end.
 	Postponed int64
+	// PostponedInAnyState also counts those that are ready again, or are being tried again.
+	PostponedInAnyState int64
 	// ExpiredAge is the time since the first claim expired, and ClaimAge since the latest was made or refreshed. Only tables tell them.
 	ExpiredAge, ClaimAge time.Duration
 }

@@ -18,12 +18,12 @@ import (
 // Symfony counts. Most of a large backlog is ready, so that is found by subtraction, and indexes serve every part.
 // Ages are real time, also across a change of the clocks.
 const backlogSQL = `
-SELECT ready, delayed, in_flight, expired, postponed, ready_since,
+SELECT ready, delayed, in_flight, expired, postponed, noted, ready_since,
   coalesce(CASE WHEN ready > 0 THEN at - extract(epoch FROM (
     SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL) AT TIME ZONE {zone}) END, 0)::float8,
   coalesce(at - extract(epoch FROM first_claim AT TIME ZONE {zone}), 0)::float8, coalesce(at - extract(epoch FROM last_claim AT TIME ZONE {zone}), 0)::float8, now()
 FROM (SELECT floor(extract(epoch FROM now())) AS at) clock,
-  (SELECT count(*) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed,
+  (SELECT count(*) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed, count(*) AS noted,
       min(substring(headers FROM '"` + envelope.ReadySinceNote + `": ?"([0-9TZ:-]{20})"')) AS ready_since
     FROM {table} WHERE queue_name = $1 AND available_at <> created_at AND headers LIKE '%` + envelope.ReadySinceNote + `%') notes,
   (SELECT (SELECT count(*) FROM {table} WHERE queue_name = $1) - count(*) AS ready, count(*) FILTER (WHERE free AND NOT due) AS delayed,
@@ -80,7 +80,8 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 		if err := tx.QueryRow(ctx, q.sql("SELECT {now}")).Scan(&now); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &b.Postponed, &readySince, &age, &firstClaim, &lastClaim, &clock)
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &b.Postponed, &b.PostponedInAnyState,
+			&readySince, &age, &firstClaim, &lastClaim, &clock)
 	})
 	if since, err := time.Parse(time.RFC3339, readySince.String); err == nil {
 		age = max(age, clock.Sub(since).Seconds())

@@ -33,36 +33,41 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, w.explain(err)
 }
 
-// postponedScript returns how many of the first ARGV[3] delayed members are postponed and not due at ARGV[2], and the earliest
-// time at which one of them, or of the stream's first entries from ARGV[4] on, was ready. ARGV[5] is the name of that note.
+// postponedScript looks for the note ARGV[4] in the first ARGV[3] of the delayed, the pending and the unread messages. It returns
+// how many of those with the note are not due at ARGV[2], how many there are in all, and the earliest time at which one was ready.
 var postponedScript = goredis.NewScript(luaHelpers + `
-local count, earliest = 0, ''
+local waiting, all, earliest = 0, 0, ''
 local function read(text)
-  local at = string.find(text, ARGV[5], 1, true)
-  local since = at and string.match(text, '^[\\":]+([%d-]+T[%d:]+Z)', at + #ARGV[5])
+  local at = text and string.find(text, ARGV[4], 1, true)
+  local since = at and string.match(text, '^[\\":]+([%d-]+T[%d:]+Z)', at + #ARGV[4])
+  if since then all = all + 1 end
   if since and (earliest == '' or since < earliest) then earliest = since end
   return since
 end
+local function readEntries(from, to)
+  for _, entry in ipairs(redis.call('XRANGE', stream, from, to, 'COUNT', ARGV[3])) do read(entry[2][2]) end
+end
 local members = redis.call('ZRANGE', delayed, 0, ARGV[3] - 1, 'WITHSCORES')
 for i = 1, #members, 2 do
-  if read(members[i]) and tonumber(members[i + 1]) > tonumber(ARGV[2]) then count = count + 1 end
+  if read(members[i]) and tonumber(members[i + 1]) > tonumber(ARGV[2]) then waiting = waiting + 1 end
 end
-for _, entry in ipairs(redis.call('XRANGE', stream, ARGV[4], '+', 'COUNT', ARGV[3])) do read(entry[2][2]) end
-return {count, earliest}`)
+for _, pending in ipairs(redis.call('XPENDING', stream, group, '-', '+', ARGV[3])) do readEntries(pending[1], pending[1]) end
+for _, g in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+  g = map(g)
+  if g.name == group then readEntries('(' .. g['last-delivered-id'], '+') end
+end
+return {waiting, all, earliest}`)
 
 // addPostponed reads only the messages that are next, since Redis does nothing else meanwhile.
 func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
 	const sample = 1000
-	g, _, err := w.group(ctx)
-	if err != nil {
-		return err
-	}
-	found, err := postponedScript.Run(ctx, w.client, w.keys, g.Name, time.Now().UnixMilli(), sample, "("+g.LastDeliveredID, envelope.ReadySinceNote).Slice()
+	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group, time.Now().UnixMilli(), sample, envelope.ReadySinceNote).Slice()
 	if err != nil {
 		return err
 	}
 	b.Postponed, _ = found[0].(int64)
-	if since, err := time.Parse(time.RFC3339, fmt.Sprint(found[1])); err == nil {
+	b.PostponedInAnyState, _ = found[1].(int64)
+	if since, err := time.Parse(time.RFC3339, fmt.Sprint(found[2])); err == nil {
 		b.OldestAge = max(b.OldestAge, time.Since(since).Truncate(time.Second))
 	}
 	return nil
