@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -18,6 +19,8 @@ const (
 	longestWait = 5 * time.Second
 	producers   = 2
 	sendEvery   = 20 * time.Millisecond
+	// A run is given up at hopelessWait. By then over a hundredth of ten minutes' messages have waited too long.
+	hopelessWait = 3 * longestWait
 )
 
 // Both queues get $1 messages with one statement. Their number n is the time of sending, in Unix milliseconds.
@@ -30,6 +33,13 @@ SELECT pg_notify('messenger_messages', 'async')`
 	sendToRiverSQL = `
 WITH m AS MATERIALIZED (SELECT jsonb_build_object('n', ` + sentAtSQL + `, 'body', body) AS args FROM original)
 INSERT INTO riverbench.river_job (args, kind, max_attempts) SELECT args, 'noop', 25 FROM m, generate_series(1, $1)`
+)
+
+// These give the seconds for which the oldest message has waited.
+const (
+	oldestWaitSQL        = `SELECT coalesce(extract(epoch FROM now() AT TIME ZONE 'UTC' - min(available_at)), 0)::int FROM messenger_messages WHERE queue_name = 'async'`
+	oldestWaitInRiverSQL = `
+SELECT coalesce(extract(epoch FROM now() - min(scheduled_at)), 0)::int FROM riverbench.river_job WHERE state = 'available' AND queue = 'default' AND priority = 1`
 )
 
 // At its end, the worker prints how many messages have waited for each number of milliseconds. riverbench does the same.
@@ -47,43 +57,54 @@ file_put_contents('waits', json_encode((object) $waits)."\n", FILE_APPEND | LOCK
 
 // queue is a contender in the sustained run.
 type queue struct {
-	name, table, send string
-	ready             string // counts something once it is at work
-	command           []string
+	name, table, send, oldestWait string
+	ready                         string // counts something once it is at work
+	command                       []string
 }
 
 // load is what a run at one rate has shown.
 type load struct {
 	keptUp                bool
 	p99, walBytes, sizeMB float64
+	vacuums               int // that were completed
 }
 
 func (b *bench) sustained() {
 	defer b.write("msgctl.yaml", settings)
 	b.write("waits.php", waitsWorker)
 	fmt.Printf("\nProducers and consumers together, for %v\n", 10*b.trial)
-	var rates []float64
-	for _, q := range []queue{
-		{"River", "riverbench.river_job", sendToRiverSQL, "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'", []string{b.buildRiver(), "-dsn", b.url, "-waits", "waits"}},
-		{"msgctl", "messenger_messages", sendSQL, "SELECT count(*) FROM msgctl.workers", []string{b.tools.Msgctl, "consume", "async", "-q", bestConcurrency, "--worker=php waits.php"}},
-	} {
-		low, high := 0, 32_000
-		for high-low > 1000 {
-			if rate := (low + high) / 2; b.runAt(q, rate, b.trial).keptUp {
-				low = rate
-			} else {
-				high = rate
-			}
-		}
-		// The highest rate of a minute leaves nothing over for the checkpoints of a longer run.
-		rate := low * 9 / 10
-		l := b.runAt(q, rate, 10*b.trial)
-		fmt.Printf("  %-8s %6d messages/s  kept up: %-5v  p99 wait %.0f ms  WAL %.0f bytes a message  table %.0f MB\n", q.name, rate, l.keptUp, l.p99, l.walBytes, l.sizeMB)
-		if rates = append(rates, float64(rate)); !l.keptUp {
-			b.missed++
+	river := b.sustainedRate(queue{
+		name: "River", table: "riverbench.river_job", send: sendToRiverSQL, oldestWait: oldestWaitInRiverSQL,
+		ready: "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'", command: []string{b.buildRiver(), "-dsn", b.url, "-waits", "waits"},
+	})
+	ours := b.sustainedRate(queue{
+		name: "msgctl", table: "messenger_messages", send: sendSQL, oldestWait: oldestWaitSQL,
+		ready: "SELECT count(*) FROM msgctl.workers", command: []string{b.tools.Msgctl, "consume", "async", "-q", bestConcurrency, "--worker=php waits.php"},
+	})
+	b.target("over River", float64(ours)/float64(river), 1.5, 3)
+}
+
+// sustainedRate searches with short runs, and returns a rate that a long run has confirmed.
+func (b *bench) sustainedRate(q queue) int {
+	const precision = 1000
+	low, high := 0, 32_000
+	for high-low > precision {
+		if rate := (low + high) / 2; b.runAt(q, rate, b.trial).keptUp {
+			low = rate
+		} else {
+			high = rate
 		}
 	}
-	b.target("over River", rates[1]/rates[0], 1.5, 3)
+	fmt.Printf("  %-8s %6d messages/s  kept up for %v\n", q.name, low, b.trial)
+	// The highest rate of a minute leaves nothing over for the checkpoints of a longer run.
+	for rate := low * 9 / 10; rate >= precision; rate = rate * 4 / 5 {
+		if l := b.runAt(q, rate, 10*b.trial); l.keptUp {
+			fmt.Printf("  %-8s %6d messages/s  kept up  p99 wait %.0f ms  WAL %.0f bytes a message  table %.0f MB  %d vacuums\n", q.name, rate, l.p99, l.walBytes, l.sizeMB, l.vacuums)
+			return rate
+		}
+		fmt.Printf("  %-8s %6d messages/s  fell behind\n", q.name, rate)
+	}
+	panic(fmt.Errorf("%s kept up with no rate", q.name))
 }
 
 func (b *bench) runAt(q queue, rate int, length time.Duration) (l load) {
@@ -97,9 +118,10 @@ func (b *bench) runAt(q queue, rate int, length time.Duration) (l load) {
 
 	const walSQL = "SELECT (pg_current_wal_lsn() - '0/0')::bigint"
 	wal := b.number(walSQL)
-	sent := b.produce(q.send, rate, length)
+	sent := b.produce(q, rate, length)
 	time.Sleep(longestWait)
 	l.walBytes, l.sizeMB = float64(b.number(walSQL)-wal)/float64(sent), float64(b.number("SELECT pg_total_relation_size('"+q.table+"')"))/1e6
+	l.vacuums = b.number("SELECT pg_stat_get_autovacuum_count('" + q.table + "'::regclass)")
 	stop(cmd)
 
 	// A message that has not been handled has waited for longer than any other.
@@ -114,20 +136,31 @@ func (b *bench) runAt(q queue, rate int, length time.Duration) (l load) {
 }
 
 // produce returns how many messages it has sent. A producer that has fallen behind catches up.
-func (b *bench) produce(send string, rate int, length time.Duration) int {
+func (b *bench) produce(q queue, rate int, length time.Duration) int {
+	ctx, giveUp := context.WithTimeout(b.ctx, length)
+	defer giveUp()
 	var sent atomic.Int64
 	var running sync.WaitGroup
 	start, batch := time.Now(), int(float64(rate)*sendEvery.Seconds())/producers
 	for range producers {
 		conn := must(pgx.Connect(b.ctx, b.url))
 		running.Go(func() {
-			for next := start; time.Since(start) < length; next = next.Add(sendEvery) {
+			for next := start; ctx.Err() == nil; next = next.Add(sendEvery) {
 				time.Sleep(time.Until(next))
-				must(conn.Exec(b.ctx, send, batch))
+				must(conn.Exec(b.ctx, q.send, batch))
 				sent.Add(int64(batch))
 			}
 			check(conn.Close(b.ctx))
 		})
+	}
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(longestWait):
+			if b.number(q.oldestWait) > int(hopelessWait.Seconds()) {
+				giveUp()
+			}
+		}
 	}
 	running.Wait()
 	return int(sent.Load())
