@@ -61,7 +61,10 @@ func (workerProtocol) encode(to []byte, r *Request) ([]byte, error) {
 // appendRecord encodes the small fields of a record, and appends the message to them.
 // The message does not go through encoding/json, which would copy it several times. With rawBody, the body follows the line.
 func appendRecord(to []byte, r *Request, rawBody bool, fields any) ([]byte, error) {
-	escapes := strings.Count(r.Body, `"`) + strings.Count(r.Body, `\`)
+	var escapes int
+	if !rawBody {
+		escapes = strings.Count(r.Body, `"`) + strings.Count(r.Body, `\`)
+	}
 	line := bytes.NewBuffer(slices.Grow(to, 512+len(r.Payload)+len(r.Headers)+len(r.Body)+escapes))
 	enc := json.NewEncoder(line)
 	enc.SetEscapeHTML(false)

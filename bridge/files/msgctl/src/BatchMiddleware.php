@@ -43,10 +43,10 @@ final class BatchMiddleware implements MiddlewareInterface
             return $stack->next()->handle($envelope, $stack);
         }
 
-        // Without an AckStamp, a handler's nack() would pass for success.
         $given = $envelope->all(AckStamp::class);
         $verdicts = [];
         $deferred = false;
+        // Without an AckStamp, a handler's nack() would pass for success.
         $envelope = $envelope->with(new AckStamp(function (Envelope $handled, ?\Throwable $error = null) use (&$verdicts, &$deferred, $attempt, $toWorker): void {
             $verdicts[] = $error;
             if (null === $error || self::isHandlersNack()) {
