@@ -58,6 +58,7 @@ file_put_contents('waits', json_encode((object) $waits)."\n", FILE_APPEND | LOCK
 // queue is a contender in the sustained run.
 type queue struct {
 	name, table, send, oldestWait string
+	left                          string // counts the messages that are not finished
 	ready                         string // counts something once it is at work
 	command                       []string
 }
@@ -73,21 +74,24 @@ func (b *bench) sustained() {
 	defer b.write("msgctl.yaml", settings)
 	b.write("waits.php", waitsWorker)
 	fmt.Printf("\nProducers and consumers together, for %v\n", 10*b.trial)
-	river := b.sustainedRate(queue{
+	_, river := b.sustainedRate(queue{
 		name: "River", table: "riverbench.river_job", send: sendToRiverSQL, oldestWait: oldestWaitInRiverSQL,
+		left:  "SELECT count(*) FROM riverbench.river_job WHERE state IN ('available', 'running')",
 		ready: "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'", command: []string{b.buildRiver(), "-dsn", b.url, "-waits", "waits"},
 	})
-	ours := b.sustainedRate(queue{
+	ours, _ := b.sustainedRate(queue{
 		name: "msgctl", table: "messenger_messages", send: sendSQL, oldestWait: oldestWaitSQL,
+		left:  "SELECT count(*) FROM messenger_messages WHERE queue_name = 'async'",
 		ready: "SELECT count(*) FROM msgctl.workers", command: []string{b.tools.Msgctl, "consume", "async", "-q", bestConcurrency, "--worker=php waits.php"},
 	})
-	b.target("over River", float64(ours)/float64(river), 1.5, 3)
+	b.target("over the most that River may sustain", float64(ours)/float64(river), 1.5, 3)
 }
 
-// sustainedRate searches with short runs, and returns a rate that a long run has confirmed.
-func (b *bench) sustainedRate(q queue) int {
+// sustainedRate searches with short runs, and returns a rate that a long run has confirmed. If a long run
+// fell behind before that one, most is its rate, since the truth lies between the two. Otherwise both are the same.
+func (b *bench) sustainedRate(q queue) (confirmed, most int) {
 	const precision = 1000
-	low, high := 0, 32_000
+	low, high := 0, 64_000
 	for high-low > precision {
 		if rate := (low + high) / 2; b.runAt(q, rate, b.trial).keptUp {
 			low = rate
@@ -100,8 +104,9 @@ func (b *bench) sustainedRate(q queue) int {
 	for rate := low * 9 / 10; rate >= precision; rate = rate * 4 / 5 {
 		if l := b.runAt(q, rate, 10*b.trial); l.keptUp {
 			fmt.Printf("  %-8s %6d messages/s  kept up  p99 wait %.0f ms  WAL %.0f bytes a message  table %.0f MB  %d vacuums\n", q.name, rate, l.p99, l.walBytes, l.sizeMB, l.vacuums)
-			return rate
+			return rate, max(rate, most)
 		}
+		most = rate
 		fmt.Printf("  %-8s %6d messages/s  fell behind\n", q.name, rate)
 	}
 	panic(fmt.Errorf("%s kept up with no rate", q.name))
@@ -122,15 +127,17 @@ func (b *bench) runAt(q queue, rate int, length time.Duration) (l load) {
 	time.Sleep(longestWait)
 	l.walBytes, l.sizeMB = float64(b.number(walSQL)-wal)/float64(sent), float64(b.number("SELECT pg_total_relation_size('"+q.table+"')"))/1e6
 	l.vacuums = b.number("SELECT pg_stat_get_autovacuum_count('" + q.table + "'::regclass)")
+	accounted := b.number(q.left)
 	stop(cmd)
 
 	// A message that has not been handled has waited for longer than any other.
 	waits, behind := b.readWaits(), sent*99/100
 	for _, wait := range slices.Sorted(maps.Keys(waits)) {
-		if behind > 0 {
+		if accounted += waits[wait]; behind > 0 {
 			l.p99, behind = float64(wait), behind-waits[wait]
 		}
 	}
+	expect("messages that "+q.name+" neither handled nor kept", max(sent-accounted, 0), 0)
 	l.keptUp = behind <= 0 && l.p99 <= float64(longestWait.Milliseconds()) && float64(sent) >= 0.98*float64(rate)*length.Seconds()
 	return l
 }
