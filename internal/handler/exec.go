@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +34,7 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	if r.Trace.Parent != "" {
 		cmd.Env = append(cmd.Env, "TRACEPARENT="+r.Trace.Parent, "TRACESTATE="+r.Trace.State)
 	}
-	cmd.Stdin = io.MultiReader(bytes.NewReader(r.Payload), strings.NewReader("\n"))
+	cmd.Stdin = asLine(r.Payload)
 	cmd.Stdout = h.opts.Stdout
 	cmd.WaitDelay = pipeGrace
 
@@ -68,6 +69,14 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	default:
 		return p.result(Retry, errorClass, p.ending()), nil
 	}
+}
+
+// asLine adds a newline without copying a large payload. A short line goes into the pipe with one
+// write, or handlers that pass it on to one file, as cat does, could mix their lines.
+func asLine(payload []byte) io.Reader {
+	const atomicPipeWrite = 4096
+	tail := max(len(payload)+1-atomicPipeWrite, 0)
+	return io.MultiReader(bytes.NewReader(payload[:tail]), bytes.NewReader(slices.Concat(payload[tail:], []byte("\n"))))
 }
 
 func (h *execHandler) Trim(int) {}
