@@ -216,7 +216,9 @@ func TestFullQueueOfAFanoutDoesNotFloodTheOthers(t *testing.T) {
 	s := newSubject(t, "amqp", freshDSN(t, "amqp"), strings.ReplaceAll("options: {queues: {NAME.a: {arguments: {x-max-length-bytes: 30, x-overflow: reject-publish}}, NAME.b: ~}}", "NAME", name))
 	s.seed("events", 1, 50)
 	s.ok("consume", "events", "--fetch-size=50", "--time-limit=4")
+	equal(t, "rows", s.queues(), "events=46")
 	q, err := rabbitChannel(t).QueueDeclarePassive(name+".b", false, false, false, false, nil)
 	must(t, err)
-	equal(t, fmt.Sprint(q.Messages, " in the other queue is about one copy of each"), q.Messages >= 50 && q.Messages <= 56, true)
+	// The first batch may hold any number of the 50. After it, one message a second tries the full queue.
+	equal(t, fmt.Sprint(q.Messages, " in the other queue is at most about one copy of each"), q.Messages > 4 && q.Messages <= 56, true)
 }

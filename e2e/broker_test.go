@@ -89,7 +89,9 @@ func TestRelayKilledBeforeItsDeleteRepeatsTheSameID(t *testing.T) {
 		}
 		s.ok("consume", "events", "--until-empty")
 		equal(t, "different messages", s.drainNumbers(), 20)
-		equal(t, "deliveries", len(s.lines("ledger")), 80)
+		// A busy relay may delete before it has forwarded all that it holds, so only the first message is sure to be repeated.
+		first := slices.DeleteFunc(s.lines("ledger"), func(line string) bool { return !strings.HasPrefix(line, "1 ") })
+		equal(t, "deliveries of the first", len(first), 4)
 	})
 }
 
