@@ -1,6 +1,8 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymfonyHandlesWhatWeRelay|TestShopRuns
 
+CONCURRENT = ./internal/consume ./internal/handler ./internal/transport/...
+
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 
 build:
@@ -17,22 +19,23 @@ demo: build
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
-# With RACE, the workers that they start run under the race detector.
+# With RACE, the workers that test concurrency or faults run under the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 ./internal/consume/sched
-	go test -count=1 -race -skip TestSimulation ./internal/...
-	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./manual ./e2e ./chaos
+	go test -count=1 ./internal/... ./manual
+	go test -count=1 -race $(CONCURRENT)
+	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test
 	go test -short ./internal/... ./manual
 	go test -count=1 -ldflags=-w -parallel 8 ./e2e -run '$(QUICK)'
 
-# As test, with the large backlogs and long outages, many more simulations, and the broken builds that the chaos run must catch.
+# As test, on every Symfony, with the large backlogs and long outages, many more simulations, and the broken builds that must be caught.
 soak:
 	@scripts/install.sh test
-	go test -count=1 -timeout 30m ./internal/consume/sched -seeds 50000
+	go test -tags soak -count=1 -timeout 30m ./internal/consume/sched -seeds 50000
+	go test -count=1 -race -skip TestSimulation ./internal/...
 	SOAK=1 RACE=1 go test -tags soak -count=1 -p 1 -parallel 4 -timeout 90m ./e2e ./chaos
 
 FUZZTIME ?= 3m

@@ -26,17 +26,8 @@ func newFullShop(t *testing.T, stack testenv.Stack) *project {
 	p.console("secrets:generate-keys")
 	p.launch(server.URL(p.database), "php", "bin/console", "secrets:set", "DATABASE_URL", "-").wait(0)
 	p.console("messenger:setup-transports")
+	p.ok("setup-transports")
 	return p
-}
-
-func eachCurrentSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
-	t.Parallel()
-	for _, stack := range []testenv.Stack{testenv.Symfony, testenv.Symfony81} {
-		t.Run(string(stack), func(t *testing.T) {
-			t.Parallel()
-			test(t, stack)
-		})
-	}
 }
 
 func (p *project) waitReports(n int) {
@@ -45,7 +36,7 @@ func (p *project) waitReports(n int) {
 }
 
 func TestConsumeAllDoesWhatMessengerConsumeAllDoes(t *testing.T) {
-	eachCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		effects := func(start func(*project) *process) map[string][]string {
 			p := newFullShop(t, stack)
 			p.console("app:order", "customer@example.com", "4200")
@@ -178,7 +169,7 @@ func TestStatsByRootLeavesNoCacheOfRoots(t *testing.T) {
 }
 
 func TestRateLimiterWaitsOutsideTheSlots(t *testing.T) {
-	eachCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newFullShop(t, stack)
 		p.edit("config/packages/full/messenger.php", "'limit' => 2, 'interval' => '1 second'", "'limit' => 1, 'interval' => '1 hour'")
 		must(t, os.RemoveAll(p.dir+"/var"))
@@ -193,7 +184,7 @@ func TestRateLimiterWaitsOutsideTheSlots(t *testing.T) {
 }
 
 func TestRetriesEndAlthoughTheSerializerDropsTheirCount(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.edit("config/packages/trial.yaml", "CustomSerializer", "ForgetfulSerializer")
 		p.dispatch("custom:fail")
@@ -238,7 +229,7 @@ func TestDefaultTypeServesMessagesOfOtherSystems(t *testing.T) {
 }
 
 func TestApplicationsWarningsReachTheConsoleWithoutSymfonysBanner(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.setenv("WARN", "1")
 		p.dispatch("high:ok")

@@ -101,7 +101,7 @@ func TestBatchWhoseTransactionIsAbortedRunsAgain(t *testing.T) {
 }
 
 func TestBatchKeepsItsClaimsAndIsFlushedByAStopOrAnIdleQueue(t *testing.T) {
-	eachCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	eachStack(t, currentSymfonys, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch(append(batchOf(3, "batch"), "high:wait")...)
 		w := p.start("consume", "high", "--keepalive=0.1")

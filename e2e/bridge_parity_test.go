@@ -124,7 +124,7 @@ func TestBridgeDoesWhatMessengerConsumeDoes(t *testing.T) {
 }
 
 func TestThrowingHandlerGetsItsRetriesFailsAndSucceedsWhenRetried(t *testing.T) {
-	eachSymfonyAndEnv(t, func(t *testing.T, stack testenv.Stack, env string) {
+	onSymfonyInEachEnv(t, func(t *testing.T, stack testenv.Stack, env string) {
 		p := newTrial(t, stack)
 		p.setenv("APP_ENV", env)
 		p.dispatch("high:fail")

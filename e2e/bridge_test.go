@@ -70,7 +70,7 @@ func (p *project) effects() []string {
 func sorted(lines []string) []string { return slices.Sorted(slices.Values(lines)) }
 
 func TestShopRunsAsItsReadmeSays(t *testing.T) {
-	eachSymfonyAndEnv(t, func(t *testing.T, stack testenv.Stack, env string) {
+	onSymfonyInEachEnv(t, func(t *testing.T, stack testenv.Stack, env string) {
 		p := emptyProject(t).on(stack)
 		p.copyShop()
 		p.setenv("APP_ENV", env)
@@ -91,7 +91,7 @@ func (p *project) ageCache() {
 }
 
 func TestBridgeLeavesTheApplicationAsItWas(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		for _, env := range []string{"dev", "test"} {
 			p.setenv("APP_ENV", env)
@@ -137,7 +137,7 @@ func TestBridgeNeverAcknowledgesADeath(t *testing.T) {
 
 // The failure transport has PHP's serializer, and a dead process cannot convert to it.
 func TestDeathOnAnotherSerializerIsSetAsideAfterItsRetries(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("json:exit json", "custom:exit custom")
 		bodies := column[string](p, "SELECT body FROM messenger_messages ORDER BY 1")
@@ -163,7 +163,7 @@ func TestUnknownClassGetsItsRetriesAndIsThenSetAside(t *testing.T) {
 }
 
 func TestBridgeKeepsTheMessageIDAndFailuresThatSymfonyWouldDrop(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.edit("config/packages/messenger.yaml", "failure_transport: failed", "")
 		p.dispatch("high:fail", "custom:fail custom")
@@ -185,7 +185,7 @@ func TestBridgeKeepsTheMessageIDAndFailuresThatSymfonyWouldDrop(t *testing.T) {
 }
 
 func TestRetryHandleUsesTheBridge(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("medium:fail")
 		p.drainBridged()
@@ -199,7 +199,7 @@ func TestRetryHandleUsesTheBridge(t *testing.T) {
 }
 
 func TestBridgeRestartsOnNewCodeWithoutDroppingAMessage(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("high:ok 1", "high:ok 2", "high:ok 3")
 		p.drainBridged("--memory-limit=1M")
@@ -223,7 +223,7 @@ func TestBridgeRestartsOnNewCodeWithoutDroppingAMessage(t *testing.T) {
 }
 
 func TestApplicationsDatabaseOutageCostsNoRetry(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		proxy := p.behindProxy(server.Port) // for the application alone
 		p.setenv("MSGCTL_DATABASE_URL", server.URL(p.database))
@@ -241,7 +241,7 @@ func TestApplicationsDatabaseOutageCostsNoRetry(t *testing.T) {
 }
 
 func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("high:ok")
 		versions := column[string](p, "SELECT xmin::text FROM messenger_messages")
@@ -277,7 +277,7 @@ func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
 }
 
 func TestRetryNeverRequeuesIntoAnotherSerializer(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("custom:unrecoverable")
 		p.drainBridged()

@@ -20,7 +20,7 @@ func (p *project) withBridge(revision int) *project {
 }
 
 func TestReleasedBridgeKeepsWorking(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack).withBridge(1)
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
 		p.dispatch("high:once", "high:fail")
@@ -34,7 +34,7 @@ func TestReleasedBridgeKeepsWorking(t *testing.T) {
 }
 
 func TestFirstBridgeRunsOnlyWhereItLosesNothing(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack).withBridge(0)
 		p.dispatch("high:once", "high:fail")
 		p.exec("INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, 'failed', created_at, available_at FROM messenger_messages WHERE id = 2")

@@ -58,7 +58,7 @@ func TestFailuresOnRedisAreListedRetriedAndRemoved(t *testing.T) {
 }
 
 func TestBridgeAndSymfonyShareFailuresOnRedis(t *testing.T) {
-	eachCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.edit("config/packages/trial.yaml", "failed: *quick", fmt.Sprintf("failed: {dsn: '%s'}", freshDSN(t, "redis")))
 		p.ok("setup-transports")

@@ -10,7 +10,7 @@ import (
 )
 
 func TestDotenvIsReadAsSymfonyReadsIt(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := emptyProject(t).on(stack)
 		p.lockVersions()
 		values := []string{

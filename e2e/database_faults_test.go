@@ -100,7 +100,7 @@ func TestEveryHandlerSpendsNoAttemptOnItsDatabasesFaults(t *testing.T) {
 
 // The queue is on another server, which stays writable.
 func TestBridgeWaitsOutAReadOnlyDatabase(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p, queue := newTrial(t, stack), newProject(t, "")
 		p.addAsyncToTrial()
 		p.setenv("MSGCTL_DATABASE_URL", server.URL(queue.database))
@@ -115,7 +115,7 @@ func TestBridgeWaitsOutAReadOnlyDatabase(t *testing.T) {
 }
 
 func TestHandlerThatSucceededIsNotRunAgainAfterAnothersOutage(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("high:deadlock") // four times, which is past its retries
 		w := p.start("consume", "high", "--sleep=0.1")

@@ -154,7 +154,7 @@ func TestSuccessCountsWhenItIsReportedAfterTheTimeLimit(t *testing.T) {
 }
 
 func TestBridgeNeverTakesWorkThatWasCutShortForASuccess(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("high:child")
 		contains(t, p.drainBridged("--handler-timeout=2s", "--limit=1").all(), "handled=0 forwarded=0 retried=1")

@@ -62,7 +62,7 @@ func TestRetriedMessageGoesFirstEvenWhenItIsSpread(t *testing.T) {
 }
 
 func TestSymfonysCommandsKeepOrEndAHold(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := newKeyed(t, "key: n, ordered: true").on(stack)
 		for range 2 {
 			p.symfony("send", "orders", serializer, "--count=2")

@@ -270,7 +270,7 @@ func TestBridgeNeverSkipsAMessageWhoseHandlerCommittedAndThrew(t *testing.T) {
 
 // Symfony 8.2 registers this service for a transport with an inbox.
 func TestBridgeDefersToTheApplicationsInbox(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("config/packages/z.yaml", "services: {.messenger.transport.high.inbox: {class: stdClass}}")
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}, medium: {inbox: true}}")
@@ -283,7 +283,7 @@ func TestBridgeDefersToTheApplicationsInbox(t *testing.T) {
 }
 
 func TestListenersOwnMessagesNeverTakeTheEntry(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("config/packages/z.yaml", "framework: {messenger: {transports: {now: 'sync://'}}}")
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
@@ -295,7 +295,7 @@ func TestListenersOwnMessagesNeverTakeTheEntry(t *testing.T) {
 }
 
 func TestBridgePostponesAMessageWhoseEntryStaysHeld(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
 		p.ok("send", `{"do":"ok"}`, `--type=App\Trial\Job`, "--transport=high", "--id=held")

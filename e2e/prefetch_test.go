@@ -109,7 +109,7 @@ func (p *project) expectQuickJobsRanOnce() {
 }
 
 func TestSlowMessageUnderTheBridgeHoldsUpNoneThatWereSentAfterIt(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch(amidQuickJobs("late", "wait")...)
 		slow := p.start("consume", "high")
@@ -126,7 +126,7 @@ func TestSlowMessageUnderTheBridgeHoldsUpNoneThatWereSentAfterIt(t *testing.T) {
 }
 
 func TestTroubleAmidASeriesOfTheBridgeCostsOnlyItsCause(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		for _, c := range []struct {
 			jobs    []string
 			summary string

@@ -59,13 +59,23 @@ func (p *project) launch(stdin string, program string, args ...string) *process 
 	return proc
 }
 
-// start runs msgctl in the background: with RACE=1, under the race detector if it is to run handlers.
+// start runs msgctl in the background.
 func (p *project) start(args ...string) *process {
 	p.t.Helper()
-	if p.bulk || args[0] != "consume" && !slices.Contains(args, "--handle") {
-		return p.launch("", tools.Fast, args...)
+	if p.isWorthRacing(args) {
+		return p.launch("", tools.Msgctl, args...)
 	}
-	return p.launch("", tools.Msgctl, args...)
+	return p.launch("", tools.Fast, args...)
+}
+
+// isWorthRacing says which commands run under the race detector, given RACE=1. In make soak, every worker does. Otherwise
+// only those do that test concurrency or faults: they have several slots, expect a death, or have a server that the test breaks.
+func (p *project) isWorthRacing(args []string) bool {
+	isWorker := args[0] == "consume" || slices.Contains(args, "--handle")
+	stressed := p.pg != server && p.pg != oldServer || slices.ContainsFunc(args, func(arg string) bool {
+		return strings.HasPrefix(arg, "--concurrency") || strings.HasPrefix(arg, "--heartbeat-timeout")
+	})
+	return isWorker && !p.bulk && scaled(stressed, true)
 }
 
 // ok runs msgctl, which must succeed.
@@ -99,6 +109,14 @@ func (proc *process) wait(status int) *process {
 		proc.t.Fatalf("%s did not end", proc.cmd)
 	}
 	equal(proc.t, "exit status", proc.cmd.ProcessState.ExitCode(), status)
+	return proc
+}
+
+// waitFailure is wait for any status but 0.
+func (proc *process) waitFailure() *process {
+	proc.t.Helper()
+	<-proc.exited
+	equal(proc.t, "it has succeeded", proc.cmd.ProcessState.Success(), false)
 	return proc
 }
 

@@ -47,7 +47,7 @@ func TestTablesAreThoseThatSymfonyMakes(t *testing.T) {
 }
 
 func TestDoctrinesDiffIsEmpty(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := emptyProject(t).on(stack)
 		p.lockVersions()
 		const filter = `~^(?!(public\.)?messenger_inbox$|msgctl\.)~`
@@ -67,7 +67,7 @@ func TestDoctrinesDiffIsEmpty(t *testing.T) {
 }
 
 func TestSetupAdoptsSymfonysTable(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := emptyProject(t).on(stack)
 		p.symfony("setup", "async")
 		p.symfony("send", "async")

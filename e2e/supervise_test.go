@@ -72,7 +72,7 @@ func TestTransportWithoutADriverIsRunBySymfony(t *testing.T) {
 }
 
 func TestStopSignalsAreTheApplicationsTooAndReachIt(t *testing.T) {
-	eachCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onCurrentSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("config/packages/signals.yaml", "framework: {messenger: {stop_worker_on_signals: [SIGTERM, SIGUSR1]}}")
 		// SIGHUP would end PHP in the middle of its message.

@@ -27,9 +27,10 @@ func (p *project) drainInSymfony(args ...string) []object {
 }
 
 func TestWeHandleWhatSymfonySends(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := emptyProject(t).on(stack)
-		p.symfony("setup", "async") // nothing of ours is set up
+		p.symfony("setup", "async") // so the table is Symfony's own
+		p.ok("setup-transports")
 		p.symfony("send", "async", serializer, "--class=email", "--id=id-{n}")
 		p.symfony("send", "async", serializer, "--class=rich", "--start=2")
 
@@ -45,7 +46,7 @@ func TestWeHandleWhatSymfonySends(t *testing.T) {
 }
 
 func TestSymfonyHandlesWhatWeRetry(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := newProject(t, "").on(stack)
 		p.symfony("send", "async", serializer, "--class=rich")
 		p.ok("consume", "async", "--limit=1", "--exec", "echo 'it’s broken' >&2; exit 3")
@@ -64,7 +65,7 @@ func TestSymfonyHandlesWhatWeRetry(t *testing.T) {
 }
 
 func TestRetriesAreSharedWithSymfony(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer)
 		p.symfony("consume", "async", serializer, "--limit=1", "--handler=throw", "--retry-delay=0")
@@ -75,7 +76,7 @@ func TestRetriesAreSharedWithSymfony(t *testing.T) {
 }
 
 func TestSymfonyShowsAndRetriesOurFailures(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer, "--class=rich")
 		p.ok("consume", "async", "--until-empty", "--exec", "echo declined >&2; exit 1")
@@ -89,7 +90,7 @@ func TestSymfonyShowsAndRetriesOurFailures(t *testing.T) {
 }
 
 func TestWeShowAndRetrySymfonysFailures(t *testing.T) {
-	eachSymfonyAndSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
+	onSymfonyWithEachSerializer(t, func(t *testing.T, stack testenv.Stack, serializer string) {
 		p := newProject(t, fastRetries).on(stack)
 		p.symfony("send", "async", serializer, "--class=rich", "--count=2")
 		p.drainInSymfony("async", serializer, "--handler=throw", "--error=declined", "--retries=1", "--retry-delay=0")

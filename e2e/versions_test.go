@@ -20,15 +20,31 @@ func (p *project) on(stack testenv.Stack) *project {
 	return p
 }
 
-// eachSymfony runs a test on every version of Symfony.
-func eachSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
+func eachStack(t *testing.T, stacks []testenv.Stack, test func(*testing.T, testenv.Stack)) {
 	t.Parallel()
-	for _, stack := range testenv.SymfonyStacks() {
+	for _, stack := range stacks {
 		t.Run(string(stack), func(t *testing.T) {
 			t.Parallel()
 			test(t, stack)
 		})
 	}
+}
+
+// eachSymfony runs a test on every version of Symfony. It is for where versions could lose a message: parity, batches, deaths and the inbox's commits.
+func eachSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
+	eachStack(t, testenv.SymfonyStacks(), test)
+}
+
+// onSymfony runs a test on the usual version of Symfony, and in make soak on every version.
+func onSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
+	eachStack(t, scaled([]testenv.Stack{testenv.Symfony}, testenv.SymfonyStacks()), test)
+}
+
+var currentSymfonys = []testenv.Stack{testenv.Symfony, testenv.Symfony81}
+
+// onCurrentSymfony is onSymfony for what the older versions lack.
+func onCurrentSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
+	eachStack(t, scaled([]testenv.Stack{testenv.Symfony}, currentSymfonys), test)
 }
 
 // eachPostgres runs a test on the newest and the oldest version of PostgreSQL that are tested.
@@ -42,21 +58,30 @@ func eachPostgres(t *testing.T, test func(*testing.T, *testenv.Postgres)) {
 	}
 }
 
-// eachSymfonyAndEnv runs a test on every version of Symfony, in dev and in prod.
-func eachSymfonyAndEnv(t *testing.T, test func(t *testing.T, stack testenv.Stack, env string)) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
-		for _, env := range []string{"dev", "prod"} {
+type envTest func(t *testing.T, stack testenv.Stack, env string)
+
+// inEachEnv runs a test in prod and in dev. Outside make soak, it runs in dev only on the usual version of Symfony.
+func inEachEnv(test envTest) func(*testing.T, testenv.Stack) {
+	return func(t *testing.T, stack testenv.Stack) {
+		envs := []string{"prod"}
+		if scaled(stack == testenv.Symfony, true) {
+			envs = append(envs, "dev")
+		}
+		for _, env := range envs {
 			t.Run(env, func(t *testing.T) {
 				t.Parallel()
 				test(t, stack, env)
 			})
 		}
-	})
+	}
 }
 
-// eachSymfonyAndSerializer runs a test on every version of Symfony, with the flag of peer.php for each serializer.
-func eachSymfonyAndSerializer(t *testing.T, test func(t *testing.T, stack testenv.Stack, serializer string)) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+func eachSymfonyAndEnv(t *testing.T, test envTest)  { eachSymfony(t, inEachEnv(test)) }
+func onSymfonyInEachEnv(t *testing.T, test envTest) { onSymfony(t, inEachEnv(test)) }
+
+// onSymfonyWithEachSerializer gives a test the flag of peer.php for each serializer.
+func onSymfonyWithEachSerializer(t *testing.T, test func(t *testing.T, stack testenv.Stack, serializer string)) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		for _, name := range []string{"php", "json"} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

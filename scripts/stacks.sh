@@ -8,7 +8,7 @@
 # delete the stack and run this again.
 set -euo pipefail
 
-php=(php-cli php-pgsql php-xml php-intl php-mbstring php-amqp php-redis php-doctrine-{dbal,orm,persistence}
+php=(php-cli php-common php-pgsql php-xml php-intl php-mbstring php-amqp php-redis php-doctrine-{dbal,orm,persistence}
 	php-symfony-{messenger,{doctrine,amqp,redis,beanstalkd,amazon-sqs}-messenger,framework-bundle,doctrine-bridge}
 	php-symfony-{serializer,property-access,console,event-dispatcher,error-handler,uid,yaml,dotenv,lock,rate-limiter,mailer})
 
@@ -21,6 +21,7 @@ declare -A stacks=(
 	[postgresql-15]="bookworm postgresql-15"
 	[postgresql-18]="sid postgresql-18"
 	[rabbitmq-4]="sid rabbitmq-server"
+	[redis-7]="bookworm redis-server"
 	[redis-8]="sid redis-server"
 	[valkey-9]="sid valkey-server"
 )
@@ -94,7 +95,7 @@ finish_symfony() {
 		printf 'memory_limit=-1\ndisplay_errors=stderr\nlog_errors=0\nvariables_order=GPCS\nerror_reporting=E_ALL & ~E_DEPRECATED\n'
 		printf 'extension=%s\n' pdo pdo_pgsql pgsql ctype iconv intl mbstring posix tokenizer xml dom simplexml igbinary redis amqp
 	} >"$stack/php.ini"
-	wrap php "PHP_INI_SCAN_DIR= exec '${binary[0]}' -c '$stack/php.ini'"
+	wrap php "PHP_INI_SCAN_DIR=\${MSGCTL_PHP_INI_DIR-} exec '${binary[0]}' -c '$stack/php.ini'"
 }
 
 finish_postgresql() {

@@ -21,6 +21,7 @@ const (
 	PostgreSQL15 Stack = "postgresql-15"
 	RabbitMQ     Stack = "rabbitmq-4"
 	Redis        Stack = "redis-8"
+	Redis7       Stack = "redis-7" // from before WAITAOF
 	Valkey       Stack = "valkey-9"
 )
 

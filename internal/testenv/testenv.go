@@ -4,6 +4,7 @@ package testenv
 
 import (
 	_ "embed" // for peer.php
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -26,6 +27,8 @@ type Tools struct {
 	Msgctl string // the built binary
 	Fast   string // the same without the race detector, for tests that move many messages
 	Peer   string // peer.php, which drives real Symfony Messenger
+	// PHPCache is a variable with which a stack's PHP compiles its libraries only once.
+	PHPCache string
 }
 
 // BuildTools builds msgctl with the given flags of go build, and puts PHP with Symfony on the PATH.
@@ -36,6 +39,9 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 	}
 	tools := &Tools{Dir: dir, Msgctl: filepath.Join(dir, "msgctl"), Peer: filepath.Join(dir, "peer.php")}
 	if err := os.WriteFile(tools.Peer, peerScript, 0o600); err != nil {
+		return nil, err
+	}
+	if tools.PHPCache, err = cacheLibraries(dir); err != nil {
 		return nil, err
 	}
 	if err := Symfony.Use(); err != nil {
@@ -49,6 +55,19 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 		}
 	}
 	return tools, run(exec.Command("go", args...))
+}
+
+// cacheLibraries sets up opcache's file cache in dir. It leaves out the temporary directory, since tests edit their applications there.
+func cacheLibraries(dir string) (variable string, err error) {
+	cache, skipped := filepath.Join(dir, "opcache"), filepath.Join(dir, "opcache-skipped")
+	settings := fmt.Sprintf(`zend_extension=opcache
+opcache.enable_cli=1
+opcache.file_cache_only=1
+opcache.file_cache=%s
+opcache.blacklist_filename=%s
+`, cache, skipped)
+	return "MSGCTL_PHP_INI_DIR=" + dir, errors.Join(os.Mkdir(cache, 0o700),
+		os.WriteFile(skipped, []byte(os.TempDir()+"/\n"), 0o600), os.WriteFile(filepath.Join(dir, "opcache.ini"), []byte(settings), 0o600))
 }
 
 // Close removes the programs.
