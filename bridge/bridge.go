@@ -47,9 +47,9 @@ func Install(projectDir string) (changed []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range changed {
+	for i, path := range changed {
 		if err := write(filepath.Join(projectDir, path), contents[path]); err != nil {
-			return nil, fmt.Errorf("%w: run setup-bridge as a user who may write to the application", err)
+			return changed[:i], fmt.Errorf("%w: run setup-bridge as a user who may write to the application", err)
 		}
 	}
 	return changed, nil

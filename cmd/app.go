@@ -2,15 +2,18 @@ package cmd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
+	"golang.org/x/term"
 
 	"msgctl/internal/config"
 	"msgctl/internal/config/symfony"
@@ -145,7 +148,8 @@ func (a *app) refuseEmpty(names ...string) error {
 type purpose int
 
 const (
-	toRead purpose = iota
+	toRead  purpose = iota
+	toSteer         // it pauses or stops workers, and changes no message
 	toWrite
 	toRunHandlers
 )
@@ -153,15 +157,18 @@ const (
 // patience is how long the application may take to start and tell its settings. A command that only reads
 // gives up early and uses the application's files, so that the operator is not kept waiting.
 func (p purpose) patience() time.Duration {
-	return map[purpose]time.Duration{toRead: 5 * time.Second, toWrite: time.Minute, toRunHandlers: 5 * time.Minute}[p]
+	return map[purpose]time.Duration{toRead: 5 * time.Second, toSteer: time.Minute, toWrite: time.Minute, toRunHandlers: 5 * time.Minute}[p]
 }
 
-// load resolves the settings. It asks the application if that has the bridge, and connects to nothing.
-func (a *app) load(p purpose, handler *config.Handler) (err error) {
+// readSettings resolves the settings. It asks the application if that has the bridge, and connects to nothing.
+func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handler) (*config.Config, error) {
 	asker := console.Asker{Timeout: p.patience(), Visitor: p != toRunHandlers}
-	opts := config.Options{ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv, ToWrite: p != toRead}
+	opts := config.Options{
+		ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv,
+		ToWrite: p != toRead, ChangesMessages: p >= toWrite, Unattended: !a.hasTerminal(),
+	}
 	opts.Ask = func(h *config.Handler, env string, variables []string) (*symfony.Answer, error) {
-		return asker.Ask(a.signals.stop, h, env, variables)
+		return asker.Ask(ctx, h, env, variables)
 	}
 	for _, setting := range settingFlags {
 		if value := a.flags.Lookup(setting.name).Value.String(); value != "" {
@@ -169,7 +176,16 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 			opts.Overrides = append(opts.Overrides, config.Override{Key: key, Value: value, Source: a.sourceOf(setting.name)})
 		}
 	}
-	if a.config, err = config.Load(opts); a.signals.stop.Err() != nil || err != nil {
+	return config.Load(opts)
+}
+
+func (a *app) hasTerminal() bool {
+	return slices.ContainsFunc([]*os.File{a.stdin, a.stdout, a.stderr}, func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) })
+}
+
+// load reads the settings that the command works with, and says what is doubtful about them.
+func (a *app) load(p purpose, handler *config.Handler) (err error) {
+	if a.config, err = a.readSettings(a.signals.stop, p, handler); a.signals.stop.Err() != nil || err != nil {
 		return cmp.Or(a.signals.stop.Err(), err)
 	}
 	a.set = connect.NewSet(a.config)

@@ -68,6 +68,7 @@ type transportView struct {
 	RelayTo          string             `json:"relay_to,omitempty"`
 	Inbox            bool               `json:"inbox,omitempty"`
 	Sign             bool               `json:"sign,omitempty"`
+	CheckDurability  bool               `json:"check_durability"`
 	Key              map[string]string  `json:"key,omitempty"`
 	Ordered          string             `json:"ordered,omitempty"` // what a failure does to its key
 	Fair             bool               `json:"fair,omitempty"`
@@ -141,7 +142,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		Name: t.Name, Kind: t.Kind, DSN: config.MaskDSN(t.DSN), Sources: maps.Clone(t.Sources),
 		MaxRetries: t.Retry.MaxRetries, Delay: t.Retry.Delay.Milliseconds(), Multiplier: t.Retry.Multiplier,
 		MaxDelay: t.Retry.MaxDelay.Milliseconds(), Jitter: t.Retry.Jitter, Serializer: t.Serializer,
-		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType,
+		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType, CheckDurability: !t.MayForget,
 		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
 	}
 	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
@@ -208,7 +209,7 @@ func describeConnection(conn *config.Connection, err error) map[string]any {
 func byTypeText[T any](fields map[string]T) string {
 	var parts []string
 	for _, messageType := range slices.Sorted(maps.Keys(fields)) {
-		parts = append(parts, fmt.Sprint(fields[messageType], " of ", messageType))
+		parts = append(parts, cmp.Or(fmt.Sprint(fields[messageType]), "none")+" of "+messageType)
 	}
 	return strings.TrimSuffix(strings.Join(parts, ", "), " of *")
 }
@@ -249,6 +250,7 @@ func printConfig(app *app, v configView) error {
 			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
 			"key": byTypeText(t.Key), "timeout": byTypeText(t.Timeout), "history": false, "ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
+			"check_durability": t.CheckDurability,
 		}
 		if h := t.History; h != nil {
 			values["history"] = fmt.Sprintf("retention: %v, fields: [%s]", h.Retention, strings.Join(h.Fields, ", "))

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -44,7 +45,7 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	}
 	flags := cmd.Flags()
 	addHandlerFlags(flags, &opts.Options)
-	flags.BoolVar(&opts.all, "all", false, "consume every transport and schedule, failure transports included")
+	flags.BoolVar(&opts.all, "all", false, "consume every transport and schedule, apart from failure transports")
 	flags.StringArrayVar(&opts.exclude, "exclude-receivers", nil, "with --all, leave out this `transport`")
 	flags.BoolVar(&opts.UntilEmpty, "until-empty", false, "stop when no message is ready; delayed ones are not waited for")
 	flags.VarP(count(&opts.Limit), "limit", "l", "stop after so many messages")
@@ -92,6 +93,10 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	}
 	ctx, requestStop := context.WithCancel(ctx)
 	defer requestStop()
+	opts.HasLogin = func(ctx context.Context, login string) bool {
+		fresh, err := app.readSettings(ctx, toRunHandlers, handler)
+		return err != nil || fresh.AskErr != nil && app.config.Answered || fresh.HasLogin(login) // a doubt is no reason to stop
+	}
 	opts.Handlers.Bridge.Stop = newStop(ctx, app, startedAt, requestStop)
 	inputs, names := make([]consume.Input, len(transports)), namesOf(transports)
 	for i, t := range transports {
@@ -113,12 +118,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 		}
 		defer stop()
 	}
-	for _, name := range app.config.ConnectionsInUse() {
-		if conn, _ := app.config.Connection(name); conn != nil && conn.ListenErr != nil {
-			return conn.ListenErr
-		}
-	}
-	if err := worker.Check(ctx); ctx.Err() != nil {
+	if err := cmp.Or(app.config.CheckListen(), worker.Check(ctx)); ctx.Err() != nil {
 		return nil // stopped before it began
 	} else if err != nil {
 		return err
@@ -131,7 +131,9 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)
-	if err != nil {
+	if ctx.Err() != nil && waitForSymfony == nil {
+		return nil // stopped before it began
+	} else if err != nil {
 		return err
 	}
 	sum, err := worker.Run(ctx, app.signals.abort)

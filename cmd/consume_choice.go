@@ -48,7 +48,7 @@ func namedOrAll(cfg *config.Config, opts consumeOptions, names []string) ([]*con
 	case !opts.all && len(opts.exclude) > 0:
 		return nil, errors.New("--exclude-receivers works only with --all: add it")
 	case len(names) > 0:
-		return cfg.Select(names)
+		return cfg.SelectToConsume(names)
 	case len(all) == 0:
 		return nil, errors.New("no transports are configured: name the queues, most urgent first, as in msgctl consume high low")
 	case !opts.all && len(all) > 1:
@@ -58,6 +58,10 @@ func namedOrAll(cfg *config.Config, opts consumeOptions, names []string) ([]*con
 		if t, err := cfg.Transport(name); t == nil {
 			return nil, err
 		}
+	}
+	all = slices.DeleteFunc(all, func(t *config.Transport) bool { return cfg.TakesFailures(t.Name) })
+	if len(all) == 0 {
+		return nil, errors.New("there are only failure transports, whose messages run only on request: name one")
 	}
 	all = slices.DeleteFunc(all, func(t *config.Transport) bool { return slices.Contains(opts.exclude, t.Name) })
 	if len(all) == 0 {

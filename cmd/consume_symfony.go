@@ -40,6 +40,10 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 		return func() {}, nil
 	}
 	cfg, stop := app.config, opts.Handlers.Bridge.Stop
+	db, home, err := fleet.SymfonyHome(ctx, cfg, app.set, transports)
+	if err != nil {
+		return nil, err
+	}
 	processes, err := handler.NewSymfonyWorkers(cfg.Console, opts.Handlers)
 	if err != nil {
 		return nil, err
@@ -58,11 +62,7 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 			answer, err := asker.Ask(ctx, cfg.Console, cfg.Env, nil)
 			return err == nil && stop.NoteReplacedBy(answer.ReplacedBy)
 		}
-		if home := cfg.FleetHome(); home != nil {
-			db, err := app.set.DB(home.Queue.Connection)
-			if err != nil {
-				return nil, err
-			}
+		if home != nil {
 			member := opts.Member
 			member.ID, member.Timeout = fmt.Sprintf("%s/%d", member.ID, i+1), opts.HeartbeatTimeout
 			w.Member = fleet.JoinAsSymfony(db, home, member, group)

@@ -3,7 +3,6 @@ package cmd
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -42,9 +41,10 @@ func runExport(ctx context.Context, app *app, opts selectOptions, args []string)
 	cursor, report := selection.Cursor(), &failed.Report{}
 	if err := failed.Export(ctx, cursor, jsonWriter{app.stdout}, report); err != nil {
 		return err
-	} else if cursor.Count() == 0 && len(cursor.Similar) > 0 {
-		return fmt.Errorf("no message in %q matches the filter: %s", t.Name, suggestClass(cursor))
+	} else if cursor.Count() == 0 && len(cursor.Similar) > 0 && cursor.Gaps.Unjudged == 0 {
+		return noMatch(cursor, opts.filter)
 	}
+	noteAbsent(app, cursor)
 	app.notef("Exported %s.", messages(report.DoneCount))
-	return leftOver(app, cursor, report)
+	return leftOver(cursor, report)
 }

@@ -154,54 +154,17 @@ func (o *changeOptions) finish(ctx context.Context, app *app, cursor *failed.Cur
 	}
 	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
 	case err != nil && report.DoneCount == 0:
-	case err == nil && cursor.Count() == 0 && o.filter.Narrows():
-		if len(cursor.Similar) > 0 {
-			return fmt.Errorf("no message in %q matches the filter: %s", cursor.Transport.Name, suggestClass(cursor))
-		} else if strings.Contains(o.filter.Error+o.filter.Cause, "*") {
-			return fmt.Errorf("no message in %q matches the filter, in which * is no wildcard: give only a part of the error that has none", cursor.Transport.Name)
-		}
-		return fmt.Errorf("no message in %q matches the filter: see what there is with %s", cursor.Transport.Name, listCommand(app, cursor))
-	case o.format == jsonFormat:
-		app.notef("%s", summary)
+	case err == nil && cursor.Count() == 0 && o.filter.Narrows() && cursor.Gaps.Unjudged == 0:
+		return noMatch(cursor, o.filter)
+	case o.format != jsonFormat:
+		app.donef("%s", summary)
+	case err != nil:
+		app.tell(summary)
 	default:
-		_ = app.printf("%s\n", summary) // a failed write must not change the exit status
+		app.notef("%s", summary)
 	}
 	if err != nil {
 		return err
 	}
-	return leftOver(app, cursor, report)
-}
-
-func suggestClass(cursor *failed.Cursor) string {
-	return fmt.Sprintf("did you mean --class-filter '%s'?", clip(strings.Join(cursor.Similar, "' or '"), 500))
-}
-
-// leftOver names the messages that were not found or not done.
-func leftOver(app *app, cursor *failed.Cursor, report *failed.Report) error {
-	var causes errorList
-	if missing := cursor.Missing(); len(missing) > 0 {
-		causes = append(causes, notFound(app, cursor, missing).Error())
-	}
-	for _, s := range report.Stayed {
-		ids := strings.Join(s.IDs, ", ")
-		if s.Count > len(s.IDs) {
-			ids += ", ..."
-		}
-		causes = append(causes, fmt.Sprintf("%s left in place (id %s): %s", messages(s.Count), ids, s.Reason))
-	}
-	if len(causes) > 0 {
-		return problem{causes}
-	}
-	return nil
-}
-
-func listCommand(app *app, cursor *failed.Cursor) string {
-	if app.config.TakesFailures(cursor.Transport.Name) {
-		return "msgctl failed:show"
-	}
-	return "msgctl show"
-}
-
-func notFound(app *app, cursor *failed.Cursor, ids []string) error {
-	return fmt.Errorf("no message in %q has the id %s: see what there is with %s", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200), listCommand(app, cursor))
+	return leftOver(cursor, report)
 }

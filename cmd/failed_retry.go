@@ -77,7 +77,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if opts.handle {
 		return handleFailed(ctx, app, opts, t)
 	}
-	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Set: opts.set, Log: app.log}
+	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Set: opts.set}
 	if opts.to != "" {
 		if retry.To, err = app.config.Transport(opts.to); err != nil {
 			return err
@@ -90,6 +90,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if err != nil {
 		return err
 	}
+	defer noteUnattended(ctx, app)
 	report := opts.newReport(app)
 	return opts.finish(ctx, app, cursor, report, "requeued", failed.Retry(ctx, cursor, retry, report))
 }

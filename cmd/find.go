@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -110,11 +112,22 @@ func runFind(ctx context.Context, app *app, query search.Query, format string) e
 		err = app.printEither(format, t, objects)
 	}
 	noteGaps(app, scope, query, found)
+	var causes errorList
+	if absent := found.Absent(query.Fields); len(objects) == 0 && len(absent) > 0 {
+		causes = append(causes, "no message was found, and no stored message has the field "+strings.Join(absent, " or "))
+	} else if len(objects) == 0 {
+		causes = append(causes, "no message was found")
+	}
+	for _, name := range slices.Sorted(maps.Keys(found.Gaps)) {
+		if gaps := found.Gaps[name]; gaps.Unjudged > 0 {
+			causes = append(causes, unjudgedText(name, gaps))
+		}
+	}
 	switch {
 	case len(scope.Faults) > 0:
 		return cmp.Or(ctx.Err(), error(errorList(scope.Faults)))
-	case len(objects) == 0:
-		return problemf("no message was found")
+	case len(causes) > 0:
+		return problem{causes}
 	}
 	return err
 }

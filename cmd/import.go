@@ -60,6 +60,6 @@ func runImport(ctx context.Context, app *app, dryRun bool) error {
 	} else if dryRun {
 		return app.printf("%s would be imported.\n", messages(count))
 	}
-	_ = app.printf("Imported %s.\n", messages(count)) // a failed write must not change the exit status
+	app.donef("Imported %s.", messages(count))
 	return nil
 }

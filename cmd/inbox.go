@@ -149,10 +149,12 @@ func runInboxPrune(ctx context.Context, app *app, opts inboxOptions) error {
 		} else {
 			s.Expired, err = in.Prune(ctx, 0)
 		}
+		if err == nil || s.Expired > 0 {
+			app.donef("%s %s from the inbox of %q.", verb, counted(s.Expired, "message id"), in.Consumer)
+		}
 		if err != nil {
 			return err
 		}
-		_ = app.printf("%s %s from the inbox of %q.\n", verb, counted(s.Expired, "message id"), in.Consumer) // a failed write must not stop the work
 	}
 	return err
 }

@@ -70,11 +70,18 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 	default:
 		err = listEntries(ctx, app, cursor)
 	}
-	switch missing := cursor.Missing(); {
-	case err != nil:
+	if err != nil {
 		return err
-	case len(missing) > 0:
-		return notFound(app, cursor, missing)
+	} else if missing := cursor.Missing(); len(missing) > 0 {
+		return notFound(cursor, missing)
+	}
+	noteAbsent(app, cursor)
+	return cmp.Or(o.explainCount(app, cursor), leftOver(cursor, &failed.Report{}))
+}
+
+// explainCount says why a listing is empty, or that it is not complete.
+func (o listOptions) explainCount(app *app, cursor *failed.Cursor) error {
+	switch {
 	case cursor.Count() == 0 && len(cursor.Similar) > 0:
 		app.notef("No message has exactly that class: %s", suggestClass(cursor))
 		if o.format != jsonFormat {
@@ -83,7 +90,7 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 	case cursor.Count() == 0 && o.format != jsonFormat && o.filter.Narrows():
 		return app.printf("No message matches the filter.\n")
 	case cursor.Count() == 0 && o.format != jsonFormat:
-		return app.printf("No %s messages were found.\n", map[bool]string{true: "failed", false: "pending"}[app.config.TakesFailures(t.Name)])
+		return app.printf("No %s messages were found.\n", map[bool]string{true: "failed", false: "pending"}[cursor.HasFailures()])
 	case cursor.Count() == o.filter.Limit && !app.flags.Changed("limit") && cursor.Count() > 0:
 		app.notef("Showing the first %d. Pass --all, or a higher --max, for more.", cursor.Count())
 	}

@@ -57,6 +57,7 @@ func runMove(ctx context.Context, app *app, opts moveOptions, args []string) err
 	if err != nil {
 		return err
 	}
+	defer noteUnattended(ctx, app)
 	report := opts.newReport(app)
 	return opts.finish(ctx, app, cursor, report, "moved", failed.Move(ctx, cursor, to, opts.dryRun, report))
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -25,6 +26,24 @@ func (a *app) printf(format string, args ...any) error {
 		return fmt.Errorf("%w: %w", errOutput, err)
 	}
 	return nil
+}
+
+// donef says what a command has changed. If stdout does not take that, stderr gets it, and the exit
+// status stays as it is: a script that saw a failure would make the change again.
+func (a *app) donef(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if err := a.printf("%s\n", text); err != nil && !errors.Is(err, syscall.EPIPE) {
+		a.tell(text)
+	}
+}
+
+// tell puts on stderr what the operator must not miss, even with -q.
+func (a *app) tell(text string) {
+	if a.logFormat == jsonFormat {
+		a.log.Error(text)
+	} else if !a.silent {
+		_, _ = fmt.Fprintln(a.stderr, "msgctl:", printable(text))
+	}
 }
 
 // notef tells the operator something on stderr, unless -q.

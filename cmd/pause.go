@@ -38,7 +38,7 @@ func runPause(ctx context.Context, app *app, names []string, paused bool) error 
 	if len(names) == 0 {
 		return errors.New("no transport is named: give one or more")
 	}
-	if err := app.load(toWrite, nil); err != nil {
+	if err := app.load(toSteer, nil); err != nil {
 		return err
 	}
 	transports, err := app.config.Select(names)
@@ -56,7 +56,7 @@ func runPause(ctx context.Context, app *app, names []string, paused bool) error 
 		state := map[[2]bool]string{
 			{true, true}: "is paused", {true, false}: "was paused already", {false, true}: "is resumed", {false, false}: "was not paused",
 		}[[2]bool{paused, changed}]
-		_ = app.printf("The %q transport %s.\n", t.Name, state) // a failed write must not skip the other transports
+		app.donef("The %q transport %s.", t.Name, state)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,7 +63,7 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 		input = strings.NewReader(args[0])
 	}
 	batch := produce.New(app.config, app.set).NewBatch()
-	ids, err := readPayloads(ctx, input, m, batch)
+	ids, err := readPayloads(ctx, input, len(args) == 0, m, batch)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w (nothing was sent)", err)
@@ -77,21 +78,43 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 			return err
 		}
 	}
+	defer noteUnattended(ctx, app)
 	for i, p := range batch.Outbound {
 		// An interrupt does not cancel the write, so that the exit status says whether the messages were sent.
-		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); errors.As(err, new(*transport.PartialError)) {
-			return fmt.Errorf("%w (the broker has taken some of the messages)", err)
-		} else if err != nil && i > 0 {
-			return fmt.Errorf("%w (%s of the routing had the messages by then)", err, counted(i, "transport"))
-		} else if err != nil {
-			return err
+		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); err != nil {
+			return fmt.Errorf("%w (%s)", err, sentSoFar(err, len(p.Messages), i))
 		}
 	}
-	return app.printf("%s\n", strings.Join(ids, "\n"))
+	if err := app.printf("%s\n", strings.Join(ids, "\n")); err != nil {
+		return problemf("sent %s, so do not run this again, but could not %w", messages(len(ids)), err)
+	}
+	return nil
 }
 
-// readPayloads adds a message like m for each JSON value of the input, and returns their ids.
-func readPayloads(ctx context.Context, input io.Reader, m produce.Message, batch *produce.Batch) (ids []string, err error) {
+// sentSoFar says what a failed write of so many messages has changed, after so many other transports have taken theirs.
+func sentSoFar(err error, count, transports int) string {
+	text := "nothing was sent"
+	if partial, ok := errors.AsType[*transport.PartialError](err); ok {
+		taken := len(slices.DeleteFunc(slices.Clone(partial.Stored), func(stored bool) bool { return !stored }))
+		text = fmt.Sprintf("the broker has taken some of the messages: %d of %d were sent", taken, count)
+	} else if errors.Is(err, transport.ErrUnreachable) {
+		text = "the messages may have been sent all the same: see msgctl stats"
+	}
+	if transports > 0 {
+		text = fmt.Sprintf("%s of the routing had the messages by then, and to this one %s", counted(transports, "transport"), text)
+	}
+	return text
+}
+
+// noteUnattended ends a command that may have left delayed messages of a broker in PostgreSQL.
+func noteUnattended(ctx context.Context, app *app) {
+	for _, name := range app.set.Unattended(context.WithoutCancel(ctx)) {
+		app.tell(fmt.Sprintf("no msgctl worker consumes %q, and only one can send its delayed messages to the broker: start msgctl consume for it", name))
+	}
+}
+
+// readPayloads adds a message like m for each JSON value of the input, and returns their ids. With numbered, an error names its line.
+func readPayloads(ctx context.Context, input io.Reader, numbered bool, m produce.Message, batch *produce.Batch) (ids []string, err error) {
 	var data []byte
 	read := make(chan error, 1)
 	go func() {
@@ -125,7 +148,7 @@ func readPayloads(ctx context.Context, input io.Reader, m produce.Message, batch
 			id, err = batch.Add(m)
 		}
 		if err != nil {
-			if line := 1 + bytes.Count(data[:len(data)-len(rest)], []byte("\n")); line > 1 {
+			if line := 1 + bytes.Count(data[:len(data)-len(rest)], []byte("\n")); numbered || line > 1 {
 				err = fmt.Errorf("line %d: %w", line, err)
 			}
 			return nil, err

@@ -27,14 +27,13 @@ func runSetupBridge(app *app) error {
 		return fmt.Errorf("%q has no config/packages, so it is not a Symfony application: go there, or pass --project-dir", app.projectDir)
 	}
 	changed, err := bridge.Install(app.projectDir)
+	for _, path := range changed {
+		app.donef("Wrote %s", path)
+	}
 	if err != nil {
 		return err
-	}
-	if len(changed) == 0 {
+	} else if len(changed) == 0 {
 		return app.printf("The bridge is up to date.\n")
-	}
-	for _, path := range changed {
-		_ = app.printf("Wrote %s\n", path) // the files are there, whether or not anyone reads this
 	}
 	app.notef("Commit these files, and run php bin/console cache:clear wherever debug mode is off.")
 	return nil

@@ -73,24 +73,12 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 		return checkPlans(ctx, app, plans, transports, opts.tune)
 	}
 
-	for _, plan := range plans {
-		db, err := app.set.DB(plan.Connection)
-		if err != nil {
-			return err
-		}
-		first, err := plan.Apply(ctx, db)
-		if err == nil && opts.tune {
-			err = plan.Tune(ctx, db)
-		}
-		if err != nil {
-			return err
-		}
-		if first {
-			app.notef("Keep Doctrine's diff away from the inbox and the msgctl schema, in doctrine.yaml: dbal.schema_filter: '%s'", plan.Filter())
-		}
+	if err := applyPlans(ctx, app, plans, opts.tune); err != nil {
+		return err
 	}
 	if bare {
-		return app.printf("The table %q was set up successfully.\n", config.DefaultTable)
+		app.donef("The table %q was set up successfully.", config.DefaultTable)
+		return nil
 	}
 	for _, t := range transports {
 		if t.Broker != nil {
@@ -99,13 +87,44 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 				err = b.Setup(ctx)
 			}
 			if err != nil {
-				return fmt.Errorf("set up transport %q: %w", t.Name, err)
+				return fmt.Errorf("set up transport %q: %w (the tables have been set up)", t.Name, err)
 			}
 		}
 		if t.InProcess() {
 			app.notef("The %q transport does not support setup.", t.Name)
 		} else {
-			_ = app.printf("The %q transport was set up successfully.\n", t.Name) // a failed write must not skip the other transports
+			app.donef("The %q transport was set up successfully.", t.Name)
+		}
+	}
+	return nil
+}
+
+// applyPlans sets up each database. Its error says which have been set up before it.
+func applyPlans(ctx context.Context, app *app, plans []*schema.Plan, tune bool) (err error) {
+	var done []string
+	defer func() {
+		if err != nil && len(done) > 0 {
+			err = fmt.Errorf("%w (the tables in %s have been set up)", err, strings.Join(done, " and "))
+		}
+	}()
+	for _, plan := range plans {
+		db, err := app.set.DB(plan.Connection)
+		if err != nil {
+			return err
+		}
+		first, err := plan.Apply(ctx, db)
+		if err != nil {
+			return err
+		}
+		done = append(done, db.Database().String())
+		if first {
+			app.notef("Keep Doctrine's diff away from the inbox and the msgctl schema, in doctrine.yaml: dbal.schema_filter: '%s'", plan.Filter())
+		}
+		if !tune {
+			continue
+		}
+		if err := plan.Tune(ctx, db); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -20,7 +20,7 @@ type statsOptions struct {
 	format, by             string
 	since                  time.Duration
 	timeout, watch, maxAge time.Duration
-	maxCount               uint64
+	maxCount, maxFailed    uint64
 }
 
 func newStatsCommand(app *app) *cobra.Command {
@@ -30,8 +30,8 @@ func newStatsCommand(app *app) *cobra.Command {
 		Short: "Show the backlog of each transport",
 		Long: `Show the backlog of each transport. Count is Symfony's number: the ready messages, and those whose claim has expired.
 A transport past a limit or its alarm gives exit status 2, and one that cannot be measured 1, after the rest is printed.
-The limit flags skip failure transports that are not named. With -q, no table is printed while all is well.`,
-		Example: "  msgctl stats\n  msgctl stats -q --max-age 5m    # in cron\n  msgctl stats --watch\n  msgctl stats --by type --since 6h\n  msgctl stats high low --format json",
+--max-age and --max-count skip failure transports that are not named. With -q, no table is printed while all is well.`,
+		Example: "  msgctl stats\n  msgctl stats -q --env prod --max-age 5m --max-failed 10    # in cron\n  msgctl stats --watch\n  msgctl stats --by type --since 6h\n  msgctl stats high low --format json",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runStats(cmd.Context(), app, opts, names)
 		},
@@ -43,6 +43,7 @@ The limit flags skip failure transports that are not named. With -q, no table is
 	flags.Var(choice(&opts.by, "transport", "type"), "by", "with type, show each type's backlog and, from the history, its rates and times")
 	flags.Var((*secondsValue)(&opts.since), "since", "with --by type, how far back to look")
 	flags.Uint64Var(&opts.maxCount, "max-count", 0, "fail if more messages wait")
+	flags.Uint64Var(&opts.maxFailed, "max-failed", 0, "fail if a failure transport holds more messages")
 	flags.VarPF((*secondsValue)(&opts.watch), "watch", "", "measure again this often, and show the trend").NoOptDefVal = "2"
 	return cmd
 }
@@ -59,12 +60,15 @@ func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m 
 	if m.Report, err = stats.Collect(ctx, app.config, app.set, names); err != nil {
 		return m, err
 	}
-	var limits config.Alarm
+	var limits stats.Limits
 	if app.flags.Changed("max-age") {
 		limits.MaxAge = &o.maxAge
 	}
 	if app.flags.Changed("max-count") {
 		limits.MaxCount = new(int64(min(o.maxCount, 1<<62)))
+	}
+	if app.flags.Changed("max-failed") {
+		limits.MaxFailed = new(int64(min(o.maxFailed, 1<<62)))
 	}
 	m.faults = m.Judge(limits, names)
 	for _, row := range m.Rows {
@@ -80,7 +84,7 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 		return errors.New("--watch is a view for people: leave it or --format out")
 	}
 	switch byType := opts.by == "type"; {
-	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count"}, app.flags.Changed) || opts.format == prometheusFormat):
+	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count", "max-failed"}, app.flags.Changed) || opts.format == prometheusFormat):
 		return errors.New("--by type goes with neither --watch, the limits nor --format prometheus: leave it out")
 	case !byType && app.flags.Changed("since"):
 		return errors.New("--since goes with --by type: add that")

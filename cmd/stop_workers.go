@@ -29,15 +29,15 @@ Workers that start later are not affected. Symfony's workers need php bin/consol
 }
 
 func runStopWorkers(ctx context.Context, app *app, wait time.Duration, names []string) error {
-	f, err := app.fleet(toWrite, names)
+	f, err := app.fleet(toSteer, names)
 	if err != nil {
 		return err
 	}
 	asked, err := f.Stop(ctx)
-	if err != nil {
-		return err
+	if err == nil || len(asked) > 0 {
+		app.donef("Asked %s to stop.", counted(len(asked), "worker"))
 	}
-	if err := app.printf("Asked %s to stop.\n", counted(len(asked), "worker")); !app.flags.Changed("wait") || len(asked) == 0 {
+	if err != nil || !app.flags.Changed("wait") || len(asked) == 0 {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, cmp.Or(wait, config.MaxDelay))
@@ -46,7 +46,8 @@ func runStopWorkers(ctx context.Context, app *app, wait time.Duration, names []s
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return err
 	} else if len(left) == 0 {
-		return app.printf("They have ended.\n")
+		app.donef("They have ended.")
+		return nil
 	}
 	var causes errorList
 	for _, w := range left {

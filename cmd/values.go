@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -54,6 +55,20 @@ func (v *secondsValue) String() string {
 }
 
 func (v *secondsValue) Type() string { return "seconds" }
+
+// optionalSeconds is a secondsValue that is nil until it is given.
+type optionalSeconds struct{ value **time.Duration }
+
+func (v optionalSeconds) Set(text string) error {
+	*v.value = new(time.Duration)
+	return (*secondsValue)(*v.value).Set(text)
+}
+
+func (v optionalSeconds) String() string {
+	return (*secondsValue)(cmp.Or(*v.value, new(time.Duration))).String()
+}
+
+func (v optionalSeconds) Type() string { return "seconds" }
 
 // fieldsValue collects FIELD=VALUE.
 type fieldsValue []failed.Field
@@ -195,10 +210,8 @@ func (v *timeValue) String() string { return formatTime(time.Time(*v)) }
 func (v *timeValue) Type() string   { return "time" }
 
 func parseTime(text string, now time.Time) (time.Time, bool) {
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, !t.IsZero()
-		}
+	if t, ok := config.ParseTime(text, time.UTC); ok {
+		return t, !t.IsZero()
 	}
 	if ago, err := config.ParseDuration(text); err == nil && strings.Trim(text, "0123456789.") != "" {
 		return now.Add(-ago), true

@@ -92,7 +92,10 @@ func TestWePublishAndReadAsSymfonyDoesOnAMQP(t *testing.T) {
 			headers["Content-Type"] = f.Properties.ContentType
 		}
 		text, _ := json.Marshal(headers)
-		s.sendAsIs(envelope.Encoded{Body: f.Body, Headers: string(text)}, f.Name == "delayed")
+		if f.Name == "delayed" { // which waits in PostgreSQL, and not in Symfony's delay queue
+			continue
+		}
+		s.sendAsIs(envelope.Encoded{Body: f.Body, Headers: string(text)}, false)
 
 		var queue string
 		for _, d := range f.Before { // the broker refuses a declaration that differs from ours
@@ -200,11 +203,9 @@ func TestBinaryBodyIsKeptAndGoesBackAsItCame(t *testing.T) {
 func TestLimitedQueueGetsNothingThatItCouldDrop(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, "amqp", freshDSN(t, "amqp"), "options: {queues: {"+rand.Text()+": {arguments: {x-max-length: 10}}}}")
-	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=1").wait(1).all(), "would drop a delayed message")
-	s.edit("msgctl.yaml", "delay: 0}, options: {", "delay: 0}, options: {delay: {arguments: {x-queue-type: quorum}}, ")
-	s.edit("msgctl.yaml", "x-max-length:", "x-max-priority:")
-	contains(t, s.start("send", "{}", "--type=a.b", "--transport=async", "--delay=1").wait(1).all(), "quorum delay queue")
-	s.edit("msgctl.yaml", "x-max-priority:", "x-max-length-bytes:")
+	s.ok("send", "{}", "--type=a.b", "--transport=async", "--delay=1")
+	equal(t, "rows", s.queues(), "failed.waiting.async=1")
+	s.edit("msgctl.yaml", "x-max-length:", "x-max-length-bytes:")
 	contains(t, s.start("consume", "events").wait(1).all(), "reject-publish")
 	s.edit("msgctl.yaml", "x-max-length-bytes: 10", "x-delivery-limit: 0")
 	contains(t, s.start("consume", "async", "--exec=true").wait(1).all(), "x-delivery-limit")

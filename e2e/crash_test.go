@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"msgctl/internal/testenv"
 )
 
 const quickDeath = "--heartbeat-timeout=2s"
@@ -106,23 +108,60 @@ func TestWorkerFrozenPastTheHeartbeatLimitSettlesNothing(t *testing.T) {
 	frozen.stop()
 }
 
-func TestWorkerRunsWithoutTheSchemaAndJoinsOnceItIsThere(t *testing.T) {
+func TestWorkerRefusesToStartWithoutTheSchema(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)
 	p.symfony("setup", "async")
-	w := p.start("consume", "async", quickDeath, "--exec=true")
-	w.waitLog("running without crash recovery")
 	p.seed("async", 1, 1)
-	p.waitCount("true", 0)
+	contains(t, p.start("consume", "async", "--until-empty", "--exec=true").wait(1).all(), "run msgctl setup-transports")
+	equal(t, "rows that nobody has claimed", p.count("delivered_at IS NULL"), 1)
 	equal(t, "workers in stats", p.ok("stats", "async", "--format=json").transports()["async"]["workers"], nil)
 	contains(t, p.start("pause", "async").wait(1).all(), "run msgctl setup-transports")
+}
 
-	p.ok("setup-transports")
+// asWorkersRole has msgctl log in with a role that has all rights on the queue's table, and these on the msgctl schema.
+func (p *project) asWorkersRole(grants string) {
+	p.exec(strings.ReplaceAll(`CREATE ROLE worker LOGIN PASSWORD '`+testenv.Password+`';
+		GRANT ALL ON ALL TABLES IN SCHEMA public TO worker; GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO worker;`+grants, "worker", p.database))
+	p.setenv("DATABASE_URL", strings.Replace(p.pg.URL(p.database), testenv.User, p.database, 1))
+}
+
+func TestWorkerRefusesToStartWithoutItsGrants(t *testing.T) {
+	t.Parallel()
+	const usage = "GRANT USAGE ON SCHEMA msgctl TO worker;"
+	for name, grants := range map[string]string{
+		"none":            "",
+		"only SELECT":     usage + "GRANT SELECT ON ALL TABLES IN SCHEMA msgctl TO worker",
+		"all but pauses":  usage + "GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker; REVOKE ALL ON msgctl.pauses FROM worker",
+		"all but history": usage + "GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker; REVOKE DELETE ON msgctl.history FROM worker",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, "history: true"+fastRetries)
+			p.seed("async", 1, 20)
+			p.ok("pause", "async")
+			p.asWorkersRole(grants)
+			contains(t, p.start("consume", "async", "--until-empty", "--exec=true").wait(1).all(), "grant", "msgctl")
+			equal(t, "rows that nobody has claimed", p.count("delivered_at IS NULL"), 20)
+			contains(t, p.start("doctor", "-q").waitFailure().all(), "grant")
+		})
+	}
+}
+
+func TestRightThatIsLostLaterIsAnOutage(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fastRetries)
+	p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+	w := p.start("consume", "async", quickDeath, "--sleep=0.1", "--exec=true")
 	p.waitWorkers(1)
-	p.exec("DROP SCHEMA msgctl CASCADE")
-	p.seed("async", 1, 1)
+	p.exec("REVOKE USAGE ON SCHEMA msgctl FROM " + p.database)
+	w.waitLog("grant the role")
+	p.seed("async", 1, 5)
+	time.Sleep(time.Second) // in which it looks ten times
+	equal(t, "rows that nobody has claimed", p.count("delivered_at IS NULL"), 5)
+	p.exec("GRANT USAGE ON SCHEMA msgctl TO " + p.database)
 	p.waitCount("true", 0)
-	w.stop()
+	contains(t, w.stop().all(), "handled=5 forwarded=0 retried=0")
 }
 
 func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
@@ -172,4 +211,34 @@ func TestStopDuringAnOutageCostsNoAttempt(t *testing.T) {
 	contains(t, w.stop().all(), "will be delivered again")
 	must(t, p.pg.Start())
 	equal(t, "attempt", p.ok("consume", "async", quickDeath, "--limit=1", "--exec", "echo $MESSAGE_ATTEMPT").stdout.String(), "1\n")
+}
+
+func TestCommandThatOutlivesItsWorkerStillReadsTheWholeMessage(t *testing.T) {
+	t.Parallel()
+	const size = 2_000_000
+	p := newProject(t, "")
+	p.insert("async", `{"n":"`+strings.Repeat("x", size)+`"}`, `{"type":"A"}`)
+	// timeout takes a process group of its own, so that the worker's death does not end it.
+	w := p.start("consume", "async", `--exec=timeout 60 sh -c 'echo >> started x; until [ -e go ]; do sleep 0.02; done; wc -c > size'; true`)
+	p.waitLines("started", 1)
+	w.signal(syscall.SIGKILL).wait(-1)
+	p.write("go", "")
+	p.waitLines("size", 1)
+	equal(t, "bytes read", p.lines("size")[0], fmt.Sprint(size+len(`{"n":""}`+"\n")))
+}
+
+func TestMessageThatKillsWorkersFailsEvenWithAShortRedeliverTimeout(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `
+failure_transport: failed
+transports:
+  async: {dsn: 'doctrine://default?queue_name=async&redeliver_timeout=2', retry_strategy: {max_retries: 0}}
+  failed: doctrine://default?queue_name=failed`)
+	p.seed("async", 1, 1)
+	for deaths := 0; p.queues() != "failed=1"; deaths++ {
+		equal(t, "it has killed too many", deaths > 4, false)
+		w := p.start("consume", "async", "--exec", gated)
+		eventually(t, "it has run again, or failed", func() bool { return len(p.lines("started")) > deaths || p.queues() == "failed=1" })
+		w.signal(syscall.SIGKILL).wait(-1)
+	}
 }

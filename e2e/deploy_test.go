@@ -68,10 +68,25 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	w.stop()
 }
 
+var cronJob = regexp.MustCompile(`(?m)^[^#](?:\S* ){6}(.*)$`)
+
+func TestCronReportsFailuresButNoDelay(t *testing.T) {
+	t.Parallel()
+	p, table := deployed(t, "msgctl.cron")
+	p.write(".env", "APP_ENV=dev\n")
+	p.write(".env.prod.local", "")
+	alarm := cronJob.FindStringSubmatch(table)[1]
+	p.ok("send", "{}", "--env=prod", "--type=a.b", "--transport=medium", "--delay=1h")
+	p.exec("UPDATE messenger_messages SET created_at = created_at - interval '1 day'")
+	p.launch("", "sh", "-c", alarm).wait(0)
+	p.seed("failed", 1, 20)
+	contains(t, p.launch("", "sh", "-c", alarm).wait(2).all(), `"failed"`, "20")
+}
+
 func TestCronIsSilentUntilSomethingIsLate(t *testing.T) {
 	t.Parallel()
 	p, table := deployed(t, "msgctl.cron")
-	jobs := regexp.MustCompile(`(?m)^[^#](?:\S* ){6}(.*)$`).FindAllStringSubmatch(table, -1)
+	jobs := cronJob.FindAllStringSubmatch(table, -1)
 	equal(t, "jobs", len(jobs), 3)
 	for _, job := range jobs {
 		equal(t, "output of "+job[1], p.launch("", "sh", "-c", job[1]).wait(0).all(), "")

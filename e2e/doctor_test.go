@@ -32,7 +32,7 @@ func TestEachCheckFiresAloneAndIsOtherwiseQuiet(t *testing.T) {
 		"schema":            sql("DROP TRIGGER notify_trigger ON messenger_messages"),
 		"schema column":     sql("ALTER TABLE messenger_inbox ALTER handled_at TYPE date"),
 		"failure-transport": settings("failure_transport: failed", ""),
-		"shared-queue":      settings("queue_name=medium", "queue_name=high"),
+		"shared-queue":      settings("queue_name=medium", "queue_name=low"),
 		"inbox-retention":   settings("inbox: true", "inbox: {retention: 600}"),
 		"outbox-connection": func(p *project) {
 			settings("transports:", "connections: {other: '%env(DATABASE_URL)%'}\ntransports:")(p)
@@ -114,7 +114,8 @@ func TestDoctorNamesTheSnapshotThatKeepsDeadRows(t *testing.T) {
 		WHERE datname = current_database() AND application_name = 'msgctl' AND clock_timestamp() - xact_start > '1s' AND state = 'idle in transaction' AND clock_timestamp() - state_change > '2s'`), 0)
 	p.write("go", "")
 	w.stop()
-	contains(t, p.findings(2, "--max-age=1"), "dead-rows:problem", "old-transaction:problem", "report, idle in transaction")
+	eventually(t, "the transaction is old", func() bool { return strings.Contains(p.findings(2, "--max-age=1"), "old-transaction:problem") })
+	contains(t, p.findings(2, "--max-age=1"), "dead-rows:problem", "report, idle in transaction")
 	end()
 	eventually(t, "vacuum has cleared them", func() bool {
 		p.exec("VACUUM messenger_messages")

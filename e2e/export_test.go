@@ -63,6 +63,7 @@ func TestSymfonyHandlesWhatWeImportAndMend(t *testing.T) {
 		other.importing(p.ok("export", "failed").stdout.String(), "--force").wait(0)
 		equal(t, "rows", other.queues(), "failed.undecodable=1 failed=2")
 
+		other.ok("failed:remove", "3", "--force") // which no filter could judge
 		before := other.snapshot()
 		contains(t, other.start("failed:retry", "--where=n=1", "--set=town=x", "--force").wait(2).all(), `has no field "town"`)
 		contains(t, other.start("failed:retry", "--where=n=1", "--set=n=one", "--force").wait(2).all(), "give a whole number")
@@ -199,4 +200,19 @@ func TestEveryLineOnStderrIsJSONIfAsked(t *testing.T) {
 		p.ok("failed:show", "--max=1", "--log-format=json").stderr.String() + p.ok("setup-transports", "--log-format=json").stderr.String()
 	contains(t, log, `"msg":"half a line"`, "\n{\"own\":true}\n", "careful", `the last"`, "Showing the first 1")
 	equal(t, "lines that are not JSON", slices.DeleteFunc(splitLines(log), func(line string) bool { return json.Valid([]byte(line)) }), []string{})
+}
+
+func TestImportReadsTimesAsOtherToolsWriteThem(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fastRetries)
+	line := func(field, time string) string {
+		return fmt.Sprintf(`{"transport":"async","body":"{}","headers":"{\"type\":\"A\"}",%q:%q}`+"\n", field, time)
+	}
+	for _, time := range []string{"2030-01-31 09:00:00+01:00", "2030-01-31T09:00:00+0100", "2030-01-31 09:00:00.000000+01", "2030-01-31 08:00:00", "2030-01-31t08:00z"} {
+		p.importing(line("available_at", time), "--force").wait(0)
+	}
+	equal(t, "rows with that time", p.count("available_at = '2030-01-31 08:00'"), 5)
+	for _, field := range []string{"available_at", "created_at"} {
+		contains(t, p.importing(line(field, "31/01/2030"), "--force").waitFailure().all(), "line 1", field)
+	}
 }

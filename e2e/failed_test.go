@@ -107,10 +107,14 @@ func TestFailedCommandsSelectTheSameMessages(t *testing.T) {
 		1502: {"--failed-before=+1 day"},
 		1001: {"--limit=1001"},
 	} {
-		shown := p.ok(append([]string{"failed:show", "--all", "--format=json"}, filter...)...).stdout.String()
+		status := 2 // no filter can judge the message that is none
+		if strings.HasPrefix(filter[0], "--limit") {
+			status = 0
+		}
+		shown := p.start(append([]string{"failed:show", "--all", "--format=json"}, filter...)...).wait(status).stdout.String()
 		equal(t, fmt.Sprint(filter), len(splitLines(shown)), want)
 		for _, command := range []string{"failed:retry", "failed:remove"} {
-			lines := splitLines(p.ok(append([]string{command, "--all", "--dry-run", "--format=json"}, filter...)...).stdout.String())
+			lines := splitLines(p.start(append([]string{command, "--all", "--dry-run", "--format=json"}, filter...)...).wait(status).stdout.String())
 			ids := map[any]bool{}
 			for _, record := range parseLines(t, append(lines, splitLines(shown)...)) {
 				ids[record["id"]] = true
@@ -122,8 +126,8 @@ func TestFailedCommandsSelectTheSameMessages(t *testing.T) {
 	equal(t, "rows after the dry runs", p.snapshot(), before)
 	equal(t, "the default listing", len(p.ok("failed:show", "--format=json").records()), 50)
 	contains(t, p.ok("failed:show", "--stats").all(), "timeout *", "1497", "(undecodable)")
-	contains(t, p.ok("failed:remove", "--error-filter=declined", "--force").all(), "2 messages were removed.")
-	contains(t, p.ok("failed:retry", "--original-transport=a", "--force").all(), "1500 messages were requeued.")
+	contains(t, p.start("failed:remove", "--error-filter=declined", "--force").wait(2).all(), "2 messages were removed.")
+	contains(t, p.start("failed:retry", "--original-transport=a", "--force").wait(2).all(), "1500 messages were requeued.")
 	equal(t, "rows", p.queues(), "a=1500 failed=1")
 }
 

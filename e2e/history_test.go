@@ -76,6 +76,8 @@ func TestEveryWayOfSettlingLeavesOneEntry(t *testing.T) {
 		if ($n === 2) $reply['result'] = 'fail';
 		if ($n === 3) $reply = ['result' => 'unavailable', 'delay_ms' => 3600000] + $reply;`))
 	equal(t, "outcomes", p.outcomes(), "failed=1 forwarded=2000 handled=1998 set_aside=1")
+	contains(t, p.start("find", "n=3").wait(2).all(), "cannot read")
+	p.exec("DELETE FROM messenger_messages WHERE body = 'not a message'")
 	equal(t, "postponed", p.story("n=3"), []string{"events handled forwarded", "async delayed"})
 
 	p.exec("INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, queue_name, created_at, available_at FROM messenger_messages WHERE queue_name = 'recorded'")
@@ -174,4 +176,18 @@ func TestBrokersEntriesWaitOutAnOutageAndCostATableNone(t *testing.T) {
 	s.waitCount("true", 0)
 	w.stop()
 	equal(t, "outcomes", s.outcomes(), "handled=2")
+}
+
+func TestHistoryIsPrunedUnderAPublicationOfAllTables(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "history: {retention: 2s}"+fastRetries)
+	equal(t, "tables without a replica identity", column[string](p, `SELECT oid::regclass::text FROM pg_class c
+		WHERE relkind = 'r' AND relnamespace IN ('msgctl'::regnamespace, 'public'::regnamespace) AND relreplident <> 'f'
+		  AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indisreplident OR indisprimary AND relreplident = 'd'))`), []string{})
+	p.exec("CREATE PUBLICATION everything FOR ALL TABLES")
+	p.seed("async", 1, 20)
+	w := p.start("consume", "async", "--exec=true")
+	p.waitCount("true", 0)
+	eventually(t, "the entries are gone", func() bool { return p.outcomes() == "" })
+	equal(t, "warnings", strings.Count(w.stop().all(), "WARN"), 0)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"syscall"
 	"testing"
 )
@@ -74,18 +73,31 @@ func TestOrderedRelayTriesARefusedMessageAgainInItsPlace(t *testing.T) {
 			CHECK (CASE WHEN queue_name <> 'orders' THEN true WHEN body = '{"n":3}' THEN headers LIKE '%Redelivery%' OR nextval('tries') > 2 ELSE body <> '{"n":6}' END)`)
 		p.seed("events", 1, 9)
 		w := p.start("consume", "events", "async")
-		p.waitCount("queue_name = 'failed'", 1)
-		want := slices.Delete(numbers(1, 9), 5, 6)
-		if kind == "doctrine" { // a table holds its target, where a broker goes on
-			equal(t, "while it is held", p.arrivals(), numbers(1, 5))
-			p.exec("ALTER TABLE messenger_messages DROP CONSTRAINT picky")
-			p.ok("failed:retry", "--all", "--force")
-			want = numbers(1, 9)
+		if kind == "doctrine" {
+			p.waitCount("queue_name = 'failed'", 1)
+		} else { // a broker keeps it first in line
+			w.waitLog("it holds up its ordered transport")
 		}
-		p.waitCount("queue_name = 'orders'", len(want))
+		equal(t, "while it is held", p.arrivals(), numbers(1, 5))
+		p.exec("ALTER TABLE messenger_messages DROP CONSTRAINT picky")
+		if kind == "doctrine" {
+			p.ok("failed:retry", "--all", "--force")
+		}
+		p.waitCount("queue_name = 'orders'", 9)
 		w.stop()
-		equal(t, "arrivals", p.arrivals(), want)
+		equal(t, "arrivals", p.arrivals(), numbers(1, 9))
 	})
+}
+
+func TestOrderedBrokerGoesOnAfterAFailureIfTheSettingsSaySo(t *testing.T) {
+	t.Parallel()
+	p := newOrderedRelay(t, freshDSN(t, "redis"))
+	p.edit("msgctl.yaml", "relay_to: orders, ordered: true", "relay_to: orders, ordered: {on_failure: continue}")
+	p.exec(`ALTER TABLE messenger_messages ADD CHECK (queue_name <> 'orders' OR body <> '{"n":2}')`)
+	p.seed("events", 1, 3)
+	w := p.start("consume", "events", "async")
+	eventually(t, "one has failed, and the others have arrived", func() bool { return p.queues() == "failed=1 orders=2" })
+	w.stop()
 }
 
 func TestFailureInAnOrderedOutboxHoldsOnlyItsTarget(t *testing.T) {

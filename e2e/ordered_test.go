@@ -240,15 +240,32 @@ func TestOrderHoldsForEveryKindOfHandler(t *testing.T) {
 	p.expectOrder(3, 8)
 }
 
-func TestMessagesWithoutAKeyAreNotOrdered(t *testing.T) {
+func TestMessageThatLacksTheFieldOfItsKeyFailsAndDoctorSeesItFirst(t *testing.T) {
 	t.Parallel()
-	p := newKeyed(t, ordered)
-	p.seed("orders", 1, 3)
+	p := newKeyed(t, "key: K, ordered: true")
+	p.sendKeyed("a1 a2 a3")
+	contains(t, p.findings(2), "keys:problem", "3 of the messages", `"K"`)
+	p.drainKeyed("")
+	equal(t, "done", p.done(), "")
+	contains(t, p.failures()[0]["error"].(string), `no field "K"`)
+
+	p.keyedSettings(ordered)
+	p.ok("failed:retry", "--all", "--force")
+	p.findings(0)
+	p.drainKeyed("")
+	equal(t, "done once the key is mended", p.done(), "a1 a2 a3")
+}
+
+func TestMessagesWithANullKeyOrAnExemptTypeAreNotOrdered(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, `key: {'App\Ping': ~, '*': k}, ordered: true`)
+	p.seed("orders", 1, 2)
+	p.insert("orders", `{"k":null}`+"\n", `{"type":"A"}`)
 	p.insert("orders", "not a message", "[]")
 	w := p.start("consume", "orders", "--concurrency=3", "--until-empty", "--exec", gated)
 	p.waitLines("started", 3)
 	p.write("go", "")
-	equal(t, "warnings", strings.Count(w.wait(0).all(), "lacks the field of its key"), 1)
+	equal(t, "warnings", strings.Count(w.wait(0).all(), "WARN"), 0)
 	equal(t, "rows", p.queues(), "failed.undecodable=1")
 }
 

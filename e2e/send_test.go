@@ -135,3 +135,9 @@ transports:
 	contains(t, p.failures()[0]["error"].(string), `transport "away" cannot commit with the inbox of "recorded"`)
 	equal(t, "entries", p.entries(), 1)
 }
+
+func TestSendNamesABadFirstLineAsAnyOther(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, fastRetries)
+	contains(t, p.launch("{n:1}\n{}\n{}\n", tools.Fast, "send", "--type=a.b", "--transport=async").wait(1).all(), "line 1:", "nothing was sent")
+}

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+
+	"msgctl/internal/testenv"
 )
 
 func TestFailingStatementUndoesOnlyItself(t *testing.T) {
@@ -24,18 +27,49 @@ func TestFailingStatementUndoesOnlyItself(t *testing.T) {
 	}
 }
 
-func TestDeadlockOrFailedCommitRerunsTheBatchSingly(t *testing.T) {
+func TestDeadlockRerunsTheBatchSingly(t *testing.T) {
 	t.Parallel()
 	p := newInboxProject(t)
-	p.exec(`ALTER TABLE effects ADD UNIQUE (effect) DEFERRABLE INITIALLY DEFERRED; INSERT INTO effects VALUES ('5'); CREATE SEQUENCE turns;
+	p.exec(`CREATE SEQUENCE turns;
 		CREATE FUNCTION act(n int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
 			INSERT INTO effects VALUES (n);
 			IF n = 15 AND nextval('turns') = 1 THEN RAISE deadlock_detected; END IF;
 		END $$`)
 	p.seed("async", 1, 20)
-	contains(t, p.ok("consume", "async", "--until-empty", "--fetch-size=10", "--sql=SELECT act((@payload->>'n')::int)").all(), "handled=19 forwarded=0 retried=2 failed=1")
+	contains(t, p.ok("consume", "async", "--until-empty", "--fetch-size=10", "--sql=SELECT act((@payload->>'n')::int)").all(), "handled=20 forwarded=0 retried=0")
+	equal(t, "effects", p.effectCount(), 20)
+}
+
+func TestFailedCommitFailsOnlyItsOwnMessage(t *testing.T) {
+	t.Parallel()
+	p := newInboxProject(t)
+	p.exec(`ALTER TABLE effects ADD UNIQUE (effect) DEFERRABLE INITIALLY DEFERRED; INSERT INTO effects VALUES ('5')`)
+	p.seed("async", 1, 20)
+	contains(t, p.ok("consume", "async", "--until-empty", "--fetch-size=10", "--sql=INSERT INTO effects VALUES (@payload->>'n')").all(), "handled=19 forwarded=0 retried=2 failed=1")
 	equal(t, "effects", p.effectCount(), 20)
 	contains(t, p.failures()[0]["error"].(string), "23505")
+}
+
+func TestNothingThatOneStatementSetsReachesTheNext(t *testing.T) {
+	directAndPooled(t, func(t *testing.T, pooled bool) {
+		p := newInboxProject(t)
+		p.behindProxy(p.port(pooled))
+		p.exec(`CREATE SCHEMA acme; CREATE ROLE ` + p.database + `;
+			CREATE PROCEDURE act(n int) LANGUAGE plpgsql AS $$ BEGIN
+				INSERT INTO public.effects SELECT concat_ws(' ', nullif(current_setting('app.tenant', true), ''),
+					current_schema, current_user, current_setting('TimeZone') = 'Asia/Tokyo', to_regclass('pg_temp.scratch'));
+				CASE n % 50
+				WHEN 1 THEN PERFORM set_config('app.tenant', 'acme', true); SET LOCAL search_path = acme;
+				WHEN 11 THEN PERFORM set_config('app.tenant', 'acme', false); SET TimeZone = 'Asia/Tokyo';
+				WHEN 21 THEN SET LOCAL ROLE ` + p.database + `;
+				WHEN 31 THEN SET SESSION AUTHORIZATION ` + p.database + `;
+				WHEN 41 THEN CREATE TEMP TABLE scratch () ON COMMIT DROP;
+				ELSE END CASE;
+			END $$`)
+		p.seed("async", 1, 500)
+		contains(t, p.ok("consume", "async", "--until-empty", "--sql=CALL act((@payload->>'n')::int)").all(), "handled=500 forwarded=0 retried=0")
+		equal(t, "what the statements saw", slices.Compact(sorted(p.effects())), []string{"public " + testenv.User + " f"})
+	})
 }
 
 func TestStatementRunsUnderTheUsersOwnSettings(t *testing.T) {

@@ -37,7 +37,7 @@ func TestLapsedClaimDeletesNothingThatWasNotWrittenElsewhere(t *testing.T) {
 	}
 }
 
-func TestHeadersPastSQSsLimitsReachSymfony(t *testing.T) {
+func TestHeadersPastSQSsLimitsRonSymfony(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "")
 	s.symfony("send", "events", "--serializer=json", "--count=2", "--id=m")
@@ -73,6 +73,36 @@ func TestFIFOIdsComeThroughTheOutboxAndARetryIsNeverEarly(t *testing.T) {
 	var first, second float64
 	_, _ = fmt.Sscan(strings.Join(s.lines("at2"), " "), &first, &second)
 	equal(t, "the retry waited", second-first >= 3, true)
+}
+
+func TestAnyKeyMakesAGroupThatSQSAllows(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, "sqs", sharedBroker(t, "sqs").DSN(rand.Text()+".fifo"), "")
+	s.edit("msgctl.yaml", "relay_to: async, ", "relay_to: async, key: k, ordered: true, ")
+	keys := []string{"plain", "müller", "two words", `tab\tbed`, strings.Repeat("long", 50)}
+	for _, key := range keys {
+		s.insert("events", `{"k":"`+key+`"}`, `{"type":"A"}`)
+	}
+	contains(t, s.ok("consume", "events", "--until-empty").all(), fmt.Sprint("forwarded=", len(keys), " retried=0 failed=0"))
+
+	s = newSubject(t, "sqs", sharedBroker(t, "sqs").DSN(rand.Text()+".fifo"), "outbox: events")
+	s.senderStamp(1, `Symfony\Component\Messenger\Bridge\AmazonSqs\Transport\AmazonSqsFifoStamp`, `1:{s:14:"messageGroupId";s:7:"müller";}`)
+	contains(t, s.ok("consume", "events", "--until-empty").all(), "forwarded=1 retried=0 failed=0")
+}
+
+func TestStopsDoNotSpendARedrivePolicysReceives(t *testing.T) {
+	t.Parallel()
+	b, dead := sharedBroker(t, "sqs"), rand.Text()
+	newSubject(t, "sqs", b.DSN(dead), "")
+	policy := `{"maxReceiveCount": 2, "deadLetterTargetArn": "arn:aws:sqs:us-east-1:1:` + dead + `"}`
+	s := newSubject(t, "sqs", freshDSN(t, "sqs"), "options: {queue_attributes: {RedrivePolicy: '"+policy+"'}}")
+	s.send(1, 1)
+	for n := range 4 {
+		w := s.start("consume", "async", "--stop-timeout=0.1", "--exec", gated)
+		s.waitLines("started", n+1)
+		w.stop()
+	}
+	s.waitReady(1)
 }
 
 func TestDelayPastSQSsLimitIsRefusedOrWaitedOut(t *testing.T) {

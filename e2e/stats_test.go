@@ -131,3 +131,14 @@ func TestReadingWorksWithAReadOnlyRoleOnAStandby(t *testing.T) {
 	equal(t, "failures", len(p.failures()), 1)
 	contains(t, p.start("move", "high", "--all", "--to=low", "--force").wait(1).all(), "read-only")
 }
+
+func TestMessageThatIsRetriedWithoutEndRaisesTheAlarm(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t, testenv.Symfony)
+	p.dispatch("high:recoverable")
+	p.age("high", "1 hour")
+	for _, status := range []int{0, 0, 2, 2} { // its transport allows two retries
+		p.ok("consume", "high", "--limit=1")
+		p.start("stats", "--max-age=10m").wait(status)
+	}
+}

@@ -46,7 +46,7 @@ func TestScheduleTicksInOneWorkerAtATime(t *testing.T) {
 }
 
 func TestTransportWithoutADriverIsRunBySymfony(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("config/packages/zone.yaml", `framework: {messenger: {transports: {
 			files: 'directory://files', kept: 'directory://kept', medium: {failure_transport: kept}}}}`)
@@ -62,7 +62,7 @@ func TestTransportWithoutADriverIsRunBySymfony(t *testing.T) {
 			return
 		}
 
-		contains(t, p.start("consume", "--all").wait(1).all(), `"kept"`, "would be dropped", "--exclude-receivers")
+		contains(t, p.start("consume", "kept").wait(1).all(), `"kept"`, "would be dropped")
 		contains(t, p.start("consume", "files", "--exec=true").wait(1).all(), `"files"`, "no other handler")
 		contains(t, p.start("pause", "files").wait(1).all(), "knows no pause")
 		p.edit("config/packages/messenger.yaml", "failure_transport: failed", "")
@@ -154,14 +154,15 @@ func TestStopWorkersWaitsOrNamesThoseThatRun(t *testing.T) {
 	w.wait(0)
 }
 
-func TestWorkersRunOnTheSchemaOfTheLastRelease(t *testing.T) {
+func TestWorkerRefusesAnOlderSchemaUntilItIsMigrated(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")
 	p.exec("ALTER TABLE msgctl.workers DROP directory, DROP version, DROP running; DELETE FROM msgctl.schema_version WHERE version > 3")
+	contains(t, p.start("consume", "async", "--until-empty", "--exec=true").wait(1).all(), "version 3", "run msgctl setup-transports")
+	p.ok("stats")
+	p.ok("setup-transports")
 	w := p.start("consume", "async", "--exec=true")
 	p.waitWorkers(1)
-	equal(t, "directory", p.workers()[0]["directory"], nil)
-	p.ok("setup-transports")
 	eventually(t, "the directory is known", func() bool { return p.workers()[0]["directory"] == p.dir })
 	equal(t, "warnings", strings.Count(w.stop().all(), "WARN"), 0)
 }

@@ -96,3 +96,15 @@ func TestCollectorThatNeverAnswersHoldsUpNoMessage(t *testing.T) {
 	p.seed("async", 1, 1)
 	equal(t, "traced", strings.Contains(p.ok("consume", "async", "--until-empty", "--exec=env").all(), "TRACEPARENT"), false)
 }
+
+func TestExportersAreAListInAnyLetterCase(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	collector := p.startCollector("http/protobuf")
+	for i, exporters := range []string{"OTLP", "console, otlp"} {
+		p.setenv("OTEL_TRACES_EXPORTER", exporters)
+		p.seed("async", 1, 1)
+		p.ok("consume", "async", "--until-empty", "--exec=true")
+		equal(t, "spans", len(collector.spans(i+1)), i+1)
+	}
+}

@@ -92,7 +92,9 @@ func TestWaitingMessagesAreCountedReportedAndSentBackByAnyWorker(t *testing.T) {
 	w.stop()
 	d := take(t, ch, queue)
 	equal(t, "the message", fmt.Sprintln(string(d.Body), d.Priority, d.CorrelationId, d.Headers["tenant"], d.Redelivered), `{"n":1} 7 c 5 false`+"\n")
-	equal(t, "has a note of ours", strings.Contains(fmt.Sprint(d.Headers), "X-Msgctl"), false)
+	delete(d.Headers, "X-Msgctl-First-Ready")
+	delete(d.Headers, "X-Msgctl-Retries")
+	equal(t, "has a note that is not about its retry", strings.Contains(fmt.Sprint(d.Headers), "X-Msgctl"), false)
 }
 
 func TestWaitingMessageThatItsBrokerRefusesIsKeptAmongTheFailures(t *testing.T) {
@@ -107,11 +109,11 @@ func TestWaitingMessageThatItsBrokerRefusesIsKeptAmongTheFailures(t *testing.T) 
 	equal(t, "rows", s.queues(), "failed.undecodable=1")
 }
 
-func TestDelaysWaitInPostgreSQLWhenAWorkerCanSendThemBack(t *testing.T) {
+func TestDelaysWaitInPostgreSQLForAWorkerToSendThemBack(t *testing.T) {
 	t.Parallel()
 	s, _ := withQueue(t, "", "")
-	s.send(1, 1, "--delay=1h")
-	equal(t, "rows with no worker", s.queues(), "")
+	contains(t, s.ok("send", "{}", "--type=a.b", "--transport=async", "--delay=1h").all(), "no msgctl worker")
+	equal(t, "rows with no worker", s.queues(), "failed.waiting.async=1")
 	w := s.start("consume", "async", "--exec=exit 65")
 	s.waitWorkers(1)
 	s.send(2, 2, "--delay=1h")
@@ -119,7 +121,7 @@ func TestDelaysWaitInPostgreSQLWhenAWorkerCanSendThemBack(t *testing.T) {
 	s.waitCount("queue_name = 'failed'", 2)
 	w.stop()
 	contains(t, s.ok("failed:retry", "--all", "--force", "--spread=1h").all(), "no msgctl worker")
-	equal(t, "rows", s.queues(), "failed.waiting.async=2")
+	equal(t, "rows", s.queues(), "failed.waiting.async=3")
 }
 
 func TestRetriesGoOnWhileRabbitMQBlocksPublishers(t *testing.T) {

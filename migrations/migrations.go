@@ -7,9 +7,18 @@
 // nothing to change: --dry-run prints them all, whatever the database holds.
 package migrations
 
-import "embed"
+import (
+	"embed"
+	"io/fs"
+)
 
 // FS holds the msgctl and tables directories.
 //
 //go:embed msgctl/*.sql tables/*.sql
 var FS embed.FS
+
+// Latest returns the version of the msgctl schema that this binary migrates to. The versions are numbered from 1, without gaps.
+func Latest() int {
+	files, _ := fs.Glob(FS, "msgctl/*.up.sql")
+	return len(files)
+}

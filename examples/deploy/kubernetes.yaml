@@ -13,7 +13,7 @@ spec:
         - name: msgctl
           image: app
           workingDir: /srv/app
-          command: [msgctl, consume, high, medium, low, --concurrency=1..8, --stop-timeout=50, '--listen=:9464', --log-format=json]
+          command: [msgctl, consume, high, medium, low, --env=prod, --concurrency=1..8, --stop-timeout=50, '--listen=:9464', --log-format=json]
           envFrom: [{secretRef: {name: app}}]
           ports: [{name: metrics, containerPort: 9464}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}}

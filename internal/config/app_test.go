@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -223,9 +224,15 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 	}
 }
 
-func TestDatabaseURLBesideAnImportThatNeedsPHPGetsAWarning(t *testing.T) {
+func TestDatabaseURLBesideAnImportThatNeedsPHPIsNoGuess(t *testing.T) {
 	c := mustLoadApp(t, files{"config/packages/x.php": "<?php $c->import('../d.yaml');"}, "DATABASE_URL=pgsql://h/d")
-	equal(t, "warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], "x.php"), true)
+	equal(t, "a reader's warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], "x.php"), true)
+
+	c.options.ToWrite = true
+	c, err := Load(c.options)
+	equal(t, "error", err, nil)
+	_, err = c.Connection("default")
+	equal(t, fmt.Sprint("the error ", err, " names the file"), err != nil && strings.Contains(err.Error(), "x.php"), true)
 }
 
 func TestValueThatNobodyNeedsFailsNothing(t *testing.T) {

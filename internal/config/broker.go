@@ -18,6 +18,10 @@ import (
 type Broker interface {
 	// Address says where the transport's messages are, and holds no secret. Two transports with the same address share their messages.
 	Address() string
+	// Overlaps reports whether what is sent to one of two transports reaches the other's consumers too. other may be nil.
+	Overlaps(other Broker) bool
+	// Server names the server, without any secret.
+	Server() string
 }
 
 // TLS is how a connection is secured.
@@ -69,11 +73,8 @@ func (l *loader) parseBrokerDSN(r *reader, dsn string, node, options *tree.Node)
 	if path := strings.Trim(m[6], "/"); path != "" {
 		d.path = strings.Split(path, "/")
 	}
-	for pair := range strings.SplitSeq(m[7], "&") {
-		key, value, _ := strings.Cut(strings.ReplaceAll(pair, "+", " "), "=")
-		if key != "" {
-			d.addToQuery(strings.Split(strings.ReplaceAll(percentDecode(key), "]", ""), "["), percentDecode(value))
-		}
+	for key, value := range queryPairs(m[7]) {
+		d.addToQuery(strings.Split(strings.ReplaceAll(key, "]", ""), "["), value)
 	}
 	return d
 }
@@ -100,14 +101,14 @@ func percentDecode(text string) string {
 	})
 }
 
-// only refuses a key of n that is not among the words of known, as Symfony does.
-func (d *brokerDSN) only(n *tree.Node, known string) *tree.Node {
+// only refuses a key of n that the table lacks, as Symfony does.
+func (d *brokerDSN) only(n *tree.Node, known optionTable) *tree.Node {
 	if n.Is(tree.Scalar) && n.Text != "" {
 		d.fail(n, `expected a map in the form "name: value"`)
 	}
 	for _, option := range n.Entries() {
-		if !slices.Contains(strings.Fields(known), option.Key) {
-			d.fail(option, "unknown option: %s", suggest(option.Key, strings.Fields(known)))
+		if !slices.Contains(known.names(), option.Key) {
+			d.fail(option, "unknown option: %s", suggest(option.Key, known.names()))
 		}
 	}
 	return n

@@ -16,18 +16,13 @@ type AMQP struct {
 	ExternalAuth   bool
 	TLS            *TLS
 	ConnectionName string
-	AutoSetup      bool
 
 	Exchange   AMQPEntity
 	DefaultKey string
 	Queues     []AMQPEntity
 	Consumed   []string // the names of the queues, unless --queues gives others
-	Delay      struct {
-		Exchange, Pattern string
-		Arguments         map[string]any
-		Daily             bool
-		Granularity       int64 // in milliseconds; 0 for two significant digits
-	}
+	// DelayExchange is declared for Symfony's workers. msgctl publishes nothing to it.
+	DelayExchange string
 }
 
 // AMQPEntity is an exchange or a queue.
@@ -49,10 +44,44 @@ func (a *AMQP) Address() string {
 	return fmt.Sprintf("amqp://%s %q %q %q %q", a.Host, a.VHost, a.Exchange.Name, a.DefaultKey, a.Consumed)
 }
 
+// Server implements Broker.
+func (a *AMQP) Server() string { return "RabbitMQ at " + a.Host }
+
+// Overlaps implements Broker.
+func (a *AMQP) Overlaps(other Broker) bool {
+	b, isAMQP := other.(*AMQP)
+	return isAMQP && a.Host == b.Host && a.VHost == b.VHost && (a.feeds(b) || b.feeds(a))
+}
+
+// feeds reports whether a queue of another transport is sure to get what this one publishes.
+func (a *AMQP) feeds(b *AMQP) bool {
+	return slices.ContainsFunc(b.Queues, func(q AMQPEntity) bool {
+		bound := slices.ContainsFunc(q.Bindings, func(binding AMQPBinding) bool {
+			return binding.Source == a.Exchange.Name && (a.Exchange.Type == "fanout" || a.Exchange.Type != "headers" && binding.Key == a.DefaultKey)
+		})
+		return bound || slices.Contains(a.Consumed, q.Name)
+	})
+}
+
 // Drops reports whether a queue has a length limit, and does not pass the messages over that limit to a dead-letter exchange.
 func (q AMQPEntity) Drops() bool {
 	limited := q.Arguments["x-max-length"] != nil || q.Arguments["x-max-length-bytes"] != nil
 	return limited && (q.Arguments["x-dead-letter-exchange"] == nil || q.Arguments["x-overflow"] == "reject-publish")
+}
+
+// The bits of the option "flags".
+const (
+	AMQPDurable    = 2
+	AMQPPassive    = 4
+	AMQPExclusive  = 8
+	AMQPAutoDelete = 16
+	AMQPInternal   = 32
+)
+
+// IsTransient reports whether a queue is declared so that it ends with the broker's process, or with a connection.
+// A passive declaration says nothing about the queue.
+func (q AMQPEntity) IsTransient() bool {
+	return q.Flags&AMQPPassive == 0 && q.Flags&(AMQPDurable|AMQPExclusive|AMQPAutoDelete) != AMQPDurable
 }
 
 // IsQuorum reports whether a queue is declared as a quorum queue.
@@ -77,10 +106,6 @@ func (q AMQPEntity) MayGet(exchange, key, exchangeType string) bool {
 	return exchangeType != "direct" || slices.ContainsFunc(q.Bindings, func(b AMQPBinding) bool { return b.Key == key })
 }
 
-// amqpOptions are the options that Symfony knows. The ones that tune PHP's own client are accepted, and change nothing here.
-const amqpOptions = `host port vhost user login password queues exchange delay auto_setup cacert cert key verify sasl_method connection_name
-	retry persistent frame_max channel_max heartbeat read_timeout write_timeout confirm_timeout connect_timeout rpc_timeout prefetch_count`
-
 // readAMQP matches Symfony's Connection::fromDsn.
 func readAMQP(d *brokerDSN) Broker {
 	o := d.only(tree.Merge(d.options, d.query), amqpOptions)
@@ -92,7 +117,7 @@ func readAMQP(d *brokerDSN) Broker {
 		name = d.path[1]
 	}
 	a := &AMQP{
-		VHost: d.textOr(o.Get("vhost"), vhost), AutoSetup: d.flag(o.Get("auto_setup"), true), ExternalAuth: d.text(o.Get("sasl_method")) == "1",
+		VHost: d.textOr(o.Get("vhost"), vhost), ExternalAuth: d.text(o.Get("sasl_method")) == "1",
 		User:     cmp.Or(d.user, d.text(o.Get("login")), d.text(o.Get("user")), "guest"),
 		Password: cmp.Or(d.password, d.text(o.Get("password")), "guest"), ConnectionName: d.textOr(o.Get("connection_name"), "msgctl"),
 	}
@@ -101,11 +126,11 @@ func readAMQP(d *brokerDSN) Broker {
 	}
 	a.Host = d.address(d.textOr(o.Get("host"), d.host), d.textOr(o.Get("port"), cmp.Or(d.port, port)))
 
-	x := d.only(o.Get("exchange"), "name type default_publish_routing_key flags arguments bindings")
+	x := d.only(o.Get("exchange"), amqpExchangeOptions)
 	a.Exchange, a.DefaultKey = d.amqpEntity(d.textOr(x.Get("name"), name), x), d.text(x.Get("default_publish_routing_key"))
 	a.Exchange.Type = d.textOr(x.Get("type"), "fanout")
 	for _, source := range x.Get("bindings").Entries() {
-		a.Exchange.Bindings = append(a.Exchange.Bindings, d.amqpBindings(source.Key, d.only(source, "binding_keys binding_arguments"))...)
+		a.Exchange.Bindings = append(a.Exchange.Bindings, d.amqpBindings(source.Key, d.only(source, amqpBindingOptions))...)
 	}
 
 	queues := o.Get("queues")
@@ -120,7 +145,7 @@ func readAMQP(d *brokerDSN) Broker {
 			d.fail(bindings, "msgctl cannot bind a queue in this way: use binding_keys and binding_arguments, or give the transport's options in %s", FileName)
 		}
 		if !n.Is(tree.Scalar) {
-			d.only(n, "binding_keys binding_arguments flags arguments")
+			d.only(n, amqpQueueOptions)
 		}
 		if a.Exchange.Name != "" {
 			q.Bindings = d.amqpBindings(a.Exchange.Name, n)
@@ -128,17 +153,12 @@ func readAMQP(d *brokerDSN) Broker {
 		a.Queues, a.Consumed = append(a.Queues, q), append(a.Consumed, q.Name)
 	}
 
-	delay := o.Get("delay")
-	a.Delay.Exchange, a.Delay.Arguments = d.textOr(delay.Get("exchange_name"), "delays"), d.amqpEntity("", delay).Arguments
-	a.Delay.Pattern = d.textOr(delay.Get("queue_name_pattern"), "delay_%exchange_name%_%routing_key%_%delay%")
-	a.Delay.Daily = d.flag(delay.Get("daily_delay_queues"), false)
-	a.Delay.Granularity = d.integer(delay.Get("granularity"), 0, 0, math.MaxInt32)
+	a.DelayExchange = d.textOr(o.Get("delay", "exchange_name"), "delays")
 	return a
 }
 
 func (d *brokerDSN) amqpEntity(name string, n *tree.Node) AMQPEntity {
-	const durable = 2
-	e := AMQPEntity{Name: name, Flags: int(d.integer(n.Get("flags"), durable, 0, math.MaxInt32)), Arguments: d.values(n.Get("arguments"))}
+	e := AMQPEntity{Name: name, Flags: int(d.integer(n.Get("flags"), AMQPDurable, 0, math.MaxInt32)), Arguments: d.values(n.Get("arguments"))}
 	for _, key := range []string{"x-delay", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl", "x-delivery-limit"} {
 		if argument := n.Get("arguments", key); !argument.Is(tree.Null) {
 			e.Arguments[key] = d.integer(argument, 0, -1, 1<<53)

@@ -18,11 +18,19 @@ type Beanstalkd struct {
 // Address implements Broker.
 func (b *Beanstalkd) Address() string { return "beanstalkd://" + b.Host + " " + b.Tube }
 
+// Server implements Broker.
+func (b *Beanstalkd) Server() string { return "Beanstalkd at " + b.Host }
+
+// Overlaps implements Broker.
+func (b *Beanstalkd) Overlaps(other Broker) bool {
+	return other != nil && other.Address() == b.Address()
+}
+
 var tubeName = regexp.MustCompile(`^[\w+/;.$()][\w+/;.$()-]{0,198}$`)
 
 // readBeanstalkd matches Symfony's Connection::fromDsn, in which options beat the query.
 func readBeanstalkd(d *brokerDSN) Broker {
-	o := d.only(tree.Merge(d.query, d.options), "tube_name ttr timeout bury_on_reject")
+	o := d.only(tree.Merge(d.query, d.options), beanstalkdOptions)
 	b := &Beanstalkd{
 		Host: d.address(d.host, cmp.Or(d.port, "11300")), Tube: d.textOr(o.Get("tube_name"), "default"),
 		TTR: time.Duration(max(1, d.integer(o.Get("ttr"), 90, 0, math.MaxInt32))) * time.Second,

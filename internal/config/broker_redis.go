@@ -36,15 +36,27 @@ func (r *Redis) Address() string {
 	return fmt.Sprintf("redis://%s %d %q %q", r.Host, r.Database, r.Stream, r.Group)
 }
 
-// redisOptions are the options that Symfony knows. The ones that tune PHP's own
-// client, or name its consumer, are accepted and change nothing here.
-const redisOptions = `host port stream group auto_setup delete_after_ack stream_max_entries dbindex redeliver_timeout auth serializer ssl tls
-	sentinel_master redis_sentinel sentinel cluster consumer delete_after_reject claim_interval lazy timeout read_timeout retry_interval persistent persistent_id alias`
+// ConfirmTime returns how long a healthy server may take to confirm that a write is on its disk. By default, Redis syncs once a second.
+func (t *Transport) ConfirmTime() time.Duration {
+	if _, isRedis := t.Broker.(*Redis); isRedis && !t.MayForget {
+		return 1200 * time.Millisecond
+	}
+	return 0
+}
+
+// Server implements Broker.
+func (r *Redis) Server() string { return "Redis at " + r.Host }
+
+// Overlaps implements Broker. Every group of a stream gets all its entries.
+func (r *Redis) Overlaps(other Broker) bool {
+	o, isRedis := other.(*Redis)
+	return isRedis && r.Host == o.Host && r.Database == o.Database && r.Stream == o.Stream
+}
 
 // readRedis matches Symfony's Connection::fromDsn.
 func (l *loader) readRedis(d *brokerDSN) Broker {
 	o := d.only(tree.Merge(d.options, d.query), redisOptions)
-	for _, key := range []string{"sentinel_master", "redis_sentinel", "sentinel", "cluster"} {
+	for key := range strings.FieldsSeq(redisOptions.refused) {
 		if text := d.text(o.Get(key)); text != "" && text != "false" && text != "0" {
 			d.fail(o.Get(key), "msgctl supports neither Sentinel nor Cluster: give it the address of the primary, or of a proxy to it")
 		}

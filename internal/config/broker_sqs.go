@@ -20,12 +20,20 @@ type SQS struct {
 	WaitTime          time.Duration
 	VisibilityTimeout time.Duration // 0 if it is not set
 	Attributes, Tags  map[string]string
+	// Redrives is set if Symfony leaves a failed message to the queue's redrive policy, and does not retry it itself.
+	Redrives bool
 }
 
 // Address implements Broker.
 func (s *SQS) Address() string {
 	return fmt.Sprintf("sqs://%s %s %s %s", s.Endpoint, s.Region, s.Account, s.Queue)
 }
+
+// Server implements Broker.
+func (s *SQS) Server() string { return "SQS at " + cmp.Or(s.Endpoint, s.Region) }
+
+// Overlaps implements Broker.
+func (s *SQS) Overlaps(other Broker) bool { return other != nil && other.Address() == s.Address() }
 
 // KeepsOrder reports whether the transport hands messages out strictly in their order of arrival.
 func (t *Transport) KeepsOrder() bool {
@@ -36,15 +44,14 @@ func (t *Transport) KeepsOrder() bool {
 // FIFO reports whether the queue is a FIFO queue, which SQS marks by the end of its name.
 func (s *SQS) FIFO() bool { return strings.HasSuffix(s.Queue, ".fifo") }
 
-var (
-	sqsHost = regexp.MustCompile(`^sqs\.([^.]+)\.amazonaws\.com$`)
-	// sqsURL is a queue's own address, which Symfony takes for a DSN.
-	sqsURL = regexp.MustCompile(`^https://(?:[^/]*@)?sqs\.[\w-]+\.amazonaws\.com/.`)
-)
+// awsDomain ends the hosts of the partitions aws, aws-cn and aws-eusc.
+const awsDomain = `\.amazonaws\.(?:com(?:\.cn)?|eu)`
 
-// sqsOptions are the options that Symfony knows. The ones that tune PHP's own worker are accepted, and change nothing here.
-const sqsOptions = `access_key secret_key session_token region endpoint account queue_name wait_time visibility_timeout sslmode queue_attributes queue_tags
-	auto_setup buffer_size poll_timeout debug delete_on_rejection retry_delay`
+var (
+	sqsHost = regexp.MustCompile(`^sqs\.([^.]+)` + awsDomain + `$`)
+	// sqsURL is a queue's own address, which Symfony takes for a DSN.
+	sqsURL = regexp.MustCompile(`^https://(?:[^/]*@)?sqs\.[\w-]+` + awsDomain + `/.`)
+)
 
 // readSQS matches Symfony's Connection::fromDsn.
 func readSQS(d *brokerDSN) Broker {
@@ -55,6 +62,7 @@ func readSQS(d *brokerDSN) Broker {
 		WaitTime:          time.Duration(max(1, d.integer(o.Get("wait_time"), 20, 0, 20))) * time.Second,
 		VisibilityTimeout: time.Duration(d.integer(o.Get("visibility_timeout"), 0, 0, 12*3600)) * time.Second,
 		Attributes:        d.texts(o.Get("queue_attributes")), Tags: d.texts(o.Get("queue_tags")),
+		Redrives: !d.flag(o.Get("delete_on_rejection"), true),
 	}
 	if d.host != "" && d.host != "default" {
 		scheme, host := "https://", d.host

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 )
@@ -36,9 +38,17 @@ func TestRedisSettingsHaveSymfonysPrecedence(t *testing.T) {
 	equal(t, "socket", []string{socket.Host, socket.User, socket.Password, socket.Stream}, []string{"/run/redis.sock", "me", "pw", "messages"})
 }
 
+func TestSQSThatLeavesFailuresToItsRedrivePolicyIsNotConsumed(t *testing.T) {
+	c := mustLoad(t, "transports: {a: 'sqs://default/q?delete_on_rejection=false', b: 'sqs://default/r?delete_on_rejection=true&retry_delay=5'}", nil)
+	equal(t, "the refusal names the option", strings.Contains(fmt.Sprint(mustTransport(t, c, "a").CheckConsume()), "delete_on_rejection"), true)
+	equal(t, "with its default", mustTransport(t, c, "b").CheckConsume(), nil)
+}
+
 func TestSQSAndBeanstalkdSettingsHaveSymfonysPrecedence(t *testing.T) {
 	for dsn, want := range map[string][4]string{
 		"https://sqs.us-east-2.amazonaws.com/123/q.fifo?region=no": {"https://sqs.us-east-2.amazonaws.com", "us-east-2", "123", "q.fifo"},
+		"https://sqs.cn-north-1.amazonaws.com.cn/123/q":            {"https://sqs.cn-north-1.amazonaws.com.cn", "cn-north-1", "123", "q"},
+		"sqs://sqs.eusc-de-east-1.amazonaws.eu/123/q":              {"https://sqs.eusc-de-east-1.amazonaws.eu", "eusc-de-east-1", "123", "q"},
 		"sqs://default?queue_name=q&region=r":                      {"", "r", "", "q"},
 		"sqs://localhost:9494/q?sslmode=disable&account=7":         {"http://localhost:9494", "eu-west-1", "7", "q"},
 	} {

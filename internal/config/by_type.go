@@ -24,22 +24,22 @@ func readByType[T any](n *tree.Node, read func(*tree.Node) T) map[string]T {
 
 // forType returns the value for a message type, which it matches as routing does. The
 // type may be a serialized type name, which then stands for its class.
-func forType[T any](c *Config, values map[string]T, messageType string) T {
-	value, found := values[messageType]
+func forType[T any](c *Config, values map[string]T, messageType string) (value T, found bool) {
+	value, found = values[messageType]
 	if found || len(values) == 0 {
-		return value
+		return value, found
 	} else if value, found = values["*"]; found && len(values) == 1 {
-		return value
+		return value, true
 	}
 	for _, pattern := range typePatterns(cmp.Or(c.ClassOfType[messageType], messageType)) {
 		if value, found = values[pattern]; found {
 			break
 		}
 	}
-	return value
+	return value, found
 }
 
-// TimeoutOf returns how long a type's handler may run on a transport, or 0 if its settings do not say.
-func (c *Config) TimeoutOf(t *Transport, messageType string) time.Duration {
+// TimeoutOf returns how long a type's handler may run on a transport, which is 0 for no limit, and whether its settings say.
+func (c *Config) TimeoutOf(t *Transport, messageType string) (time.Duration, bool) {
 	return forType(c, t.Timeouts, messageType)
 }

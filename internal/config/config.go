@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const (
@@ -29,7 +30,8 @@ type Config struct {
 	SymfonyVersion    Version
 	DBALVersion       int // Doctrine DBAL's major version; 0 if unknown
 	DefaultConnection string
-	Timezone          string // of the times stored in queue tables
+	Timezone          string         // of the times stored in queue tables
+	Location          *time.Location // of Timezone
 	// FailureTransport names the transport that takes failures by default.
 	FailureTransport string
 	// Transports are the configured ones, in order. With none, a name means
@@ -152,13 +154,30 @@ func (c *Config) ConnectionsInUse() []string {
 	return names
 }
 
+// CheckListen reports a listen_url that cannot be used.
+func (c *Config) CheckListen() error {
+	for _, name := range c.ConnectionsInUse() {
+		if conn, _ := c.Connection(name); conn != nil && conn.ListenErr != nil {
+			return conn.ListenErr
+		}
+	}
+	return nil
+}
+
 // SameQueue reports whether two transports store their messages in one place.
 func (c *Config) SameQueue(a, b *Transport) bool {
 	if a.Broker != nil && b.Broker != nil {
 		return a.Broker.Address() == b.Broker.Address()
 	}
-	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil &&
-		a.Queue.Name == b.Queue.Name && a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
+	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil && a.Queue.Name == b.Queue.Name && c.SameStore(a, b)
+}
+
+// SameStore reports whether a crash that empties one of two transports would empty the other too: they are on one broker, or in one table.
+func (c *Config) SameStore(a, b *Transport) bool {
+	if a.Broker != nil || b.Broker != nil {
+		return a.Broker != nil && b.Broker != nil && a.Broker.Server() == b.Broker.Server()
+	}
+	return a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
 }
 
 // SameDatabase reports whether two connections lead to one database.
@@ -168,15 +187,24 @@ func (c *Config) SameDatabase(a, b string) bool {
 	return a == b || errX == nil && errY == nil && x.Database.String() == y.Database.String()
 }
 
-// Select resolves the arguments of consume. As in Symfony 8.1, an argument that
+// Select resolves the arguments of a command. As in Symfony 8.1, an argument that
 // names no configured transport is a regular expression over their names.
 func (c *Config) Select(patterns []string) ([]*Transport, error) {
+	return c.selectAmong(patterns, slices.Clone)
+}
+
+// SelectToConsume is Select for a worker.
+func (c *Config) SelectToConsume(patterns []string) ([]*Transport, error) {
+	return c.selectAmong(patterns, c.withoutStrayFailures)
+}
+
+func (c *Config) selectAmong(patterns []string, narrow func(matches []string) []string) ([]*Transport, error) {
 	var selected []*Transport
 	for _, pattern := range patterns {
 		names := []string{pattern}
 		if re, err := regexp.Compile("^(?:" + pattern + ")$"); err == nil && c.Configured(pattern) == nil {
 			if matches := slices.DeleteFunc(c.Names(), func(name string) bool { return !re.MatchString(name) }); len(matches) > 0 {
-				names = matches
+				names = narrow(matches)
 			}
 		}
 		for _, name := range names {
@@ -190,6 +218,14 @@ func (c *Config) Select(patterns []string) ([]*Transport, error) {
 		}
 	}
 	return selected, nil
+}
+
+// withoutStrayFailures leaves out the failure transports that a pattern has caught beside other transports. A failed message runs only on request.
+func (c *Config) withoutStrayFailures(names []string) []string {
+	if others := slices.DeleteFunc(slices.Clone(names), c.TakesFailures); len(others) > 0 {
+		return others
+	}
+	return names
 }
 
 // suggest says what to write in place of an unknown word.

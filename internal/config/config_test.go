@@ -174,7 +174,10 @@ func TestDatabaseURLIsReadAsDoctrineDoes(t *testing.T) {
 		"pgsql://u:a%40b@h/d?serverVersion=15.1 (Debian)&sslmode=require&x=%zz":        `dbname='d' host='h' password='a@b' sslmode='require' user='u'`,
 		"postgres://u:a%%40%%40b@[::1]/d?dbname_suffix=_test":                          `dbname='d_test' host='::1' password='a@@b' user='u'`,
 		"pdo-pgsql://u:it's^ @50%@%2Fvar%2Frun/d\r\n":                                  `dbname='d' host='/var/run' password='it\'s^ @50%' user='u'`,
-		"postgresql:///d?host=/tmp":                                                    `dbname='d' host='/tmp'`,
+		"pgsql://h/d?sslmode=require;connect_timeout=9":                                `connect_timeout='9' dbname='d' host='h' sslmode='require'`,
+		"pgsql://h/d;sslmode=verify-full;options='-c a=b'":                             `dbname='d' host='h' options='-c a=b' sslmode='verify-full'`,
+		"pgsql://u:a;b=c@h/d":       `dbname='d' host='h' password='a;b=c' user='u'`,
+		"postgresql:///d?host=/tmp": `dbname='d' host='/tmp'`,
 	} {
 		conn, err := mustLoad(t, "", map[string]string{"DATABASE_URL": url}).Connection("default")
 		if err != nil {
@@ -182,7 +185,8 @@ func TestDatabaseURLIsReadAsDoctrineDoes(t *testing.T) {
 		}
 		equal(t, url, conn.Database.ConnString(), want)
 	}
-	for _, url := range []string{"postgresql://u:secret@h", "postgresql://u:12/secret@h/d", "u:secret@h/d", "postgresql://u:sec#ret@h/d"} {
+	for _, url := range []string{"postgresql://u:secret@h", "postgresql://u:12/secret@h/d", "u:secret@h/d", "postgresql://u:sec#ret@h/d",
+		"pgsql://h/d?sslmode=require;password=secret", "pgsql://h/d?sslmode=require;secret", "pgsql://h/d?charset=secret;sslmode=require"} {
 		if _, err := ParseDatabaseURL(url, "X"); err == nil || strings.Contains(err.Error(), "ret") {
 			t.Errorf("%s: got %v", url, err)
 		}

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"net"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -83,11 +83,20 @@ func (d Database) readURL(raw string) error {
 			d.params[key] = percentDecode(value)
 		}
 	}
-	query, _ := url.ParseQuery(m[6]) // like PHP, keep the pairs that parse
-	for key, values := range query {
-		d.params[key] = values[len(values)-1]
-	}
+	maps.Insert(d.params, queryPairs(m[6]))
 	return nil
+}
+
+// queryPairs reads a query as PHP's parse_str does. Only "&" ends a pair, and a stray percent sign stands for itself.
+func queryPairs(query string) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for pair := range strings.SplitSeq(strings.ReplaceAll(query, "+", " "), "&") {
+			key, value, _ := strings.Cut(pair, "=")
+			if key != "" && !yield(percentDecode(key), percentDecode(value)) {
+				return
+			}
+		}
+	}
 }
 
 var errNotPostgres = errors.New("msgctl works only on PostgreSQL")
@@ -106,10 +115,14 @@ func (d Database) finish() error {
 		return errors.New("names no database: add its name, as in postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
 	case strings.Contains(p["options"], "search_path"): // msgctl and the application could end up in different tables
 		return errors.New("options sets search_path, which Doctrine ignores in a URL: set it with ALTER ROLE, or write table_name as SCHEMA.TABLE")
-	case p["gssencmode"] == "require":
-		return errors.New("gssencmode=require is not supported: give msgctl a database_url with sslmode instead")
 	}
 	p["dbname"] += p["dbname_suffix"]
+	if err := d.readFurtherSettings(); err != nil {
+		return err
+	}
+	if p["gssencmode"] == "require" {
+		return errors.New("gssencmode=require is not supported: give msgctl a database_url with sslmode instead")
+	}
 	p["host"] = strings.Trim(p["host"], "[]")
 	if ports := strings.Split(p["port"], ","); len(ports) > 1 {
 		for i := range ports {

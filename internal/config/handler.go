@@ -27,7 +27,7 @@ type Handler struct {
 	Args []string // a program and its arguments, in place of Text
 	Dir  string   // where a command runs; empty for the current directory
 
-	Secret     string // signs requests
+	Secret     string // signs requests; spaces separate several
 	Connection string // runs the statement; empty for the inbox's, else the default one
 }
 
@@ -44,6 +44,14 @@ func (h *Handler) Command(more ...string) []string {
 	default:
 		return append([]string{Shell, "-c", strings.TrimSpace(h.Text) + ` "$@"`, Shell}, more...)
 	}
+}
+
+func (h *Handler) withoutSource() (settings Handler) {
+	if h != nil {
+		settings = *h
+	}
+	settings.Source = ""
+	return settings
 }
 
 // HandlerOf returns the handler of a transport's messages, or nil.
@@ -63,6 +71,22 @@ func (c *Config) HandlerOf(t *Transport) (*Handler, error) {
 func expandHandler(n *tree.Node) {
 	n.Get(HTTPHandler).Expand("url")
 	n.Get(SQLHandler).Expand("statement")
+}
+
+// secrets reads one secret of the http handler, or a list.
+func (r *reader) secrets(n *tree.Node) string {
+	nodes := []*tree.Node{n}
+	if n.Is(tree.List) {
+		nodes = n.Items
+	}
+	var secrets []string
+	for _, node := range nodes {
+		secrets = append(secrets, strings.Fields(r.text(node))...)
+	}
+	if n != nil && len(secrets) == 0 {
+		r.fail(n, "it is empty: give one, or leave the key out to send requests unsigned")
+	}
+	return strings.Join(secrets, " ")
 }
 
 func (r *reader) handler(n *tree.Node, dir string) *Handler {
@@ -86,10 +110,7 @@ func (r *reader) handler(n *tree.Node, dir string) *Handler {
 	need := "a command line, or a list of a program and its arguments"
 	switch {
 	case h.Kind == HTTPHandler:
-		need, h.Text, h.Secret = "a URL", word(n.Get("url")), r.text(n.Get("secret"))
-		if n.Get("secret") != nil && h.Secret == "" {
-			r.fail(n.Get("secret"), "it is empty: give one, or leave the key out to send requests unsigned")
-		}
+		need, h.Text, h.Secret = "a URL", word(n.Get("url")), r.secrets(n.Get("secret"))
 	case h.Kind == SQLHandler:
 		need, h.Text, h.Connection = "a statement", word(n.Get("statement")), r.text(n.Get("connection"))
 	case n.Is(tree.List):

@@ -62,7 +62,7 @@ func (t *Transport) Keeps(path string) bool {
 // KeptFields returns those fields of a message that the transport's history keeps: the listed ones, and its key.
 func (c *Config) KeptFields(t *Transport, e *envelope.Envelope) (fields map[string]string) {
 	paths := t.History.Fields
-	if key := forType(c, t.Key, e.Type()); key != "" && !slices.Contains(paths, key) {
+	if key, _ := forType(c, t.Key, e.Type()); key != "" && !slices.Contains(paths, key) {
 		paths = append(slices.Clip(paths), key)
 	}
 	for _, path := range paths {

@@ -28,7 +28,7 @@ var (
 	transportKeys = keys{
 		"dsn": {}, "options": {}, "serializer": {}, "failure_transport": {}, "outbox": {}, "priority": {}, "max_wait": {}, "weight": {},
 		"retry_strategy": {keys: keys{"max_retries": {}, "delay": {}, "multiplier": {}, "max_delay": {}, "jitter": {}, "service": {}}},
-		"rate_limiter":   {}, "claim_check": {}, "default_type": {},
+		"rate_limiter":   {}, "claim_check": {}, "default_type": {}, "check_durability": {},
 		"handler":  handlerKeys,
 		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},

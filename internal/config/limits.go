@@ -40,6 +40,10 @@ func (t *Transport) Indexed() bool {
 	return t.Kind == Doctrine && (t.Ordered || t.Fair || t.KeyLimit != Limit{})
 }
 
+// HoldsKeys reports whether a message in the failure transport keeps back the later ones of its key.
+// A broker holds in another way, by keeping the message first in line.
+func (t *Transport) HoldsKeys() bool { return t.Holds && t.Kind == Doctrine }
+
 // CheckKeys refuses a key, an order or a limit that a worker could not honour.
 func (c *Config) CheckKeys(t *Transport) error {
 	if t.keysErr != nil || t.Key == nil && !t.Ordered && !t.Fair && !t.Limited() {
@@ -75,9 +79,12 @@ func (c *Config) keysProblem(t *Transport) string {
 			return fmt.Sprintf("shares its queue with %q, whose workers would ignore its key and limits: give each its own queue_name", other.Name)
 		}
 	}
-	if failure, err := c.FailureTransportOf(t); err == nil && t.Holds && (!c.sameDatabase(t, failure) || failure.Opaque) {
+	failure, err := c.FailureTransportOf(t)
+	if err != nil || !t.HoldsKeys() {
+		return ""
+	} else if !c.sameDatabase(t, failure) || failure.Opaque {
 		return fmt.Sprintf(`can hold a key only if msgctl can read its failures in the same database: move %q there, or set "ordered: {on_failure: continue}"`, failure.Name)
-	} else if err == nil && t.Holds && t.Key != nil && t.Serializer != failure.Serializer && t.Serializer != "" && failure.Serializer != "" {
+	} else if t.Key != nil && t.Serializer != failure.Serializer && t.Serializer != "" && failure.Serializer != "" {
 		// Another serializer may give the field another name or another form.
 		return fmt.Sprintf(`can hold a key only if its failures have the same serializer: give it a failure transport with the %s serializer, or set "ordered: {on_failure: continue}"`, t.Serializer)
 	}

@@ -45,10 +45,9 @@ func TestKeysThatCannotBeHonouredAreRefused(t *testing.T) {
 		`dsn: 'doctrine://default?queue_name=b', limits: {concurrency: 1}`: "shares its queue",
 		`dsn: 'doctrine://far', key: k, ordered: true`:                     "on_failure: continue",
 		`dsn: 'doctrine://default', key: k, ordered: true, serializer: messenger.transport.symfony_serializer, failure_transport: php`: "the same serializer",
-		`dsn: 'amqp://rabbit/%2f/a', key: k`:                              "relay_to a doctrine://",
-		`dsn: 'amqp://rabbit/%2f/a', ordered: true`:                       "relay_to a doctrine://",
-		`dsn: 'beanstalkd://host', ordered: true, relay_to: b`:            "does not keep the order",
-		`dsn: 'redis://host/a', ordered: {on_failure: hold}, relay_to: b`: "cannot hold",
+		`dsn: 'amqp://rabbit/%2f/a', key: k`:                   "relay_to a doctrine://",
+		`dsn: 'amqp://rabbit/%2f/a', ordered: true`:            "relay_to a doctrine://",
+		`dsn: 'beanstalkd://host', ordered: true, relay_to: b`: "does not keep the order",
 	} {
 		c, err := load(t, `{database_url: 'postgresql://host/app', connections: {far: 'postgresql://host/far'}, failure_transport: failed,
 			transports: {a: {`+settings+`}, b: 'doctrine://default?queue_name=b',

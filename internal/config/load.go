@@ -44,6 +44,10 @@ type Options struct {
 	// ToWrite is set for a command that writes. If the application fails to answer, such a command
 	// may rely on its files only if they leave no doubt about where messages go.
 	ToWrite bool
+	// ChangesMessages is set for a command that writes more than a pause or a stop. It is refused settings that would harm messages.
+	ChangesMessages bool
+	// Unattended is set for a command without a terminal, where nobody sees which environment it has fallen back to.
+	Unattended bool
 
 	appOnly bool // msgctl.yaml is read only to learn how to ask the application
 }
@@ -60,7 +64,7 @@ func Load(opts Options) (*Config, error) {
 // Application returns the settings as the application has them, with nothing of msgctl's own over them.
 func (c *Config) Application() (*Config, error) {
 	opts := c.options
-	opts.appOnly, opts.Overrides, opts.Handler = true, nil, nil
+	opts.appOnly, opts.Overrides, opts.Handler, opts.ChangesMessages = true, nil, nil, false
 	return loadAs(opts, c.dotenvVersion)
 }
 
@@ -70,6 +74,9 @@ func loadAs(opts Options, version string) (*Config, error) {
 	app, filesErr := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
 	if app == nil {
 		return nil, filesErr
+	}
+	if sign := app.SignOfProduction(); sign != "" && opts.Unattended {
+		return nil, fmt.Errorf(`nobody has chosen the environment "dev", and %s shows that "prod" is in use here: pass --env prod or --env dev, or set APP_ENV`, sign)
 	}
 	l := loader{app: app, Config: &Config{
 		Env: app.Env, Dir: app.Dir, DefaultConnection: defaultConnection, Sources: Sources{},
@@ -201,7 +208,8 @@ func (l *loader) readScalars() error {
 	zone := l.settings.Get("timezone")
 	l.Timezone = cmp.Or(r.text(zone), "UTC")
 	// PostgreSQL reads CET, EET, MET and WET as fixed offsets, while PHP reads them as zones with summer time. Only Go knows "Local".
-	if _, err := time.LoadLocation(l.Timezone); err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
+	var err error
+	if l.Location, err = time.LoadLocation(l.Timezone); err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
 		r.fail(zone, "%q is not a time zone that PHP and PostgreSQL agree on: give a name such as UTC or Europe/Berlin", l.Timezone)
 	}
 	l.FailureTransport = r.text(l.settings.Get("failure_transport"))

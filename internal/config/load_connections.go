@@ -10,7 +10,7 @@ import (
 )
 
 // dbalKeys are the keys of a Doctrine connection that say where it leads.
-var dbalKeys = []string{"driver", "host", "port", "dbname", "user", "password", "dbname_suffix", "sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl"}
+var dbalKeys = append([]string{"driver", "user", "password", "dbname_suffix"}, pdoKeys...)
 
 // readConnections takes each connection whole from the last of these places that gives it:
 // DATABASE_URL, the application's doctrine.dbal, and msgctl's own settings.
@@ -132,8 +132,14 @@ func (l *loader) readDatabaseURL() {
 	conn := l.urlConnection(defaultConnection, &tree.Node{Kind: tree.Scalar, Source: "DATABASE_URL", Text: url})
 	conn.Sources["url"] = "DATABASE_URL from " + source
 	conn.Unresolved, conn.err = err, cmp.Or(err, conn.err)
-	l.connections[defaultConnection] = conn
 	if file := l.app.UnfollowedImport; file != "" && l.settings.Get("database_url") == nil {
-		l.Warnings = append(l.Warnings, fmt.Sprintf("using DATABASE_URL, but %s imports files that only PHP can find, which may name another database: set database_url in %s", file, FileName))
+		doubt := fmt.Errorf("%s imports files that only PHP can find, which may name another database than DATABASE_URL: "+
+			"run msgctl setup-bridge, or set database_url in %s", file, FileName)
+		if l.options.ToWrite {
+			conn.err = doubt
+		} else {
+			l.Warnings = append(l.Warnings, doubt.Error())
+		}
 	}
+	l.connections[defaultConnection] = conn
 }

@@ -15,17 +15,19 @@ const maxLimit = 100_000
 // in keysErr, so that it does not keep messages from being sent.
 func (l *loader) readKeysAndLimits(t *Transport, n *tree.Node) {
 	r := l.reader(nil)
-	t.Key = readByType(n.Get("key"), r.fieldPath)
+	t.Key = readByType(n.Get("key"), func(field *tree.Node) string {
+		if field.Is(tree.Null) { // the type is exempt
+			return ""
+		}
+		return r.fieldPath(field)
+	})
 	ordered, onFailure := n.Get("ordered"), n.Get("ordered", "on_failure")
 	t.Ordered = !ordered.Is(tree.Null) && r.enabled(ordered)
-	switch choice := r.text(onFailure); {
-	case choice != "" && choice != "hold" && choice != "continue":
+	choice := r.text(onFailure)
+	if choice != "" && choice != "hold" && choice != "continue" {
 		r.fail(onFailure, "expected hold or continue")
-	case choice == "hold" && t.Broker != nil:
-		r.fail(onFailure, "a broker cannot hold a message back: leave this out, and hold keys in the table that it relays to")
-	default:
-		t.Holds = t.Ordered && choice != "continue" && t.Kind == Doctrine
 	}
+	t.Holds = t.Ordered && choice != "continue"
 	t.Fair = !n.Get("fair").Is(tree.Null) && r.enabled(n.Get("fair"))
 	t.Limit, t.KeyLimit = r.limit(n.Get("limits")), r.limit(n.Get("limits", "per_key"))
 	t.keysErr = r.err

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -40,14 +39,7 @@ func (l *loader) readTransports() error {
 			t.Serializer = cmp.Or(t.Serializer, "php")
 		}
 	}
-	for i, t := range l.Transports {
-		for _, earlier := range l.Transports[:i] {
-			if l.SameQueue(t, earlier) && t.Kind == Doctrine {
-				l.Warnings = append(l.Warnings, fmt.Sprintf("transports %q and %q share the queue %q: give each its own queue_name, in the DSN or under options but not both", earlier.Name, t.Name, t.Queue.Name))
-			}
-		}
-	}
-	return cmp.Or(l.checkSigning(), l.refuseRelayCycles())
+	return cmp.Or(l.checkSigning(), l.refuseRelayCycles(), l.checkSharedQueues())
 }
 
 func (l *loader) readTransport(n *tree.Node) *Transport {
@@ -83,8 +75,11 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	t.Priority = int(r.integer(n.Get("priority"), 0, math.MinInt32, math.MaxInt32))
 	t.MaxWait = r.duration(n.Get("max_wait"))
+	if check := n.Get("check_durability"); !check.Is(tree.Null) {
+		t.MayForget = r.text(check) != "" && !r.enabled(check) // an unset variable must not turn the check off
+	}
 	own := l.reader(nil) // the keys inside these settings must not be noted in the transport's Sources
-	t.History, t.Timeouts = own.history(n.Get("history"), t.History), readByType(n.Get("timeout"), own.duration)
+	t.History, t.Timeouts = own.history(n.Get("history"), t.History), readByType(n.Get("timeout"), own.timeout)
 	r.err = cmp.Or(r.err, own.err)
 	for key, setting := range map[string]*tree.Node{"history": cmp.Or(n.Get("history"), l.settings.Get("history")), "timeout": n.Get("timeout")} {
 		if !setting.Is(tree.Null) {
@@ -181,7 +176,7 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 		}
 		options := map[string]string{}
 		for _, option := range optionsNode.Entries() {
-			if slices.Contains(symfonyOnlyOptions, option.Key) { // msgctl does not need the value, so an error in it is ignored
+			if slices.Contains(strings.Fields(doctrineOptions.symfonyOnly), option.Key) { // msgctl does not need the value, so an error in it is ignored
 				options[option.Key] = l.reader(t.Sources).text(option)
 			} else {
 				options[option.Key] = r.text(option)

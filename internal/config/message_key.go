@@ -23,7 +23,7 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 		key, _ = e.OutboxTarget()
 		key = cmp.Or(key, t.RelayTo)
 	case e != nil:
-		path := forType(c, t.Key, e.Type())
+		path, _ := forType(c, t.Key, e.Type())
 		if path == "" {
 			return "", ""
 		}

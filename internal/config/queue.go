@@ -19,12 +19,6 @@ import (
 // DefaultTable is Symfony's default table_name.
 const DefaultTable Table = "messenger_messages"
 
-var (
-	// symfonyOnlyOptions concern Symfony's workers, and change nothing about the rows.
-	symfonyOnlyOptions = []string{"auto_setup", "check_delayed_interval", "get_notify_timeout"}
-	queueOptions       = append([]string{"table_name", "queue_name", "redeliver_timeout", "use_notify"}, symfonyOnlyOptions...)
-)
-
 // Queue is where a Doctrine transport keeps its messages.
 type Queue struct {
 	Connection       string
@@ -86,8 +80,8 @@ func (q *Queue) set(key, value string) error {
 	case "auto_setup":
 		q.AutoSetup = symfony.Truthy(value)
 	}
-	if !slices.Contains(queueOptions, key) {
-		return fmt.Errorf("unknown option %q: %s", key, suggest(key, queueOptions))
+	if known := doctrineOptions.names(); !slices.Contains(known, key) {
+		return fmt.Errorf("unknown option %q: %s", key, suggest(key, known))
 	}
 	return nil
 }

@@ -118,16 +118,22 @@ func ParseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-func (r *reader) duration(n *tree.Node) time.Duration {
+// timeout reads a duration that may be 0, for no limit.
+func (r *reader) timeout(n *tree.Node) time.Duration {
 	if n.Is(tree.Null) {
 		return 0
 	}
 	d, err := ParseDuration(r.text(n))
-	if err == nil && d == 0 {
-		err = errors.New("must be above 0: raise it, or leave it out")
-	}
 	if err != nil {
 		r.fail(n, "%w", err)
+	}
+	return d
+}
+
+func (r *reader) duration(n *tree.Node) time.Duration {
+	d := r.timeout(n)
+	if d == 0 && !n.Is(tree.Null) {
+		r.fail(n, "must be above 0: raise it, or leave it out")
 	}
 	return d
 }

@@ -45,15 +45,18 @@ type Transport struct {
 	Alarm            Alarm
 	Weight           float64    // of each message in the weighted backlog
 	WaitsFor         *Transport // of a waiting queue: the transport that its messages go back to
+	// MayForget is set by "check_durability: false". The transport is then given a message's only copy, whatever its server keeps.
+	MayForget bool
 
-	// Key gives the payload field by type, or by a pattern as in routing. It is nil if the transport has no key.
+	// Key gives the payload field by type, or by a pattern as in routing, and "" for a type that is exempt.
+	// It is nil if the transport has no key.
 	Key             map[string]string
 	Ordered, Fair   bool
-	Holds           bool // a failure holds its key
+	Holds           bool // a failure holds its key, or all of a broker's queue
 	Limit, KeyLimit Limit
 
 	History  *History                 // nil if it keeps none
-	Timeouts map[string]time.Duration // by type, as Key is
+	Timeouts map[string]time.Duration // by type, as Key is; 0 for no limit
 
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
@@ -134,8 +137,15 @@ func (s RetryStrategy) Wait(retries int, random float64) time.Duration {
 func (t *Transport) CheckConsume() error {
 	if t.MaxWait > 0 && t.Broker != nil && t.Kind != "redis" {
 		return fmt.Errorf("transport %q cannot tell how long a message has waited: remove its max_wait", t.Name)
-	} else if a, ok := t.Broker.(*AMQP); ok {
-		return a.checkDeliveryLimit()
+	}
+	switch b := t.Broker.(type) {
+	case *AMQP:
+		return b.checkDeliveryLimit()
+	case *SQS:
+		if b.Redrives {
+			return fmt.Errorf("transport %q has delete_on_rejection: false, which leaves retries to the queue's redrive policy, and msgctl makes "+
+				"its own: remove that option and retry_delay, or leave the transport to Symfony's workers", t.Name)
+		}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,7 +23,7 @@ const (
 type heartbeats struct {
 	transport.Membership
 	told     transport.Instructions // the latest
-	noFleet  bool
+	heard    bool                   // ever
 	recovery chan struct{}
 
 	rate      float64
@@ -31,21 +32,19 @@ type heartbeats struct {
 }
 
 // join makes the first heartbeats, so that no claim precedes them, and keeps them going until the worker ends.
-func (w *Worker) join(requestStop func()) (leave func()) {
+func (w *Worker) join() (leave func()) {
 	member := w.opts.Member
 	member.Timeout = w.opts.HeartbeatTimeout
 	for _, s := range w.plan.Sources {
 		member.Transports = append(member.Transports, s.Name)
-		if s.Broker == nil && s.Receiver.Lease() <= w.opts.HeartbeatTimeout {
-			w.log.Warn("redeliver_timeout is not above --heartbeat-timeout, so a message that kills msgctl would come back for ever: raise it", "transport", s.Name)
-		}
 	}
+
 	var joining sync.WaitGroup
 	memberships := w.transports.Join(member, w.consumed())
 	for _, membership := range memberships {
 		h := &heartbeats{Membership: membership, recovery: make(chan struct{}, 1), at: time.Now()}
 		joining.Go(func() {
-			w.beat(h, requestStop)
+			w.beat(h)
 			recovered := make(chan struct{})
 			// Recovery has a goroutine of its own, because heartbeats must not wait for a lock or a large table.
 			w.goroutines.Go(func() {
@@ -57,8 +56,8 @@ func (w *Worker) join(requestStop func()) (leave func()) {
 				}
 			})
 			w.goroutines.Go(func() {
-				for sleep(w.ctx, nil, w.beatInterval(h)) {
-					w.beat(h, requestStop)
+				for sleep(w.ctx, nil, min(time.Second, w.opts.HeartbeatTimeout/15)) {
+					w.beat(h)
 				}
 			})
 			sleep(w.ctx, recovered, recoveryPatience)
@@ -74,15 +73,7 @@ func (w *Worker) join(requestStop func()) (leave func()) {
 	}
 }
 
-func (w *Worker) beatInterval(h *heartbeats) time.Duration {
-	if h.noFleet {
-		// Without the fleet tables, a heartbeat serves only to notice that setup-transports has since made them.
-		return w.opts.HeartbeatTimeout
-	}
-	return min(time.Second, w.opts.HeartbeatTimeout/15)
-}
-
-func (w *Worker) beat(h *heartbeats, requestStop func()) {
+func (w *Worker) beat(h *heartbeats) {
 	now, processed := time.Now(), w.processed.Load()
 	if elapsed := now.Sub(h.at); elapsed > 0 {
 		h.rate += (float64(processed-h.processed)/elapsed.Seconds() - h.rate) * min(1, elapsed.Seconds()/rateWindow.Seconds())
@@ -93,21 +84,17 @@ func (w *Worker) beat(h *heartbeats, requestStop func()) {
 	ctx, cancel := context.WithTimeout(w.ctx, max(w.opts.HeartbeatTimeout/3, time.Second))
 	defer cancel()
 	told, err := h.Beat(ctx, transport.Heartbeat{Concurrency: w.Slots(), Rate: h.rate, Running: w.Running()})
-	noFleet := errors.Is(err, transport.ErrNoFleet)
-	switch {
-	case noFleet && !h.noFleet:
-		w.log.Warn("running without crash recovery, pause and stop-workers", "reason", err)
-	case err != nil && !noFleet && w.ctx.Err() == nil:
-		w.logOutage("cannot send a heartbeat", "", err.Error())
-	}
-	h.noFleet = noFleet
+	defer w.bar(h, err) // once the scheduler knows of the pauses
 	if err != nil {
+		if w.ctx.Err() == nil {
+			w.logOutage("cannot send a heartbeat", "", err.Error())
+		}
 		return
 	}
-
+	h.heard = true
 	if told.Stop && !h.told.Stop && !w.opts.Once {
 		w.log.Info("asked to stop by stop-workers")
-		requestStop()
+		w.requestStop()
 	}
 	if !slices.Equal(told.Paused, h.told.Paused) && !w.opts.Once {
 		for i, s := range w.plan.Sources {
@@ -122,6 +109,23 @@ func (w *Worker) beat(h *heartbeats, requestStop func()) {
 	}
 	h.told = told
 }
+
+// bar keeps the worker from taking messages while it would miss a pause or a stop: after it has lost the msgctl schema
+// or a right on it, and on a broker until the first heartbeat. A claim on a table looks for a pause by itself.
+func (w *Worker) bar(h *heartbeats, err error) {
+	for i, s := range w.plan.Sources {
+		switch {
+		case !h.Has(s.Transport):
+		case err == nil:
+			w.barred[i].Store(nil)
+		case errors.Is(err, transport.ErrNoFleet) || !h.heard && s.Broker != nil:
+			w.barred[i].Store(&err)
+		}
+	}
+}
+
+// whyBarred returns what bar has found for a source.
+func (w *Worker) whyBarred(source int) error { return *cmp.Or(w.barred[source].Load(), new(error)) }
 
 func (w *Worker) recover(h *heartbeats) {
 	n, err := h.Recover(w.ctx)

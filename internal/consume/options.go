@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -37,7 +38,8 @@ type Options struct {
 	MemoryLimit  int64
 	TimeLimit    time.Duration
 
-	HandlerTimeout time.Duration
+	// HandlerTimeout is nil to leave the limit to the kind of handler.
+	HandlerTimeout *time.Duration
 	StopTimeout    time.Duration
 	// HeartbeatTimeout is the silence after which other workers release this one's messages.
 	HeartbeatTimeout time.Duration
@@ -45,6 +47,8 @@ type Options struct {
 	// Once is for failed:retry --handle: a message that fails again is not
 	// retried, but stays in its failure transport with the new error.
 	Once bool
+	// HasLogin reads the settings again, and reports whether they still have a login of config.Config.LoginOf. Once needs none.
+	HasLogin func(ctx context.Context, login string) bool
 	// Settled and Observe are optional, and are called from any goroutine. Settled is told whether
 	// each message was handled or forwarded. Observe is told what became of each message.
 	Settled func(m *transport.Message, done bool)

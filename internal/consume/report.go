@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,7 +43,7 @@ type reporter struct {
 	processed, slots       atomic.Int64
 	running                atomic.Bool // the worker is taking messages
 	sourceDown, targetDown []atomic.Bool
-	outageLoggedAt         atomic.Int64
+	outages                outageLog
 	handlers               runningJobs
 	unwritten              map[transport.History]chan *transport.HistoryEntry
 }
@@ -177,10 +179,31 @@ func (r *reporter) targetAnswered(ctx context.Context, target int, err error) {
 	}
 }
 
-// logOutage logs at most one line a second, and drops the others.
+// outageLog spaces out the lines about outages. Any goroutine may call it.
+type outageLog struct {
+	mu       sync.Mutex
+	loggedAt map[[2]string]time.Time // by text and transport
+}
+
+// allows lets a new line through at once. The lines that repeat share about one line a second, so that none hides another.
+func (l *outageLog) allows(text, transportName string, now time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.loggedAt == nil {
+		l.loggedAt = map[[2]string]time.Time{}
+	}
+	interval := time.Duration(len(l.loggedAt)) * time.Second
+	maps.DeleteFunc(l.loggedAt, func(_ [2]string, at time.Time) bool { return now.Sub(at) > 2*interval+2*time.Second })
+	kind := [2]string{text, transportName}
+	if at, repeats := l.loggedAt[kind]; repeats && now.Sub(at) < interval {
+		return false
+	}
+	l.loggedAt[kind] = now
+	return true
+}
+
 func (r *reporter) logOutage(text, transportName, cause string, more ...any) {
-	last, now := r.outageLoggedAt.Load(), time.Now().UnixNano()
-	if time.Duration(now-last).Abs() < time.Second || !r.outageLoggedAt.CompareAndSwap(last, now) {
+	if !r.outages.allows(text, transportName, time.Now()) {
 		return
 	}
 	if transportName != "" {

@@ -120,11 +120,10 @@ func (w *Worker) handle(a *outcome.Attempt) handler.Result {
 	result, err := a.Route.Handler.Handle(ctx, a.Request)
 	switch w.noteBrokeOff(a, result); {
 	case errors.Is(err, handler.ErrCannotStart):
-		w.fatal.CompareAndSwap(nil, new(err))
-		w.step(sched.Stop{})
+		w.giveUp(err)
 	case err != nil && w.handling.Err() == nil:
 		setting := "--handler-timeout"
-		if a.Request.Timeout != w.opts.HandlerTimeout {
+		if given := w.opts.HandlerTimeout; given == nil || a.Request.Timeout != *given {
 			setting = "its timeout"
 		}
 		return handler.Result{Verdict: handler.Retry, Error: envelope.Error{Class: timeoutClass, Message: fmt.Sprintf("the handler ran past %s of %v", setting, a.Request.Timeout)}}

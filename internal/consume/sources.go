@@ -42,8 +42,10 @@ func (w *Worker) schedulerConfig() sched.Config {
 			}
 			for _, d := range r.Targets {
 				source.Skippable = append(source.Skippable, d.Index)
+				source.ConfirmTime = max(source.ConfirmTime, d.ConfirmTime())
 			}
 			if r.RelayTo != nil {
+				source.ConfirmTime = max(source.ConfirmTime, r.RelayTo.ConfirmTime())
 				source.Required = append(slices.Clone(source.Skippable), r.RelayTo.Index)
 			} else if r.Handler == nil {
 				source.Required = source.Skippable
@@ -68,7 +70,11 @@ func (w *Worker) peek(c sched.Peek) sched.Peeked {
 	for i, source := range c.Sources {
 		queues[i] = w.plan.Sources[source].Receiver
 	}
-	waits, err := queues[0].(transport.Peeker).Peek(w.ctx, queues, c.Horizon)
+	var waits []time.Duration
+	err := w.whyBarred(c.Sources[0])
+	if err == nil {
+		waits, err = queues[0].(transport.Peeker).Peek(w.ctx, queues, c.Horizon)
+	}
 	for _, source := range c.Sources {
 		w.sourceAnswered(w.ctx, source, err)
 	}
@@ -79,13 +85,15 @@ func (w *Worker) peek(c sched.Peek) sched.Peeked {
 }
 
 func (w *Worker) claim(c sched.Claim) sched.Claimed {
-	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, Run: c.Run, MinAge: c.MinAge, Horizon: c.Horizon}
+	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, MinAge: c.MinAge, Horizon: c.Horizon}
 	limit.SkipTargets, limit.Thorough = w.namesOf(c.Skip), w.opts.UntilEmpty
 	var batch transport.Batch
-	var err error
-	if c.Count > 0 && s.Limiter != nil {
+	err := w.whyBarred(c.Source)
+	switch {
+	case err != nil || c.Count == 0:
+	case s.Limiter != nil:
 		batch, err = s.Limiter.Claim(w.ctx, s.Receiver, limit, w.opts.HeartbeatTimeout)
-	} else if c.Count > 0 {
+	default:
 		batch, err = s.Receiver.Claim(w.ctx, limit)
 	}
 	if c.CountSkipped && len(batch.Messages) == 0 && err == nil {
@@ -98,15 +106,8 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	}
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
-	lastOfKey := map[string]*sched.Job{}
 	for _, m := range batch.Messages {
-		j := &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)}
-		if before := lastOfKey[m.Key]; before != nil {
-			before.Next = j
-		}
-		if answer.Jobs = append(answer.Jobs, j); s.Ordered && m.Key != "" {
-			lastOfKey[m.Key] = j
-		}
+		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
 	}
 	return answer
 }
@@ -151,6 +152,9 @@ func (w *Worker) refresh(c sched.Refresh) sched.Refreshed {
 }
 
 func (w *Worker) relay(c sched.Relay) sched.Relayed {
+	if w.whyBarred(c.Source) != nil { // a claim will say why
+		return sched.Relayed{Relay: c}
+	}
 	// A stopping worker gives up on a slow target while it can still delete what the others have taken.
 	sending, cancel := context.WithCancel(w.ctx)
 	defer cancel()

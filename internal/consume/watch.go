@@ -39,6 +39,7 @@ func (w *Worker) watch() {
 	if w.opts.Once {
 		return
 	}
+	w.watchLogins()
 	for in := range w.plan.Recording {
 		w.every(min(pruneInterval, in.Retention), func() {
 			if _, err := in.Prune(w.ctx, pruneRest); err != nil && w.ctx.Err() == nil {

@@ -24,6 +24,7 @@ type Transports interface {
 	plan.Transports
 	Watch(ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error))
 	Join(transport.Member, []*config.Transport) []transport.Membership
+	Rejections() []transport.Rejection
 }
 
 // Worker consumes transports. It can be run once.
@@ -46,8 +47,11 @@ type Worker struct {
 	// taking ends when no further message may start, and handling when handlers are to be interrupted.
 	ctx, taking, handling       context.Context
 	exit, stopTaking, interrupt context.CancelFunc
+	requestStop                 context.CancelFunc
 	goroutines                  sync.WaitGroup
-	fatal                       atomic.Pointer[error] // the handler cannot start
+	fatal                       atomic.Pointer[error] // why it has given up
+	// barred has, for each source, why no message may be taken from it just now.
+	barred []atomic.Pointer[error]
 	// brokeOff has the ids of messages whose attempt broke off. It stands in for Postponement.BrokeOff
 	// in a queue that keeps order, where writing that note would cost the message its place.
 	brokeOff sync.Map
@@ -58,6 +62,9 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 	h := &opts.Handlers
 	h.Slots, h.IdleLimit = opts.Concurrency.Max, opts.HeartbeatTimeout
 	p, err := plan.New(cfg, transports, inputs, opts.Handlers)
+	if err == nil {
+		err = p.RequireHandlers()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +72,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, opts Options
 		opts: opts, transports: transports, plan: p, reporter: newReporter(p, opts),
 		rules: outcome.Rules{Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now},
 		name:  workerName(opts.Member), starts: make(chan sched.Command, opts.Concurrency.Max),
+		barred: make([]atomic.Pointer[error], len(p.Sources)),
 	}, nil
 }
 
@@ -74,7 +82,17 @@ func (w *Worker) Check(ctx context.Context) error {
 	for i, down := range unreachable {
 		w.targetDown[i].Store(down)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return w.plan.Start(ctx)
+}
+
+// giveUp stops the worker as SIGTERM does, and has Run return the first such error.
+func (w *Worker) giveUp(err error) {
+	w.fatal.CompareAndSwap(nil, &err)
+	w.requestStop()
+	w.step(sched.Stop{}) // at once, so that no further message starts
 }
 
 // Close ends the handlers' processes and sends the last spans, after Check or Run.
@@ -87,8 +105,8 @@ func (w *Worker) Close() {
 // Run stops claiming when stop ends or a limit is reached, and interrupts
 // handlers when abort ends. It returns once its goroutines are gone.
 func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
-	stop, requestStop := context.WithTimeout(stop, cmp.Or(w.opts.TimeLimit, config.MaxDelay))
-	defer requestStop()
+	stop, w.requestStop = context.WithTimeout(stop, cmp.Or(w.opts.TimeLimit, config.MaxDelay))
+	defer w.requestStop()
 	w.ctx, w.exit = context.WithCancel(context.WithoutCancel(stop))
 	w.taking, w.stopTaking = context.WithCancel(w.ctx)
 	w.handling, w.interrupt = context.WithCancel(abort)
@@ -100,7 +118,7 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	for range w.opts.Concurrency.Max {
 		w.goroutines.Go(w.runSlot)
 	}
-	leave := w.join(requestStop)
+	leave := w.join()
 	w.running.Store(true)
 	w.watch()
 	w.keepHistory()

@@ -71,9 +71,13 @@ func (r *rig) Open(t *config.Transport) (transport.Transport, error) {
 	return r.queue(t.Name).Transport(), nil
 }
 
+func (r *rig) Keeper(t *config.Transport) (transport.Sender, error) { return r.Open(t) }
+
 func (r *rig) Intake(t *config.Transport, _ *slog.Logger) (transport.Intake, error) {
-	return transport.Intake{Receiver: r.queue(t.Name).Transport()}, nil
+	return transport.Intake{Receiver: r.queue(t.Name).Transport(), Fleet: r}, nil
 }
+func (*rig) CheckFleet(context.Context) error                                  { return nil }
+func (*rig) Rejections() []transport.Rejection                                 { return nil }
 func (*rig) DB(string) (*postgres.DB, error)                                   { return nil, errors.ErrUnsupported }
 func (*rig) Join(transport.Member, []*config.Transport) []transport.Membership { return nil }
 func (*rig) Watch(context.Context, []*config.Transport, func(string), func(string, string, error)) {
@@ -199,10 +203,10 @@ func TestLongOutageOfAServiceIsTriedLessAndLessOften(t *testing.T) {
 func TestInterruptedMessageIsReleasedAndATimedOutOneRetried(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.send("high", "1h")
-		sum := r.consume(Options{TimeLimit: time.Minute, StopTimeout: 10 * time.Second}, "high")
+		sum := r.consume(Options{TimeLimit: time.Minute, StopTimeout: 10 * time.Second, HandlerTimeout: new(time.Duration)}, "high")
 		backlog, _ := r.queue("high").Backlog(r.t.Context())
 		r.expect("the end, ready and retried", []any{time.Since(r.zero), backlog.Ready, sum[outcome.Retried]}, "[1m10s 1 0]")
-		r.expect("retried", r.consume(Options{HandlerTimeout: time.Minute}, "high")[outcome.Retried], 1)
+		r.expect("retried", r.consume(Options{HandlerTimeout: new(time.Minute)}, "high")[outcome.Retried], 1)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/consume/plan"
 	"msgctl/internal/transport/connect"
 	"msgctl/internal/transport/postgres"
 )
@@ -34,7 +35,8 @@ type exam struct {
 	// transports are the transports whose settings can be used, and tables are the queue tables of theirs that exist.
 	transports []*config.Transport
 	tables     []*table
-	unreached  error // why some tables could not be looked up, so that the later checks miss them
+	plans      []*plan.Plan // of a worker for each transport
+	unreached  error        // why some tables could not be looked up, so that the later checks miss them
 	result     *Result
 }
 
@@ -53,7 +55,7 @@ var checks = []struct {
 	{"settings", (*exam).settings}, {"schema", (*exam).schema},
 	{"failure-transport", (*exam).failureTransport}, {"shared-queue", (*exam).sharedQueue}, {"outbox-connection", (*exam).outboxConnection},
 	{"inbox-retention", (*exam).inboxRetention}, {"bridge", (*exam).bridge}, {"application", (*exam).application},
-	{"index", (*exam).index}, {"clock", (*exam).clock}, {"encoding", (*exam).encoding},
+	{"index", (*exam).index}, {"clock", (*exam).clock}, {"encoding", (*exam).encoding}, {"keys", (*exam).keys},
 	{"listen", (*exam).listen}, {"undrained", (*exam).undrained}, {"unnamed-queue", (*exam).unnamedQueue},
 	{"dead-rows", (*exam).deadRows}, {"old-transaction", (*exam).oldTransaction},
 }

@@ -14,6 +14,7 @@ import (
 	"msgctl/internal/schema"
 	"msgctl/internal/stats"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
 )
 
 // encodingSQL counts the rows that have a "type" header, or with $2 those that lack one. Inside a stamp the quotes are escaped.
@@ -33,11 +34,6 @@ func (e *exam) schema(ctx context.Context) {
 		}
 	}
 	for _, t := range e.transports {
-		if db, err := e.set.Home(t); err == nil && t.History != nil && len(e.result.Findings) == 0 {
-			if err := db.CheckHistory(ctx); errors.Is(err, transport.ErrNoFleet) {
-				e.find("Give the workers' role the grants of docs/reference/database.md.", "this role cannot keep the history: %v", err)
-			}
-		}
 		if t.Broker == nil {
 			e.noteTable(ctx, t)
 			continue
@@ -52,17 +48,21 @@ func (e *exam) schema(ctx context.Context) {
 			e.find(remedy, "%v", err)
 		}
 	}
+	if len(e.result.Findings) == 0 { // or a worker would only say the same again
+		e.checkWorkers(ctx)
+	}
 }
 
 func (e *exam) noteTable(ctx context.Context, t *config.Transport) {
-	var exists bool
+	var shape *postgres.Shape
 	db, err := e.set.DB(t.Queue.Connection)
 	if err == nil {
-		err = db.Read(ctx, func(tx pgx.Tx) error {
-			return tx.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", t.Queue.Table.SQL()).Scan(&exists)
+		err = db.Read(ctx, func(tx pgx.Tx) (err error) {
+			shape, err = postgres.ReadShape(ctx, tx, t.Queue.Table)
+			return err
 		})
 	}
-	if e.unreached = cmp.Or(e.unreached, err); !e.ok(err) || !exists {
+	if e.unreached = cmp.Or(e.unreached, err); !e.ok(err) || shape == nil || shape.CheckQueue() != nil {
 		return
 	}
 	i := slices.IndexFunc(e.tables, func(other *table) bool { return other.db == db && other.name.Key() == t.Queue.Table.Key() })

@@ -13,16 +13,24 @@ import (
 func (e *exam) settings(context.Context) {
 	for _, t := range e.config.Transports {
 		_, handlerErr := e.config.HandlerOf(t)
-		if err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr, e.config.CheckKeys(t)); err != nil && !t.Unsupported {
-			e.find("msgctl config shows where each value comes from.", "%v", err)
-		}
+		err := cmp.Or(t.Err, t.ConsumeErr, t.GaugeErr, handlerErr, e.config.CheckKeys(t))
 		if t.Err == nil && !t.InProcess() && t.InboxErr == nil && !e.config.LeftToSymfony(t) {
 			e.transports = append(e.transports, t)
+			err = cmp.Or(err, e.planWorker(t))
 		}
+		if err != nil && !t.Unsupported {
+			e.find("msgctl config shows where each value comes from.", "%v", err)
+		}
+	}
+	if err := e.config.CheckListen(); err != nil {
+		e.find(refusedRemedy, "%v", err)
 	}
 	if name := e.config.FailureTransport; e.config.Configured(name) == nil && slices.Contains(e.config.FailureTransports(), name) {
 		t, _ := e.config.Transport(name)
 		e.transports = append(e.transports, t)
+		if len(e.config.Transports) == 0 { // it stands for every queue of the default table
+			e.ok(e.planWorker(t))
+		}
 	}
 }
 
@@ -39,12 +47,8 @@ func (e *exam) failureTransport(context.Context) {
 }
 
 func (e *exam) sharedQueue(context.Context) {
-	for i, t := range e.transports {
-		for _, earlier := range e.transports[:i] {
-			if e.config.SameQueue(t, earlier) {
-				e.find("Give each its own queue. A queue_name in the DSN beats one under options.", "transports %q and %q are one queue, so each takes the other's messages", earlier.Name, t.Name)
-			}
-		}
+	for _, sharing := range e.config.SharedQueues() {
+		e.find("Give each its own queue. A queue_name in the DSN beats one under options.", "%s", sharing)
 	}
 }
 

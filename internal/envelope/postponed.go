@@ -48,8 +48,8 @@ func (m Encoded) Postponement() Postponement {
 // Postpone returns the message with p noted in its headers, which any database can store and no signature covers. It also writes
 // id as the message id, unless id is empty. A message that has no room for these headers is returned unchanged.
 func (m Encoded) Postpone(p Postponement, id string) Encoded {
-	h, err := parseHeaders(m.Headers)
-	if err != nil || len(h.list)+len(postponementNotes)+1 >= maxItems || len(m.Body)+len(m.Headers) > MaxSize-16*maxReason {
+	h, ok := m.headersWithRoom()
+	if !ok {
 		return m
 	}
 	h.set(postponedNote, strings.ToValidUTF8(p.Reason[:min(len(p.Reason), maxReason)], ""))
@@ -63,6 +63,12 @@ func (m Encoded) Postpone(p Postponement, id string) Encoded {
 		h.set(brokeOffNote, "1")
 	}
 	return Encoded{Body: m.Body, Headers: escapeJSON(h.String())}
+}
+
+// headersWithRoom returns the headers, unless a few more notes could take the message past a limit.
+func (m Encoded) headersWithRoom() (*headers, bool) {
+	h, err := parseHeaders(m.Headers)
+	return h, err == nil && len(h.list)+len(postponementNotes)+1 < maxItems && len(m.Body)+len(m.Headers) <= MaxSize-16*maxReason
 }
 
 // NoteBrokeOff carries Postponement.BrokeOff over to a retry.

@@ -15,28 +15,29 @@ import (
 
 // exported is one line of an export. Its form is public, and every later release must read it.
 type exported struct {
-	Transport   string    `json:"transport"`
-	Queue       string    `json:"queue,omitempty"`
-	SetAside    bool      `json:"set_aside,omitempty"`
-	Undecodable bool      `json:"undecodable,omitempty"`
-	ID          string    `json:"id,omitempty"`
-	MessageID   string    `json:"message_id,omitempty"`
-	CreatedAt   time.Time `json:"created_at,omitzero"`
-	AvailableAt time.Time `json:"available_at,omitzero"`
-	Headers     *string   `json:"headers"` // as text, so that no byte changes
-	Body        *string   `json:"body"`
+	Transport   string  `json:"transport"`
+	Queue       string  `json:"queue,omitempty"`
+	SetAside    bool    `json:"set_aside,omitempty"`
+	Undecodable bool    `json:"undecodable,omitempty"`
+	ID          string  `json:"id,omitempty"`
+	MessageID   string  `json:"message_id,omitempty"`
+	CreatedAt   string  `json:"created_at,omitempty"`
+	AvailableAt string  `json:"available_at,omitempty"`
+	Headers     *string `json:"headers"` // as text, so that no byte changes
+	Body        *string `json:"body"`
 }
 
 func (e *Entry) exportLine() []byte {
 	line := exported{Transport: e.queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers, Body: &e.Body}
-	if line.CreatedAt, line.AvailableAt, _ = e.Times(); e.queue.settings.Broker == nil {
+	if created, available, _ := e.Times(); e.queue.settings.Broker == nil {
+		line.CreatedAt, line.AvailableAt = created.Format(time.RFC3339Nano), available.Format(time.RFC3339Nano)
 		line.Queue = e.queue.settings.Queue.Name
 	}
 	line.Undecodable = !e.SetAside && readable(e.Encoded, e.queue.owner) != nil
 	var out bytes.Buffer
 	enc := json.NewEncoder(&out)
 	enc.SetEscapeHTML(false)
-	_ = enc.Encode(line) // it has only text, and times that Times has bounded
+	_ = enc.Encode(line) // it has only text
 	return out.Bytes()
 }
 

@@ -1,6 +1,7 @@
 package failed
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -27,13 +28,42 @@ func (f Filter) Narrows() bool {
 	return f.Class != "" || f.Error != "" || f.Cause != "" || len(f.Where) > 0 || f.OriginalTransport != "" || !f.After.IsZero() || !f.Before.IsZero()
 }
 
-func (f Filter) matches(e *Entry) bool {
+// Answer is what a filter says of a message. The answer to several conditions is the lowest of theirs.
+type Answer int
+
+// The answers.
+const (
+	No Answer = iota
+	CannotTell
+	Yes
+)
+
+// judge answers a condition, given whether it is set, whether the message shows what it is about, and whether it holds.
+func judge(set, known bool, holds func() bool) Answer {
+	switch {
+	case !set:
+		return Yes
+	case !known:
+		return CannotTell
+	case holds():
+		return Yes
+	default:
+		return No
+	}
+}
+
+func (f Filter) matches(e *Entry) Answer {
 	at := e.Failure.At.Truncate(time.Second) // as it is shown
-	return (f.Class == "" || e.isOfClass(strings.TrimPrefix(f.Class, `\`))) &&
-		strings.Contains(e.Failure.Message, f.Error) && e.hasCause(f.Cause) && e.Has(f.Where) &&
-		(f.OriginalTransport == "" || f.OriginalTransport == e.Failure.Transport) &&
-		(f.After.IsZero() || !at.IsZero() && !at.Before(f.After)) &&
-		(f.Before.IsZero() || !at.IsZero() && !at.After(f.Before))
+	// A message that has not failed has no error, transport or time, and we know that.
+	readable := e.Pending || e.Envelope != nil || e.SetAside
+	return min(
+		judge(f.Class != "", e.Envelope != nil, func() bool { return e.isOfClass(strings.TrimPrefix(f.Class, `\`)) }),
+		judge(f.Error != "", readable, func() bool { return strings.Contains(e.Failure.Message, f.Error) }),
+		judge(f.Cause != "", readable, func() bool { return e.hasCause(f.Cause) }),
+		judge(f.OriginalTransport != "", e.Pending || e.Failure.Transport != "", func() bool { return f.OriginalTransport == e.Failure.Transport }),
+		judge(!f.After.IsZero(), e.Pending || !at.IsZero(), func() bool { return !at.IsZero() && !at.Before(f.After) }),
+		judge(!f.Before.IsZero(), e.Pending || !at.IsZero(), func() bool { return !at.IsZero() && !at.After(f.Before) }),
+		e.Has(f.Where))
 }
 
 func (e *Entry) hasCause(text string) bool {
@@ -41,15 +71,30 @@ func (e *Entry) hasCause(text string) bool {
 		e.Envelope != nil && slices.ContainsFunc(e.Envelope.Causes(), func(cause envelope.Error) bool { return strings.Contains(cause.Message, text) })
 }
 
-// Has reports whether the payload has all these fields, with these values.
-func (e *Entry) Has(fields []Field) bool {
-	return !slices.ContainsFunc(fields, func(f Field) bool {
-		if e.Envelope == nil {
-			return true
-		}
-		value, found := e.Envelope.Field(f.Path)
-		return !found || value != f.Value
-	})
+// Has answers whether the payload has all these fields, with these values.
+func (e *Entry) Has(fields []Field) Answer {
+	answer := Yes
+	for _, f := range fields {
+		value, found := e.field(f.Path)
+		answer = min(answer, judge(true, found || e.hasPayload(), func() bool { return found && value == f.Value }))
+	}
+	return answer
+}
+
+func (e *Entry) field(path string) (value string, found bool) {
+	if e.Envelope == nil || e.Envelope.WrapsUndecodable() {
+		return "", false
+	}
+	return e.Envelope.Field(path)
+}
+
+// hasPayload reports whether the message's fields can be read.
+func (e *Entry) hasPayload() bool {
+	if e.Envelope == nil || e.Envelope.WrapsUndecodable() {
+		return false
+	}
+	_, err := e.Envelope.Payload()
+	return err == nil
 }
 
 // resembles reports whether the user may have meant this class. The filter may give the class's short
@@ -57,4 +102,52 @@ func (e *Entry) Has(fields []Field) bool {
 func (f Filter) resembles(class string) bool {
 	plain := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, `\`, "")) }
 	return plain(f.Class) != "" && class != strings.TrimPrefix(f.Class, `\`) && strings.HasSuffix(plain(class), plain(f.Class))
+}
+
+// Gaps is what a filter could not do among the messages that it has looked at.
+type Gaps struct {
+	Unjudged int      // how many messages it could not tell about
+	IDs      []string // of the first few of them
+
+	found map[string]bool // the fields that some message had; nil before the first message
+}
+
+// Note takes the answer about one message.
+func (g *Gaps) Note(e *Entry, fields []Field, answer Answer) {
+	if g.found == nil {
+		g.found = map[string]bool{}
+	}
+	if answer == CannotTell {
+		g.Unjudged++
+		if len(g.IDs) < maxUnjudgedIDs {
+			g.IDs = append(g.IDs, e.ID)
+		}
+	}
+	for _, f := range fields {
+		if !g.found[f.Path] {
+			_, g.found[f.Path] = e.field(f.Path)
+		}
+	}
+}
+
+const maxUnjudgedIDs = 20
+
+// AddFields takes in which fields other messages had.
+func (g *Gaps) AddFields(other *Gaps) {
+	if g.found == nil {
+		g.found = maps.Clone(other.found)
+	}
+	for path, found := range other.found {
+		g.found[path] = g.found[path] || found
+	}
+}
+
+// Absent returns those of the fields that none of the messages had, if there were any messages.
+func (g *Gaps) Absent(fields []Field) (paths []string) {
+	for _, f := range fields {
+		if g.found != nil && !g.found[f.Path] {
+			paths = append(paths, f.Path)
+		}
+	}
+	return paths
 }

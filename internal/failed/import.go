@@ -131,8 +131,6 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		return nil, errors.New("its JSON object does not end on this line: " + remedy)
 	case errors.As(err, &mistyped):
 		return nil, fmt.Errorf("%s cannot be a JSON %s: %s", cmp.Or(mistyped.Field, "the line"), mistyped.Value, remedy)
-	case errors.As(err, new(*time.ParseError)):
-		return nil, errors.New("a time is not valid: write it as in 2030-01-31T08:00:00Z")
 	case err != nil:
 		return nil, fmt.Errorf("%.200s: %s", strings.TrimPrefix(err.Error(), "json: "), remedy)
 	case dec.InputOffset() < int64(len(text)):
@@ -143,10 +141,14 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		return nil, errors.New(`it has a \u0000, which PostgreSQL cannot store: take that out`)
 	}
 	l := &line{number: im.number, Row: postgres.Row{Encoded: envelope.Encoded{Body: *e.Body, Headers: *e.Headers}, MessageID: e.MessageID}}
-	now := time.Now().Truncate(time.Second)
 	l.ID, _ = strconv.ParseInt(e.ID, 10, 64) // a broker's id is no number
-	l.CreatedAt, l.AvailableAt = cmp.Or(e.CreatedAt, now), cmp.Or(e.AvailableAt, now)
 	var err error
+	if l.CreatedAt, err = im.time("created_at", e.CreatedAt); err != nil {
+		return nil, err
+	}
+	if l.AvailableAt, err = im.time("available_at", e.AvailableAt); err != nil {
+		return nil, err
+	}
 	if l.queue, err = im.queue(destination{e.Transport, e.SetAside}); err != nil {
 		return nil, err
 	}
@@ -156,6 +158,18 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		}
 	}
 	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
+}
+
+// time reads a field of a line. A time that names no zone is in that of the tables, from which an SQL tool would have copied it.
+func (im *Importer) time(field, text string) (time.Time, error) {
+	if text == "" {
+		return time.Now().Truncate(time.Second), nil
+	}
+	t, ok := config.ParseTime(text, im.Config.Location)
+	if !ok {
+		return t, fmt.Errorf("%s is %.50q, which is not a time: write it as in 2030-01-31T08:00:00Z", field, text)
+	}
+	return t, nil
 }
 
 func (im *Importer) queue(to destination) (*table, error) {

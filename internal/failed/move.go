@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"msgctl/internal/config"
-	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
@@ -29,7 +28,7 @@ func CheckMove(cfg *config.Config, from, to *config.Transport) error {
 // Move shifts the cursor's pending messages, in the manner of Retry. They keep
 // their stamps, their id, what is left of their delay, and their inbox.
 func Move(ctx context.Context, c *Cursor, to *config.Transport, dryRun bool, report *Report) error {
-	r := &retrier{Cursor: c, RetryOptions: RetryOptions{To: to, DryRun: dryRun}, report: report, targets: map[envelope.Origin]*target{}}
+	r := &retrier{Cursor: c, RetryOptions: RetryOptions{To: to, DryRun: dryRun}, report: report, targets: map[way]*target{}}
 	r.prepare = r.moved
 	return r.run(ctx)
 }

@@ -6,14 +6,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
-	"msgctl/internal/transport/broker"
 )
 
 // RetryOptions says where Retry puts messages.
@@ -23,7 +22,6 @@ type RetryOptions struct {
 	// Spread delays the messages evenly over so long.
 	Spread time.Duration
 	Set    []Field // changes to their payloads
-	Log    *slog.Logger
 }
 
 // target is a transport that messages go back to, or why they cannot.
@@ -33,11 +31,18 @@ type target struct {
 	err      error
 }
 
+// way is what decides a message's target.
+type way struct {
+	origin envelope.Origin // zero if the operator has named the target
+	// returns is set if it goes back to the transport that it failed on. Only another transport has to be durable.
+	returns bool
+}
+
 type retrier struct {
 	*Cursor
 	RetryOptions
 	report  *Report
-	targets map[envelope.Origin]*target
+	targets map[way]*target
 	// prepare returns a message as its target should get it.
 	prepare func(*Entry, *target) (transport.Outgoing, error)
 }
@@ -45,7 +50,7 @@ type retrier struct {
 // Retry puts the cursor's messages back in a queue with fresh retries, for the workers to take. If the process is killed at any point,
 // each message is either in the failure transport or in its target. It may be in both if the two are not in one database.
 func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) error {
-	r := &retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[envelope.Origin]*target{}}
+	r := &retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[way]*target{}}
 	counter, done := c.Cursor(), 0
 	if opts.Spread > 0 {
 		if err := counter.Each(ctx, func([]*Entry) error { return nil }); err != nil {
@@ -55,29 +60,44 @@ func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) er
 	r.prepare = func(e *Entry, to *target) (next transport.Outgoing, err error) {
 		next.Hints = hintsFor(e, to)
 		next.Delay = time.Duration(float64(opts.Spread) * min(1, float64(done)/float64(max(counter.Count(), 1)))).Truncate(time.Second)
-		if next.Encoded, err = r.requeued(e, to); err == nil && to.settings.Holds {
+		if next.Encoded, err = r.requeued(e, to); err == nil && to.settings.HoldsKeys() {
 			next.Encoded = next.MarkReturned()
 		}
 		done++
 		return next, err
 	}
-	defer r.warnOfUnattended(ctx)
 	return r.run(ctx)
 }
 
-// warnOfUnattended warns about each broker that has no msgctl worker, if --spread has left messages
-// for it waiting in PostgreSQL. Only a worker sends such messages on to the broker.
-func (r *retrier) warnOfUnattended(ctx context.Context) {
-	for _, to := range r.targets {
-		if b, ok := to.sender.(*broker.Transport); ok && b.Waiting != nil && r.Spread > b.Waiting.SafeDelay && !b.Waiting.HasWorker(ctx) {
-			r.Log.Warn("no msgctl worker consumes this transport, and only one can send its delayed messages to the broker: start msgctl consume for it", "transport", to.settings.Name)
-		}
+// checkNamedTarget refuses a target that the operator has named, before any message has moved.
+func (r *retrier) checkNamedTarget(ctx context.Context) error {
+	if err := r.target(ctx, way{returns: true}).err; err != nil {
+		return err
 	}
+	notDurable := r.target(ctx, way{}).err
+	if notDurable == nil {
+		return nil
+	}
+	return r.Selection.Cursor().Each(ctx, func(entries []*Entry) error {
+		if slices.ContainsFunc(entries, func(e *Entry) bool { return !r.wayOf(e).returns }) {
+			return notDurable
+		}
+		return nil
+	})
+}
+
+func (r *retrier) wayOf(e *Entry) way {
+	if r.To == nil {
+		return way{origin: e.Failure.Origin, returns: true}
+	}
+	// A move within one table is as safe as leaving the message where it is.
+	inPlace := r.To.Broker == nil && r.config.SameStore(e.queue.settings, r.To)
+	return way{returns: inPlace || !e.Pending && e.Failure.Transport == r.To.Name}
 }
 
 func (r *retrier) run(ctx context.Context) error {
 	if r.To != nil {
-		if err := r.target(ctx, envelope.Origin{}).err; err != nil {
+		if err := r.checkNamedTarget(ctx); err != nil {
 			return err
 		}
 	}
@@ -92,7 +112,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 	var targets []*target
 	var settlements []*transport.Settlement
 	for _, e := range entries {
-		to := r.target(ctx, e.Failure.Origin)
+		to := r.target(ctx, r.wayOf(e))
 		if next, err := r.prepare(e, to); err != nil {
 			r.report.stay(e, err.Error())
 		} else {
@@ -210,20 +230,21 @@ func (r *retrier) serializerOf(e *Entry) string {
 	return string(e.Envelope.Encoding())
 }
 
-func (r *retrier) target(ctx context.Context, origin envelope.Origin) *target {
-	if r.To != nil {
-		origin = envelope.Origin{}
-	}
-	t := r.targets[origin]
+func (r *retrier) target(ctx context.Context, w way) *target {
+	t := r.targets[w]
 	if t != nil {
 		return t
 	}
 	t = &target{}
-	r.targets[origin] = t
-	if t.settings, t.err = r.locate(origin); t.err != nil {
-		return t
+	r.targets[w] = t
+	switch t.settings, t.err = r.locate(w.origin); {
+	case t.err != nil:
+	case w.returns:
+		t.sender, t.err = r.set.Open(t.settings)
+	default:
+		t.sender, t.err = r.set.Keeper(t.settings)
 	}
-	if t.sender, t.err = r.set.Open(t.settings); t.err == nil && !r.DryRun {
+	if t.err == nil && !r.DryRun {
 		t.err = t.sender.CheckSend(ctx)
 	}
 	return t

@@ -116,6 +116,9 @@ func (s *Selection) Total(ctx context.Context) (int64, error) {
 	return total, nil
 }
 
+// HasFailures reports whether the selection is from a failure transport.
+func (s *Selection) HasFailures() bool { return !s.queues[0].pending }
+
 // CheckWrite reports why the messages could not be changed.
 func (s *Selection) CheckWrite(ctx context.Context) error { return s.queues[0].CheckReceive(ctx) }
 
@@ -133,6 +136,7 @@ type Cursor struct {
 	last  place // of the entries
 	// Similar has a few classes that the filter may have been meant for.
 	Similar []string
+	Gaps    Gaps
 }
 
 // EndAt ends the selection at the last entry that c has read. Otherwise, under a limit, a later message
@@ -166,7 +170,12 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 			if len(c.Similar) < 3 && c.filter.Class != "" && c.filter.resembles(e.Type) && !slices.Contains(c.Similar, e.Type) {
 				c.Similar = append(c.Similar, e.Type)
 			}
-			if c.filter.matches(e) && !c.full() && (c.end == nil || at.compare(*c.end) <= 0) {
+			if c.full() {
+				break
+			}
+			answer := c.filter.matches(e)
+			c.Gaps.Note(e, c.filter.Where, answer)
+			if answer == Yes && (c.end == nil || at.compare(*c.end) <= 0) {
 				c.count, c.last, entries = c.count+1, at, append(entries, e)
 			}
 		}
@@ -191,6 +200,9 @@ func (c *Cursor) Each(ctx context.Context, fn func([]*Entry) error) error {
 
 // Count returns how many entries have been read.
 func (c *Cursor) Count() int { return c.count }
+
+// AbsentFields returns the fields of the filter that none of the messages had.
+func (c *Cursor) AbsentFields() []string { return c.Gaps.Absent(c.filter.Where) }
 
 // Missing returns the filter's ids that were not found, once all is read.
 func (c *Cursor) Missing() []string {

@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -114,8 +115,10 @@ func transact(ctx context.Context, db *postgres.DB, fn func(pgx.Tx) error) error
 }
 
 // collect runs a query in each database. A worker that consumes from several counts once.
+// One database that fails does not keep the query from the others.
 func collect[T any](ctx context.Context, f *Fleet, sql string, scan pgx.RowToFunc[T], id func(T) string) ([]T, error) {
 	var all []T
+	var failure error
 	seen := map[string]bool{}
 	for _, db := range f.dbs {
 		err := transact(ctx, db, func(tx pgx.Tx) error {
@@ -128,11 +131,9 @@ func collect[T any](ctx context.Context, f *Fleet, sql string, scan pgx.RowToFun
 			}
 			return err
 		})
-		if err != nil {
-			return nil, err
-		}
+		failure = cmp.Or(failure, err)
 	}
-	return all, nil
+	return all, failure
 }
 
 // List returns the workers, by host.

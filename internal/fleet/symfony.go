@@ -2,11 +2,15 @@ package fleet
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/connect"
 	"msgctl/internal/transport/postgres"
 )
 
@@ -21,7 +25,7 @@ INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rat
 VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
   SELECT FROM msgctl.workers WHERE id <> $1 AND queues::text[] && $2 AND concurrency > 0 AND now() - seen_at <= timeout)))::int)
 ON CONFLICT (id) DO UPDATE SET seen_at = clock_timestamp(), pid = excluded.pid, concurrency = excluded.concurrency
-RETURNING concurrency > 0, stop_requested, ` + postgres.LacksReleaseSQL
+RETURNING concurrency > 0, stop_requested, version IS NULL`
 
 // symfonyKey names a transport that is left to Symfony. Applications that share a database may each have a scheduler_default, so it includes the home queue.
 func symfonyKey(home, t *config.Transport) string {
@@ -34,6 +38,27 @@ type SymfonyMember struct {
 	db       *postgres.DB
 	keys     []string
 	schedule bool
+}
+
+// SymfonyHome returns the database and the queue where the Symfony workers of some transports are known, and checks that they can be.
+// Both are nil if the settings have no database. A schedule is then refused, because it would tick in every worker.
+func SymfonyHome(ctx context.Context, cfg *config.Config, set *connect.Set, transports []*config.Transport) (*postgres.DB, *config.Transport, error) {
+	home := cfg.FleetHome()
+	if home == nil {
+		if i := slices.IndexFunc(transports, (*config.Transport).IsSchedule); i >= 0 {
+			return nil, nil, fmt.Errorf("without a PostgreSQL database, nothing keeps the schedule %q from ticking in other workers too: "+
+				"set database_url, or run it with messenger:consume", transports[i].Name)
+		}
+		return nil, nil, nil
+	}
+	db, err := set.DB(home.Queue.Connection)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := db.CheckFleet(ctx); err != nil && !errors.Is(err, transport.ErrUnreachable) { // a schedule waits for its database
+		return nil, nil, err
+	}
+	return db, home, nil
 }
 
 // JoinAsSymfony returns the place of a worker for one schedule, or for any number of other transports. It does not connect.

@@ -1,11 +1,11 @@
 package handler
 
 import (
-	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
-	"slices"
+	"os"
 	"strconv"
 	"strings"
 
@@ -34,11 +34,13 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	if r.Trace.Parent != "" {
 		cmd.Env = append(cmd.Env, "TRACEPARENT="+r.Trace.Parent, "TRACESTATE="+r.Trace.State)
 	}
-	cmd.Stdin = asLine(r.Payload)
-	cmd.Stdout = h.opts.Stdout
-	cmd.WaitDelay = pipeGrace
-
+	input, err := inputFile(r.Payload)
+	if err != nil {
+		return failure(Unavailable, errorClass, "store the handler's input: %v", err), nil
+	}
+	cmd.Stdin, cmd.Stdout = input, h.opts.Stdout
 	p, err := h.start(cmd)
+	_ = input.Close()
 	if err != nil {
 		return h.startFailure(err)
 	}
@@ -71,12 +73,19 @@ func (h *execHandler) Handle(ctx context.Context, r *Request) (Result, error) {
 	}
 }
 
-// asLine adds a newline without copying a large payload. A short line goes into the pipe with one
-// write, or handlers that pass it on to one file, as cat does, could mix their lines.
-func asLine(payload []byte) io.Reader {
-	const atomicPipeWrite = 4096
-	tail := max(len(payload)+1-atomicPipeWrite, 0)
-	return io.MultiReader(bytes.NewReader(payload[:tail]), bytes.NewReader(slices.Concat(payload[tail:], []byte("\n"))))
+// inputFile returns a file with the payload and a newline. From a pipe, a command could read a part of the payload and
+// then a normal end of input, if msgctl were killed meanwhile.
+func inputFile(payload []byte) (*os.File, error) {
+	file, err := namelessFile()
+	if err != nil {
+		return nil, err
+	}
+	_, errPayload := file.WriteAt(payload, 0)
+	_, errNewline := file.WriteAt([]byte("\n"), int64(len(payload)))
+	if err := cmp.Or(errPayload, errNewline); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 func (h *execHandler) Trim(int) {}

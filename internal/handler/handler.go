@@ -114,7 +114,9 @@ type Resend struct {
 
 // Handler handles messages, any number at once.
 type Handler interface {
-	// Start comes first, and reports why the handler could not take on the workload.
+	// Check reports why the handler cannot work, as far as that shows without starting a process.
+	Check(ctx context.Context) error
+	// Start comes before the first message, and reports why the handler could not take on the workload.
 	Start(ctx context.Context, workload Workload) error
 	// Handle returns an error only if the handler cannot start, or if ctx ended and the handler was
 	// interrupted before it gave a verdict. If the handler cannot start, the Result may have a verdict too.
@@ -175,6 +177,15 @@ func New(settings *config.Handler, opts Options) (Handler, error) {
 	default:
 		return nil, fmt.Errorf("unknown kind of handler %q", settings.Kind)
 	}
+}
+
+// DefaultTimeout returns how long a handler may run if no setting says, or 0 for no limit.
+// Only http has one, since its wait is on the network and not on the user's own process.
+func DefaultTimeout(settings *config.Handler) time.Duration {
+	if settings.Kind == config.HTTPHandler {
+		return 30 * time.Second
+	}
+	return 0
 }
 
 func failure(verdict Verdict, class, format string, args ...any) Result {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -38,10 +39,10 @@ const (
 
 // httpHandler posts each payload. Errors never quote its URL, which may hold a token.
 type httpHandler struct {
-	url    *url.URL
-	signer *webhooks.Webhook // nil to send unsigned
-	client *http.Client
-	broken *brokenConnections
+	url     *url.URL
+	signers []*webhooks.Webhook // one for each secret, so that a secret can be changed without a gap
+	client  *http.Client
+	broken  *brokenConnections
 }
 
 func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
@@ -49,10 +50,12 @@ func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
 	if h.url, err = url.Parse(strings.TrimSpace(settings.Text)); err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
 		return nil, fmt.Errorf("%s: not an HTTP URL: write it as in https://example.com/hook", settings.Source)
 	}
-	if secret := cmp.Or(opts.HTTPSecret, settings.Secret); secret != "" {
-		if h.signer, err = webhooks.NewWebhook(strings.TrimSpace(secret)); err != nil {
+	for secret := range strings.FieldsSeq(strings.ReplaceAll(cmp.Or(opts.HTTPSecret, settings.Secret), ",", " ")) {
+		signer, err := webhooks.NewWebhook(secret)
+		if err != nil {
 			return nil, errors.New("the secret of the http handler is not base64: make one with echo whsec_$(openssl rand -base64 32)")
 		}
+		h.signers = append(h.signers, signer)
 	}
 	t := http.DefaultTransport.(*http.Transport).Clone()
 	t.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
@@ -61,6 +64,7 @@ func newHTTP(settings *config.Handler, opts Options) (_ Handler, err error) {
 	return h, nil
 }
 
+func (h *httpHandler) Check(context.Context) error           { return nil }
 func (h *httpHandler) Start(context.Context, Workload) error { return nil }
 func (h *httpHandler) Trim(int)                              {}
 func (h *httpHandler) Close()                                { h.client.CloseIdleConnections() }
@@ -111,7 +115,7 @@ func (h *httpHandler) post(ctx context.Context, r *Request) (Result, error) {
 }
 
 func (h *httpHandler) setHeaders(header http.Header, r *Request) {
-	id, now := r.Entry.ID, time.Now()
+	id := r.Entry.ID
 	if id == "" {
 		id = inbox.StoredID(cmp.Or(r.MessageID, rand.Text()))
 	}
@@ -129,11 +133,24 @@ func (h *httpHandler) setHeaders(header http.Header, r *Request) {
 	header.Set("Message-Type", r.Type)
 	header.Set("Message-Transport", r.Transport)
 	header.Set("Message-Attempt", strconv.Itoa(r.Attempt))
+	h.sign(header, id, r.Payload)
+}
+
+// sign sets the headers of Standard Webhooks.
+func (h *httpHandler) sign(header http.Header, id string, payload []byte) {
+	if strings.Contains(id, ".") { // which separates the parts of what is signed
+		id = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(id)))
+	}
+	now := time.Now()
 	header.Set(webhooks.HeaderWebhookID, id)
 	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	if h.signer != nil {
-		signature, _ := h.signer.Sign(id, now, r.Payload) // it cannot fail
-		header.Set(webhooks.HeaderWebhookSignature, signature)
+	var signatures []string
+	for _, signer := range h.signers {
+		signature, _ := signer.Sign(id, now, payload) // it cannot fail
+		signatures = append(signatures, signature)
+	}
+	if len(signatures) > 0 {
+		header.Set(webhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
 	}
 }
 

@@ -77,6 +77,9 @@ func (l *launcher) check() error {
 	return nil
 }
 
+// Check has nothing to do, since New has looked for the program.
+func (l *launcher) Check(context.Context) error { return nil }
+
 // Start has nothing to do for most kinds, whose first process starts with the first message.
 func (l *launcher) Start(context.Context, Workload) error { return nil }
 

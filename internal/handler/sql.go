@@ -36,8 +36,14 @@ func NewSQL(settings *config.Handler, db *postgres.DB, opts Options) (*SQL, erro
 	return &SQL{DB: db, source: settings.Source, statement: s, opts: opts, broken: newBrokenConnections()}, nil
 }
 
-// Start has the server parse the statement, so that a mistake in it costs no message an attempt.
-func (h *SQL) Start(ctx context.Context, _ Workload) error {
+// Start implements Handler.
+func (h *SQL) Start(context.Context, Workload) error { return nil }
+
+// Check has the server parse the statement, so that a mistake in it costs no message an attempt.
+func (h *SQL) Check(ctx context.Context) error {
+	if err := h.DB.CheckRoom(ctx, h.opts.Slots); err != nil {
+		return err
+	}
 	return h.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		_, err := tx.Conn().PgConn().Prepare(ctx, "", h.statement.sql, h.statement.oids)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.SeverityUnlocalized == "ERROR" {
@@ -68,7 +74,7 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 					return Result{Verdict: NotStarted}, nil
 				}
 			case b.stage == committing && isMessagesFault(err):
-				return sqlFailure(err, r), nil // a deferred constraint or trigger
+				return sqlFailure(err, r), nil // a deferred constraint that our own delete has broken
 			default:
 				result := failure(Unavailable, sqlErrorClass, "%v", err)
 				result.BrokeOff = b.stage == running && connectionBroke(err)
@@ -79,10 +85,21 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 	})
 }
 
+// deferrableSQL finds a constraint or a trigger whose moment is the end of the transaction, or can be changed for the rest of it.
+const deferrableSQL = `SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable)`
+
+// mayShare reports whether messages can share a transaction. A deferred trigger has to run under the settings of its own message,
+// and once it has been made to, nothing can defer the constraints of the next message again as they were.
+func (h *SQL) mayShare(ctx context.Context) bool {
+	deferrable := true
+	_ = h.DB.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, deferrableSQL).Scan(&deferrable) }) // Handle meets an error again
+	return !deferrable
+}
+
 // HandleBatch gives each request a result. If the transaction fails as a whole, as after a deadlock or at its
 // commit, the requests are run again one at a time. The failed transaction does not count as an attempt.
 func (h *SQL) HandleBatch(ctx context.Context, requests []*Request) []Result {
-	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore || r.Timeout != requests[0].Timeout }) {
+	if len(requests) > 1 && !slices.ContainsFunc(requests, func(r *Request) bool { return r.BrokeOffBefore || r.Timeout != requests[0].Timeout }) && h.mayShare(ctx) {
 		b := newSQLBatch(h, requests)
 		if b.run(ctx) == nil {
 			h.broken.succeeded()

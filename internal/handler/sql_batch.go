@@ -63,7 +63,7 @@ func newSQLBatch(h *SQL, requests []*Request) *sqlBatch {
 
 // run returns nil once the results hold. After an error nothing is committed, unless the commit's outcome is unknown.
 func (b *sqlBatch) run(ctx context.Context) (err error) {
-	b.work, err = b.DB.BeginWork(ctx, postgres.WorkOptions{IdleLimit: b.opts.IdleLimit, UsersIsolation: true, Durable: !b.acks})
+	b.work, err = b.DB.BeginWork(ctx, postgres.WorkOptions{IdleLimit: b.opts.IdleLimit, ForUser: true, Durable: !b.acks})
 	defer b.work.End()
 	if err != nil {
 		return err
@@ -134,7 +134,7 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	if len(todo) == 0 {
 		return nil
 	}
-	tx, err := b.work.ForUser(ctx, b.requests[0].Timeout)
+	tx, cleanSlate, err := b.work.ForUser(ctx, b.requests[0].Timeout)
 	if err != nil {
 		return err
 	}
@@ -142,8 +142,8 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	conn, start := tx.Conn().PgConn(), time.Now()
 	for len(todo) > 0 {
 		round := todo[:min(len(todo), pipelineSize)]
-		failed, err := b.pipeline(ctx, conn, round)
-		// Such an error may be about what an earlier message has left in the transaction, as a temporary table.
+		failed, err := b.pipeline(ctx, conn, round, cleanSlate)
+		// Such an error may be about what an earlier message has left in the transaction, as a cursor.
 		inherited := strings.HasPrefix(postgres.SQLState(err), accessClass) && len(b.requests) > 1
 		switch {
 		case err == nil:
@@ -151,7 +151,7 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 				b.results[i] = Result{Verdict: Ack}
 			}
 			todo = todo[len(round):]
-		case failed < 0 || failed == len(round) || inherited || !isMessagesFault(err):
+		case failed < 0 || inherited || !isMessagesFault(err):
 			return b.DB.Explain(err)
 		default:
 			b.results[todo[failed]] = sqlFailure(err, b.requests[todo[failed]])
@@ -168,21 +168,33 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 	return b.work.Reclaim(ctx)
 }
 
-// pipeline runs one round. After an error it returns the index of the statement that failed, or -1 if the savepoint failed.
-func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int) (failed int, err error) {
+// pipeline runs one round, and gives each message a clean slate. After an error it returns
+// the index of the message that failed, or -1 if a statement of ours failed.
+func (b *sqlBatch) pipeline(ctx context.Context, conn *pgconn.PgConn, round []int, cleanSlate []string) (failed int, err error) {
 	var batch pgconn.Batch
-	batch.ExecParams("SAVEPOINT msgctl", nil, nil, nil, nil)
-	batch.ExecParams(b.statement.sql, b.statement.values(b.requests[round[0]]), b.statement.oids, nil, nil)
-	for _, i := range round[1:] {
-		batch.ExecPrepared("", b.statement.values(b.requests[i]), nil, nil) // the unnamed one, which is parsed by now
+	var owners []int // of each statement in the batch
+	queue := func(owner int, sql string, values [][]byte, oids []uint32) {
+		batch.ExecParams(sql, values, oids, nil, nil)
+		owners = append(owners, owner)
 	}
-	results := conn.ExecBatch(ctx, &batch)
-	for failed = -1; results.NextResult(); {
-		if _, err := results.ResultReader().Close(); err == nil {
-			failed++
+	queue(-1, "SAVEPOINT msgctl", nil, nil)
+	for n, i := range round {
+		queue(n, b.statement.sql, b.statement.values(b.requests[i]), b.statement.oids)
+		if len(b.requests) == 1 { // its deferred triggers run under its own settings and time limit
+			queue(n, "SET CONSTRAINTS ALL IMMEDIATE", nil, nil)
+		}
+		for _, sql := range cleanSlate {
+			queue(-1, sql, nil, nil)
 		}
 	}
-	return failed, results.Close()
+
+	results, done := conn.ExecBatch(ctx, &batch), 0
+	for results.NextResult() {
+		if _, err := results.ResultReader().Close(); err == nil {
+			done++
+		}
+	}
+	return append(owners, -1)[done], results.Close()
 }
 
 // settle erases the inbox entries of the messages that did not succeed, and deletes the rows of those that did.

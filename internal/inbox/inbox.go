@@ -48,10 +48,23 @@ func (in *Inbox) sql(statement string) string {
 	return strings.ReplaceAll(statement, "{table}", in.Table.SQL())
 }
 
+// CheckShape refuses a table that is not an inbox.
+func CheckShape(shape *postgres.Shape) error {
+	return shape.CheckColumns([]postgres.Column{
+		{Name: "consumer", Types: postgres.TextTypes}, {Name: "message_id", Types: postgres.TextTypes}, {Name: "handled_at", Types: postgres.TimeTypes},
+	})
+}
+
 // Check reports why entries could not be recorded or pruned, and writes nothing.
 func (in *Inbox) Check(ctx context.Context) error {
 	return in.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, in.sql(checkSQL))
+		shape, err := postgres.ReadShape(ctx, tx, in.Table)
+		if err == nil && shape != nil {
+			err = CheckShape(shape)
+		}
+		if err == nil {
+			_, err = tx.Exec(ctx, in.sql(checkSQL))
+		}
 		return in.explain(err)
 	})
 }

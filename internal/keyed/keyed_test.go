@@ -38,12 +38,6 @@ func TestWhatALineGives(t *testing.T) {
 	}
 }
 
-func TestRunEndsWhereTheIDsFall(t *testing.T) {
-	if run := Run([]Entry{{ID: 4}, {ID: 9}, {ID: 5}, {ID: 10}}); len(run) != 2 {
-		t.Errorf("got %v", run)
-	}
-}
-
 func TestHeldOrFullLineGivesNothingAndSleeps(t *testing.T) {
 	held, full := lineOf("GR", true), lineOf("RR", false)
 	held.Held, full.Room, full.RoomIn = true, 0, time.Second

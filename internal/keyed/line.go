@@ -22,9 +22,6 @@ const (
 // Forever is the Choice.Sleep of a key that a failure holds.
 const Forever = time.Duration(math.MaxInt64)
 
-// MaxRun is the most messages of one ordered key that a claim takes.
-const MaxRun = 16
-
 const (
 	// blockedWait is how long a Blocked message is passed over.
 	blockedWait = time.Second
@@ -71,7 +68,7 @@ type Choice struct {
 	Behind bool
 }
 
-// Choose picks up to most messages. Whoever takes several of an ordered line must finish them in order.
+// Choose picks up to most messages. Only a relay, which writes them in order, may take several of an ordered line.
 func (l Line) Choose(most int) (c Choice) {
 	open := !l.Held
 	if l.Held {
@@ -99,17 +96,6 @@ func (l Line) Choose(most int) (c Choice) {
 		}
 	}
 	return c
-}
-
-// Run returns the leading entries whose ids rise, which are all that one claim may take of an ordered
-// line. If the index is built anew, the id is the only thing by which it can order claimed messages.
-func Run(entries []Entry) []Entry {
-	for i := 1; i < len(entries); i++ {
-		if entries[i].ID < entries[i-1].ID {
-			return entries[:i]
-		}
-	}
-	return entries
 }
 
 // Rest is a line as a claim leaves it.

@@ -7,7 +7,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/config"
 	"msgctl/internal/transport/postgres"
+	"msgctl/migrations"
 )
 
 // beginSetupSQL makes setups take turns under an advisory lock, whose key is "msgctl" in ASCII. After that,
@@ -19,11 +21,6 @@ SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '
 const hasVersionSQL = `SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'msgctl' AND tablename = 'schema_version')`
 
 const versionSQL = `SELECT coalesce(max(version), $1) FROM msgctl.schema_version`
-
-const describeSQL = `
-SELECT to_regclass($1) IS NOT NULL,
-  EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass($1) AND tgname = 'notify_trigger'),
-  (SELECT jsonb_object_agg(attname, format_type(atttypid, NULL)) FROM pg_attribute WHERE attrelid = to_regclass($1) AND NOT attisdropped)`
 
 // lostRaceCodes mean that Symfony's auto_setup made the same object at the same moment.
 var lostRaceCodes = []string{"23505", "42P06", "42P07", "42710"}
@@ -72,8 +69,8 @@ func (p *Plan) Check(ctx context.Context, db *postgres.DB) (problems []string, e
 			return err
 		case version == noVersion:
 			problems = append(problems, "the msgctl schema is missing")
-		case version < latestVersion():
-			problems = append(problems, fmt.Sprintf("the msgctl schema is at version %d of %d", version, latestVersion()))
+		case version < migrations.Latest():
+			problems = append(problems, fmt.Sprintf("the msgctl schema is at version %d of %d", version, migrations.Latest()))
 		default:
 			problem, err := p.checkRoutes(ctx, tx)
 			if problems = append(problems, problem); err != nil {
@@ -103,21 +100,17 @@ func readVersion(ctx context.Context, tx pgx.Tx) (int, error) {
 
 // inspect says what setup would add, and what makes the table one that it cannot adopt.
 func (t *table) inspect(ctx context.Context, tx pgx.Tx) (missing, misfit string, err error) {
-	var exists, hasTrigger bool
-	var types map[string]string
-	if err := tx.QueryRow(ctx, describeSQL, t.Table).Scan(&exists, &hasTrigger, &types); err != nil {
+	shape, err := postgres.ReadShape(ctx, tx, config.Table(t.Name))
+	if err != nil {
 		return "", "", err
-	}
-	if !exists {
+	} else if shape == nil {
 		return fmt.Sprintf("table %q is missing", t.Name), "", nil
 	}
-	if t.Trigger && !hasTrigger {
-		missing = fmt.Sprintf("table %q has no notify_trigger", t.Name)
+	if err := t.check(shape); err != nil {
+		return "", err.Error(), nil
 	}
-	for _, c := range t.columns {
-		if !slices.Contains(c.types, types[c.name]) {
-			return missing, fmt.Sprintf("table %q has no column %s of type %s, so it is not Messenger's: alter it, or choose another table_name", t.Name, c.name, c.types[0]), nil
-		}
+	if t.Trigger && !shape.HasTrigger {
+		missing = fmt.Sprintf("table %q has no notify_trigger", t.Name)
 	}
 	return missing, "", nil
 }

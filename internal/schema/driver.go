@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/golang-migrate/migrate/v4"
 	"github.com/golang-migrate/migrate/v4/database"
@@ -25,14 +24,8 @@ type driver struct {
 	exec    func(sql string) error
 }
 
-// latestVersion returns the version that this binary migrates to. They are numbered from 1, without gaps.
-func latestVersion() int {
-	files, _ := fs.Glob(migrations.FS, "msgctl/*.up.sql")
-	return len(files)
-}
-
 func (d *driver) migrate() error {
-	if d.version >= latestVersion() { // a newer schema still serves an older binary
+	if d.version >= migrations.Latest() { // a newer schema still serves an older binary
 		return nil
 	}
 	source, err := iofs.New(migrations.FS, "msgctl")

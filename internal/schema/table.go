@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/inbox"
 	"msgctl/internal/transport/postgres"
 	"msgctl/migrations"
 )
@@ -16,7 +17,7 @@ import (
 // table is one of Symfony's tables. The exported fields fill its template.
 type table struct {
 	template string
-	columns  []column
+	check    func(*postgres.Shape) error // of a table that exists
 
 	Name             string // as configured
 	Schema, Table    string // quoted
@@ -27,19 +28,8 @@ type table struct {
 	Function         string
 }
 
-// column gives the types, as format_type names them, that a column may have.
-type column struct {
-	name  string
-	types []string
-}
-
-var (
-	textTypes = []string{"text", "character varying"}
-	timeTypes = []string{"timestamp without time zone"}
-)
-
-func newTable(template string, name config.Table, columns ...column) *table {
-	t := &table{template: template, columns: columns, Name: string(name), Table: name.SQL()}
+func newTable(template string, name config.Table, check func(*postgres.Shape) error) *table {
+	t := &table{template: template, check: check, Name: string(name), Table: name.SQL()}
 	parts := name.Parts()
 	if len(parts) == 2 {
 		t.Schema = pgx.Identifier(parts[:1]).Sanitize()
@@ -57,15 +47,13 @@ const inboxTemplate = "inbox.sql"
 func (t *table) isInbox() bool { return t.template == inboxTemplate }
 
 func newInbox(name config.Table) *table {
-	return newTable(inboxTemplate, name, column{"consumer", textTypes}, column{"message_id", textTypes}, column{"handled_at", timeTypes})
+	return newTable(inboxTemplate, name, inbox.CheckShape)
 }
 
 // newQueue lays a table out as the given Symfony version does, so that Doctrine's diff is empty. If DBAL's
 // version is not known (0), it assumes DBAL 3 before Symfony 7.4, and DBAL 4 from then on.
 func newQueue(name config.Table, version config.Version, dbal int) *table {
-	t := newTable("queue.sql", name,
-		column{"id", []string{"bigint", "integer"}}, column{"body", textTypes}, column{"headers", textTypes}, column{"queue_name", textTypes},
-		column{"created_at", timeTypes}, column{"available_at", timeTypes}, column{"delivered_at", timeTypes})
+	t := newTable("queue.sql", name, (*postgres.Shape).CheckQueue)
 	t.Identity = dbal >= 4 || dbal == 0 && version.AtLeast(7, 4)
 	t.Indexes = []string{ClaimIndex}
 	if version.Known() && !version.AtLeast(7, 4) {

@@ -26,7 +26,17 @@ type Query struct {
 type Timeline struct {
 	Past   []transport.HistoryEntry
 	Stored []*failed.Entry
-	Cut    bool // there is more than the limit
+	Cut    bool                    // there is more than the limit
+	Gaps   map[string]*failed.Gaps // by transport
+}
+
+// Absent returns those of the fields that no stored message had, if there were any stored messages.
+func (t Timeline) Absent(fields []failed.Field) []string {
+	var all failed.Gaps
+	for _, gaps := range t.Gaps {
+		all.AddFields(gaps)
+	}
+	return all.Absent(fields)
 }
 
 // Find collects the ids of the messages that match, and then looks up everything that has those ids. The timeline
@@ -49,9 +59,21 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 	}
 	// The queues are read before the history, so that a message which is settled in between is found in at least one of the two.
 	size := 0
+	t.Gaps = map[string]*failed.Gaps{}
 	s.eachQueue(ctx, func(c *failed.Cursor) error {
+		gaps := &failed.Gaps{}
+		t.Gaps[c.Transport.Name] = gaps
 		return c.Each(ctx, func(entries []*failed.Entry) error {
-			entries = slices.DeleteFunc(entries, func(e *failed.Entry) bool { return !ids[e.MessageID] && (len(q.Fields) == 0 || !e.Has(q.Fields)) })
+			entries = slices.DeleteFunc(entries, func(e *failed.Entry) bool {
+				answer := failed.No
+				if ids[e.MessageID] {
+					answer = failed.Yes
+				} else if len(q.Fields) > 0 {
+					answer = e.Has(q.Fields)
+				}
+				gaps.Note(e, q.Fields, answer)
+				return answer != failed.Yes
+			})
 			if len(entries) == 0 {
 				return nil
 			} else if room := q.Limit - len(t.Stored); len(entries) > room || size > maxFoundBytes {

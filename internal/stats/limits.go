@@ -11,9 +11,15 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Judge fills in each row's alarms, and returns the limits that cannot be measured. The given limits
-// override a transport's own, but apply to a failure transport only if it is in named.
-func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string) {
+// Limits are those of the command line. They override a transport's own.
+type Limits struct {
+	// Alarm applies to a failure transport only if that is named.
+	config.Alarm
+	MaxFailed *int64 // applies to every failure transport
+}
+
+// Judge fills in each row's alarms, and returns the limits that cannot be measured.
+func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 	for i := range r.Rows {
 		row := &r.Rows[i]
 		if row.Err != nil {
@@ -28,7 +34,7 @@ func (r *Report) Judge(given config.Alarm, named []string) (unmeasured []string)
 			limits = config.Alarm{MaxAge: cmp.Or(given.MaxAge, limits.MaxAge), MaxCount: cmp.Or(given.MaxCount, limits.MaxCount)}
 		}
 		if row.Role == Failure { // a failed message counts in every state, even when it is delayed
-			count = row.Total()
+			count, limits.MaxCount = row.Total(), cmp.Or(given.MaxFailed, limits.MaxCount)
 		}
 		if limits.MaxCount != nil && count > *limits.MaxCount {
 			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q has %d waiting, past the limit of %d", row.Name, count, *limits.MaxCount))

@@ -148,7 +148,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
-	if t.Holds {
+	if t.HoldsKeys() {
 		if keyed, err := set.Keyed(t, nil); err == nil {
 			row.Held, _ = keyed.Held(ctx)
 		}

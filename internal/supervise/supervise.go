@@ -4,7 +4,6 @@ package supervise
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -42,7 +41,7 @@ type Member interface {
 type Worker struct {
 	Transports []string
 	Schedule   bool
-	Member     Member        // nil if there is no database
+	Member     Member        // nil if there is no database, which a schedule needs
 	Timeout    time.Duration // the silence after which another worker takes a schedule over
 	Log        *slog.Logger
 
@@ -118,9 +117,6 @@ func (w *Worker) beat(wantsToRun bool) {
 	switch {
 	case !w.Schedule:
 		w.mayRun = true
-	case errors.Is(err, transport.ErrNoFleet):
-		w.mayRun = true
-		w.note(slog.LevelWarn, "nothing keeps this schedule from ticking in other workers too: run msgctl setup-transports")
 	case err == nil:
 		if w.mayRun, w.renewedAt = mayRun, now; mayRun {
 			w.lastNote = ""

@@ -83,7 +83,7 @@ func listening(port int) func() error {
 	}
 }
 
-// StartRedis starts Redis or Valkey, with more arguments such as "--appendonly", "no".
+// StartRedis starts a Redis or a Valkey that syncs every write, unless more arguments such as "--appendonly", "no" say otherwise.
 func StartRedis(stack Stack, args ...string) (*Broker, error) {
 	if _, err := stack.Version(); err != nil {
 		return nil, err
@@ -96,7 +96,8 @@ func StartRedis(stack Stack, args ...string) (*Broker, error) {
 		return fmt.Sprintf("redis://%s@127.0.0.1:%d/%s", Password, port, name)
 	}
 	b.command = append([]string{
-		stack.Program("redis-server"), "--bind", "127.0.0.1", "--port", strconv.Itoa(b.Port), "--requirepass", Password, "--save", "", "--appendonly", "yes",
+		stack.Program("redis-server"), "--bind", "127.0.0.1", "--port", strconv.Itoa(b.Port), "--requirepass", Password, "--save", "",
+		"--appendonly", "yes", "--appendfsync", "always",
 		"--tls-port", strconv.Itoa(b.TLSPort), "--tls-cert-file", "cert.pem", "--tls-key-file", "key.pem", "--tls-auth-clients", "no",
 	}, args...)
 	b.ready = func() error {
@@ -171,8 +172,13 @@ func (b *Broker) Rabbitmqctl(args ...string) error {
 	return run(b.daemon.command(RabbitMQ.Program("rabbitmqctl"), args...))
 }
 
-// StartBeanstalkd starts a server that takes jobs of up to 65,535 bytes, as by default.
-func StartBeanstalkd() (*Broker, error) {
+// StartBeanstalkd starts a server that has a binlog, and takes jobs of up to 65,535 bytes, as by default.
+func StartBeanstalkd() (*Broker, error) { return startBeanstalkd("-b", ".") }
+
+// StartBeanstalkdInMemory starts a server that has no binlog.
+func StartBeanstalkdInMemory() (*Broker, error) { return startBeanstalkd() }
+
+func startBeanstalkd(args ...string) (*Broker, error) {
 	b, err := newBroker("beanstalkd")
 	if err != nil {
 		return nil, err
@@ -180,6 +186,7 @@ func StartBeanstalkd() (*Broker, error) {
 	b.dsn = func(port int, name string) string {
 		return fmt.Sprintf("beanstalkd://127.0.0.1:%d?tube_name=%s&ttr=4", port, name)
 	}
-	b.command, b.ready = []string{"beanstalkd", "-l", "127.0.0.1", "-p", strconv.Itoa(b.Port), "-b", "."}, listening(b.Port)
+	b.command = append([]string{"beanstalkd", "-l", "127.0.0.1", "-p", strconv.Itoa(b.Port)}, args...)
+	b.ready = listening(b.Port)
 	return b, b.Start()
 }

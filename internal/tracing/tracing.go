@@ -37,13 +37,16 @@ type Tracer struct {
 	tracer   trace.Tracer
 }
 
+// word reads a value that is a choice, or a list of choices. The specification allows any letter case, and spaces in a list.
+func word(value string) string { return strings.ToLower(strings.Join(strings.Fields(value), "")) }
+
 // New returns nil unless the environment asks for traces.
 func New(ctx context.Context, version string, log *slog.Logger) (*Tracer, error) {
 	setting := func(name string) string {
 		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
 	}
-	switch exporters := os.Getenv("OTEL_TRACES_EXPORTER"); {
-	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || exporters == "none" || exporters == "" && setting("ENDPOINT") == "":
+	switch exporters := word(os.Getenv("OTEL_TRACES_EXPORTER")); {
+	case word(os.Getenv("OTEL_SDK_DISABLED")) == "true" || exporters == "none" || exporters == "" && setting("ENDPOINT") == "":
 		return nil, nil
 	case exporters != "" && !slices.Contains(strings.Split(exporters, ","), "otlp"):
 		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q, and msgctl has only otlp", exporters)
@@ -53,7 +56,7 @@ func New(ctx context.Context, version string, log *slog.Logger) (*Tracer, error)
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
 	var exporter sdk.SpanExporter
 	var err error
-	if setting("PROTOCOL") == "grpc" {
+	if word(setting("PROTOCOL")) == "grpc" {
 		exporter, err = otlptracegrpc.New(ctx)
 	} else {
 		exporter, err = otlptracehttp.New(ctx)

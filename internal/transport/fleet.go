@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"msgctl/internal/config"
 )
 
 // ErrNoFleet means that a database lacks the msgctl schema, or the grants on it.
@@ -54,9 +56,10 @@ type Instructions struct {
 	Paused  []string // the names of its transports that are paused
 }
 
-// Membership is a worker's place in the fleet of one database. While its
-// heartbeats work, its claims are noted there, and paused queues give it nothing.
+// Membership is a worker's place in the fleet of one database. Its claims are noted there, and paused queues give it nothing.
 type Membership interface {
+	// Has reports whether this is the database in which a transport's workers are known.
+	Has(*config.Transport) bool
 	Beat(ctx context.Context, heartbeat Heartbeat) (Instructions, error)
 	// Recover releases the claims of dead workers, and says how many. It may run beside Beat.
 	Recover(ctx context.Context) (int, error)

@@ -27,6 +27,8 @@ const (
 
 // History is the entries in one database. A table writes those of its own messages itself, as it settles them.
 type History interface {
+	// Check reports why entries could not be written or pruned.
+	Check(ctx context.Context) error
 	// Add returns an error only in an outage, and can then be tried again.
 	Add(ctx context.Context, entries []*HistoryEntry) error
 	// Prune removes some entries that are past their retention, and reports whether there may be more.

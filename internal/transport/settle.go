@@ -161,7 +161,7 @@ func (op operation) statusAfter(err error) Status {
 		return NotYet
 	case errors.Is(err, ErrRefused):
 		return Refused
-	case op.dispatch && errors.As(err, new(*TargetError)) && !errors.Is(err, ErrUnreachable):
+	case op.dispatch && errors.As(err, new(*TargetError)) && !errors.Is(err, ErrUnreachable) && !errors.Is(err, ErrLogin):
 		return Refused // nothing has checked a follow-up's target, so it may not exist
 	default:
 		return NotYet

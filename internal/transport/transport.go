@@ -26,6 +26,9 @@ var (
 	ErrUnstorable = fmt.Errorf("unstorable: %w", ErrRefused)
 )
 
+// AcceptLoss ends the error about a transport that could forget a message's only copy.
+const AcceptLoss = `accept the risk with "check_durability: false" on the transport in msgctl.yaml`
+
 // TargetError is a failure of the transport that a Move or a Dispatch writes to. The messages
 // are still held in their source.
 type TargetError struct{ Err error }
@@ -148,8 +151,6 @@ func AddOutbound(outbound []Outbound, to Sender, messages ...Outgoing) []Outboun
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
-	// Run lets Claim take so many messages of one ordered key, up to keyed.MaxRun. The caller has to keep their order.
-	Run int
 	// MinAge makes Claim act as it would have so long ago, and take only messages that have waited.
 	MinAge time.Duration
 	// SkipTargets makes Claim pass over messages that are marked for these outbox targets, if it can.
@@ -225,7 +226,7 @@ const Unknown = -1
 type Backlog struct {
 	Ready, Delayed, InFlight int64
 	Expired                  int64         // claims older than redeliver_timeout
-	OldestAge                time.Duration // of the ready and the postponed messages
+	OldestAge                time.Duration // of the messages that are ready, postponed, or retried past max_retries
 	// Postponed counts those of the delayed messages that only wait for an outage to end.
 	Postponed int64
 	// PostponedInAnyState also counts those that are ready again, or are being tried again.

@@ -35,11 +35,12 @@ type App struct {
 }
 
 var (
-	// A YAML file is parsed only if it matches relevantYAML, so that a mistake in an unrelated file cannot fail a command.
+	// A file is parsed only if it matches relevantYAML or relevantXML, so that a mistake in an unrelated file cannot fail a command.
 	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports|secret)['"]?\s*:`)
-	messengerInPHP = regexp.MustCompile(`->messenger\(|['"]messenger['"]\s*=>|extension\(\s*['"]messenger['"]|\bMessengerConfig\b|<framework:messenger`)
-	dbalInPHP      = regexp.MustCompile(`->dbal\(|['"]dbal['"]\s*=>|<doctrine:dbal`)
-	importInPHP    = regexp.MustCompile(`->import\(|<import\s`)
+	relevantXML    = regexp.MustCompile(`\b(messenger|dbal|import)\b`)
+	messengerInPHP = regexp.MustCompile(`->\s*messenger\s*\(|['"]messenger['"]\s*(?:=>|\]\s*[=\[])|extension\(\s*['"]messenger['"]|\bMessengerConfig\b`)
+	dbalInPHP      = regexp.MustCompile(`->\s*dbal\s*\(|['"]dbal['"]\s*(?:=>|\]\s*[=\[])`)
+	importInPHP    = regexp.MustCompile(`->\s*import\s*\(`)
 	braces         = regexp.MustCompile(`\{([^{}]*)\}`)
 )
 
@@ -78,6 +79,19 @@ func Read(dir, env, version string, lookupEnv func(string) (string, bool)) (*App
 	return a, err
 }
 
+// SignOfProduction returns a file which shows that the project runs in "prod", if the environment is "dev" only because nobody has chosen one.
+func (a *App) SignOfProduction() string {
+	if a.Env != "dev" || !a.env.committed {
+		return ""
+	}
+	for _, sign := range []string{".env.prod.local", "var/cache/prod"} {
+		if _, err := os.Stat(filepath.Join(a.Dir, sign)); err == nil {
+			return sign
+		}
+	}
+	return ""
+}
+
 // importFiles reads the files of a directory whose names match a pattern, in order.
 func (a *App) importFiles(dir, pattern string) error {
 	entries, err := os.ReadDir(dir)
@@ -103,19 +117,18 @@ func (a *App) importFile(file string) error {
 	if err != nil {
 		return fmt.Errorf("%w: run msgctl as the application's user", err)
 	}
-	if extension == ".php" || extension == ".xml" {
-		if messengerInPHP.MatchString(text) {
-			a.MessengerInPHP = file
-		}
-		if dbalInPHP.MatchString(text) {
-			a.DBALInPHP = file
-		}
-		if importInPHP.MatchString(text) {
-			a.UnfollowedImport = file
-		}
+	switch {
+	case extension == ".php":
+		a.noteUnread(file, messengerInPHP.MatchString(text), dbalInPHP.MatchString(text), importInPHP.MatchString(text))
 		return nil
-	}
-	if !relevantYAML.MatchString(text) {
+	case extension == ".xml" && relevantXML.MatchString(text):
+		has, err := elementsOf(text)
+		if err != nil {
+			return fmt.Errorf("%s: %w: correct the file", file, err)
+		}
+		a.noteUnread(file, has[messengerElement], has[dbalElement], has[importElement])
+		return nil
+	case extension == ".xml" || !relevantYAML.MatchString(text):
 		return nil
 	}
 	root, err := tree.Parse(file, []byte(text))
@@ -130,6 +143,19 @@ func (a *App) importFile(file string) error {
 		}
 	}
 	return nil
+}
+
+// noteUnread notes what a file that only PHP can read has in it.
+func (a *App) noteUnread(file string, messenger, dbal, imports bool) {
+	if messenger {
+		a.MessengerInPHP = file
+	}
+	if dbal {
+		a.DBALInPHP = file
+	}
+	if imports {
+		a.UnfollowedImport = file
+	}
 }
 
 func (a *App) apply(block *tree.Node, dir string) error {

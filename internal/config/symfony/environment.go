@@ -24,10 +24,12 @@ type variable struct {
 
 // environment is the real variables, over those of the .env files.
 type environment struct {
-	dir   string
-	name  string // APP_ENV
-	real  func(string) (string, bool)
-	files map[string]variable
+	dir  string
+	name string // APP_ENV
+	// committed is set if the name is the default, or comes from the file that every checkout has.
+	committed bool
+	real      func(string) (string, bool)
+	files     map[string]variable
 	// unreadable is why a file could not be read. It might have set any variable.
 	unreadable error
 
@@ -66,9 +68,12 @@ func readEnvironment(dir, name, dotenvVersion string, real func(string) (string,
 		if _, set := e.lookup("APP_ENV"); !set {
 			e.files["APP_ENV"] = variable{value: "dev", source: "the default"}
 		}
+		inCheckout := e.files["APP_ENV"].source
 		if current() != "test" {
 			e.readFile(".env.local")
 		}
+		_, isReal := e.real("APP_ENV")
+		e.committed = !isReal && e.files["APP_ENV"].source == inCheckout
 		if env := current(); env != "local" {
 			e.readFile(".env." + env)
 			e.readFile(".env." + env + ".local")

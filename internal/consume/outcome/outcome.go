@@ -3,6 +3,7 @@
 package outcome
 
 import (
+	"cmp"
 	"time"
 
 	"msgctl/internal/config"
@@ -33,6 +34,7 @@ const (
 	unroutableClass = `Msgctl\Unroutable`
 	refusedClass    = `Msgctl\ForwardRefused`
 	inboxClass      = `Msgctl\NoInboxEntry`
+	noKeyClass      = `Msgctl\NoKey`
 	dispatchClass   = `Msgctl\DispatchRefused`
 )
 
@@ -57,7 +59,7 @@ type Rules struct {
 	// Once keeps a message that fails again in its failure transport, with no retry.
 	Once    bool
 	Tracing bool
-	Timeout time.Duration // of a handler whose transport gives none
+	Timeout *time.Duration // of a handler whose transport gives none; nil to leave it to the route
 	Now     func() time.Time
 }
 
@@ -87,6 +89,12 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 		return s
 	}
 	s.To = o.To.Sender
+	switch o.Fate {
+	case Retried:
+		s.Next.Encoded = s.Next.NoteRetry(m.readySince(), m.About.Attempt, m.Source.Retry.MaxRetries)
+	case Failed, SetAside:
+		s.Next.Encoded = s.Next.EndRetries()
+	}
 	switch {
 	case m.Hints == nil || o.Fate == Forwarded:
 	case o.To == m.Source.Self:
@@ -95,6 +103,11 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 		s.Next.Encoded = s.Next.WithHints(m.Hints)
 	}
 	return s
+}
+
+// readySince returns when the message could first have been handled, since it was sent or last retried.
+func (m Message) readySince() time.Time {
+	return cmp.Or(m.Postponement().ReadySince, m.TakenAt.Add(-max(m.Waited, 0)))
 }
 
 // Brief shortens an error for the log, or for quoting in another. failed:show has the rest.

@@ -44,7 +44,7 @@ func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason str
 	}
 	note := m.Postponement()
 	note.Reason, note.Last, note.BrokeOff = reason, m.Now(), note.BrokeOff || brokeOff
-	note.First, note.ReadySince = cmp.Or(note.First, note.Last), cmp.Or(note.ReadySince, m.TakenAt.Add(-max(m.Waited, 0)))
+	note.First, note.ReadySince = cmp.Or(note.First, note.Last), m.readySince()
 	o.To, o.Next.Encoded = m.Source.Self, next.Postpone(note, m.MadeUpID())
 	return o
 }

@@ -2,10 +2,10 @@ package outcome
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/envelope"
@@ -54,6 +54,10 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	refuse := func(format string, args ...any) (*Attempt, Outcome) {
 		return nil, m.afterError(e, handler.Fail, unroutableClass, fmt.Errorf(format, args...))
 	}
+	if field := m.missingKey(e); field != "" {
+		return nil, m.afterError(e, handler.Fail, noKeyClass, fmt.Errorf(
+			"it has no field %q, which is the key of the ordered transport %q: correct key, or exempt its type there with ~", field, m.About.Origin.Name))
+	}
 	var request *handler.Request
 	switch target, stamped := e.OutboxTarget(); {
 	case r.Err != nil:
@@ -81,9 +85,27 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	if request.Entry, err = m.inboxEntry(e, name, r); err != nil {
 		return nil, m.afterError(e, handler.Fail, inboxClass, err)
 	}
-	request.Timeout = cmp.Or(m.Config.TimeoutOf(m.About.Origin, e.Type()), m.Timeout)
+	request.Timeout = m.timeout(e, r)
 	request.Body, request.Headers, request.Encoding, request.BrokeOffBefore = m.Body, e.Headers(), e.Encoding(), m.Postponement().BrokeOff
 	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
+}
+
+// missingKey returns the field by which a message would have to be ordered, if it lacks that field.
+func (m Message) missingKey(e *envelope.Envelope) string {
+	t := m.About.Origin
+	if !t.Ordered || t.Key == nil || e.WrapsUndecodable() || e.Encoding() == envelope.Opaque {
+		return ""
+	}
+	_, missing := m.Config.KeyOf(t, e)
+	return missing
+}
+
+// timeout returns how long a message's handler may run, or 0 for no limit.
+func (m Message) timeout(e *envelope.Envelope, r *plan.Route) time.Duration {
+	if limit, given := m.Config.TimeoutOf(m.About.Origin, e.Type()); given {
+		return limit
+	}
+	return *cmp.Or(m.Timeout, &r.Timeout)
 }
 
 // describe fills in About. e is nil for a message that cannot be decoded.
@@ -127,19 +149,11 @@ func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey 
 		o.Next.Hints, hints.RoutingKey = hints, cmp.Or(hints.RoutingKey, routingKey)
 		if m.Source.Key != nil && to.KeepsOrder() {
 			key, _ := m.Config.KeyOf(m.Source.Transport, e)
-			hints.Group = cmp.Or(groupOf(key), hints.Group)
+			hints.Group = cmp.Or(key, hints.Group)
 		}
 	}
 	e.StampForward()
 	return m.encode(e, o)
-}
-
-// groupOf returns a key as the group of an SQS FIFO queue, which has up to 128 characters and no space.
-func groupOf(key string) string {
-	if len(key) > 128 || strings.Contains(key, " ") {
-		return fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
-	}
-	return key
 }
 
 // bridgeRequest names the transports as the application knows them. origin is where the message first failed, if it has.

@@ -1,22 +1,32 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
+	"msgctl/internal/config"
 	"msgctl/internal/transport"
 )
 
-// Check connects, starts the handlers, and reports what would stop a worker from doing its job. A destination that is
-// merely unreachable is no error, because it must not hold up the others. Its element of unreachable is then true.
+// RequireHandlers refuses a transport with whose messages nothing can be done.
+func (p *Plan) RequireHandlers() error {
+	for _, s := range p.Sources {
+		if !slices.ContainsFunc(s.routes(), (*Route).usable) {
+			return fmt.Errorf("transport %q has no handler: pass --exec, --worker, --http or --sql, set handler in %s, "+
+				"or run msgctl setup-bridge to use the application's own", s.Name, config.FileName)
+		}
+	}
+	return nil
+}
+
+// Check connects, and reports what would stop a worker from doing its job. It writes nothing and starts no process, so doctor runs it too.
+// A destination that is merely unreachable is no error, because it must not hold up the others. Its element of unreachable is then true.
 func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 	for _, s := range p.Sources {
-		if err := s.Receiver.CheckReceive(ctx); err != nil {
-			return nil, err
-		} else if s.Limiter == nil {
-			continue
-		}
-		if err := s.Limiter.Check(ctx); err != nil {
+		if err := s.check(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -25,20 +35,46 @@ func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 		err := d.Sender.CheckSend(ctx)
 		unreachable[i] = errors.Is(err, transport.ErrUnreachable)
 		if err != nil && !unreachable[i] {
-			return nil, err
+			return nil, fmt.Errorf("cannot write to transport %q: %w", d.Name, err)
 		}
 	}
 	for in := range p.Recording {
-		if err := in.Check(ctx); err != nil {
+		if err := cmp.Or(in.Check(ctx), in.DB.CheckRoom(ctx, p.slots)); err != nil {
 			return nil, err
 		}
 	}
-	for h, workload := range p.Handlers {
-		if err := h.Start(ctx, *workload); err != nil {
+	for h := range p.Handlers {
+		if err := h.Check(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return unreachable, nil
+}
+
+func (s *Source) check(ctx context.Context) error {
+	checks := []func(context.Context) error{s.Receiver.CheckReceive, s.Fleet.CheckFleet}
+	if s.Limiter != nil {
+		checks = append(checks, s.Limiter.Check)
+	}
+	if s.Entries != nil {
+		checks = append(checks, s.Entries.Check)
+	}
+	for _, check := range checks {
+		if err := check(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Start starts the handlers, after Check.
+func (p *Plan) Start(ctx context.Context) error {
+	for h, workload := range p.Handlers {
+		if err := h.Start(ctx, *workload); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close ends the handlers' processes.

@@ -64,7 +64,7 @@ func (p *planner) setHandler(r *Route, t *config.Transport, settings *config.Han
 		}
 		p.handlers[key], p.Handlers[h] = h, &handler.Workload{}
 	}
-	r.Handler = p.handlers[key]
+	r.Handler, r.Timeout = p.handlers[key], handler.DefaultTimeout(settings)
 	r.SQL, _ = r.Handler.(*handler.SQL)
 	return nil
 }
@@ -73,6 +73,7 @@ func (p *planner) newHandler(key handlerKey) (handler.Handler, error) {
 	if key.Kind != config.SQLHandler {
 		return handler.New(key.Handler, p.options)
 	}
+	p.Logins[p.config.LoginAt(key.connection)] = true
 	db, err := p.transports.DB(key.connection)
 	if err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func (p *planner) serve(r *Route, t *config.Transport) {
 // record notes that a route's handler will be given messages that count in a transport's inbox.
 func (p *planner) record(r *Route, t *config.Transport) {
 	if in := p.Inboxes[t.Name].Inbox; in != nil && r.Handler != nil {
-		p.Recording[in] = true
+		p.Recording[in], p.Logins[p.config.LoginAt(in.Connection)] = true, true
 		p.Handlers[r.Handler].Inboxes = append(p.Handlers[r.Handler].Inboxes, t.Inbox)
 	}
 }

@@ -6,7 +6,10 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
@@ -26,6 +29,7 @@ type Input struct {
 type Transports interface {
 	inbox.Databases
 	Open(*config.Transport) (transport.Transport, error)
+	Keeper(*config.Transport) (transport.Sender, error)
 	Intake(*config.Transport, *slog.Logger) (transport.Intake, error)
 }
 
@@ -40,6 +44,10 @@ type Plan struct {
 	Recording map[*inbox.Inbox]bool
 	// KeepsProcesses is set if a handler has processes that outlast a message.
 	KeepsProcesses bool
+	// Logins has those that the worker cannot do without, as config.Config.LoginOf gives them. The login of a mere target is not among them.
+	Logins map[string]bool
+
+	slots int
 }
 
 // Source is a transport being consumed.
@@ -57,8 +65,9 @@ type Source struct {
 // Route says what is done with the messages of one transport.
 type Route struct {
 	Handler    handler.Handler
-	Bridged    bool         // the handler is the application's
-	SQL        *handler.SQL // the same as Handler, if that is its kind
+	Bridged    bool          // the handler is the application's
+	SQL        *handler.SQL  // the same as Handler, if that is its kind
+	Timeout    time.Duration // of the handler, unless a setting gives one
 	RelayTo    *Destination
 	RoutingKey *string
 	Signing    envelope.Signing
@@ -68,6 +77,11 @@ type Route struct {
 }
 
 func (r *Route) usable() bool { return r.Handler != nil || r.RelayTo != nil || len(r.Targets) > 0 }
+
+// routes returns every route that the source's messages may take.
+func (s *Source) routes() []*Route {
+	return slices.AppendSeq([]*Route{s.Route}, maps.Values(s.Origins))
+}
 
 // Destination is a transport that is written to.
 type Destination struct {
@@ -81,16 +95,23 @@ type planner struct {
 	config       *config.Config
 	transports   Transports
 	options      handler.Options
-	destinations map[string]*Destination
+	destinations map[destinationKey]*Destination
 	handlers     map[handlerKey]handler.Handler
+}
+
+// destinationKey tells destinations apart. One transport may take its own retries, and be given the only copy of other messages too.
+type destinationKey struct {
+	name     string
+	onlyCopy bool
 }
 
 // New builds the plan for the inputs. It does not connect.
 func New(cfg *config.Config, transports Transports, inputs []Input, options handler.Options) (*Plan, error) {
 	p := &planner{
 		Plan:   &Plan{Handlers: map[handler.Handler]*handler.Workload{}, Inboxes: map[string]Inbox{}, Recording: map[*inbox.Inbox]bool{}},
-		config: cfg, transports: transports, options: options, destinations: map[string]*Destination{}, handlers: map[handlerKey]handler.Handler{},
+		config: cfg, transports: transports, options: options, destinations: map[destinationKey]*Destination{}, handlers: map[handlerKey]handler.Handler{},
 	}
+	p.Logins, p.slots = map[string]bool{}, options.Slots
 	p.openInboxes()
 	for _, in := range inputs {
 		s, err := p.source(in)
@@ -121,9 +142,13 @@ func (p *planner) source(in Input) (*Source, error) {
 		return nil, err
 	}
 	var errSelf, errFailure, errAside error
-	s.Self, errSelf = p.destination(t)
-	s.Failure, errFailure = p.destination(failure)
-	s.Aside, errAside = p.destination(p.config.Undecodable(failure))
+	aside := p.config.Undecodable(failure)
+	s.Self, errSelf = p.destination(t, false)
+	s.Failure, errFailure = p.destination(failure, !p.config.SameStore(t, failure))
+	s.Aside, errAside = p.destination(aside, !p.config.SameStore(t, aside))
+	for _, needed := range []*config.Transport{t, failure, aside} {
+		p.Logins[p.config.LoginOf(needed)] = true
+	}
 	if err := cmp.Or(errSelf, errFailure, errAside); err != nil {
 		return nil, err
 	}
@@ -136,7 +161,6 @@ func (p *planner) source(in Input) (*Source, error) {
 	}
 	p.serve(s.Route, t)
 	p.record(s.Route, t)
-	usable := s.Route.usable()
 	if p.config.TakesFailures(t.Name) {
 		s.Origins = map[string]*Route{}
 		for _, origin := range p.config.Transports {
@@ -145,7 +169,7 @@ func (p *planner) source(in Input) (*Source, error) {
 				r = &Route{Err: err}
 			}
 			if r.Handler == nil {
-				r.Handler, r.Bridged, r.SQL = s.Route.Handler, s.Route.Bridged, s.Route.SQL
+				r.Handler, r.Bridged, r.SQL, r.Timeout = s.Route.Handler, s.Route.Bridged, s.Route.SQL, s.Route.Timeout
 			}
 			p.record(r, origin)
 			if t.InApp {
@@ -153,27 +177,18 @@ func (p *planner) source(in Input) (*Source, error) {
 			} else if origin.InApp && !origin.InProcess() { // the application is told that the message comes straight from there
 				p.serve(r, origin)
 			}
-			s.Origins[origin.Name], usable = r, usable || r.usable()
+			s.Origins[origin.Name] = r
 		}
-	}
-	if !usable {
-		return nil, fmt.Errorf("transport %q has no handler: pass --exec, --worker, --http or --sql, set handler in %s, or run msgctl setup-bridge to use the application's own", t.Name, config.FileName)
 	}
 	return s, nil
 }
 
 func (p *planner) failureTransport(t *config.Transport) (*config.Transport, error) {
 	failure, err := p.config.FailureTransportOf(t)
-	switch {
-	case err == nil && failure.InProcess():
+	if err == nil && failure.InProcess() {
 		return nil, fmt.Errorf("the failure transport %q is %s, which stores nothing: give it a doctrine:// DSN", failure.Name, failure.Kind)
-	case err != nil || failure == t:
-		return failure, err
-	case p.config.SameQueue(t, failure):
-		return nil, fmt.Errorf("transport %q shares its queue with its failure transport %q: give each its own queue_name", t.Name, failure.Name)
-	default:
-		return failure, nil
 	}
+	return failure, err
 }
 
 // sameSerializer refuses to write rows that the other transport's Symfony workers would delete.
@@ -198,7 +213,7 @@ func (p *planner) route(t *config.Transport) (*Route, error) {
 			return nil, err
 		}
 		r.InOrder = r.InOrder || target.KeepsOrder()
-		d, err := p.destination(target)
+		d, err := p.destination(target, target.Broker != nil || !p.config.SameStore(t, target))
 		if err != nil {
 			return nil, err
 		}
@@ -222,14 +237,21 @@ func (p *planner) route(t *config.Transport) (*Route, error) {
 	return r, p.setHandler(r, t, settings)
 }
 
-func (p *planner) destination(t *config.Transport) (*Destination, error) {
-	if p.destinations[t.Name] == nil {
-		sender, err := p.transports.Open(t)
-		if err != nil {
-			return nil, err
-		}
-		p.destinations[t.Name] = &Destination{Transport: t, Index: len(p.Destinations), Sender: sender}
-		p.Destinations = append(p.Destinations, p.destinations[t.Name])
+// destination opens a transport to be written to. With onlyCopy, it has to keep through a crash what it has confirmed.
+func (p *planner) destination(t *config.Transport, onlyCopy bool) (d *Destination, err error) {
+	key := destinationKey{t.Name, onlyCopy}
+	if p.destinations[key] != nil {
+		return p.destinations[key], nil
 	}
-	return p.destinations[t.Name], nil
+	d = &Destination{Transport: t, Index: len(p.Destinations)}
+	if onlyCopy {
+		d.Sender, err = p.transports.Keeper(t)
+	} else {
+		d.Sender, err = p.transports.Open(t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.destinations[key], p.Destinations = d, append(p.Destinations, d)
+	return d, nil
 }

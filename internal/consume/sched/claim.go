@@ -19,7 +19,6 @@ const (
 type Claim struct {
 	Source       int
 	Count, Bytes int
-	Run          int // the most messages of one ordered key
 	MinAge       time.Duration
 	Horizon      time.Duration // how far to look ahead for a delayed message
 	Skip         []int         // targets whose messages to pass over
@@ -124,7 +123,7 @@ func (s *Scheduler) wantsWork() bool {
 	return s.begun && !s.shutdown.begun && s.isolated == nil && unfinished < s.room() && (s.busy < s.scale.slots || unfinished <= s.round.lowWater)
 }
 
-func (s *Scheduler) unfinished() int { return len(s.queue) + s.behind + s.running }
+func (s *Scheduler) unfinished() int { return len(s.queue) + s.running }
 
 // expectsAnswer reports whether the next claim should wait for an answer, so that two claims do not fill one slot. A worker
 // that runs nothing also waits for its writes. If it then dies holding one message, the death can be put down to that message.
@@ -287,7 +286,7 @@ func (s *Scheduler) askForRisk() bool {
 			continue
 		}
 		c := s.sizeClaim(src)
-		c.MinAge, c.Horizon, c.Run, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, 1, false
+		c.MinAge, c.Horizon, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, false
 		// A message that arrives now is not at risk before MinAge has passed.
 		src.askedForRisk, src.riskAt = true, s.now.Add(min(riskRecheck, c.MinAge))
 		s.ask(src.table, c)

@@ -69,7 +69,8 @@ type writeQueue struct {
 	target             int
 	finished, writing  []*Job
 	firstAt, startedAt time.Time
-	failing            bool // its last write failed
+	stallsAt           time.Time // of the write that is under way
+	failing            bool      // its last write failed
 	retry              backoff
 }
 
@@ -88,9 +89,6 @@ func (e Finished) apply(s *Scheduler) {
 		if j.finishedAt = s.now; r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
 		}
-		if src.successes++; !r.isFinal() {
-			src.successes = 0
-		}
 		s.takeResult(j, r)
 	}
 	s.takeBack(src, unstarted)
@@ -103,7 +101,6 @@ func (s *Scheduler) takeResult(j *Job, r Result) {
 	src := s.sources[j.Source]
 	if r.Kind == Deferred {
 		j.state, j.deferredAt, s.batches.jobs = deferred, s.now, append(s.batches.jobs, j)
-		s.passOn(j)
 	} else {
 		s.finish(j, r)
 	}
@@ -133,7 +130,6 @@ func (s *Scheduler) finish(j *Job, r Result) {
 		}
 	}
 	j.state, j.result = finished, r
-	defer s.passOn(j)
 	if r.Kind == Committed {
 		j.state = settled
 		return
@@ -172,11 +168,12 @@ func (s *Scheduler) settle(src *source) {
 		}
 	}
 	for _, q := range src.writes {
-		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || src.waitsForRelease(q) || q.target != NoTarget && s.targets[q.target].down {
+		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
 			continue
 		}
 		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
 			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
+			q.stallsAt = s.now.Add(src.ConfirmTime + stallTime)
 			for _, j := range q.writing {
 				j.state = settling
 			}
@@ -222,7 +219,7 @@ func (s *Scheduler) stuck(q *writeQueue) bool {
 }
 
 func (s *Scheduler) stalled(q *writeQueue) bool {
-	return len(q.writing) > 0 && s.due(q.startedAt.Add(stallTime))
+	return len(q.writing) > 0 && s.due(q.stallsAt)
 }
 
 // unavailable slows the claims on a source whose handler keeps answering that its service is down. The first

@@ -123,9 +123,6 @@ func (w *world) judgeWrite(c Settle, d *delivery) {
 	} else if d.result.Kind >= Handled {
 		w.require(c.Target == d.result.Target, "a message is written to the wrong transport")
 	}
-	if m := d.next; m != nil && m.holder != nil && m.holder.follows == d {
-		w.require(d.result.Kind == Released || d.result.isFinal(), "a failure is written while the rest of its run is claimed")
-	}
 	w.judgeLease(d)
 	d.writing = true
 }

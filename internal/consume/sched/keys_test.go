@@ -76,16 +76,6 @@ func (w *world) isNext(m *message) bool {
 	return len(take) > 0 && take[0].ID == 2
 }
 
-// withRuns adds to each message those behind it that are available.
-func (w *world) withRuns(first []*message, run, count int) (all []*message) {
-	for _, m := range first {
-		for n := 0; n < min(run, keyed.MaxRun) && m != nil && !m.gone && !m.readyAt.After(w.now) && (m.holder == nil || !m.holder.writing); n, m = n+1, m.next {
-			all = append(all, m)
-		}
-	}
-	return all[:min(len(all), count)]
-}
-
 // room returns how many permits a source has left and, if its rate allows none, for how long.
 func (w *world) room(src *simSource) (count int, rest time.Duration) {
 	since, running, started := w.now.Add(-src.Window), 0, 0
@@ -135,9 +125,6 @@ func (w *world) report(c Report) {
 
 func (w *world) judgeKeyAndLimits(d *delivery) {
 	inTurn := d.before == nil || d.before.gone && !w.now.Before(d.freeAt)
-	if b := d.follows; b != nil {
-		inTurn = b.result.Kind == Handled && b.result.Target == NoTarget
-	}
 	w.require(inTurn, "a message overtakes an earlier one of its key")
 	src := w.sources[d.source]
 	if !src.Limited {

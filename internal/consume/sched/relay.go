@@ -56,7 +56,7 @@ func (s *Scheduler) relay(src *source) bool {
 // relaying reports whether a source's relays are to be waited for. If they stall,
 // claims take over, which find out which target is slow and pass over it.
 func (s *Scheduler) relaying(src *source) bool {
-	if src.relays > 0 && s.due(src.relayedAt.Add(stallTime)) {
+	if src.relays > 0 && s.due(src.relayedAt.Add(src.ConfirmTime+stallTime)) {
 		src.forwards = 0
 		return false
 	}
@@ -69,7 +69,7 @@ func (e Relayed) apply(s *Scheduler) {
 	switch {
 	case !e.More:
 		src.forwards, src.relayCount, src.full = 0, 0, false
-	case s.now.Sub(e.at) < stallTime/3: // it grows only while it is quick, so that a slow target keeps few rows locked
+	case s.now.Sub(e.at) < src.ConfirmTime+stallTime/3: // it grows only while it is quick, so that a slow target keeps few rows locked
 		src.relayCount = min(2*e.Count, src.RelaySize)
 	}
 	s.lookEverywhere()

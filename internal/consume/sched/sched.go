@@ -30,13 +30,15 @@ type Source struct {
 	Table     int
 	CanPeek   bool
 	RelaySize int // the most messages in one Relay; 0 if it cannot relay
-	MaxWait   time.Duration
-	Weight    float64
-	BatchSize int // the most jobs that one slot takes at once
+	// ConfirmTime is how long a healthy target may take to confirm a write, because it syncs its disk only now and then.
+	ConfirmTime time.Duration
+	MaxWait     time.Duration
+	Weight      float64
+	BatchSize   int // the most jobs that one slot takes at once
 	// Skippable lists the targets whose messages a claim can pass over. If
 	// Required is not empty, no message can go anywhere while all of those are down.
 	Skippable, Required []int
-	// Ordered is set if a claim gives only the first messages of each key.
+	// Ordered is set if a claim gives only the first message of each key.
 	Ordered bool
 	// Limited is set if each of the source's jobs has a permit. Window is the shortest window of its rate limits, or 0 if it has none.
 	Limited bool
@@ -46,10 +48,9 @@ type Source struct {
 // Job is one message, from its claim until it is settled.
 type Job struct {
 	Source int
-	Size   int  // in bytes
-	Deaths int  // of workers that held it
-	Next   *Job // of its run
-	Data   any  // the caller's
+	Size   int // in bytes
+	Deaths int // of workers that held it
+	Data   any // the caller's
 
 	state                  state
 	result                 Result    // once it is finished
@@ -63,7 +64,6 @@ type state int
 
 const (
 	claimed  state = iota // it waits for a slot
-	behind                // it waits for the job before it in its run
 	isolated              // it waits until the worker holds no other message
 	running
 	deferred // a batch handler has it, and its slot is free
@@ -102,7 +102,6 @@ type Scheduler struct {
 	isolated     *Job   // that is kept apart from all others, in any state
 	held, bytes  int    // of all jobs
 	running      int    // jobs, in busy slots
-	behind       int    // jobs in that state
 	busy         int
 	batches      batches
 	scale        scale
@@ -127,7 +126,6 @@ type source struct {
 	writes []*writeQueue
 
 	running, ready int       // its jobs in slots, and its messages at the last count
-	successes      int       // how many results in a row were final; see isFinal
 	staleAt        time.Time // when its jobs that have not started go back
 	unavailable    unavailable
 	limitedUntil   time.Time // by a limit on its rate

@@ -99,7 +99,7 @@ func (w *world) claim(c Claim) {
 			room, rest := w.room(src)
 			count, answer.Rest, answer.StartBy = min(count, room), rest, w.now.Add(startWithin)
 		}
-		for _, m := range w.withRuns(w.ready(src, count, c.MinAge, c.Skip), c.Run, count) {
+		for _, m := range w.ready(src, count, c.MinAge, c.Skip) {
 			if !works || bytes >= c.Bytes {
 				break
 			}
@@ -112,9 +112,6 @@ func (w *world) claim(c Claim) {
 				w.grant(src, m.holder)
 			}
 			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Data: m.holder}), bytes+m.size
-			if n := len(answer.Jobs); n > 1 && deliveryOf(answer.Jobs[n-2]).message == m.before {
-				answer.Jobs[n-2].Next, m.holder.follows = answer.Jobs[n-1], m.before.holder
-			}
 			w.held, w.bytes, w.yieldedAt = append(w.held, m.holder), w.bytes+m.size, w.now
 		}
 		if len(answer.Jobs) == 0 && c.MinAge == 0 {

@@ -33,12 +33,7 @@ func (e Claimed) apply(s *Scheduler) {
 	} else if e.NextDue > 0 {
 		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
 	}
-	for _, j := range e.Jobs {
-		if j.Next != nil {
-			j.Next.state, s.behind = behind, s.behind+1
-		}
-	}
-	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 && j.state == claimed })
+	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
 	src.singly = recovered >= 0
 	if e.Rest > 0 {
 		src.limitedUntil = s.now.Add(e.Rest)
@@ -53,12 +48,10 @@ func (e Claimed) apply(s *Scheduler) {
 		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
-		case j.state != claimed: // it is part of a run, and follows the job before it
 		case !unwanted && recovered < 0:
 			s.queue = append(s.queue, j)
 		case !unwanted && i == recovered:
 			j.state, s.isolated = isolated, j
-			s.passOn(j)
 		default:
 			s.finish(j, Result{Kind: Released})
 		}
@@ -77,7 +70,7 @@ func (e Claimed) apply(s *Scheduler) {
 
 // releaseUnstarted gives back the jobs that have waited too long for a slot, so that other workers can take them.
 func (s *Scheduler) releaseUnstarted() {
-	if len(s.queue)+s.behind == 0 {
+	if len(s.queue) == 0 {
 		return
 	}
 	for _, src := range s.sources {
@@ -96,12 +89,6 @@ func (s *Scheduler) releaseQueued(src *source) {
 		}
 		return j.Source == src.index
 	})
-	for _, j := range src.jobs {
-		if j.state == behind {
-			s.behind--
-			s.finish(j, Result{Kind: Released})
-		}
-	}
 }
 
 // start fills the idle slots. A job whose claim or permit may have lapsed never starts.

@@ -63,7 +63,6 @@ type delivery struct {
 	writing, over                bool
 	expiresAt, overAt            time.Time
 	permit                       *permit
-	follows                      *delivery // in a run
 }
 
 type simSource struct {

@@ -152,3 +152,9 @@ func (*Queue) Watch(context.Context, func()) {}
 
 // Close implements broker.Driver.
 func (*Queue) Close() {}
+
+// Durable implements broker.Driver.
+func (q *Queue) Durable() transport.Sender { return q }
+
+// Rejection implements broker.Driver.
+func (*Queue) Rejection() error { return nil }

@@ -1,6 +1,6 @@
 // Command sqsd serves goaws, an SQS emulator, on a loopback port. It adds what that
 // lacks: delays and partial failures in a batch, ChangeMessageVisibilityBatch, the group
-// of a received message, a count of ready ones, and queues that outlast a SIGTERM.
+// of a received message and the characters allowed in it, a count of ready ones, and queues that outlast a SIGTERM.
 //
 // An entry whose body holds "sqs:refuse" is refused, and one with "sqs:flaky" fails at its first try.
 // A message with "sqs:lapsed" can be deleted, but not hidden for longer.
@@ -18,6 +18,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,6 +35,8 @@ const (
 	jsonType  = "application/x-amz-json-1.0"
 	stateFile = "queues.json"
 )
+
+var validGroup = regexp.MustCompile(`^[[:alnum:][:punct:]]{1,128}$`)
 
 type object = map[string]any
 
@@ -157,6 +160,8 @@ func (e *emulator) batch(action string, input object) object {
 			fail("InternalError", false)
 		} else if strings.Contains(body, "sqs:refuse") {
 			fail("InvalidMessageContents", true)
+		} else if group, given := entry["MessageGroupId"].(string); given && !validGroup.MatchString(group) {
+			fail("InvalidParameterValue", true)
 		} else if _, lapsed := e.lapsed.Load(entry["ReceiptHandle"]); lapsed {
 			fail("MessageNotInflight", true)
 		} else if output, status := e.call(action, entry); status != http.StatusOK {

@@ -7,6 +7,8 @@ package amqp
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync/atomic"
 
 	rabbit "github.com/rabbitmq/amqp091-go"
@@ -16,21 +18,13 @@ import (
 	"msgctl/internal/transport/broker"
 )
 
-// The bits of the option "flags".
-const (
-	durable    = 2
-	passive    = 4
-	exclusive  = 8
-	autoDelete = 16
-	internal   = 32
-)
-
 // Driver implements broker.Driver.
 type Driver struct {
 	settings *config.AMQP
 	// A broker that is short of memory stops reading from a connection that
 	// publishes, and acknowledgements must still get through.
 	in, out *link
+	logins  *transport.Logins
 	idle    atomic.Bool
 	nacked  atomic.Bool // in the last pipeline
 	next    int         // the queue to read first
@@ -38,8 +32,12 @@ type Driver struct {
 
 // Open returns a driver, which connects on first use.
 func Open(settings *config.AMQP) *Driver {
-	return &Driver{settings: settings, in: newLink(settings, false), out: newLink(settings, true)}
+	logins := &transport.Logins{}
+	return &Driver{settings: settings, logins: logins, in: newLink(settings, logins, false), out: newLink(settings, logins, true)}
 }
+
+// Rejection implements broker.Driver.
+func (w *Driver) Rejection() error { return w.logins.Rejection() }
 
 // Close implements broker.Driver.
 func (w *Driver) Close() {
@@ -56,10 +54,10 @@ func (w *Driver) Setup(ctx context.Context) error {
 		x := w.settings.Exchange
 		if x.Name != "" {
 			declare := ch.ExchangeDeclare
-			if x.Flags&passive != 0 {
+			if x.Flags&config.AMQPPassive != 0 {
 				declare = ch.ExchangeDeclarePassive
 			}
-			if err := declare(x.Name, x.Type, x.Flags&durable != 0, x.Flags&autoDelete != 0, x.Flags&internal != 0, false, table(x.Arguments)); err != nil {
+			if err := declare(x.Name, x.Type, x.Flags&config.AMQPDurable != 0, x.Flags&config.AMQPAutoDelete != 0, x.Flags&config.AMQPInternal != 0, false, table(x.Arguments)); err != nil {
 				return err
 			}
 			for _, b := range x.Bindings {
@@ -70,10 +68,10 @@ func (w *Driver) Setup(ctx context.Context) error {
 		}
 		for _, q := range w.settings.Queues {
 			declare := ch.QueueDeclare
-			if q.Flags&passive != 0 {
+			if q.Flags&config.AMQPPassive != 0 {
 				declare = ch.QueueDeclarePassive
 			}
-			if _, err := declare(q.Name, q.Flags&durable != 0, q.Flags&autoDelete != 0, q.Flags&exclusive != 0, false, table(q.Arguments)); err != nil {
+			if _, err := declare(q.Name, q.Flags&config.AMQPDurable != 0, q.Flags&config.AMQPAutoDelete != 0, q.Flags&config.AMQPExclusive != 0, false, table(q.Arguments)); err != nil {
 				return err
 			}
 			for _, b := range q.Bindings {
@@ -82,13 +80,26 @@ func (w *Driver) Setup(ctx context.Context) error {
 				}
 			}
 		}
-		return w.declareDelayExchange(ch)
+		return ch.ExchangeDeclare(w.settings.DelayExchange, rabbit.ExchangeDirect, true, false, false, false, nil)
 	})
 }
 
-func (w *Driver) declareDelayExchange(ch *channel) error {
-	return ch.ExchangeDeclare(w.settings.Delay.Exchange, rabbit.ExchangeDirect, true, false, false, false, nil)
+// Durable implements broker.Driver. AMQP cannot ask how a queue was declared, so this goes by the transport's options.
+func (w *Driver) Durable() transport.Sender {
+	i := slices.IndexFunc(w.settings.Queues, config.AMQPEntity.IsTransient)
+	if i < 0 {
+		return w
+	}
+	q := w.settings.Queues[i]
+	problem := fmt.Sprintf("the queue %q is transient by its flags (%d), so a restart of RabbitMQ would lose messages", q.Name, q.Flags)
+	return refusal{broker.NotDurable(problem, "declare it with flags: 2 (AMQP_DURABLE)")}
 }
+
+// refusal is a sender that takes nothing.
+type refusal struct{ err error }
+
+func (r refusal) CheckSend(context.Context) error                  { return r.err }
+func (r refusal) Send(context.Context, []transport.Outgoing) error { return r.err }
 
 // CheckSend implements transport.Sender.
 func (w *Driver) CheckSend(ctx context.Context) error {

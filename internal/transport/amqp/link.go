@@ -12,6 +12,7 @@ import (
 	rabbit "github.com/rabbitmq/amqp091-go"
 
 	"msgctl/internal/config"
+	"msgctl/internal/transport"
 	"msgctl/internal/transport/broker"
 )
 
@@ -21,6 +22,7 @@ const maxPipeline = 2000
 // link is a connection with one channel, used by one caller at a time.
 type link struct {
 	settings *config.AMQP
+	logins   *transport.Logins
 	confirms bool
 	turn     chan struct{}
 	current  atomic.Pointer[connection]
@@ -43,8 +45,8 @@ type channel struct {
 	lockedAt  time.Time // when it became the sole reader of its queue
 }
 
-func newLink(settings *config.AMQP, confirms bool) *link {
-	return &link{settings: settings, confirms: confirms, turn: make(chan struct{}, 1)}
+func newLink(settings *config.AMQP, logins *transport.Logins, confirms bool) *link {
+	return &link{settings: settings, logins: logins, confirms: confirms, turn: make(chan struct{}, 1)}
 }
 
 // do runs fn within a time limit. If the broker blocks the connection, it
@@ -108,7 +110,7 @@ func (l *link) blocked() error {
 	return broker.Unreachable("%s blocks publishers, as it is short of memory or disk: see rabbitmq-diagnostics alarms", l.server())
 }
 
-func (l *link) server() string { return "RabbitMQ at " + l.settings.Host }
+func (l *link) server() string { return l.settings.Server() }
 
 func (l *link) connect(ctx context.Context) (*connection, error) {
 	if c := l.current.Load(); c != nil && !c.IsClosed() {
@@ -120,9 +122,9 @@ func (l *link) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
+	properties := rabbit.Table{"connection_name": s.ConnectionName}
 	cfg := rabbit.Config{
-		SASL: []rabbit.Authentication{&rabbit.PlainAuth{Username: s.User, Password: s.Password}}, Vhost: s.VHost, Heartbeat: 10 * time.Second,
-		TLSClientConfig: secure, Locale: "en_US", Properties: rabbit.Table{"connection_name": s.ConnectionName},
+		SASL: l.login(properties), Vhost: s.VHost, Heartbeat: 10 * time.Second, TLSClientConfig: secure, Locale: "en_US", Properties: properties,
 		Dial: func(string, string) (net.Conn, error) {
 			conn, err := (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", s.Host)
 			if err != nil {
@@ -132,10 +134,10 @@ func (l *link) connect(ctx context.Context) (*connection, error) {
 			return c.socket, c.socket.SetDeadline(time.Now().Add(broker.Patience / 2)) // until the handshake is over
 		},
 	}
-	if s.ExternalAuth {
-		cfg.SASL = []rabbit.Authentication{&rabbit.ExternalAuth{}}
-	}
-	if c.Connection, err = rabbit.DialConfig(map[bool]string{false: "amqp://", true: "amqps://"}[secure != nil], cfg); err != nil {
+	c.Connection, err = rabbit.DialConfig(map[bool]string{false: "amqp://", true: "amqps://"}[secure != nil], cfg)
+	err = l.explainHandshake(err)
+	l.logins.Note(time.Now(), err)
+	if err != nil {
 		if c.socket != nil {
 			_ = c.socket.Close()
 		}
@@ -186,10 +188,6 @@ func (l *link) close() {
 func (l *link) explain(err error) error {
 	e, ok := errors.AsType[*rabbit.Error](err)
 	switch {
-	case errors.Is(err, rabbit.ErrCredentials) || errors.Is(err, rabbit.ErrSASL):
-		return broker.Problem("%s refused the login: check the user and password in the transport's DSN", l.server())
-	case errors.Is(err, rabbit.ErrVhost) || ok && e.Code == rabbit.NotAllowed:
-		return broker.Problem("%s refused the virtual host %q: create it, and give the user permissions on it", l.server(), l.settings.VHost)
 	case ok && e.Code == rabbit.NotFound:
 		return broker.Problem("%s: %s: run msgctl setup-transports", l.server(), e.Reason)
 	case ok && (e.Code == rabbit.AccessRefused || e.Code == rabbit.PreconditionFailed || e.Code == rabbit.ResourceLocked || e.Code == rabbit.CommandInvalid):

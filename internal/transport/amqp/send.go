@@ -1,13 +1,9 @@
 package amqp
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	rabbit "github.com/rabbitmq/amqp091-go"
@@ -40,7 +36,7 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrde
 		}
 		var own []error
 		err := w.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
-			own = (&pipeline{Driver: w, channel: ch, inOrder: inOrder, declared: map[string]bool{}, waiting: map[string]int{}}).run(part)
+			own = (&pipeline{Driver: w, channel: ch, inOrder: inOrder, waiting: map[string]int{}}).run(part)
 			return nil
 		})
 		if err == nil {
@@ -59,9 +55,8 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrde
 type pipeline struct {
 	*Driver
 	*channel
-	inOrder  bool
-	declared map[string]bool // delay queues
-	waiting  map[string]int  // messages in each queue that has a limit, ours included
+	inOrder bool
+	waiting map[string]int // messages in each queue that has a limit, ours included
 }
 
 func (p *pipeline) run(messages []transport.Outgoing) []error {
@@ -116,8 +111,7 @@ func (p *pipeline) whyUnconfirmed() error {
 	switch cause := <-p.closing; {
 	case cause == nil:
 		return p.out.explain(rabbit.ErrClosed)
-	case cause.Code == rabbit.PreconditionFailed, // such as its size, or its user_id
-		cause.Code == rabbit.AccessRefused && len(p.declared) > 0: // a delay queue
+	case cause.Code == rabbit.PreconditionFailed: // such as its size, or its user_id
 		return broker.Refused("%s: %s", p.out.server(), cause.Reason)
 	default:
 		return p.out.explain(cause)
@@ -142,22 +136,19 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	switch {
 	case err != nil:
 		return at, nil, err
+	case m.Delay > 0:
+		return at, nil, broker.Refused("RabbitMQ can drop a delayed message, and there is no database for it to wait in: set DATABASE_URL")
 	case len(at.key) > maxShort:
 		return at, nil, broker.Refused("the routing key is past AMQP's limit of %d bytes: shorten it", maxShort)
 	case p.frameSize > 0 && headerSize > p.frameSize-1024: // the broker would close the connection
 		return at, nil, broker.Refused("its headers are past the broker's frame_max of %d bytes: use PHP's serializer, which keeps stamps in the body", p.frameSize)
 	}
-	if err := p.checkRoom(at, m.Delay > 0); err != nil {
+	if err := p.checkRoom(at); err != nil {
 		return at, nil, err
 	}
 	// The client cannot write a priority of 0, and a quorum queue takes a missing one for 4.
 	if hints.Priority != nil && message.Priority == 0 && slices.ContainsFunc(s.Queues, config.AMQPEntity.IsQuorum) {
 		message.Priority = 1
-	}
-	if m.Delay > 0 {
-		if at, err = p.delay(at, m.Delay); err != nil {
-			return at, nil, err
-		}
 	}
 	p.socket.gathering.Store(true)
 	defer p.socket.gathering.Store(false)
@@ -165,14 +156,11 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	return at, confirm, err
 }
 
-// checkRoom keeps to the length limits of the configured queues. When a queue is full, RabbitMQ
-// by default drops its oldest message, and always drops a message that comes from a delay queue.
-func (p *pipeline) checkRoom(at address, delayed bool) error {
+// checkRoom keeps to the length limits of the configured queues. When a queue is full, RabbitMQ by default drops its oldest message.
+func (p *pipeline) checkRoom(at address) error {
 	for _, q := range p.settings.Queues {
 		if !q.Drops() || !q.MayGet(at.exchange, at.key, p.settings.Exchange.Type) {
 			continue
-		} else if delayed {
-			return broker.Refused("the queue %q has a length limit, at which RabbitMQ would drop a delayed message: start a msgctl worker for it, or serve the delay in an outbox", q.Name)
 		}
 		limit, limited := q.Arguments["x-max-length"].(int64)
 		if _, counted := p.waiting[q.Name]; limited && !counted {
@@ -188,51 +176,4 @@ func (p *pipeline) checkRoom(at address, delayed bool) error {
 		p.waiting[q.Name]++
 	}
 	return nil
-}
-
-// delay declares the queue in which a message waits before it goes on to an address, under Symfony's name.
-func (p *pipeline) delay(to address, delay time.Duration) (address, error) {
-	if p.settings.Delay.Arguments["x-queue-type"] == "quorum" { // declaring it again does not put off its x-expires
-		return to, broker.Refused("a quorum delay queue can expire with messages in it: start a msgctl worker for this transport, or serve the delay in an outbox")
-	}
-	// As in Symfony 8.2, two significant digits keep jitter from making a queue for each message.
-	ms, unit := (delay + time.Millisecond - 1).Milliseconds(), int64(1)
-	for ms/unit >= 100 {
-		unit *= 10
-	}
-	unit = cmp.Or(p.settings.Delay.Granularity, unit)
-	ms = (ms + unit - 1) / unit * unit
-	s, expires := p.settings, ms+10_000
-	name := strings.NewReplacer("%delay%", strconv.FormatInt(ms, 10), "%exchange_name%", s.Exchange.Name, "%routing_key%", to.key).Replace(s.Delay.Pattern)
-	if to.exchange == s.Exchange.Name {
-		name += "_delay"
-	} else {
-		name += "_retry"
-	}
-	if s.Delay.Daily {
-		name, expires = name+time.Now().UTC().Format("_2006-01-02"), expires+86_400_000
-	}
-	at := address{s.Delay.Exchange, name}
-	switch {
-	case len(name) > maxShort:
-		return at, broker.Refused("the name of its delay queue is past AMQP's limit of %d bytes: shorten the routing key", maxShort)
-	case p.declared[name]:
-		return at, nil
-	}
-	arguments := rabbit.Table{"x-message-ttl": ms, "x-expires": expires, "x-dead-letter-exchange": to.exchange, "x-dead-letter-routing-key": to.key}
-	maps.Copy(arguments, table(s.Delay.Arguments))
-	var err error
-	if len(p.declared) == 0 && s.AutoSetup { // Symfony makes it only with its first delay
-		err = p.declareDelayExchange(p.channel)
-	}
-	if err == nil {
-		_, err = p.QueueDeclare(name, true, false, false, false, arguments)
-	}
-	if err == nil {
-		err = p.QueueBind(name, name, s.Delay.Exchange, false, nil)
-	}
-	if p.declared[name] = err == nil; err != nil && p.IsClosed() {
-		err = rabbit.ErrClosed // run says why
-	}
-	return at, err
 }

@@ -75,7 +75,10 @@ func (c *connection) close() {
 	_ = c.socket.Close()
 }
 
-func (w *Driver) server() string { return "Beanstalkd at " + w.settings.Host }
+func (w *Driver) server() string { return w.settings.Server() }
+
+// Rejection implements broker.Driver. Beanstalkd has no logins.
+func (w *Driver) Rejection() error { return nil }
 
 // Close implements broker.Driver.
 func (w *Driver) Close() {
@@ -98,6 +101,26 @@ func (w *Driver) CheckSend(ctx context.Context) error {
 		_, err := c.Stats()
 		return err
 	})
+}
+
+// durable is a sender that puts jobs only on a connection to a server with a binlog.
+type durable struct{ *Driver }
+
+// Durable implements broker.Driver.
+func (w *Driver) Durable() transport.Sender { return durable{w} }
+
+func (d durable) CheckSend(ctx context.Context) error { return d.do(ctx, &d.out, d.checkBinlog) }
+
+func (d durable) Send(ctx context.Context, messages []transport.Outgoing) error {
+	return d.send(ctx, messages, d.checkBinlog)
+}
+
+func (d durable) checkBinlog(c *connection) error {
+	stats, err := c.Stats()
+	if err == nil && number(stats, "binlog-current-index") == 0 {
+		return broker.NotDurable(d.server()+" has no binlog, so a restart would lose messages", "start it with -b DIRECTORY")
+	}
+	return err
 }
 
 // CheckReceive implements transport.Holder.

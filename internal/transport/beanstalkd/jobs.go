@@ -39,8 +39,16 @@ func wholeSeconds(d time.Duration) time.Duration {
 
 // Send implements transport.Sender.
 func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
+	return w.send(ctx, messages, func(*connection) error { return nil })
+}
+
+// send is Send, on a connection that has passed a check.
+func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, check func(*connection) error) error {
 	var results []error
 	err := w.do(ctx, &w.out, func(c *connection) error {
+		if err := check(c); err != nil {
+			return err
+		}
 		for _, m := range messages {
 			hints := cmp.Or(m.Hints, &envelope.Hints{})
 			packet, err := broker.Pack(m.Encoded)

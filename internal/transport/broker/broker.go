@@ -20,6 +20,10 @@ type Driver interface {
 	transport.Sender
 	transport.Holder
 	Backlog(ctx context.Context) (transport.Backlog, error)
+	// Durable returns a sender that stores a message only if the broker will still have it after a crash. Otherwise it returns NotDurable.
+	Durable() transport.Sender
+	// Rejection returns the broker's answer, if it has rejected the credentials for transport.LoginPatience.
+	Rejection() error
 	// Setup creates what is missing.
 	Setup(ctx context.Context) error
 	// Watch calls wake when there may be a new message, until ctx ends. It reports no faults,
@@ -90,7 +94,7 @@ func (t *Transport) Release(ctx context.Context, messages []*transport.Message, 
 		moves[i] = transport.Move{From: m, Outgoing: transport.Outgoing{Encoded: m.Encoded, Delay: delay, Hints: m.Hints}}
 	}
 	lost, err = t.move(ctx, moves, func(ctx context.Context, copies []transport.Outgoing) error {
-		return t.sendOrWait(ctx, copies, func(error) bool { return true })
+		return t.sender().sendOrWait(ctx, copies, func(error) bool { return true })
 	})
 	if failure, ok := errors.AsType[*transport.TargetError](err); ok { // it has no target but this transport
 		err = failure.Err
@@ -105,7 +109,7 @@ func (t *Transport) Move(ctx context.Context, to transport.Sender, moves []trans
 	}
 	// Only this transport's consumers can make room in it, so they must not wait for room.
 	return t.move(ctx, moves, func(ctx context.Context, retries []transport.Outgoing) error {
-		return t.sendOrWait(ctx, retries, func(err error) bool { return !errors.Is(err, transport.ErrRefused) })
+		return t.sender().sendOrWait(ctx, retries, func(err error) bool { return !errors.Is(err, transport.ErrRefused) })
 	})
 }
 

@@ -33,6 +33,16 @@ func Refused(format string, args ...any) error {
 // Problem returns a fault of the settings, or of what has been set up.
 func Problem(format string, args ...any) error { return &Error{text: fmt.Sprintf(format, args...)} }
 
+// LoginRefused returns a fault of the credentials.
+func LoginRefused(format string, args ...any) error {
+	return &Error{fmt.Sprintf(format, args...), transport.ErrLogin}
+}
+
+// NotDurable returns the fault of a broker that could forget a message's only copy.
+func NotDurable(problem, remedy string) error {
+	return Problem("%s: %s, or %s", problem, remedy, transport.AcceptLoss)
+}
+
 // CannotReach explains a fault of the network. It passes on nil, and an Error.
 func CannotReach(server string, err error) error {
 	if err == nil || errors.As(err, new(*Error)) {

@@ -17,11 +17,6 @@ type SoleClaimer interface {
 	ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error)
 }
 
-// SendInOrder implements transport.OrderedSender.
-func (t *Transport) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
-	return transport.SendInOrder(ctx, t.Driver, messages)
-}
-
 // Ordered is a Transport whose messages are relayed in the order in which they arrived. A broker cannot take
 // a message back into its place, so Ordered keeps what it has read until that is forwarded or has failed for good.
 type Ordered struct {

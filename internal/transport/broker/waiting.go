@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,8 +13,8 @@ import (
 	"msgctl/internal/transport"
 )
 
-// Waiting is where a transport's messages wait in PostgreSQL. RabbitMQ drops a delayed message if its
-// delay queue expires or its queue is full, and SQS cannot delay one for long.
+// Waiting is where a transport's messages wait in PostgreSQL. Nothing confirms the step by which RabbitMQ passes
+// a delayed message on, and it drops one that has no route or no room by then. SQS cannot delay a message for long.
 type Waiting struct {
 	Transport string // the name of the transport that the messages go back to
 	Queue     WaitingQueue
@@ -21,10 +22,12 @@ type Waiting struct {
 	Aside transport.Sender
 	// SafeDelay is the longest delay that can be left to the broker.
 	SafeDelay time.Duration
-	// HasWorker reports whether a msgctl worker is alive that would send a message back.
+	// HasWorker is set for a broker to which Symfony cannot send a longer delay either. A new
+	// message then waits only if a msgctl worker is alive to send it on, and is otherwise refused.
 	HasWorker func(context.Context) bool
 
 	idle atomic.Bool // the last look found nothing due
+	used atomic.Bool // this process has stored a message
 }
 
 // WaitingQueue is a queue whose due messages can be read without claiming them.
@@ -33,56 +36,15 @@ type WaitingQueue interface {
 	Due(ctx context.Context, after *transport.Message, limit transport.Limit) ([]*transport.Message, error)
 }
 
-// Send implements transport.Sender. A delayed message waits in PostgreSQL. The exception is a new message when no msgctl
-// worker is alive to send it back. That goes to the broker, because the transport may have only Symfony's workers.
-func (t *Transport) Send(ctx context.Context, messages []transport.Outgoing) error {
-	return t.sendOrWait(ctx, messages, func(error) bool { return false })
-}
+// WasUsed reports whether this process has left a message waiting.
+func (w *Waiting) WasUsed() bool { return w != nil && w.used.Load() }
 
-// sendOrWait is Send, except that a message which the broker does not
-// take also waits in PostgreSQL, if fallBack returns true for the error.
-func (t *Transport) sendOrWait(ctx context.Context, messages []transport.Outgoing, fallBack func(error) bool) error {
-	w := t.Waiting
-	if w == nil {
-		return t.Driver.Send(ctx, messages)
+// takes returns a test of whether a message is to wait here. It asks for a worker at most once.
+func (w *Waiting) takes(ctx context.Context) func(transport.Outgoing) bool {
+	takesNew := sync.OnceValue(func() bool { return w.HasWorker == nil || w.HasWorker(ctx) })
+	return func(m transport.Outgoing) bool {
+		return m.Delay > w.SafeDelay && (m.Hints != nil && m.Hints.Again || takesNew())
 	}
-	delayed := func(m transport.Outgoing) bool { return m.Delay > w.SafeDelay }
-	again := func(m transport.Outgoing) bool { return m.Hints != nil && m.Hints.Again }
-	hasWorker := slices.ContainsFunc(messages, func(m transport.Outgoing) bool { return delayed(m) && !again(m) }) && w.HasWorker(ctx)
-	var direct, waiting []int
-	for i, m := range messages {
-		if delayed(m) && (again(m) || hasWorker) {
-			waiting = append(waiting, i)
-		} else {
-			direct = append(direct, i)
-		}
-	}
-	results := make([]error, len(messages))
-	if len(direct) > 0 {
-		err := t.Driver.Send(ctx, pick(messages, direct))
-		for n, i := range direct {
-			if transport.Stored(err, n) {
-				continue
-			} else if results[i] = err; fallBack(err) {
-				waiting = append(waiting, i)
-			}
-		}
-	}
-	if len(waiting) > 0 {
-		err := w.store(ctx, pick(messages, waiting))
-		for _, i := range waiting {
-			results[i] = err
-		}
-	}
-	return Outcome(results)
-}
-
-func pick[T any](items []T, indexes []int) []T {
-	picked := make([]T, len(indexes))
-	for n, i := range indexes {
-		picked[n] = items[i]
-	}
-	return picked
 }
 
 func (w *Waiting) store(ctx context.Context, messages []transport.Outgoing) error {
@@ -96,6 +58,9 @@ func (w *Waiting) store(ctx context.Context, messages []transport.Outgoing) erro
 	err := write(false)
 	if errors.Is(err, transport.ErrUnstorable) {
 		err = write(true)
+	}
+	if err == nil {
+		w.used.Store(true)
 	}
 	if slices.ContainsFunc(messages, func(m transport.Outgoing) bool { return m.Delay == 0 }) {
 		w.idle.Store(false)

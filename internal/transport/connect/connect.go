@@ -110,6 +110,55 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	return db.Queue(t.Queue), nil
 }
 
+// Keeper opens a transport for messages whose only other copy is then deleted.
+// It refuses a server that could forget them, unless the settings accept that.
+func (s *Set) Keeper(t *config.Transport) (transport.Sender, error) {
+	opened, err := s.Open(t)
+	if err != nil || t.MayForget {
+		return opened, err
+	} else if b, isBroker := opened.(*broker.Transport); isBroker {
+		return b.Durable(), nil
+	}
+	db, err := s.DB(t.Queue.Connection)
+	return db.DurableQueue(t.Queue), err
+}
+
+// Rejections returns the servers that have rejected their credentials for transport.LoginPatience.
+func (s *Set) Rejections() (all []transport.Rejection) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, db := range s.dbs {
+		if err := db.Rejection(); err != nil {
+			all = append(all, transport.Rejection{Login: db.Database().ConnString(), Err: err})
+		}
+	}
+	for name, b := range s.brokers {
+		if err := b.Rejection(); err != nil {
+			all = append(all, transport.Rejection{Login: s.config.LoginOf(s.config.Configured(name)), Err: err})
+		}
+	}
+	return all
+}
+
+// Unattended returns the transports for which this process has left delayed messages in PostgreSQL, and that have no worker to send them on.
+func (s *Set) Unattended(ctx context.Context) (names []string) {
+	for _, t := range s.config.Transports {
+		if b := s.brokers[t.Name]; b != nil && b.Waiting.WasUsed() && !s.hasWorker(ctx, t) {
+			names = append(names, t.Name)
+		}
+	}
+	return names
+}
+
+// hasWorker reports whether a msgctl worker is known to consume a transport that has a waiting queue.
+func (s *Set) hasWorker(ctx context.Context, t *config.Transport) bool {
+	ctx, cancel := context.WithTimeout(ctx, broker.Patience/2)
+	defer cancel()
+	db, _ := s.Home(t) // which has the waiting queue
+	consumers, _ := db.Consumers(ctx, t)
+	return consumers != nil && consumers.Workers > 0
+}
+
 // Intake opens a transport for a worker, with its key, its limits and its history.
 func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake, err error) {
 	if in.Receiver, err = s.Open(t); err != nil {
@@ -124,13 +173,11 @@ func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake
 		}
 		in.Receiver, in.Index = keyed, keyed
 	}
-	if !t.Limited() && !s.config.HasHistory() {
-		return in, nil
-	}
 	db, err := s.Home(t)
 	if err != nil {
 		return in, err
 	}
+	in.Fleet = db
 	if t.Limited() {
 		in.Limiter = db.Limiter(t)
 	}
@@ -196,12 +243,7 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 	w := &broker.Waiting{Transport: t.Name, Queue: db.Queue(queue.Queue), Aside: db.Queue(s.config.Undecodable(failure).Queue)}
 	if settings, isSQS := t.Broker.(*config.SQS); isSQS {
 		w.SafeDelay = sqs.LongestDelay(settings)
-	}
-	w.HasWorker = func(ctx context.Context) bool {
-		ctx, cancel := context.WithTimeout(ctx, broker.Patience/2)
-		defer cancel()
-		consumers, _ := db.Consumers(ctx, t)
-		return consumers != nil && consumers.Workers > 0
+		w.HasWorker = func(ctx context.Context) bool { return s.hasWorker(ctx, t) }
 	}
 	return w
 }

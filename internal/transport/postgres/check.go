@@ -2,17 +2,14 @@ package postgres
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// tableSQL says whether a table is plain, and names its sequence if we lack the privilege to use that sequence.
-const tableSQL = `
-SELECT c.relkind = 'r' AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-  coalesce((SELECT s FROM pg_attribute a, pg_get_serial_sequence(c.oid::regclass::text, a.attname) s
-    WHERE a.attrelid = c.oid AND a.attname = 'id' AND a.attidentity = '' AND NOT has_sequence_privilege(s, 'USAGE, UPDATE')), '')
-FROM pg_class c WHERE c.oid = to_regclass($1)`
+// deniedSequenceSQL names a table's sequence, if we lack the privilege to use it.
+const deniedSequenceSQL = `
+SELECT coalesce((SELECT s FROM pg_attribute a, pg_get_serial_sequence(a.attrelid::regclass::text, a.attname) s
+  WHERE a.attrelid = to_regclass({table_name}) AND a.attname = 'id' AND a.attidentity = '' AND NOT has_sequence_privilege(s, 'USAGE, UPDATE')), '')`
 
 // These touch no row, but meet every check of privileges and columns.
 const (
@@ -21,11 +18,24 @@ const (
 	tryDeleteSQL = `DELETE FROM {table} WHERE false`
 )
 
+const onlyReadsSQL = `
+SELECT coalesce(NOT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE')), false) FROM pg_class
+WHERE relkind IN ('r', 'p') AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)`
+
+// OnlyReads reports whether our role is known to have no right to write to any table.
+func (db *DB) OnlyReads(ctx context.Context) (only bool) {
+	_ = db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, onlyReadsSQL).Scan(&only) })
+	return only
+}
+
 // CheckSend implements transport.Sender.
 func (q *Queue) CheckSend(ctx context.Context) error {
 	return q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
-		sequence, err := q.checkTable(ctx, tx)
-		if err != nil {
+		if err := q.requireForInsert(ctx, tx); err != nil {
+			return err
+		}
+		var sequence string
+		if err := tx.QueryRow(ctx, q.sql(deniedSequenceSQL)).Scan(&sequence); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(ctx, q.sql(tryInsertSQL)); err != nil || sequence == "" {
@@ -38,9 +48,6 @@ func (q *Queue) CheckSend(ctx context.Context) error {
 // CheckReceive implements transport.Receiver. A locked table passes the check, so that the worker can still start on its other tables.
 func (q *Queue) CheckReceive(ctx context.Context) error {
 	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
-		if _, err := q.checkTable(ctx, tx); err != nil {
-			return err
-		}
 		_, err := tx.Exec(ctx, q.sql(tryUpdateSQL+";"+tryDeleteSQL))
 		return err
 	})
@@ -48,18 +55,4 @@ func (q *Queue) CheckReceive(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-// checkTable refuses a table in which a ctid, by which we address locked rows,
-// could mean more than one row.
-func (q *Queue) checkTable(ctx context.Context, tx pgx.Tx) (deniedSequence string, err error) {
-	var plain bool
-	err = tx.QueryRow(ctx, tableSQL, q.settings.Table.SQL()).Scan(&plain, &deniedSequence)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return "", q.db.missing(q.settings.Table)
-	case err == nil && !plain:
-		return "", Problem("%q is a view, or a partitioned or inherited table, which msgctl does not support: give table_name a plain table", string(q.settings.Table))
-	}
-	return deniedSequence, err
 }

@@ -36,7 +36,7 @@ ORDER BY available_at LIMIT 1`
 
 // Claim implements transport.Receiver. It reads the rows before the commit, so that they are known even when its outcome is not.
 func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	if err := q.db.membership.ensureProbed(ctx); err != nil {
+	if err := q.countLapses(ctx); err != nil {
 		return batch, err
 	}
 	statement, err := q.ordered(ctx, claimSQL)
@@ -67,7 +67,7 @@ func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit tra
 		if from != nil {
 			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}
-		rows, _ := tx.Query(ctx, q.sql(q.unlessPaused(strings.Replace(statement, "{position}", position, 1), "$1")), args...)
+		rows, _ := tx.Query(ctx, q.sql(strings.Replace(statement, "{position}", position, 1)), args...)
 		messages, err := q.collectPlaced(ctx, tx, rows)
 		slices.SortFunc(messages, func(a, b *transport.Message) int {
 			x, y := receiptOf(a), receiptOf(b)
@@ -104,16 +104,7 @@ SELECT count(*) FROM (SELECT FROM {table} WHERE queue_name = $1 AND available_at
 // CountReady implements transport.Receiver.
 func (q *Queue) CountReady(ctx context.Context, limit int) (n int, err error) {
 	err = q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(q.unlessPaused(countReadySQL, "$1")), q.settings.Name, limit).Scan(&n)
+		return tx.QueryRow(ctx, q.sql(countReadySQL), q.settings.Name, limit).Scan(&n)
 	})
 	return n, err
-}
-
-// unlessPaused fills in {unpaused}. name is the SQL for the queue's name.
-func (q *Queue) unlessPaused(statement, name string) string {
-	condition := "true"
-	if q.db.membership.isActive() {
-		condition = "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = {table_key} || '/' || " + name + ")"
-	}
-	return strings.Replace(statement, "{unpaused}", condition, 1)
 }

@@ -27,9 +27,10 @@ const (
 	maxDoublings = 5
 	// Few connections are ever in use at once, but each locked table keeps some of them waiting.
 	maxConns = 32
-	// The number of slots is the real bound on the connections of the work pool.
+	// The connections of the work pool are bounded by the number of slots, and by the server's room.
 	maxWorkConns = 1 << 20
-	workIdleTime = time.Minute
+	// idleTime is when a connection that is not in use goes back to the server.
+	idleTime = 20 * time.Second
 )
 
 // A queue table swings between empty and huge, so its statistics are often
@@ -56,9 +57,14 @@ type DB struct {
 	settings    *config.Connection
 	timezone    string
 	pool        *pgxpool.Pool
-	workPool    *pgxpool.Pool  // so that slow handlers cannot keep claims and acks waiting
-	timeouts    atomic.Int32   // in a row
-	claimOrders sync.Map       // a claimOrder for each table
+	workPool    *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
+	timeouts    atomic.Int32  // in a row
+	claimOrders sync.Map      // a claimOrder for each table
+	shapes      sync.Map      // a *Shape for each table
+	logins      *loginTracer
+	pooled      atomic.Bool    // CheckRoom has found a pooler in front of the server
+	acquiring   chan struct{}  // is the turn to take a connection of workPool
+	fullAt      time.Time      // when the server last had no room; it belongs to whoever has that turn
 	membership  *membership    // of the worker, if this process is one
 	history     *History       // likewise, if it keeps one
 	location    *time.Location // of timezone
@@ -72,15 +78,19 @@ func Open(settings *config.Connection, timezone string) (*DB, error) {
 	}
 	// A pooler may hand us notifications meant for another client. By default pgx would keep them all.
 	cfg.ConnConfig.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
+	logins := &loginTracer{database: settings.Database}
+	cfg.ConnConfig.Tracer = logins
 	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
 	if err != nil {
 		return nil, err
 	}
 	cfg = cfg.Copy()
-	cfg.MaxConns, cfg.MaxConnIdleTime = maxWorkConns, workIdleTime
+	cfg.MaxConns = maxWorkConns
 	workPool, err := pgxpool.NewWithConfig(context.Background(), cfg)
 	location, zoneErr := time.LoadLocation(timezone)
-	return &DB{settings: settings, timezone: timezone, location: location, pool: pool, workPool: workPool}, errors.Join(err, zoneErr)
+	db := &DB{settings: settings, timezone: timezone, location: location, pool: pool, workPool: workPool, logins: logins}
+	db.acquiring = make(chan struct{}, 1)
+	return db, errors.Join(err, zoneErr)
 }
 
 func poolConfig(database config.Database) (*pgxpool.Config, error) {
@@ -94,7 +104,7 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 		return nil, fmt.Errorf("%s: %w: correct the URL", database.Source, cause)
 	}
 	cfg.MaxConns, cfg.AfterConnect = maxConns, presizeTextArrays
-	cfg.PingTimeout = connectTimeout
+	cfg.PingTimeout, cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = connectTimeout, idleTime, idleTime/4
 	conn := cfg.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statements
 	conn.RuntimeParams["client_encoding"] = "UTF8"

@@ -116,8 +116,8 @@ func explain(db config.Database, err error) error {
 		return say(nil, "database %q does not exist at %s: create it, or correct %s", db.Name(), db.Host(), db.Source)
 	case connecting && code == protocolViolation && poolerIsBusy.MatchString(pgErr.Message):
 		return say(transport.ErrUnreachable, "the pooler at %s takes no connection just now (%s): check its limits and its log, and try again", db.Host(), pgErr.Message)
-	case class == "28" || connecting && code == protocolViolation:
-		return say(nil, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
+	case class == "28" || connecting && (code == protocolViolation || code == insufficientPrivilege):
+		return say(transport.ErrLogin, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
 	case code == insufficientPrivilege:
 		return say(nil, "%s in %s: grant the role what docs/reference/database.md lists", pgErr.Message, db)
 	case code == undefinedColumn:

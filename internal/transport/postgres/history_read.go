@@ -75,13 +75,16 @@ func (db *DB) HistoryByType(ctx context.Context, transports []string, since time
 	return queryHistory(ctx, db, pgx.RowToStructByPos[TypeHistory], typesSQL, allKept(transports), since)
 }
 
-const canKeepHistorySQL = `SELECT bool_and(has_table_privilege('msgctl.history', p)) FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p`
+// canKeepHistorySQL asks only about rights. Any other trouble with the history is logged, and stops no message.
+const canKeepHistorySQL = `
+SELECT coalesce(bool_and(has_table_privilege(to_regclass('msgctl.history'), p)), true) FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p`
 
-// CheckHistory returns a transport.ErrNoFleet if the role could not write and prune the history.
-func (db *DB) CheckHistory(ctx context.Context) error {
-	allowed, err := queryHistory(ctx, db, pgx.RowTo[bool], canKeepHistorySQL)
+// Check implements transport.History.
+func (h *History) Check(ctx context.Context) error {
+	allowed, err := queryHistory(ctx, h.db, pgx.RowTo[bool], canKeepHistorySQL)
 	if err == nil && !allowed[0] {
-		return &explained{text: "a privilege on msgctl.history is missing in " + db.Database().String(), causes: []error{transport.ErrNoFleet}}
+		return Problem("this role cannot keep the history in %s: grant it SELECT, INSERT, UPDATE and DELETE on msgctl.history, or turn history off",
+			h.db.Database())
 	}
 	return err
 }

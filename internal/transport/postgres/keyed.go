@@ -124,7 +124,7 @@ func (db *DB) tryTables(ctx context.Context, t *config.Transport, tables ...stri
 
 // transactKeys runs a transaction on the index. If the index's tables are missing, its error tells the operator what to do.
 func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
-	return k.db.transact(ctx, k.lines.sql(begin), 0, func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
+	return k.transact(ctx, k.lines.sql(begin), func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
 }
 
 // holdSQL holds keys from the moment of the failure, in every index of the queue $3. The hold has a negative id, which

@@ -37,9 +37,9 @@ SELECT coalesce(extract(epoch FROM least(now() + interval '1 day',
     - extract(epoch FROM clock_timestamp())::float8,
   $1 AND EXISTS (SELECT FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until < 'infinity' AND has_ready)`
 
-// Claim implements transport.Receiver. Of an ordered key it takes the first message, or a run that begins with it.
+// Claim implements transport.Receiver. Of an ordered key it takes only the first message, and only once the one before has been deleted.
 func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	if err := k.db.membership.ensureProbed(ctx); err != nil {
+	if err := k.countLapses(ctx); err != nil {
 		return batch, err
 	}
 	if batch, err = k.claim(ctx, limit); err != nil || len(batch.Messages) > 0 || limit.MinAge > 0 {
@@ -62,14 +62,9 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 	}
 	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
 		passedOver := k.hasLockedKeys()
-		lines, err := k.choose(ctx, tx, limit, min(max(limit.Run, 1), keyed.MaxRun))
+		lines, err := k.choose(ctx, tx, limit, 1)
 		if err != nil {
 			return err
-		}
-		for _, l := range lines {
-			if l.Ordered {
-				l.choice.Take = keyed.Run(l.choice.Take)
-			}
 		}
 		ids := lines.ids(limit.Count)
 		if len(ids) > 0 {
@@ -108,7 +103,7 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 
 // claimChosen returns the messages in the order of ids, each with its key, and counts them in their lines.
 func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, ids []int64, maxBytes int) (taken []*transport.Message, err error) {
-	rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(claimChosenSQL, "$2")), ids, k.settings.Name, maxBytes)
+	rows, _ := tx.Query(ctx, k.sql(claimChosenSQL), ids, k.settings.Name, maxBytes)
 	claimed, err := k.collectPlaced(ctx, tx, rows)
 	if err != nil {
 		return nil, err
@@ -120,12 +115,9 @@ func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, id
 	for _, m := range claimed {
 		byID[receiptOf(m).id], maxBytes = m, maxBytes-m.Size
 	}
-	var behindGap []pgtype.TID
 	for _, l := range lines {
-		for i, e := range l.choice.Take {
+		for _, e := range l.choice.Take {
 			switch m, wanted := byID[e.ID]; {
-			case m != nil && l.Ordered && l.taken < i:
-				behindGap, byID[e.ID] = append(behindGap, receiptOf(m).ctid), nil
 			case m != nil:
 				m.Key, receiptOf(m).key, l.taken = l.key, l.key, l.taken+1
 			case wanted && maxBytes > 0 && l.taken == 0:
@@ -138,10 +130,7 @@ func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, id
 			taken = append(taken, m)
 		}
 	}
-	if len(behindGap) > 0 {
-		_, err = tx.Exec(ctx, k.sql(releaseSQL), behindGap)
-	}
-	return taken, err
+	return taken, nil
 }
 
 func (k *KeyedQueue) passOver(key string) {
@@ -209,7 +198,7 @@ func (ls lines) ids(count int) []int64 {
 // choose goes through the keys in turn until it has enough messages. most bounds how many it takes of one ordered key.
 func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limit, most int) (all lines, err error) {
 	busy, wanted, after := k.busyKeys(), limit.Count, turn{turn: math.MinInt64}
-	for size := 1 + (wanted-1)/min(most, keyed.MaxRun) + len(busy); wanted > 0; size = 2*size + 16 {
+	for size := 1 + (wanted-1)/min(most, frontSize) + len(busy); wanted > 0; size = 2*size + 16 {
 		turns, err := k.readTurns(ctx, tx, after, size)
 		if err != nil || len(turns) == 0 {
 			return all, err

@@ -49,6 +49,9 @@ UPDATE msgctl.key_turns t SET turn = u.turn, front = u.front, stale = u.stale, h
 FROM unnest($1::tid[], $2::bigint[], $3::bigint[], $4::int[], $5::float8[], $6::bool[]) u(place, turn, front, stale, sleep, has_ready) WHERE t.ctid = u.place`
 )
 
+// frontSize is how many messages at the front of an ordered line are compared with the table at once.
+const frontSize = 16
+
 // turn is a row of msgctl.key_turns.
 type turn struct {
 	place       pgtype.TID
@@ -85,7 +88,7 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	for i, l := range page {
 		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted, math.MaxInt
 		if checked[i] = depths[i]; l.Ordered { // a relay takes the rest only as far as it can lock them
-			checked[i] = l.stale + min(l.wanted, keyed.MaxRun)
+			checked[i] = l.stale + min(l.wanted, frontSize)
 		}
 	}
 	var batch pgx.Batch

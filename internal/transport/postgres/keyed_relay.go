@@ -85,7 +85,7 @@ func (k *KeyedQueue) beginPart(ctx, sending context.Context, ids []int64, maxByt
 		haveLocked := sync.OnceFunc(func() { close(p.locked) })
 		defer haveLocked()
 		p.ended <- k.transactKeys(ctx, beginKeyedSQL, func(ctx context.Context, tx pgx.Tx) error {
-			rows, _ := tx.Query(ctx, k.sql(k.unlessPaused(relayChosenSQL, "$2")), ids, k.settings.Name, maxBytes)
+			rows, _ := tx.Query(ctx, k.sql(relayChosenSQL), ids, k.settings.Name, maxBytes)
 			messages, err := k.collectPlaced(ctx, tx, rows)
 			if err != nil {
 				return err

@@ -223,8 +223,8 @@ func (k *KeyedQueue) readMessage(row *scanned) {
 	if row.Key, skimmed = t.SkimKey(row.Encoded); !skimmed {
 		e := row.decode(t.DefaultType)
 		var missing string
-		if row.Key, missing = k.config.KeyOf(t, e); missing != "" && k.isFirstToLack(e.Type()) {
-			k.log.Warn("a type of message lacks the field of its key, so it has no order and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
+		if row.Key, missing = k.config.KeyOf(t, e); missing != "" && !t.Ordered && k.isFirstToLack(e.Type()) {
+			k.log.Warn("a type of message lacks the field of its key, so it has no turn of its own and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
 		}
 		retried = e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
 	}
@@ -286,7 +286,7 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT
 	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
 	if len(ahead) > 0 {
-		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead, keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, keyed.MaxRun)
+		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead, keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, frontSize)
 	}
 	k.queueTurns(batch, fronts)
 }

@@ -2,13 +2,14 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
@@ -22,26 +23,15 @@ WITH beat AS (
   VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9)
   ON CONFLICT (id) DO UPDATE SET seen_at = now(), concurrency = excluded.concurrency, rate = excluded.rate,
     steady_since = CASE WHEN now() - w.seen_at > w.timeout / 3 THEN now() ELSE w.steady_since END
-  RETURNING stop_requested, ` + LacksReleaseSQL + ` AS lacks_release, to_jsonb(w) ? 'running' AS shows_running),
+  RETURNING stop_requested, version IS NULL AS lacks_release),
 silent AS (
   UPDATE msgctl.workers SET steady_since = now() WHERE id IN (
     SELECT id FROM msgctl.workers w WHERE id <> $1 AND now() - seen_at > timeout / 3 AND steady_since <= greatest(seen_at, pg_postmaster_start_time())
       AND EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id) FOR UPDATE SKIP LOCKED))
-SELECT stop_requested, lacks_release, shows_running, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
-
-// LacksReleaseSQL is true of a worker's row w if NoteReleaseSQL has yet to fill it in.
-// It is false in a schema that lacks those columns, where a worker does without them.
-const LacksReleaseSQL = `to_jsonb(w) @> '{"version": null}'`
+SELECT stop_requested, lacks_release, EXISTS (SELECT ` + abandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
 
 // NoteReleaseSQL takes a worker's id, directory and version.
 const NoteReleaseSQL = `UPDATE msgctl.workers SET directory = $2, version = $3 WHERE id = $1`
-
-// tryFleetSQL touches no row, but meets every check of privileges that claims will.
-const tryFleetSQL = `
-INSERT INTO msgctl.claims SELECT * FROM msgctl.claims WHERE false; UPDATE msgctl.claims SET timeout = timeout WHERE false;
-INSERT INTO msgctl.suspects SELECT * FROM msgctl.suspects WHERE false; UPDATE msgctl.suspects SET blamed = 0 WHERE false;
-DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false;
-SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHERE false; INSERT INTO msgctl.workers SELECT * FROM msgctl.workers WHERE false`
 
 const leaveSQL = `WITH gone AS (DELETE FROM msgctl.workers WHERE id = $1) DELETE FROM msgctl.claims WHERE worker = $1`
 
@@ -69,13 +59,10 @@ type membership struct {
 	// onlyTable is set if the worker consumes one table in all, so that what it held can be counted.
 	onlyTable bool
 
-	conn         *pgx.Conn   // reserved for heartbeats
-	notedRunning bool        // its row may list something
-	probed       atomic.Bool // active is known
-	active       atomic.Bool // the msgctl schema is usable
-
-	mu   sync.Mutex
-	held map[*receipt][2]uint32 // the versions that each row may have
+	conn         *pgx.Conn // reserved for heartbeats
+	notedRunning bool      // its row may list something
+	mu           sync.Mutex
+	held         map[*receipt][2]uint32 // the versions that each row may have
 }
 
 // Join returns a worker's membership of this database's fleet, which begins with the
@@ -92,7 +79,7 @@ func (db *DB) Join(member transport.Member, transports []*config.Transport, else
 	return p
 }
 
-func (p *membership) isActive() bool { return p != nil && p.active.Load() }
+func (p *membership) Has(t *config.Transport) bool { return slices.Contains(p.transports, t) }
 
 func (p *membership) tables() []string {
 	var keys []string
@@ -102,32 +89,9 @@ func (p *membership) tables() []string {
 	return keys
 }
 
-// probe finds out whether the msgctl schema is usable. It goes through the
-// pool, so that pauses and notes hold even if no heartbeat can connect.
-func (p *membership) probe(ctx context.Context) error {
-	_, err := p.db.pool.Exec(ctx, tryFleetSQL)
-	if err == nil || lacksFleet(err) {
-		p.active.Store(err == nil)
-		p.probed.Store(true)
-	}
-	return err
-}
-
-// ensureProbed keeps a claim from going ahead while it is unknown whether its queue is paused.
-func (p *membership) ensureProbed(ctx context.Context) error {
-	if p == nil || p.probed.Load() {
-		return nil
-	}
-	if err := p.db.patiently(ctx, 0, p.probe); !lacksFleet(err) {
-		return explain(p.db.Database(), err)
-	}
-	return nil
-}
-
 func (p *membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (transport.Instructions, error) {
 	told, err := p.beat(ctx, heartbeat)
 	if lacksFleet(err) {
-		p.active.Store(false)
 		return told, NoFleet(p.db.Database(), err)
 	} else if err != nil {
 		p.disconnect() // the next one may reach another server, such as a new primary
@@ -136,11 +100,6 @@ func (p *membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 }
 
 func (p *membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (told transport.Instructions, err error) {
-	if !p.active.Load() {
-		if err := p.probe(ctx); err != nil {
-			return told, err
-		}
-	}
 	if p.conn == nil {
 		if p.conn, err = pgx.ConnectConfig(ctx, p.db.pool.Config().ConnConfig); err != nil {
 			return told, err
@@ -150,13 +109,13 @@ func (p *membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 	for _, t := range p.transports {
 		keys = append(keys, FleetKey(t))
 	}
-	m, lacksRelease, showsRunning := p.member, false, false
+	m, lacksRelease := p.member, false
 	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, heartbeat.Concurrency, heartbeat.Rate).
-		Scan(&told.Stop, &lacksRelease, &showsRunning, &told.Recover, &paused)
+		Scan(&told.Stop, &lacksRelease, &told.Recover, &paused)
 	if lacksRelease {
 		_, _ = p.conn.Exec(ctx, NoteReleaseSQL, m.ID, m.Directory, m.Version) // the values are only for display, so an error is ignored
 	}
-	if showsRunning {
+	if err == nil {
 		p.noteRunning(ctx, heartbeat.Running)
 	}
 	for _, key := range paused {
@@ -172,9 +131,7 @@ func (p *membership) Leave(ctx context.Context) {
 	}
 	// The stop may have cut a heartbeat short, and closed its connection.
 	p.disconnect()
-	if p.isActive() {
-		_, _ = p.db.pool.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
-	}
+	_, _ = p.db.pool.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
 }
 
 func (p *membership) disconnect() {
@@ -196,7 +153,9 @@ func NoFleet(db config.Database, err error) error {
 	}
 	text := fmt.Sprintf("the msgctl schema in %s is missing or out of date: run msgctl setup-transports", db)
 	if SQLState(err) == insufficientPrivilege {
-		text = explain(db, err).Error()
+		pgErr, _ := errors.AsType[*pgconn.PgError](err)
+		text = fmt.Sprintf("%s in %s: grant the role USAGE on the schema msgctl, and the rights on its tables that docs/reference/database.md lists",
+			pgErr.Message, db)
 	}
 	return &explained{text: text, causes: []error{transport.ErrNoFleet}}
 }

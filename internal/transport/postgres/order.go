@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 const claimIndexSQL = `
@@ -26,8 +28,8 @@ func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 	order, _ := known.(claimOrder)
 	if time.Since(order.at) > indexRecheck {
 		var indexed bool
-		if err := q.db.patiently(ctx, 0, func(ctx context.Context) error {
-			return q.explain(q.db.pool.QueryRow(ctx, claimIndexSQL, q.table).Scan(&indexed))
+		if err := q.transact(ctx, beginReadSQL, func(ctx context.Context, tx pgx.Tx) error {
+			return tx.QueryRow(ctx, claimIndexSQL, q.table).Scan(&indexed)
 		}); err != nil {
 			return "", err
 		}

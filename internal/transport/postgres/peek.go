@@ -13,7 +13,7 @@ import (
 // The EXISTS spares an empty queue a scan through the others' rows, where the table lacks the composite index.
 // Its OFFSET keeps the planner from reading the whole table into a hash.
 var peekSQL = `
-SELECT CASE WHEN EXISTS (SELECT FROM {table} WHERE queue_name = q.name OFFSET 0) AND {unpaused} THEN (
+SELECT CASE WHEN EXISTS (SELECT FROM {table} WHERE queue_name = q.name OFFSET 0) AND ` + unpausedSQL("{table_key} || '/' || q.name") + ` THEN (
   SELECT greatest(available_at, {clock}) - {clock} FROM {table}
   WHERE queue_name = q.name AND available_at <= (now() + $3::interval) AT TIME ZONE {zone} AND ` + unclaimedSQL("q.lease") + `
   ORDER BY {order} LIMIT 1) END
@@ -31,7 +31,7 @@ func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon t
 	}
 	var batch pgx.Batch // one implicit transaction
 	batch.Queue(pinPlansSQL)
-	batch.Queue(q.sql(q.unlessPaused(statement, "q.name")), names, leases, horizon).Query(func(rows pgx.Rows) error {
+	batch.Queue(q.sql(statement), names, leases, horizon).Query(func(rows pgx.Rows) error {
 		var wait *time.Duration
 		_, err := pgx.ForEachRow(rows, []any{&wait}, func() error {
 			if waits = append(waits, transport.Unknown); wait != nil {

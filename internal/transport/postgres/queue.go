@@ -27,6 +27,7 @@ type Queue struct {
 	macros   *strings.Replacer
 	cursor   cursor
 	keyed    *KeyedQueue // if this is one
+	durable  bool        // it is given messages that have no other copy
 	noting   sync.Mutex  // so that the last note to be written is the fullest
 }
 
@@ -39,6 +40,11 @@ const checksumSQL = `hashtextextended(body, hashtextextended(headers, timestamp_
 func unclaimedSQL(lease string) string {
 	return `(delivered_at IS NULL OR delivered_at < date_trunc('second', least(now() AT TIME ZONE {zone} - ` + lease + `,
   (now() - make_interval(secs => extract(epoch FROM ` + lease + `))) AT TIME ZONE {zone})))`
+}
+
+// unpausedSQL is true unless a queue is paused. key is the SQL for its QueueKey.
+func unpausedSQL(key string) string {
+	return "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = " + key + ")"
 }
 
 // Queue returns the transport for a queue of this database.
@@ -59,12 +65,20 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 		"{clock}", "(now() AT TIME ZONE "+zone+")",
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE (SELECT "+now+") END",
+		"{unpaused}", unpausedSQL(Literal(QueueKey(settings))),
 		"{size}", size,
 		"{running_size}", "(sum(size::float8) OVER (ROWS UNBOUNDED PRECEDING))::bigint", // a sum of bigint is a slow numeric
 		"{checksum}", checksumSQL,
 		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
 %[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT current_database()), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),
 	)}
+}
+
+// DurableQueue is Queue for messages that have no other copy. It refuses a table that could forget them.
+func (db *DB) DurableQueue(settings config.Queue) *Queue {
+	q := db.Queue(settings)
+	q.durable = true
+	return q
 }
 
 // Lease implements transport.Holder.
@@ -87,7 +101,12 @@ func (q *Queue) transact(ctx context.Context, begin string, fn func(context.Cont
 }
 
 func (q *Queue) transactLong(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
-	return q.db.transact(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error { return q.explain(fn(ctx, tx)) })
+	return q.db.transact(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error {
+		if err := q.require(ctx, tx, (*Shape).CheckQueue); err != nil {
+			return err
+		}
+		return q.explain(fn(ctx, tx))
+	})
 }
 
 func (q *Queue) explain(err error) error { return q.db.ExplainTable(q.settings.Table, err) }

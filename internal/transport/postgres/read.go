@@ -18,14 +18,16 @@ import (
 // Symfony counts. Most of a large backlog is ready, so that is found by subtraction, and indexes serve every part.
 // Ages are real time, also across a change of the clocks.
 const backlogSQL = `
-SELECT ready, delayed, in_flight, expired, postponed, noted, ready_since,
+SELECT ready, delayed, in_flight, expired, postponed, noted, least(ready_since, overdue_since),
   coalesce(CASE WHEN ready > 0 THEN at - extract(epoch FROM (
     SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL) AT TIME ZONE {zone}) END, 0)::float8,
   coalesce(at - extract(epoch FROM first_claim AT TIME ZONE {zone}), 0)::float8, coalesce(at - extract(epoch FROM last_claim AT TIME ZONE {zone}), 0)::float8, now()
 FROM (SELECT floor(extract(epoch FROM now())) AS at) clock,
-  (SELECT count(*) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed, count(*) AS noted,
-      min(substring(headers FROM '"` + envelope.ReadySinceNote + `": ?"([0-9TZ:-]{20})"')) AS ready_since
-    FROM {table} WHERE queue_name = $1 AND available_at <> created_at AND headers LIKE '%` + envelope.ReadySinceNote + `%') notes,
+  (SELECT count(ready_since) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed, count(ready_since) AS noted,
+      min(ready_since) AS ready_since, min(overdue_since) AS overdue_since
+    FROM (SELECT available_at, delivered_at, substring(headers FROM '"` + envelope.ReadySinceNote + `": ?"([0-9TZ:-]{20})"') AS ready_since,
+        substring(headers FROM '"` + envelope.OverdueNote + `": ?"([0-9TZ:-]{20})"') AS overdue_since
+      FROM {table} WHERE queue_name = $1 AND available_at <> created_at AND headers LIKE '%X-Msgctl-%-Since%' OFFSET 0) m) notes,
   (SELECT (SELECT count(*) FROM {table} WHERE queue_name = $1) - count(*) AS ready, count(*) FILTER (WHERE free AND NOT due) AS delayed,
     count(*) FILTER (WHERE NOT free) AS in_flight, count(*) FILTER (WHERE free AND due) AS expired,
     min(delivered_at) FILTER (WHERE due) AS first_claim, max(delivered_at) AS last_claim
@@ -54,14 +56,19 @@ const idRangeSQL = `SELECT coalesce(min(id) - 1, 0), coalesce(max(id), 0) FROM (
 const pageSQL = `
 SELECT {message}, NOT {unclaimed} FROM (
   SELECT *, sum({size}) OVER (ORDER BY id) - {size} AS before FROM (
-    SELECT id, xmin, body, headers, created_at, available_at, delivered_at FROM ONLY {table}
+    SELECT id, xmin, body, headers, created_at, available_at, delivered_at FROM {table}
     WHERE queue_name = $1 AND id > $2 AND id <= $3 AND ($4::bigint[] IS NULL OR id = ANY($4))
     ORDER BY id LIMIT $5) page) sized
 WHERE before < $6 ORDER BY id`
 
 // read runs a query that may have to look at every row, so only ctx limits it.
 func (q *Queue) read(ctx context.Context, begin string, fn func(pgx.Tx) error) error {
-	return q.db.Transact(ctx, begin, func(tx pgx.Tx) error { return q.explain(fn(tx)) })
+	return q.db.Transact(ctx, begin, func(tx pgx.Tx) error {
+		if err := q.require(ctx, tx, (*Shape).checkReadable); err != nil {
+			return err
+		}
+		return q.explain(fn(tx))
+	})
 }
 
 func seconds(s float64) time.Duration {
@@ -73,7 +80,7 @@ func seconds(s float64) time.Duration {
 func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var b transport.Backlog
 	var age, firstClaim, lastClaim float64
-	var readySince pgtype.Text // of the postponed rows
+	var readySince pgtype.Text // of the rows that are postponed, or retried past max_retries
 	var clock time.Time
 	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
 		var now time.Time // as a parameter, so that the planner can see it

@@ -86,9 +86,6 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	q.noting.Lock()
 	defer q.noting.Unlock()
 	versions, count := p.hold(q, messages)
-	if !p.isActive() {
-		return nil
-	}
 	var id int64
 	var createdAt pgtype.Timestamp
 	var deaths, soleDeaths int
@@ -147,7 +144,7 @@ func (q *Queue) queueDeathsUpdate(batch *pgx.Batch, ours held, rewritten bool) {
 			cleared = append(cleared, r.id)
 		}
 	}
-	if len(charged)+len(cleared) > 0 && q.db.membership.isActive() {
+	if len(charged)+len(cleared) > 0 {
 		batch.Queue(updateDeathsSQL, q.settings.Table.Key(), charged, cleared)
 	}
 }

@@ -37,6 +37,9 @@ func (db *DB) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
 // Restore inserts rows, each under its old id if that is free. A message without a message id of its own gets one
 // from its row's Fingerprint. If the new row has another fingerprint, the old message id is added as a header.
 func (q *Queue) Restore(ctx context.Context, tx pgx.Tx, rows []Row) error {
+	if err := q.requireForInsert(ctx, tx); err != nil {
+		return err
+	}
 	ids := make([]int64, len(rows))
 	for i, row := range rows {
 		ids[i] = row.ID

@@ -35,6 +35,9 @@ func (q *Queue) SendInOrder(ctx context.Context, messages []transport.Outgoing) 
 }
 
 func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outgoing) error {
+	if err := q.requireForInsert(ctx, tx); err != nil {
+		return err
+	}
 	for {
 		var bodies, headers []string
 		var delays []time.Duration

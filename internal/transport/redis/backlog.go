@@ -35,14 +35,20 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 
 // postponedScript looks for the note ARGV[4] in the first ARGV[3] of the delayed, the pending and the unread messages. It returns
 // how many of those with the note are not due at ARGV[2], how many there are in all, and the earliest time at which one was ready.
+// The note ARGV[5] counts toward that time too.
 var postponedScript = goredis.NewScript(luaHelpers + `
 local waiting, all, earliest = 0, 0, ''
-local function read(text)
-  local at = text and string.find(text, ARGV[4], 1, true)
-  local since = at and string.match(text, '^[\\":]+([%d-]+T[%d:]+Z)', at + #ARGV[4])
-  if since then all = all + 1 end
+local function readNote(text, note)
+  local at = text and string.find(text, note, 1, true)
+  local since = at and string.match(text, '^[\\":]+([%d-]+T[%d:]+Z)', at + #note)
   if since and (earliest == '' or since < earliest) then earliest = since end
   return since
+end
+local function read(text)
+  readNote(text, ARGV[5])
+  local postponed = readNote(text, ARGV[4])
+  if postponed then all = all + 1 end
+  return postponed
 end
 local function readEntries(from, to)
   for _, entry in ipairs(redis.call('XRANGE', stream, from, to, 'COUNT', ARGV[3])) do read(entry[2][2]) end
@@ -61,7 +67,7 @@ return {waiting, all, earliest}`)
 // addPostponed reads only the messages that are next, since Redis does nothing else meanwhile.
 func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
 	const sample = 1000
-	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group, time.Now().UnixMilli(), sample, envelope.ReadySinceNote).Slice()
+	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group, time.Now().UnixMilli(), sample, envelope.ReadySinceNote, envelope.OverdueNote).Slice()
 	if err != nil {
 		return err
 	}

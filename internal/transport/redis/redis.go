@@ -32,6 +32,7 @@ type Driver struct {
 	keys     []string // the stream and the delay set
 	consumer string
 	lease    time.Duration
+	logins   transport.Logins
 	claimed  atomic.Bool // ever, so that Redis may know the consumer
 	largest  int         // of the entries that ClaimInOrder read last
 
@@ -145,6 +146,9 @@ func says(err error, codes ...string) bool {
 	return false
 }
 
+// Rejection implements broker.Driver.
+func (w *Driver) Rejection() error { return w.logins.Rejection() }
+
 // explain also keeps track of faults.
 func (w *Driver) explain(err error) error {
 	w.mu.Lock()
@@ -155,14 +159,20 @@ func (w *Driver) explain(err error) error {
 	}
 	w.mu.Unlock()
 
-	switch server := "Redis at " + w.settings.Host; {
+	err = w.describe(err)
+	w.logins.Note(time.Now(), err)
+	return err
+}
+
+func (w *Driver) describe(err error) error {
+	switch server := w.settings.Server(); {
 	case lacksGroup(err):
 		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, w.settings.Stream, w.settings.Group)
 	case says(err, "CROSSSLOT", "MOVED ", "CLUSTERDOWN"):
 		return broker.Problem("%s is in cluster mode, which msgctl does not support: give it a server without that", server)
 	case says(err, "WRONGPASS", "NOAUTH", "AUTH <password>"):
-		return broker.Problem("%s refused the login: check the user and password in the transport's DSN", server)
-	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ", "MASTERDOWN", "NOREPLICAS", "max number of clients"):
+		return broker.LoginRefused("%s refused the login: check the user and password in the transport's DSN", server)
+	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ", "MASTERDOWN", "NOREPLICAS", "max number of clients", "with replica instances"):
 		return broker.Unreachable("%s: %.200v", server, err)
 	case errors.As(err, new(goredis.Error)):
 		return broker.Problem("%s: %.200v: check the transport's DSN, the user's ACL, and that the server is Redis 6.2 or later", server, err)

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -54,12 +55,19 @@ func dueIn(delay time.Duration) int64 {
 	return time.Now().Add(delay + time.Millisecond - 1).UnixMilli()
 }
 
+// maxPipeline is the most messages in one round trip.
+const maxPipeline = 2000
+
 // Send implements transport.Sender.
 func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
-	const maxPipeline = 2000
+	return w.send(ctx, messages, false)
+}
+
+// send is Send. With toDisk, a message counts as stored only once WAITAOF has confirmed it.
+func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, toDisk bool) error {
 	var results []error
 	for part := range slices.Chunk(messages, maxPipeline) {
-		own, err := w.pipeline(ctx, part)
+		own, err := w.pipeline(ctx, part, toDisk)
 		if err != nil {
 			return broker.Outcome(append(results, slices.Repeat([]error{w.explain(err)}, len(messages)-len(results))...))
 		}
@@ -68,12 +76,10 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 	return broker.Outcome(results)
 }
 
-func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing) (_ []error, err error) {
-	room := len(messages)
-	if limit := w.settings.MaxEntries; limit > 0 { // Symfony would trim what nobody has read
-		if room, err = roomScript.Run(ctx, w.client, w.keys, w.settings.Group, limit, len(messages)).Int(); err != nil {
-			return nil, err
-		}
+func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing, toDisk bool) ([]error, error) {
+	room, err := w.room(ctx, len(messages))
+	if err != nil {
+		return nil, err
 	}
 	results, commands, pipe := make([]error, len(messages)), make([]goredis.Cmder, len(messages)), w.client.Pipeline()
 	for i, m := range messages {
@@ -83,13 +89,13 @@ func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing) (_
 		case m.Delay > 0:
 			commands[i] = pipe.ZAdd(ctx, w.keys[1], goredis.Z{Score: float64(dueIn(m.Delay)), Member: member(packet)})
 		case room <= 0 && (m.Hints == nil || !m.Hints.Again): // a retry takes the place of its original
-			results[i] = broker.Unreachable("the stream %q holds stream_max_entries that are not handled yet: see that its consumers run", w.settings.Stream)
+			results[i] = w.full()
 		default:
 			room--
 			commands[i] = pipe.XAdd(ctx, &goredis.XAddArgs{Stream: w.settings.Stream, Values: []any{field, w.wrap(packet)}})
 		}
 	}
-	if _, err := pipe.Exec(ctx); err != nil && !says(err, "") { // with no reply, nothing is sure
+	if err := w.write(ctx, pipe, toDisk); err != nil {
 		return nil, err
 	}
 	for i, command := range commands {
@@ -98,4 +104,81 @@ func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing) (_
 		}
 	}
 	return results, nil
+}
+
+// appendScript adds its arguments to a stream. A Redis that is short of memory refuses a script's first write or none, so no entry is skipped.
+var appendScript = goredis.NewScript(`for i = 1, #ARGV do redis.call('XADD', KEYS[1], '*', '` + field + `', ARGV[i]) end return #ARGV`)
+
+// SendInOrder implements transport.OrderedSender, for messages without a delay.
+func (w *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
+	return w.sendInOrder(ctx, messages, false)
+}
+
+func (w *Driver) sendInOrder(ctx context.Context, messages []transport.Outgoing, toDisk bool) (stored int, err error) {
+	for part := range slices.Chunk(messages, maxPipeline) {
+		room, err := w.room(ctx, len(part))
+		if err != nil {
+			return stored, w.explain(err)
+		}
+		entries, whyNoMore := w.leadingEntries(part, room)
+		if len(entries) > 0 {
+			pipe := w.client.Pipeline()
+			added := appendScript.Eval(ctx, pipe, w.keys[:1], entries...)
+			if err := cmp.Or(w.write(ctx, pipe, toDisk), added.Err()); err != nil {
+				return stored, w.explain(err)
+			}
+			stored += len(entries)
+		}
+		if whyNoMore != nil {
+			return stored, whyNoMore
+		}
+	}
+	return stored, nil
+}
+
+// leadingEntries encodes the messages before the first that cannot be added, and says why that one cannot.
+func (w *Driver) leadingEntries(messages []transport.Outgoing, room int) (entries []any, err error) {
+	for _, m := range messages {
+		packet, err := broker.Pack(m.Encoded)
+		if err != nil {
+			return entries, err
+		}
+		if len(entries) >= room {
+			return entries, w.full()
+		}
+		entries = append(entries, w.wrap(packet))
+	}
+	return entries, nil
+}
+
+// room returns how many of some new entries fit within stream_max_entries. Symfony would trim what nobody has read.
+func (w *Driver) room(ctx context.Context, wanted int) (int, error) {
+	if w.settings.MaxEntries == 0 {
+		return wanted, nil
+	}
+	return roomScript.Run(ctx, w.client, w.keys, w.settings.Group, w.settings.MaxEntries, wanted).Int()
+}
+
+func (w *Driver) full() error {
+	return broker.Unreachable("the stream %q holds stream_max_entries that are not handled yet: see that its consumers run", w.settings.Stream)
+}
+
+// write runs a pipeline. If it returns no error, each command has a reply of its own, which may be an error.
+// The WAITAOF must be on the connection of the writes, or it would return at once.
+func (w *Driver) write(ctx context.Context, pipe goredis.Pipeliner, toDisk bool) error {
+	var wait *goredis.Cmd
+	if toDisk {
+		wait = pipe.Do(ctx, "WAITAOF", 1, 0, syncPatience.Milliseconds())
+	}
+	if _, err := pipe.Exec(ctx); err != nil && !says(err, "") { // with no reply, nothing is sure
+		return err
+	}
+	if !toDisk {
+		return nil
+	}
+	synced, err := wait.Int64Slice()
+	if err == nil && len(synced) > 0 && synced[0] == 1 {
+		return nil
+	}
+	return cmp.Or(err, broker.Unreachable("%s has not synced its append-only file in time: check its disk and its appendfsync", w.settings.Server()))
 }

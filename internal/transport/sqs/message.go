@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -45,6 +46,14 @@ func isAllowed(text string) bool {
 		!strings.ContainsFunc(text, func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xfffe || r == 0xffff })
 }
 
+// identifier returns a text as the id of a group or a deduplication, which has up to 128 letters, digits and punctuation marks of ASCII.
+func identifier(text string) string {
+	if len(text) > 128 || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(text)))
+	}
+	return text
+}
+
 // entry matches Symfony's AmazonSqsSender, except that it refuses what that would change.
 func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry, size int, err error) {
 	hints := cmp.Or(m.Hints, &envelope.Hints{})
@@ -60,12 +69,12 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 	}
 	if e.MessageBody = &m.Body; w.settings.FIFO() {
 		sum := sha256.Sum256([]byte(m.Body + m.Headers))
-		e.MessageGroupId, e.MessageDeduplicationId = new(cmp.Or(hints.Group, defaultGroup)), new(cmp.Or(hints.Deduplication, hex.EncodeToString(sum[:])))
+		e.MessageGroupId, e.MessageDeduplicationId = new(cmp.Or(identifier(hints.Group), defaultGroup)), new(cmp.Or(identifier(hints.Deduplication), hex.EncodeToString(sum[:])))
 		if hints.Again { // it must not pass for a duplicate of itself
 			e.MessageDeduplicationId = new(rand.Text())
 		}
 	} else {
-		e.MessageGroupId = optional(hints.Group)
+		e.MessageGroupId = optional(identifier(hints.Group))
 	}
 	if longest := LongestDelay(w.settings); m.Delay > longest {
 		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox", longest)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -48,6 +49,9 @@ type Driver struct {
 	url      atomic.Pointer[string]
 	lease    time.Duration
 	poller   poller
+	logins   transport.Logins
+	// redrives is set if the queue has a redrive policy, which counts every receive of a message as a failure.
+	redrives atomic.Bool
 }
 
 // Open returns a driver, which connects on first use.
@@ -151,7 +155,16 @@ func (w *Driver) CheckSend(ctx context.Context) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Driver) CheckReceive(ctx context.Context) error { return w.CheckSend(ctx) }
+func (w *Driver) CheckReceive(ctx context.Context) error {
+	_, err := w.Backlog(ctx)
+	return err
+}
+
+// Durable implements broker.Driver. SQS keeps whatever it confirms.
+func (w *Driver) Durable() transport.Sender { return w }
+
+// Rejection implements broker.Driver.
+func (w *Driver) Rejection() error { return w.logins.Rejection() }
 
 // CountReady implements transport.Holder.
 func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
@@ -172,6 +185,7 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 		if err != nil {
 			return err
 		}
+		w.redrives.Store(out.Attributes[string(types.QueueAttributeNameRedrivePolicy)] != "")
 		for name, figure := range figures {
 			if n, err := strconv.ParseInt(out.Attributes[string(name)], 10, 64); err == nil {
 				*figure = n
@@ -182,7 +196,7 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, err
 }
 
-func (w *Driver) server() string { return "SQS at " + cmp.Or(w.settings.Endpoint, w.settings.Region) }
+func (w *Driver) server() string { return w.settings.Server() }
 
 var errNoQueue = errors.New("run msgctl setup-transports")
 
@@ -193,14 +207,27 @@ func hasCode(code string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(code, part) })
 }
 
+// loginFaults are the codes that are about the credentials.
+var loginFaults = []string{"Signature", "InvalidClientTokenId", "UnrecognizedClient", "InvalidSecurity", "ExpiredToken", "InvalidAccessKeyId"}
+
 func (w *Driver) explain(err error) error {
+	err = w.describe(err)
+	w.logins.Note(time.Now(), err)
+	return err
+}
+
+func (w *Driver) describe(err error) error {
 	api, answered := errors.AsType[smithy.APIError](err)
 	response, _ := errors.AsType[*awshttp.ResponseError](err)
 	switch {
 	case err == nil:
 		return nil
 	case !answered && strings.Contains(err.Error(), "get credentials"): // the SDK gives it no type
-		return broker.Problem("no AWS credentials were found for %s: set access_key and secret_key, or the AWS_* variables", w.server())
+		const remedy = "set access_key and secret_key, or the AWS_* variables"
+		if errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(net.Error)) || response != nil && response.HTTPStatusCode() >= 500 {
+			return broker.Unreachable("the source of the AWS credentials for %s does not answer: check it, or %s", w.server(), remedy)
+		}
+		return broker.LoginRefused("no AWS credentials were found for %s: %s", w.server(), remedy)
 	case !answered:
 		return broker.CannotReach(w.server(), err)
 	case hasCode(api.ErrorCode(), "NonExistentQueue", "QueueDoesNotExist"):
@@ -220,7 +247,11 @@ func (w *Driver) fault(code, text string, sendersFault bool) error {
 	case hasCode(code, "Signature"):
 		text = "the request's signature was refused"
 	}
-	return broker.Problem("%s: %s: %.200s: check the credentials, their permissions and the DSN", w.server(), code, text)
+	describe := broker.Problem
+	if hasCode(code, loginFaults...) {
+		describe = broker.LoginRefused
+	}
+	return describe("%s: %s: %.200s: check the credentials, their permissions and the DSN", w.server(), code, text)
 }
 
 // failures gives the results of a batch that were not a success, by index. An entry that the reply leaves out has failed too.

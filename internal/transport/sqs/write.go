@@ -83,10 +83,10 @@ func (w *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]
 	return w.hide(ctx, messages, w.lease)
 }
 
-// Release implements transport.Holder. A message that is postponed in place again and again runs into the
-// queue's retention period and maxReceiveCount, so that is done only on a FIFO queue, to keep its group's order.
+// Release implements transport.Holder. A message that is given back in place again and again runs into the queue's retention
+// period, and into the maxReceiveCount of a redrive policy. So it is replaced by a copy, except where that would break a group's order.
 func (w *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
-	if delay > 0 && !w.settings.FIFO() {
+	if (delay > 0 || w.redrives.Load()) && !w.settings.FIFO() {
 		return nil, errors.ErrUnsupported
 	}
 	defer w.poller.expect()

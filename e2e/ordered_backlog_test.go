@@ -1,17 +1,17 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
 	"testing"
 )
 
-// These tests are about a backlog of fast messages, where a claim takes several messages of one key.
+// These tests are about ordered keys with a long backlog of fast messages.
 
-// inRun has a worker do something once, at a message that is in a run and not its first. It notes that in "stopped".
-func inRun(code string) string {
-	return `$db ??= pg_connect(strtok(getenv('DATABASE_URL'), '?'));
-	if ($n > 200 && !file_exists('stopped') && pg_num_rows(pg_query($db, "SELECT 1 FROM msgctl.key_lines WHERE id < {$m['id']}"))) { note('stopped', $n); ` + code + ` }`
+// amidBacklog has a worker do something once, after many quick successes. It notes that in "stopped".
+func amidBacklog(code string) string {
+	return `if ($n > 200 && !file_exists('stopped')) { note('stopped', $n); ` + code + ` }`
 }
 
 func TestFailuresAmidAFastBacklogKeepEachKeysOrder(t *testing.T) {
@@ -31,10 +31,28 @@ func TestFailuresAmidAFastBacklogKeepEachKeysOrder(t *testing.T) {
 	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
 	p.expectOrder(8, 600)
 	equal(t, "handled", len(p.lines("done")), 8*600)
-	equal(t, "a claim took more messages than there are keys", p.number("SELECT max(size) FROM claims") > 8, true)
+	equal(t, "a claim took more messages than there are keys", p.number("SELECT max(size) FROM claims") > 8, false)
 }
 
-func TestRunEndsAtARowThatIsLocked(t *testing.T) {
+func TestRepeatAfterADeathNeverFollowsALaterMessageOfItsKey(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	p.seedKeys("orders", 1, 400)
+	p.exec(`CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.015) FROM gone WHERE id > 250; RETURN NULL; END';
+		CREATE TRIGGER slowly AFTER DELETE ON messenger_messages REFERENCING OLD TABLE AS gone EXECUTE FUNCTION slowly()`)
+	killed := p.start("consume", "orders", quickDeath, p.keyedWorker(`note('ran', $n);
+		if ($n === 270 && !file_exists('stopped')) { note('stopped', $n); exec('kill -9 '.file_get_contents('pid')); sleep(600); }`))
+	p.write("pid", fmt.Sprint(killed.cmd.Process.Pid))
+	killed.wait(-1)
+	p.exec("DROP TRIGGER slowly ON messenger_messages")
+	w := p.start("consume", "orders", quickDeath, "--worker=php worker.php")
+	p.waitCount("true", 0)
+	w.stop()
+	equal(t, "what ran, with each repeat left out that follows at once", fmt.Sprint(slices.Compact(p.lines("ran"))), fmt.Sprint(numbers(1, 400)))
+}
+
+func TestKeyWaitsAtARowThatIsLocked(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, ordered)
 	p.bulk = true
@@ -49,12 +67,12 @@ func TestRunEndsAtARowThatIsLocked(t *testing.T) {
 	p.expectOrder(1, 700)
 }
 
-func TestRunOfAKilledWorkerStaysFirst(t *testing.T) {
+func TestMessageOfAKilledWorkerStaysFirst(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, ordered)
 	p.bulk = true
 	p.seedKeys("orders", 1, 700)
-	killed := p.start("consume", "orders", quickDeath, p.keyedWorker(inRun("sleep(600);")))
+	killed := p.start("consume", "orders", quickDeath, p.keyedWorker(amidBacklog("sleep(600);")))
 	p.waitLines("stopped", 1)
 	killed.signal(syscall.SIGKILL).wait(-1)
 	w := p.start("consume", "orders", quickDeath, p.keyedWorker(""))
@@ -63,12 +81,12 @@ func TestRunOfAKilledWorkerStaysFirst(t *testing.T) {
 	p.expectOrder(1, 700)
 }
 
-func TestRetriedMessageDoesNotRunBesideARun(t *testing.T) {
+func TestRetriedMessageDoesNotRunBesideAnotherOfItsKey(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, "key: k, ordered: {on_failure: continue}")
 	p.bulk = true
 	p.seedKeys("orders", 1, 700)
-	worker := p.keyedWorker(`if ($n === 1 && !file_exists('stopped')) $reply['result'] = 'fail';` + inRun("await('go');"))
+	worker := p.keyedWorker(`if ($n === 1 && !file_exists('stopped')) $reply['result'] = 'fail';` + amidBacklog("await('go');"))
 	w := p.start("consume", "orders", worker)
 	p.waitLines("stopped", 1)
 	p.ok("failed:retry", "--all", "--force")
@@ -80,7 +98,7 @@ func TestRetriedMessageDoesNotRunBesideARun(t *testing.T) {
 	equal(t, "handled", len(p.lines("done")), 700)
 }
 
-func TestRetriedMessageGoesAheadOfARunThatANewIndexHasFoundClaimed(t *testing.T) {
+func TestRetriedMessageGoesAheadOfRowsThatANewIndexHasFoundClaimed(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, ordered)
 	p.bulk = true

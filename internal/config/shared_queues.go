@@ -1,0 +1,98 @@
+package config
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// Sharing is two transports that take each other's messages.
+type Sharing struct {
+	A, B *Transport
+	// Harm says why the two must not share, or is empty if they treat every message alike.
+	Harm string
+}
+
+// SharingRemedy is what to do about a Sharing.
+const SharingRemedy = "give each its own queue (a queue_name in the DSN beats one under options)"
+
+func (s Sharing) String() string {
+	text := fmt.Sprintf("transports %q and %q are one queue, so each takes the other's messages", s.A.Name, s.B.Name)
+	if s.A.Kind == Doctrine {
+		text = fmt.Sprintf("transports %q and %q share the queue %q, so each takes the other's messages", s.A.Name, s.B.Name, s.A.Queue.Name)
+	}
+	if s.Harm != "" {
+		text += ", although " + s.Harm
+	}
+	return text
+}
+
+// SharedQueues returns the pairs of transports that share a queue. The queues that msgctl keeps for itself count too.
+func (c *Config) SharedQueues() (found []Sharing) {
+	all := slices.Concat(c.Transports, c.ownQueues())
+	for i, a := range c.Transports {
+		for _, b := range all[i+1:] {
+			if c.SameQueue(a, b) || c.leaksFailures(a, b) {
+				found = append(found, Sharing{a, b, c.harmOfSharing(a, b)})
+			}
+		}
+	}
+	return found
+}
+
+// ownQueues returns the queues that no setting names: the fallback for failures, the rows set aside, and the waiting queues.
+func (c *Config) ownQueues() (queues []*Transport) {
+	for _, name := range c.FailureTransports() {
+		failure, err := c.Transport(name)
+		if err != nil {
+			continue
+		}
+		queues = append(queues, c.Undecodable(failure))
+		if c.Configured(name) == nil {
+			queues = append(queues, failure)
+		}
+	}
+	for _, t := range c.Transports {
+		if waiting := c.WaitingQueueOf(t); waiting != nil {
+			queues = append(queues, waiting)
+		}
+	}
+	return queues
+}
+
+// leaksFailures reports whether a failure transport on a broker gets messages of another transport, or gives it its own.
+// Other transports may do so on purpose, as two groups of one stream do.
+func (c *Config) leaksFailures(a, b *Transport) bool {
+	return (c.TakesFailures(a.Name) || c.TakesFailures(b.Name)) && a.Broker != nil && a.Broker.Overlaps(b.Broker)
+}
+
+func (c *Config) harmOfSharing(a, b *Transport) string {
+	switch {
+	case c.Configured(b.Name) == nil:
+		return fmt.Sprintf("msgctl keeps %q for itself", b.Name)
+	case c.TakesFailures(a.Name):
+		return fmt.Sprintf("%q is a failure transport", a.Name)
+	case c.TakesFailures(b.Name):
+		return fmt.Sprintf("%q is a failure transport", b.Name)
+	case a.RelayTo != b.RelayTo:
+		return "they differ in relay_to"
+	case a.Inbox != nil || b.Inbox != nil:
+		return "an inbox knows only the messages of its own transport"
+	case !reflect.DeepEqual(a.handler.withoutSource(), b.handler.withoutSource()):
+		return "they have different handlers"
+	default:
+		return ""
+	}
+}
+
+// checkSharedQueues refuses harmful sharing to a command that changes messages. Any other sharing gets a warning.
+func (l *loader) checkSharedQueues() error {
+	for _, sharing := range l.SharedQueues() {
+		if sharing.Harm != "" && l.options.ChangesMessages {
+			return fmt.Errorf("%s: %s", sharing, SharingRemedy)
+		} else if sharing.Harm != "" || sharing.A.Kind == Doctrine {
+			l.Warnings = append(l.Warnings, fmt.Sprintf("%s: %s", sharing, SharingRemedy))
+		}
+	}
+	return nil
+}

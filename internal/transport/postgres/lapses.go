@@ -1,0 +1,56 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// takeLapsedNotesSQL removes the notes of other workers on a queue that are older than the lease $4, in the whole seconds that claims have.
+const takeLapsedNotesSQL = `
+DELETE FROM msgctl.claims WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.claims
+  WHERE worker <> $1 AND table_name = $2 AND queue_name = $3 AND noted_at < date_trunc('second', now() - $4::interval) FOR UPDATE SKIP LOCKED))
+RETURNING versions::xid[], alone`
+
+const notedRowsSQL = `SELECT id, created_at FROM ONLY {table} WHERE queue_name = $1 AND delivered_at IS NOT NULL AND xmin = ANY($2)`
+
+// countLapses comes before a claim. With a short redeliver_timeout, a dead worker's claims expire before its silence
+// has been noticed. The death has to be counted all the same, or a message that kills workers would come back for ever.
+func (q *Queue) countLapses(ctx context.Context) error {
+	// Recovery takes one time-out, after the supervisor has started another worker.
+	const margin = 4
+	p := q.db.membership
+	if q.Lease() > margin*p.member.Timeout {
+		return nil
+	}
+	type note struct {
+		Versions []uint32
+		Alone    bool
+	}
+	return q.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, takeLapsedNotesSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, q.Lease())
+		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
+		for i := 0; i < len(notes) && err == nil; i++ {
+			err = q.countLapse(ctx, tx, notes[i].Versions, notes[i].Alone)
+		}
+		return NoFleet(q.db.Database(), err)
+	})
+}
+
+// countLapse blames a message only once it has run strictly alone, because a short stall of a healthy worker looks the same as a death.
+func (q *Queue) countLapse(ctx context.Context, tx pgx.Tx, versions []uint32, alone bool) error {
+	var id int64
+	var createdAt pgtype.Timestamp
+	var ids []int64
+	var times []pgtype.Timestamp
+	rows, _ := tx.Query(ctx, q.sql(notedRowsSQL), q.settings.Name, versions)
+	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
+		ids, times = append(ids, id), append(times, createdAt)
+		return nil
+	})
+	if err == nil {
+		_, err = tx.Exec(ctx, countDeathSQL, q.settings.Table.Key(), ids, times, alone && len(ids) == 1, false)
+	}
+	return err
+}
