@@ -53,8 +53,15 @@ func (b *bench) relays() {
 	b.draw("A relay within PostgreSQL", f[0], f[1], f[3])
 }
 
+// redis gives every side a Redis with an append-only file, in both of the ways that msgctl accepts.
 func (b *bench) redis() {
-	server := must(testenv.StartRedis(testenv.Redis, "--appendonly", "no"))
+	b.redisWith("always")
+	b.redisWith("everysec")
+}
+
+func (b *bench) redisWith(appendfsync string) {
+	const n = many
+	server := must(testenv.StartRedis(testenv.Redis, "--appendfsync", appendfsync))
 	defer server.Close()
 	client, body := server.RedisClient(), b.outboxBody()
 	b.async = server.DSN("async") + "?delete_after_ack=1"
@@ -63,10 +70,10 @@ func (b *bench) redis() {
 		expect("entries", int(must(client.XLen(b.ctx, "async").Result())), n)
 		check(client.FlushAll(b.ctx).Err())
 	}
-	f := b.compare("Relay to Redis", "messages/s", append(b.relaySides(many, arrived), side{"Limit: Redis fed from memory", func() float64 {
-		defer arrived(many)
+	f := b.compare("Relay to Redis with appendfsync "+appendfsync, "messages/s", append(b.relaySides(n, arrived), side{"Limit: Redis fed from memory", func() float64 {
+		defer arrived(n)
 		start := time.Now()
-		for range many / 1000 {
+		for range n / 1000 {
 			must(client.Pipelined(b.ctx, func(pipe redis.Pipeliner) error {
 				for range 1000 {
 					pipe.XAdd(b.ctx, &redis.XAddArgs{Stream: "async", Values: []any{"message", body}})
@@ -74,7 +81,7 @@ func (b *bench) redis() {
 				return nil
 			}))
 		}
-		return many / time.Since(start).Seconds()
+		return n / time.Since(start).Seconds()
 	}})...)
 	b.report("over "+fetchSize, ratio(f[3], f[1]))
 }

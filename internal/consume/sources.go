@@ -12,8 +12,20 @@ import (
 	"msgctl/internal/transport"
 )
 
-// relayBytes bounds one batch of a relay.
-const relayBytes = 2 << 20
+const (
+	// relayBytes bounds one batch of a relay.
+	relayBytes = 2 << 20
+	// slowTargetFactor is how much larger that batch may be if its target confirms only about once a second.
+	slowTargetFactor = 4
+)
+
+// relayFactor returns by how much a source's relay batches are larger than usual.
+func relayFactor(s *plan.Source) int {
+	if s.Route.ConfirmTime() > 0 {
+		return slowTargetFactor
+	}
+	return 1
+}
 
 func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
@@ -35,17 +47,16 @@ func (w *Worker) schedulerConfig() sched.Config {
 			case s.Ordered && s.Key == nil && s.Index != nil:
 				source.RelaySize = 4 * sched.MaxBatch // it works through them in parts, and holds only three parts at a time
 			case s.Ordered && s.Key == nil || !r.InOrder && s.Index == nil:
-				source.RelaySize = sched.MaxBatch
+				source.RelaySize = relayFactor(s) * sched.MaxBatch
 			}
+			source.ConfirmTime = r.ConfirmTime()
 			if r.SQL != nil {
 				source.BatchSize = handler.MaxSQLBatch
 			}
 			for _, d := range r.Targets {
 				source.Skippable = append(source.Skippable, d.Index)
-				source.ConfirmTime = max(source.ConfirmTime, d.ConfirmTime())
 			}
 			if r.RelayTo != nil {
-				source.ConfirmTime = max(source.ConfirmTime, r.RelayTo.ConfirmTime())
 				source.Required = append(slices.Clone(source.Skippable), r.RelayTo.Index)
 			} else if r.Handler == nil {
 				source.Required = source.Skippable
@@ -161,7 +172,7 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
 
 	s, jobs, now := w.plan.Sources[c.Source], map[*transport.Message]*job{}, time.Now()
-	limit := transport.Limit{Count: c.Count, Bytes: relayBytes, SkipTargets: w.namesOf(c.Skip)}
+	limit := transport.Limit{Count: c.Count, Bytes: relayFactor(s) * relayBytes, SkipTargets: w.namesOf(c.Skip)}
 	route := func(m *transport.Message) (transport.Sender, transport.Outgoing) {
 		j := w.newJob(s, m, now)
 		if _, j.outcome = j.Prepare(); j.outcome.Fate != outcome.Forwarded {

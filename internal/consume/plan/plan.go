@@ -78,6 +78,17 @@ type Route struct {
 
 func (r *Route) usable() bool { return r.Handler != nil || r.RelayTo != nil || len(r.Targets) > 0 }
 
+// ConfirmTime returns how long the slowest of the route's targets may take to confirm a write, while it is healthy.
+func (r *Route) ConfirmTime() (longest time.Duration) {
+	if r.RelayTo != nil {
+		longest = r.RelayTo.ConfirmTime()
+	}
+	for _, d := range r.Targets {
+		longest = max(longest, d.ConfirmTime())
+	}
+	return longest
+}
+
 // routes returns every route that the source's messages may take.
 func (s *Source) routes() []*Route {
 	return slices.AppendSeq([]*Route{s.Route}, maps.Values(s.Origins))

@@ -55,8 +55,8 @@ func dueIn(delay time.Duration) int64 {
 	return time.Now().Add(delay + time.Millisecond - 1).UnixMilli()
 }
 
-// maxPipeline is the most messages in one round trip.
-const maxPipeline = 2000
+// maxPipeline is the most messages in one round trip. It is large, because each round trip may wait a second for the disk.
+const maxPipeline = 10_000
 
 // Send implements transport.Sender.
 func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
