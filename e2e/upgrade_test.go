@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"os/exec"
-	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -14,18 +12,14 @@ import (
 // firstRelease is the commit of the release with schema version 3.
 const firstRelease = "0bf8833"
 
-// buildRelease needs the repository's history.
-func buildRelease(t *testing.T, commit string) string {
-	dir := t.TempDir()
-	if out, err := exec.Command("sh", "-ec", `git -C .. archive "$1" | tar -xC "$2"; go build -C "$2" -o msgctl .`, "sh", commit, dir).CombinedOutput(); err != nil {
-		t.Fatalf("build %s: %v\n%s", commit, err, out)
-	}
-	return filepath.Join(dir, "msgctl")
-}
-
 func TestOldAndNewReleasesWorkSideBySide(t *testing.T) {
 	t.Parallel()
-	old := buildRelease(t, firstRelease)
+	for _, commit := range []string{firstRelease, lastRelease} {
+		t.Run(commit, func(t *testing.T) { workBeside(t, buildRelease(t, commit)) })
+	}
+}
+
+func workBeside(t *testing.T, old string) {
 
 	t.Run("through an upgrade", func(t *testing.T) {
 		p := emptyProject(t)
@@ -49,9 +43,10 @@ transports:
 		p.seed("events", 1, 3000)
 		waitFor("old", 200)
 
-		newWorker := consume(tools.Msgctl, "new") // before its schema is there
-		p.waitWorkers(3)
+		contains(t, consume(tools.Msgctl, "new").wait(1).all(), "run msgctl setup-transports")
 		p.ok("setup-transports")
+		newWorker := consume(tools.Msgctl, "new")
+		p.waitWorkers(3)
 		p.seed("events", 3001, 6000)
 		doomed.signal(syscall.SIGKILL)
 		waitFor("old", p.number("SELECT count(*) FROM effects WHERE release = 'old'")+200)

@@ -21,5 +21,6 @@ contents:
   - {dst: /etc/msgctl, type: dir}
   - {src: LICENSE, dst: /usr/share/doc/msgctl/copyright}
   - {src: README.md, dst: /usr/share/doc/msgctl/README.md}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/msgctl/CHANGELOG.md}
   - {src: docs, dst: /usr/share/doc/msgctl/docs, type: tree}
   - {src: examples/deploy/*, dst: /usr/share/doc/msgctl/examples/deploy/}
