@@ -43,6 +43,10 @@ var forgetful = map[string]func(*testing.T) (dsn string){
 		t.Cleanup(b.Close)
 		return b.DSN("async")
 	},
+	"x-expires": func(t *testing.T) string {
+		name := rand.Text()
+		return sharedBroker(t, "amqp").DSN(name) + "?queues[" + name + "][arguments][x-expires]=600000"
+	},
 	"flags": func(t *testing.T) string {
 		name := rand.Text()
 		return sharedBroker(t, "amqp").DSN(name) + "?queues[" + name + "][flags]=18" // durable, but deleted with its last consumer

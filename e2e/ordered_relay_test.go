@@ -77,6 +77,8 @@ func TestOrderedRelayTriesARefusedMessageAgainInItsPlace(t *testing.T) {
 			p.waitCount("queue_name = 'failed'", 1)
 		} else { // a broker keeps it first in line
 			w.waitLog("it holds up its ordered transport")
+			eventually(t, "stats raises the alarm", func() bool { return p.status("stats") == 2 })
+			contains(t, p.findings(2), "undrained:problem", "is held up")
 		}
 		equal(t, "while it is held", p.arrivals(), numbers(1, 5))
 		p.exec("ALTER TABLE messenger_messages DROP CONSTRAINT picky")
@@ -84,6 +86,8 @@ func TestOrderedRelayTriesARefusedMessageAgainInItsPlace(t *testing.T) {
 			p.ok("failed:retry", "--all", "--force")
 		}
 		p.waitCount("queue_name = 'orders'", 9)
+		eventually(t, "the alarm has ended", func() bool { return p.status("stats") == 0 })
+		p.findings(0)
 		w.stop()
 		equal(t, "arrivals", p.arrivals(), numbers(1, 9))
 	})

@@ -84,6 +84,13 @@ func (p *project) ok(args ...string) *process {
 	return p.start(args...).wait(0)
 }
 
+// status runs msgctl, and returns its exit status.
+func (p *project) status(args ...string) int {
+	proc := p.start(args...)
+	<-proc.exited
+	return proc.cmd.ProcessState.ExitCode()
+}
+
 func (p *project) startSymfony(args ...string) *process {
 	p.t.Helper()
 	return p.launch("", "php", append([]string{tools.Peer}, args...)...)

@@ -36,17 +36,19 @@ transports:
 func TestFailureTransportThatSharesALiveQueueIsRefused(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string][2]string{
-		"the same DSN":            {"queue_name=failed", "queue_name=async"},
-		"an overridden option":    {"failed: doctrine://default?queue_name=failed", "failed: {dsn: 'doctrine://default?queue_name=async', options: {queue_name: failed}}"},
-		"another name":            {"queue_name=failed", "queue_name=async&table_name=public.messenger_messages"},
-		"the rows set aside":      {"queue_name=other", "queue_name=failed.undecodable"},
-		"another connection name": {"failed: doctrine://default?queue_name=failed", "failed: doctrine://twin?queue_name=async\nconnections: {twin: '%env(DATABASE_URL)%'}"},
+		"the same DSN":             {"queue_name=failed", "queue_name=async"},
+		"an overridden option":     {"failed: doctrine://default?queue_name=failed", "failed: {dsn: 'doctrine://default?queue_name=async', options: {queue_name: failed}}"},
+		"another name":             {"queue_name=failed", "queue_name=async&table_name=public.messenger_messages"},
+		"the rows set aside":       {"queue_name=other", "queue_name=failed.undecodable"},
+		"another name of the host": {"failed: doctrine://default?queue_name=failed", "failed: doctrine://twin?queue_name=async\nconnections: {twin: '%env(TWIN_URL)%'}"},
+		"another connection name":  {"failed: doctrine://default?queue_name=failed", "failed: doctrine://twin?queue_name=async\nconnections: {twin: '%env(DATABASE_URL)%'}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := newProject(t, threeQueues)
 			p.seed("async", 1, 20)
 			before := p.snapshot()
+			p.setenv("TWIN_URL", strings.Replace(server.URL(p.database), "127.0.0.1", "localhost", 1))
 			p.edit("msgctl.yaml", change[0], change[1])
 			p.refuses(writingCommands, "queue_name", `"failed`)
 			equal(t, "rows", p.snapshot(), before)
@@ -95,6 +97,19 @@ func TestTableThatCouldBeMisreadIsRefusedByEveryCommand(t *testing.T) {
 			equal(t, "rows", p.count("delivered_at IS NULL"), 4)
 		})
 	}
+}
+
+func TestRowSecurityThatAllowsOnlyReadingIsRefusedToAWorker(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, threeQueues)
+	p.seed("async", 1, 2)
+	p.exec("ALTER TABLE messenger_messages ENABLE ROW LEVEL SECURITY; CREATE POLICY reading ON messenger_messages FOR SELECT USING (true)")
+	p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+	equal(t, "exported", len(p.ok("export", "async").records()), 2)
+	p.refuses(writingCommands, "row security")
+	contains(t, p.findings(2), "row security")
+	p.exec("CREATE POLICY everything ON messenger_messages USING (true)")
+	contains(t, p.ok("consume", "async", "--until-empty", "--exec=true").all(), "handled=2")
 }
 
 func TestURLThatDemandsTLSNeverLogsInWithoutIt(t *testing.T) {

@@ -17,6 +17,7 @@ func TestConsumeAllLeavesFailedMessagesAlone(t *testing.T) {
 		contains(t, p.ok("consume", choice, "--until-empty", "--exec=true").all(), "handled=0")
 	}
 	equal(t, "rows", p.snapshot(), before)
+	contains(t, p.ok("consume", "--all", "--until-empty", "--exec=true").all(), "leaves out the failure transports")
 	contains(t, p.ok("consume", "failed", "--until-empty", "--exec=true").all(), "handled=6")
 }
 

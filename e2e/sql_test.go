@@ -55,7 +55,7 @@ func TestNothingThatOneStatementSetsReachesTheNext(t *testing.T) {
 		p := newInboxProject(t)
 		p.behindProxy(p.port(pooled))
 		p.exec(`CREATE SCHEMA acme; CREATE ROLE ` + p.database + `;
-			CREATE PROCEDURE act(n int) LANGUAGE plpgsql AS $$ BEGIN
+			CREATE PROCEDURE act(n int) LANGUAGE plpgsql AS $$ DECLARE rest refcursor; BEGIN
 				INSERT INTO public.effects SELECT concat_ws(' ', nullif(current_setting('app.tenant', true), ''),
 					current_schema, current_user, current_setting('TimeZone') = 'Asia/Tokyo', to_regclass('pg_temp.scratch'));
 				CASE n % 50
@@ -63,7 +63,7 @@ func TestNothingThatOneStatementSetsReachesTheNext(t *testing.T) {
 				WHEN 11 THEN PERFORM set_config('app.tenant', 'acme', false); SET TimeZone = 'Asia/Tokyo';
 				WHEN 21 THEN SET LOCAL ROLE ` + p.database + `;
 				WHEN 31 THEN SET SESSION AUTHORIZATION ` + p.database + `;
-				WHEN 41 THEN CREATE TEMP TABLE scratch () ON COMMIT DROP;
+				WHEN 41 THEN CREATE TEMP TABLE scratch () ON COMMIT DROP; OPEN rest FOR SELECT FROM scratch;
 				ELSE END CASE;
 			END $$`)
 		p.seed("async", 1, 500)

@@ -228,7 +228,9 @@ func TestDatabaseURLBesideAnImportThatNeedsPHPIsNoGuess(t *testing.T) {
 	c := mustLoadApp(t, files{"config/packages/x.php": "<?php $c->import('../d.yaml');"}, "DATABASE_URL=pgsql://h/d")
 	equal(t, "a reader's warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], "x.php"), true)
 
-	c.options.ToWrite = true
+	equal(t, "what doctor reports", c.ChangeErr != nil, true)
+
+	c.options.ChangesMessages = true
 	c, err := Load(c.options)
 	equal(t, "error", err, nil)
 	_, err = c.Connection("default")

@@ -50,7 +50,7 @@ func (a *AMQP) Server() string { return "RabbitMQ at " + a.Host }
 // Overlaps implements Broker.
 func (a *AMQP) Overlaps(other Broker) bool {
 	b, isAMQP := other.(*AMQP)
-	return isAMQP && a.Host == b.Host && a.VHost == b.VHost && (a.feeds(b) || b.feeds(a))
+	return isAMQP && samePlace(a.Host, b.Host) && a.VHost == b.VHost && (a.feeds(b) || b.feeds(a))
 }
 
 // feeds reports whether a queue of another transport is sure to get what this one publishes.
@@ -83,6 +83,9 @@ const (
 func (q AMQPEntity) IsTransient() bool {
 	return q.Flags&AMQPPassive == 0 && q.Flags&(AMQPDurable|AMQPExclusive|AMQPAutoDelete) != AMQPDurable
 }
+
+// Expires reports whether RabbitMQ deletes a queue, with its messages, once it has had no consumer for a while.
+func (q AMQPEntity) Expires() bool { return q.Arguments["x-expires"] != nil }
 
 // IsQuorum reports whether a queue is declared as a quorum queue.
 func (q AMQPEntity) IsQuorum() bool { return q.Arguments["x-queue-type"] == "quorum" }

@@ -23,7 +23,7 @@ func (b *Beanstalkd) Server() string { return "Beanstalkd at " + b.Host }
 
 // Overlaps implements Broker.
 func (b *Beanstalkd) Overlaps(other Broker) bool {
-	return other != nil && other.Address() == b.Address()
+	return other != nil && samePlace(other.Address(), b.Address())
 }
 
 var tubeName = regexp.MustCompile(`^[\w+/;.$()][\w+/;.$()-]{0,198}$`)

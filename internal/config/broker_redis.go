@@ -50,7 +50,7 @@ func (r *Redis) Server() string { return "Redis at " + r.Host }
 // Overlaps implements Broker. Every group of a stream gets all its entries.
 func (r *Redis) Overlaps(other Broker) bool {
 	o, isRedis := other.(*Redis)
-	return isRedis && r.Host == o.Host && r.Database == o.Database && r.Stream == o.Stream
+	return isRedis && samePlace(r.Host, o.Host) && r.Database == o.Database && r.Stream == o.Stream
 }
 
 // readRedis matches Symfony's Connection::fromDsn.

@@ -55,6 +55,8 @@ type Config struct {
 	AppDir   string // as PHP sees it, if it has answered
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
+	// ChangeErr is a doubt about the database, which stops only a command that changes messages.
+	ChangeErr error
 
 	handler         *Handler // for transports without their own
 	handlerErr      error
@@ -167,7 +169,7 @@ func (c *Config) CheckListen() error {
 // SameQueue reports whether two transports store their messages in one place.
 func (c *Config) SameQueue(a, b *Transport) bool {
 	if a.Broker != nil && b.Broker != nil {
-		return a.Broker.Address() == b.Broker.Address()
+		return samePlace(a.Broker.Address(), b.Broker.Address())
 	}
 	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil && a.Queue.Name == b.Queue.Name && c.SameStore(a, b)
 }
@@ -175,7 +177,7 @@ func (c *Config) SameQueue(a, b *Transport) bool {
 // SameStore reports whether a crash that empties one of two transports would empty the other too: they are on one broker, or in one table.
 func (c *Config) SameStore(a, b *Transport) bool {
 	if a.Broker != nil || b.Broker != nil {
-		return a.Broker != nil && b.Broker != nil && a.Broker.Server() == b.Broker.Server()
+		return a.Broker != nil && b.Broker != nil && samePlace(a.Broker.Server(), b.Broker.Server())
 	}
 	return a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
 }
@@ -184,7 +186,7 @@ func (c *Config) SameStore(a, b *Transport) bool {
 func (c *Config) SameDatabase(a, b string) bool {
 	x, errX := c.Connection(a)
 	y, errY := c.Connection(b)
-	return a == b || errX == nil && errY == nil && x.Database.String() == y.Database.String()
+	return a == b || errX == nil && errY == nil && samePlace(x.Database.String(), y.Database.String())
 }
 
 // Select resolves the arguments of a command. As in Symfony 8.1, an argument that

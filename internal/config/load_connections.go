@@ -133,12 +133,12 @@ func (l *loader) readDatabaseURL() {
 	conn.Sources["url"] = "DATABASE_URL from " + source
 	conn.Unresolved, conn.err = err, cmp.Or(err, conn.err)
 	if file := l.app.UnfollowedImport; file != "" && l.settings.Get("database_url") == nil {
-		doubt := fmt.Errorf("%s imports files that only PHP can find, which may name another database than DATABASE_URL: "+
+		l.ChangeErr = fmt.Errorf("%s imports files that only PHP can find, which may name another database than DATABASE_URL: "+
 			"run msgctl setup-bridge, or set database_url in %s", file, FileName)
-		if l.options.ToWrite {
-			conn.err = doubt
+		if l.options.ChangesMessages {
+			conn.err = l.ChangeErr
 		} else {
-			l.Warnings = append(l.Warnings, doubt.Error())
+			l.Warnings = append(l.Warnings, l.ChangeErr.Error())
 		}
 	}
 	l.connections[defaultConnection] = conn

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 // Sharing is two transports that take each other's messages.
@@ -26,6 +27,11 @@ func (s Sharing) String() string {
 	}
 	return text
 }
+
+var loopback = strings.NewReplacer("localhost:", "127.0.0.1:", "[::1]:", "127.0.0.1:", "(local socket):", "127.0.0.1:")
+
+// samePlace compares two addresses that have a host and a port in them. All the names of this machine count as one.
+func samePlace(a, b string) bool { return loopback.Replace(a) == loopback.Replace(b) }
 
 // SharedQueues returns the pairs of transports that share a queue. The queues that msgctl keeps for itself count too.
 func (c *Config) SharedQueues() (found []Sharing) {

@@ -45,6 +45,7 @@ type reporter struct {
 	sourceDown, targetDown []atomic.Bool
 	outages                outageLog
 	handlers               runningJobs
+	holds                  holds
 	unwritten              map[transport.History]chan *transport.HistoryEntry
 }
 
@@ -105,6 +106,9 @@ func (r *reporter) settled(j *job, status transport.Status) {
 		return
 	} else if status == transport.Lost {
 		fate = claimLost
+	}
+	if j.Source.Holds && j.Source.Broker != nil {
+		r.holds.note(j, time.Now())
 	}
 	seen := Observation{Transport: j.Source.Name, Type: j.about.Type, Outcome: fate}
 	if o.Fate != outcome.Postponed {

@@ -61,8 +61,9 @@ func (r *runningJobs) longestFirst() (jobs []runningJob) {
 	return jobs
 }
 
-// Running returns what the handlers are at work on, the longest first.
+// Running returns the messages that hold up a transport, and then what the handlers are at work on, the longest first.
 func (r *reporter) Running() (list []transport.Running) {
+	list = r.holds.list(time.Now())
 	jobs := r.handlers.longestFirst()
 	for _, j := range jobs[:min(len(jobs), maxShown)] {
 		list = append(list, j.Running)

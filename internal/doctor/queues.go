@@ -123,6 +123,9 @@ func (e *exam) undrained(ctx context.Context) {
 		return
 	}
 	for _, row := range report.Rows {
+		if hold := row.Hold(); hold != "" {
+			e.find("See why in the worker's log, and mend that. To go on without the message, set ordered: {on_failure: continue}.", "%s", hold)
+		}
 		if hang := row.Hang(); hang != "" {
 			e.find("See what it is with msgctl workers -v. Give the transport a timeout, so that msgctl ends such a handler.", "%s", hang)
 		}

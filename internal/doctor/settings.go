@@ -22,7 +22,7 @@ func (e *exam) settings(context.Context) {
 			e.find("msgctl config shows where each value comes from.", "%v", err)
 		}
 	}
-	if err := e.config.CheckListen(); err != nil {
+	if err := cmp.Or(e.config.ChangeErr, e.config.CheckListen()); err != nil {
 		e.find(refusedRemedy, "%v", err)
 	}
 	if name := e.config.FailureTransport; e.config.Configured(name) == nil && slices.Contains(e.config.FailureTransports(), name) {
@@ -52,9 +52,12 @@ func (e *exam) sharedQueue(context.Context) {
 	}
 }
 
+// isHop reports whether a relay only passes a broker's messages on to an ordered table, and so is nobody's outbox.
+func isHop(t *config.Transport) bool { return t.Broker != nil && t.Ordered }
+
 func (e *exam) outboxConnection(context.Context) {
 	for _, t := range e.transports {
-		if len(e.config.RelayTargets(t)) > 0 && (t.Kind != config.Doctrine || t.Queue.Connection != e.config.DefaultConnection) {
+		if len(e.config.RelayTargets(t)) > 0 && (t.Kind != config.Doctrine || t.Queue.Connection != e.config.DefaultConnection) && !isHop(t) {
 			e.find(fmt.Sprintf("Give it the DSN doctrine://%s, unless your data is on its connection.", e.config.DefaultConnection),
 				"the outbox %q is not on the default connection, so saving and publishing are two transactions", t.Name)
 		}

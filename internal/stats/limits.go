@@ -39,6 +39,9 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		if limits.MaxCount != nil && count > *limits.MaxCount {
 			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q has %d waiting, past the limit of %d", row.Name, count, *limits.MaxCount))
 		}
+		if hold := row.Hold(); hold != "" { // it is in no failure transport, and a broker may not tell its age
+			row.Alarms = append(row.Alarms, hold)
+		}
 		if row.runningErr != nil {
 			unmeasured = append(unmeasured, fmt.Sprintf("transport %q cannot tell how long its handlers have run: %v", row.Name, row.runningErr))
 		} else if hang := row.Hang(); hang != "" {
@@ -53,6 +56,15 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		}
 	}
 	return unmeasured
+}
+
+// Hold describes a message that holds up an ordered broker, or returns "".
+func (r Row) Hold() string {
+	if r.holder == nil {
+		return ""
+	}
+	return fmt.Sprintf("transport %q is held up: message %s has used up its retries, and has kept the others waiting for %v",
+		r.Name, r.holder.ID, r.holder.Time().Truncate(time.Second))
 }
 
 // Hang describes a handler that is past the transport's max_runtime, or returns "".

@@ -37,7 +37,8 @@ type Row struct {
 	Err          error
 
 	settings   *config.Transport
-	runningErr error // why Longest is not known, if an alarm needs it
+	holder     *transport.RunningAt // the message that holds up an ordered broker
+	runningErr error                // why Longest is not known, if an alarm needs it
 }
 
 // Count is Symfony's number: the messages that a worker could take now.
@@ -137,6 +138,10 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	if db, err := set.Home(t); err == nil {
 		row.Consumers, _ = db.Consumers(ctx, cmp.Or(t.WaitsFor, t))
 		running, err := db.Running(ctx, t)
+		if i := slices.IndexFunc(running, func(r transport.RunningAt) bool { return r.HoldsUp }); i >= 0 {
+			row.holder = new(running[i])
+			running = slices.Delete(running, i, i+1)
+		}
 		if len(running) > 0 {
 			row.Longest = running[0]
 		} else if t.Alarm.MaxRuntime > 0 {

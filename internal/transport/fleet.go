@@ -37,6 +37,8 @@ type Running struct {
 	MessageID string  `json:"message_id"`
 	Type      string  `json:"type"`
 	Seconds   float64 `json:"seconds"`
+	// HoldsUp is set for a message that has used up its retries, and keeps an ordered broker's other messages waiting.
+	HoldsUp bool `json:"holds_up,omitempty"`
 }
 
 // Time returns for how long it has run.

@@ -48,7 +48,8 @@ type Outcome struct {
 	Committed bool          // the sql handler has deleted its row
 	Rest      time.Duration // after a release: how long its transport's rate limiter lets nothing through
 
-	Cause envelope.Error
+	Cause   envelope.Error
+	HoldsUp bool // it is postponed in place of failing, because it is first in an ordered broker
 }
 
 // Rules is what all the messages of a worker share.

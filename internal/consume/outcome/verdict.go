@@ -111,7 +111,9 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 		}
 	// A broker cannot take a message back into its place, so one that failed there would be overtaken.
 	case s.Holds && s.Broker != nil:
-		return m.postpone(m.Encoded, blockedDelay, "it holds up its ordered transport: "+result.Error.Message, false)
+		held := m.postpone(m.Encoded, blockedDelay, "it holds up its ordered transport: "+result.Error.Message, false)
+		held.HoldsUp = true
+		return held
 	// In the failure transport, Symfony would delete a message that it cannot decode.
 	case result.Verdict == handler.Undecodable:
 		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))

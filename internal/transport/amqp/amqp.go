@@ -8,7 +8,6 @@ package amqp
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	rabbit "github.com/rabbitmq/amqp091-go"
@@ -86,13 +85,17 @@ func (w *Driver) Setup(ctx context.Context) error {
 
 // Durable implements broker.Driver. AMQP cannot ask how a queue was declared, so this goes by the transport's options.
 func (w *Driver) Durable() transport.Sender {
-	i := slices.IndexFunc(w.settings.Queues, config.AMQPEntity.IsTransient)
-	if i < 0 {
-		return w
+	for _, q := range w.settings.Queues {
+		switch {
+		case q.IsTransient():
+			problem := fmt.Sprintf("the queue %q is transient by its flags (%d), so a restart of RabbitMQ would lose messages", q.Name, q.Flags)
+			return refusal{broker.NotDurable(problem, "declare it with flags: 2 (AMQP_DURABLE)")}
+		case q.Expires():
+			problem := fmt.Sprintf("the queue %q has x-expires, so RabbitMQ would delete it with its messages while no worker runs", q.Name)
+			return refusal{broker.NotDurable(problem, "declare it without that argument")}
+		}
 	}
-	q := w.settings.Queues[i]
-	problem := fmt.Sprintf("the queue %q is transient by its flags (%d), so a restart of RabbitMQ would lose messages", q.Name, q.Flags)
-	return refusal{broker.NotDurable(problem, "declare it with flags: 2 (AMQP_DURABLE)")}
+	return w
 }
 
 // refusal is a sender that takes nothing.

@@ -16,8 +16,8 @@ const noteRunningSQL = `UPDATE msgctl.workers SET running = nullif($2, 'null') W
 const RunningSQL = `coalesce(to_jsonb(w)->>'running', '[]')::json`
 
 const runningSQL = `
-SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch FROM now() - seen_at)::float8 AS seconds, host, pid
-FROM msgctl.workers w, json_to_recordset(` + RunningSQL + `) r(transport text, id text, message_id text, type text, seconds float8)
+SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch FROM now() - seen_at)::float8 AS seconds, coalesce(r.holds_up, false), host, pid
+FROM msgctl.workers w, json_to_recordset(` + RunningSQL + `) r(transport text, id text, message_id text, type text, seconds float8, holds_up bool)
 WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND r.transport = $2 ORDER BY 5 DESC`
 
 // noteRunning records what the handlers are running, after a heartbeat. The list is only for display, so an error is ignored.

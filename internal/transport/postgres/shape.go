@@ -14,12 +14,12 @@ import (
 )
 
 // shapeSQL reads only the catalog, so it waits for no lock on the table. A domain counts as its base type.
-// Row security hides nothing if no policy restricts reading, and one allows this role every row.
+// It lists the commands from which row security may hide rows: those that a policy restricts, and those for which none allows every row.
 const shapeSQL = `
 SELECT c.relkind IN ('r', 'p'), c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid), c.relpersistence = 'u',
-  row_security_active(c.oid) AND NOT coalesce((
+  ARRAY(SELECT command FROM unnest('{r,w,d}'::text[]) command WHERE row_security_active(c.oid) AND NOT coalesce((
     SELECT bool_and(polpermissive) AND bool_or(pg_get_expr(polqual, polrelid) = 'true') FROM pg_policy
-    WHERE polrelid = c.oid AND polcmd IN ('*', 'r') AND EXISTS (SELECT FROM unnest(polroles) r WHERE r = 0 OR pg_has_role(r, 'USAGE'))), false),
+    WHERE polrelid = c.oid AND polcmd::text IN ('*', command) AND EXISTS (SELECT FROM unnest(polroles) r WHERE r = 0 OR pg_has_role(r, 'USAGE'))), false)),
   EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'notify_trigger'),
   (SELECT jsonb_object_agg(attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL))
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND NOT attisdropped)
@@ -49,16 +49,17 @@ var queueColumns = []Column{
 type Shape struct {
 	HasTrigger bool
 
-	name                               config.Table
-	isTable, divided, unlogged, hidden bool
-	types                              map[string]string // by column
-	readAt                             time.Time
+	name                       config.Table
+	isTable, divided, unlogged bool
+	hiddenFrom                 []string          // commands, as pg_policy names them
+	types                      map[string]string // by column
+	readAt                     time.Time
 }
 
 // ReadShape returns nil if there is no such table.
 func ReadShape(ctx context.Context, tx pgx.Tx, table config.Table) (*Shape, error) {
 	s := &Shape{name: table, readAt: time.Now()}
-	err := tx.QueryRow(ctx, shapeSQL, table.SQL()).Scan(&s.isTable, &s.divided, &s.unlogged, &s.hidden, &s.HasTrigger, &s.types)
+	err := tx.QueryRow(ctx, shapeSQL, table.SQL()).Scan(&s.isTable, &s.divided, &s.unlogged, &s.hiddenFrom, &s.HasTrigger, &s.types)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -80,8 +81,8 @@ func (s *Shape) checkReadable() error {
 	switch {
 	case !s.isTable:
 		return s.problem("is a view or a foreign table, which msgctl does not support: give table_name a plain table")
-	case s.hidden:
-		return s.problem("has row security, which may hide messages from this role: give the role BYPASSRLS, or a policy with USING (true)")
+	case slices.Contains(s.hiddenFrom, "r"):
+		return s.hidesRows()
 	default:
 		return s.CheckColumns(queueColumns)
 	}
@@ -92,7 +93,14 @@ func (s *Shape) CheckQueue() error {
 	if s.divided {
 		return s.problem("is a partitioned or inherited table, whose messages msgctl can only read: give table_name a plain table")
 	}
+	if len(s.hiddenFrom) > 0 {
+		return s.hidesRows()
+	}
 	return s.checkReadable()
+}
+
+func (s *Shape) hidesRows() error {
+	return s.problem("has row security, which may hide messages from this role: give the role BYPASSRLS, or a policy FOR ALL with USING (true)")
 }
 
 // checkDurable refuses a table that could forget a message's only copy.

@@ -101,9 +101,9 @@ SELECT 'SELECT ' || string_agg(format('set_config(%L, %L, false)', name, current
   UNION ALL SELECT 'role') settings`
 
 // ForUser returns the transaction, free of our settings but for the time limit of a statement, if that is not 0. cleanSlate has
-// the statements that undo what a user's statement has left in the session: its settings, its role and its temporary tables.
+// the statements that undo what a user's statement has left in the session: its settings, its role, its cursors and its temporary tables.
 func (w *Work) ForUser(ctx context.Context, limit time.Duration) (tx pgx.Tx, cleanSlate []string, err error) {
-	cleanSlate = []string{"RESET SESSION AUTHORIZATION", "RESET ROLE", "RESET ALL", "DISCARD TEMP"}
+	cleanSlate = []string{"RESET SESSION AUTHORIZATION", "RESET ROLE", "RESET ALL", "CLOSE ALL", "DISCARD TEMP"}
 	if w.restorePooler != "" {
 		cleanSlate = append(cleanSlate, w.restorePooler)
 	}
