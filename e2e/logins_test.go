@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -43,4 +47,46 @@ func TestRejectedPasswordEndsABrokersConsumerAtOnceAndItsRelayWithNewSettings(t 
 	equal(t, "rows", s.queues(), "events=3")
 	s.ok("consume", "events", "--until-empty")
 	s.waitReady(3)
+}
+
+// breakHandshakes returns a port that leads to a server, and ends each connection when the client answers the server's greeting.
+func breakHandshakes(t *testing.T, port int) int {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		const protocolHeader = 8
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if upstream, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+				go func() { _, _ = io.Copy(client, upstream) }()
+				_, _ = io.CopyN(upstream, client, protocolHeader)
+				_, _ = client.Read(make([]byte, 4096))
+				_ = upstream.Close()
+			}
+			_ = client.Close()
+		}
+	}()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+func TestLoginThatGetsNoAnswerIsAnOutageAndNoRefusal(t *testing.T) {
+	t.Parallel()
+	for kind, spoil := range map[string]func(*subject, *testenv.Broker){
+		"amqp": func(s *subject, b *testenv.Broker) {
+			s.setenv("ASYNC_DSN", b.DSNAt(breakHandshakes(s.t, b.Port), "async"))
+		},
+		"sqs": func(s *subject, b *testenv.Broker) {
+			s.setenv("ASYNC_DSN", fmt.Sprintf("sqs://127.0.0.1:%d/async?sslmode=disable", b.Port))
+			s.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", s.serve(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+		},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			s := newSubject(t, kind, freshDSN(t, kind), "")
+			spoil(s, sharedBroker(t, kind))
+			s.seed("events", 1, 1)
+			contains(t, s.ok("consume", "events", "--time-limit=2").all(), "waiting for the target")
+			equal(t, "rows", s.queues(), "events=1")
+		})
+	}
 }
