@@ -60,7 +60,6 @@ func (b *bench) redis() {
 }
 
 func (b *bench) redisWith(appendfsync string) {
-	const n = many
 	server := must(testenv.StartRedis(testenv.Redis, "--appendfsync", appendfsync))
 	defer server.Close()
 	client, body := server.RedisClient(), b.outboxBody()
@@ -70,10 +69,10 @@ func (b *bench) redisWith(appendfsync string) {
 		expect("entries", int(must(client.XLen(b.ctx, "async").Result())), n)
 		check(client.FlushAll(b.ctx).Err())
 	}
-	f := b.compare("Relay to Redis with appendfsync "+appendfsync, "messages/s", append(b.relaySides(n, arrived), side{"Limit: Redis fed from memory", func() float64 {
-		defer arrived(n)
+	f := b.compare("Relay to Redis with appendfsync "+appendfsync, "messages/s", append(b.relaySides(many, arrived), side{"Limit: Redis fed from memory", func() float64 {
+		defer arrived(many)
 		start := time.Now()
-		for range n / 1000 {
+		for range many / 1000 {
 			must(client.Pipelined(b.ctx, func(pipe redis.Pipeliner) error {
 				for range 1000 {
 					pipe.XAdd(b.ctx, &redis.XAddArgs{Stream: "async", Values: []any{"message", body}})
@@ -81,7 +80,7 @@ func (b *bench) redisWith(appendfsync string) {
 				return nil
 			}))
 		}
-		return n / time.Since(start).Seconds()
+		return many / time.Since(start).Seconds()
 	}})...)
 	b.report("over "+fetchSize, ratio(f[3], f[1]))
 }

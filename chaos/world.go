@@ -70,7 +70,6 @@ func (w *world) start(buildFlags []string) (err error) {
 			return err
 		}
 	}
-	// With any other setting, a Redis that is killed while its disk is busy forgets writes that it has confirmed.
 	startRedis := func() (*testenv.Broker, error) { return testenv.StartRedis(testenv.Redis) }
 	for _, start := range []func() (*testenv.Broker, error){testenv.StartRabbitMQ, startRedis} {
 		started, err := start()

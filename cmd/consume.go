@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -118,7 +117,10 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 		}
 		defer stop()
 	}
-	if err := cmp.Or(app.config.CheckListen(), worker.Check(ctx)); ctx.Err() != nil {
+	if err := app.config.CheckListen(); err != nil {
+		return err
+	}
+	if err := worker.Check(ctx); ctx.Err() != nil {
 		return nil // stopped before it began
 	} else if err != nil {
 		return err

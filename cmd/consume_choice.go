@@ -33,7 +33,7 @@ func chooseTransports(app *app, opts consumeOptions, names []string) (own, symfo
 			symfonys = append(symfonys, t)
 		}
 	}
-	if left := leftOutFailures(cfg, chosen); opts.all && len(left) > 0 {
+	if left := slices.DeleteFunc(cfg.Names(), func(name string) bool { return !cfg.TakesFailures(name) }); opts.all && len(left) > 0 {
 		app.log.Info("--all leaves out the failure transports, whose messages run only on request", "transports", strings.Join(left, " "))
 	}
 	bridged := func(t *config.Transport) bool { return t.InApp && t.RelayTo == "" && !cfg.HasOtherHandler(t) }
@@ -41,13 +41,6 @@ func chooseTransports(app *app, opts consumeOptions, names []string) (own, symfo
 		return nil, nil, fmt.Errorf("--all could miss a schedule, since %w", cfg.AskErr)
 	}
 	return own, symfonys, nil
-}
-
-func leftOutFailures(cfg *config.Config, chosen []*config.Transport) []string {
-	return slices.DeleteFunc(cfg.FailureTransports(), func(name string) bool {
-		t := cfg.Configured(name)
-		return t == nil || slices.Contains(chosen, t)
-	})
 }
 
 func namedOrAll(cfg *config.Config, opts consumeOptions, names []string) ([]*config.Transport, error) {

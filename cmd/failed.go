@@ -159,7 +159,7 @@ func (o *changeOptions) finish(ctx context.Context, app *app, cursor *failed.Cur
 	case o.format != jsonFormat:
 		app.donef("%s", summary)
 	case err != nil:
-		app.tell(summary)
+		app.tell(errors.New(summary))
 	default:
 		app.notef("%s", summary)
 	}

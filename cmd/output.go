@@ -33,16 +33,18 @@ func (a *app) printf(format string, args ...any) error {
 func (a *app) donef(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	if err := a.printf("%s\n", text); err != nil && !errors.Is(err, syscall.EPIPE) {
-		a.tell(text)
+		a.tell(errors.New(text))
 	}
 }
 
-// tell puts on stderr what the operator must not miss, even with -q.
-func (a *app) tell(text string) {
-	if a.logFormat == jsonFormat {
-		a.log.Error(text)
+// tell puts on stderr what the operator must not miss, even with -q. Only the JSON log gets the attributes.
+func (a *app) tell(err error, attributes ...any) {
+	if a.log != nil && a.logFormat == jsonFormat {
+		a.log.Error(err.Error(), attributes...)
 	} else if !a.silent {
-		_, _ = fmt.Fprintln(a.stderr, "msgctl:", printable(text))
+		for line := range strings.SplitSeq(errorLines(err), "\n") {
+			_, _ = fmt.Fprintln(a.stderr, "msgctl:", line)
+		}
 	}
 }
 

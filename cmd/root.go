@@ -44,12 +44,8 @@ func Main() int {
 	case status == 1 && signals.stop.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted: nothing is lost, and the command can be run again")
 	}
-	if status != 0 && app.log != nil && app.logFormat == jsonFormat {
-		app.log.Error(err.Error(), "status", status)
-	} else if status != 0 && !app.silent {
-		for line := range strings.SplitSeq(errorLines(err), "\n") {
-			_, _ = fmt.Fprintln(app.stderr, "msgctl:", line)
-		}
+	if status != 0 {
+		app.tell(err, "status", status)
 	}
 	return status
 }

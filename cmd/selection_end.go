@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -53,7 +54,7 @@ func absentText(cursor *failed.Cursor) string {
 // noteAbsent is for a command that takes "no match" for a success. If it ends with leftOver's error, that says the same.
 func noteAbsent(app *app, cursor *failed.Cursor) {
 	if hint := absentText(cursor); hint != "" && cursor.Gaps.Unjudged == 0 {
-		app.tell(hint)
+		app.tell(errors.New(hint))
 	}
 }
 

@@ -119,6 +119,8 @@ func TestWorkerRefusesToStartWithoutTheSchema(t *testing.T) {
 	contains(t, p.start("pause", "async").wait(1).all(), "run msgctl setup-transports")
 }
 
+const allGrants = "GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker"
+
 // asWorkersRole has msgctl log in with a role that has all rights on the queue's table, and these on the msgctl schema.
 func (p *project) asWorkersRole(grants string) {
 	p.exec(strings.ReplaceAll(`CREATE ROLE worker LOGIN PASSWORD '`+testenv.Password+`';
@@ -151,7 +153,7 @@ func TestWorkerRefusesToStartWithoutItsGrants(t *testing.T) {
 func TestRightThatIsLostLaterIsAnOutage(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, fastRetries)
-	p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+	p.asWorkersRole(allGrants)
 	w := p.start("consume", "async", quickDeath, "--sleep=0.1", "--exec=true")
 	p.waitWorkers(1)
 	p.exec("REVOKE USAGE ON SCHEMA msgctl FROM " + p.database)

@@ -16,7 +16,7 @@ import (
 func TestWorkerWhoseDatabaseRejectsItsPasswordExits(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, fastRetries)
-	p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+	p.asWorkersRole(allGrants)
 	w := p.start("consume", "async", "--exec=true")
 	p.waitListening()
 	p.exec("ALTER ROLE " + p.database + " PASSWORD 'new'")

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -91,7 +90,7 @@ func TestTableThatCouldBeMisreadIsRefusedByEveryCommand(t *testing.T) {
 			p.seed("async", 1, 2)
 			p.seed("failed", 3, 4)
 			p.exec(spoil)
-			p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+			p.asWorkersRole(allGrants)
 			p.refuses(append(readingCommands, writingCommands...), words)
 			contains(t, p.start("doctor", "-q").waitFailure().all(), words)
 			equal(t, "rows", p.count("delivered_at IS NULL"), 4)
@@ -104,7 +103,7 @@ func TestRowSecurityThatAllowsOnlyReadingIsRefusedToAWorker(t *testing.T) {
 	p := newProject(t, threeQueues)
 	p.seed("async", 1, 2)
 	p.exec("ALTER TABLE messenger_messages ENABLE ROW LEVEL SECURITY; CREATE POLICY reading ON messenger_messages FOR SELECT USING (true)")
-	p.asWorkersRole("GRANT USAGE ON SCHEMA msgctl TO worker; GRANT ALL ON ALL TABLES IN SCHEMA msgctl TO worker")
+	p.asWorkersRole(allGrants)
 	equal(t, "exported", len(p.ok("export", "async").records()), 2)
 	p.refuses(writingCommands, "row security")
 	contains(t, p.findings(2), "row security")
@@ -185,9 +184,6 @@ func TestConcurrencyThatWouldTakeEveryConnectionIsRefused(t *testing.T) {
 func TestCommandThatCannotPrintSaysWhatItHasChanged(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, threeQueues)
-	if _, err := os.Stat("/dev/full"); err != nil {
-		t.Skip(err)
-	}
 	run := func(command string) *process { return p.launch("", "sh", "-c", tools.Fast+" "+command+" > /dev/full") }
 	contains(t, run("send {} --type=a.b --transport=async").wait(2).all(), "sent 1 message")
 	contains(t, run("move async --to=other --all --force").wait(0).all(), "1 message was moved")

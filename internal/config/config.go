@@ -171,15 +171,20 @@ func (c *Config) SameQueue(a, b *Transport) bool {
 	if a.Broker != nil && b.Broker != nil {
 		return samePlace(a.Broker.Address(), b.Broker.Address())
 	}
-	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil && a.Queue.Name == b.Queue.Name && c.SameStore(a, b)
+	return a.Kind == Doctrine && b.Kind == Doctrine && a.Err == nil && b.Err == nil && a.Queue.Name == b.Queue.Name && c.SameTable(a, b)
 }
 
 // SameStore reports whether a crash that empties one of two transports would empty the other too: they are on one broker, or in one table.
 func (c *Config) SameStore(a, b *Transport) bool {
-	if a.Broker != nil || b.Broker != nil {
-		return a.Broker != nil && b.Broker != nil && samePlace(a.Broker.Server(), b.Broker.Server())
+	if a.Broker != nil && b.Broker != nil {
+		return samePlace(a.Broker.Server(), b.Broker.Server())
 	}
-	return a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
+	return c.SameTable(a, b)
+}
+
+// SameTable reports whether two transports are queues of one table. A move between them is as safe as leaving a message where it is.
+func (c *Config) SameTable(a, b *Transport) bool {
+	return a.Broker == nil && b.Broker == nil && a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
 }
 
 // SameDatabase reports whether two connections lead to one database.

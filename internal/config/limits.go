@@ -41,8 +41,10 @@ func (t *Transport) Indexed() bool {
 }
 
 // HoldsKeys reports whether a message in the failure transport keeps back the later ones of its key.
-// A broker holds in another way, by keeping the message first in line.
 func (t *Transport) HoldsKeys() bool { return t.Holds && t.Kind == Doctrine }
+
+// HoldsQueue reports whether a message that has used up its retries stays first in line, and keeps back all others.
+func (t *Transport) HoldsQueue() bool { return t.Holds && t.Broker != nil }
 
 // CheckKeys refuses a key, an order or a limit that a worker could not honour.
 func (c *Config) CheckKeys(t *Transport) error {

@@ -14,9 +14,6 @@ type Sharing struct {
 	Harm string
 }
 
-// SharingRemedy is what to do about a Sharing.
-const SharingRemedy = "give each its own queue (a queue_name in the DSN beats one under options)"
-
 func (s Sharing) String() string {
 	text := fmt.Sprintf("transports %q and %q are one queue, so each takes the other's messages", s.A.Name, s.B.Name)
 	if s.A.Kind == Doctrine {
@@ -69,7 +66,7 @@ func (c *Config) ownQueues() (queues []*Transport) {
 // leaksFailures reports whether a failure transport on a broker gets messages of another transport, or gives it its own.
 // Other transports may do so on purpose, as two groups of one stream do.
 func (c *Config) leaksFailures(a, b *Transport) bool {
-	return (c.TakesFailures(a.Name) || c.TakesFailures(b.Name)) && a.Broker != nil && a.Broker.Overlaps(b.Broker)
+	return a.Broker != nil && a.Broker.Overlaps(b.Broker) && (c.TakesFailures(a.Name) || c.TakesFailures(b.Name))
 }
 
 func (c *Config) harmOfSharing(a, b *Transport) string {
@@ -94,10 +91,11 @@ func (c *Config) harmOfSharing(a, b *Transport) string {
 // checkSharedQueues refuses harmful sharing to a command that changes messages. Any other sharing gets a warning.
 func (l *loader) checkSharedQueues() error {
 	for _, sharing := range l.SharedQueues() {
+		err := fmt.Errorf("%s: give each its own queue (a queue_name in the DSN beats one under options)", sharing)
 		if sharing.Harm != "" && l.options.ChangesMessages {
-			return fmt.Errorf("%s: %s", sharing, SharingRemedy)
+			return err
 		} else if sharing.Harm != "" || sharing.A.Kind == Doctrine {
-			l.Warnings = append(l.Warnings, fmt.Sprintf("%s: %s", sharing, SharingRemedy))
+			l.Warnings = append(l.Warnings, err.Error())
 		}
 	}
 	return nil

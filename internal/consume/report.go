@@ -107,7 +107,7 @@ func (r *reporter) settled(j *job, status transport.Status) {
 	} else if status == transport.Lost {
 		fate = claimLost
 	}
-	if j.Source.Holds && j.Source.Broker != nil {
+	if j.Source.HoldsQueue() {
 		r.holds.note(j, time.Now())
 	}
 	seen := Observation{Transport: j.Source.Name, Type: j.about.Type, Outcome: fate}

@@ -90,8 +90,7 @@ func (r *retrier) wayOf(e *Entry) way {
 	if r.To == nil {
 		return way{origin: e.Failure.Origin, returns: true}
 	}
-	// A move within one table is as safe as leaving the message where it is.
-	inPlace := r.To.Broker == nil && r.config.SameStore(e.queue.settings, r.To)
+	inPlace := r.config.SameTable(e.queue.settings, r.To)
 	return way{returns: inPlace || !e.Pending && e.Failure.Transport == r.To.Name}
 }
 

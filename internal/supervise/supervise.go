@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"msgctl/internal/config"
-	"msgctl/internal/transport"
 )
 
 const shortestBackoff, longestBackoff = time.Second, 30 * time.Second
@@ -107,7 +106,9 @@ func (w *Worker) start(stop context.Context, later bool, ended chan<- bool) cont
 func (w *Worker) beat(wantsToRun bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), w.Timeout/3)
 	defer cancel()
-	now, mayRun, stop, err := time.Now(), false, false, transport.ErrNoFleet
+	now := time.Now()
+	var mayRun, stop bool
+	var err error
 	if w.Member != nil {
 		mayRun, stop, err = w.Member.Beat(ctx, int(w.pid.Load()), wantsToRun)
 	}

@@ -110,7 +110,7 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 			e.NoteBrokeOff()
 		}
 	// A broker cannot take a message back into its place, so one that failed there would be overtaken.
-	case s.Holds && s.Broker != nil:
+	case s.HoldsQueue():
 		held := m.postpone(m.Encoded, blockedDelay, "it holds up its ordered transport: "+result.Error.Message, false)
 		held.HoldsUp = true
 		return held

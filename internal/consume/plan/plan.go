@@ -224,7 +224,7 @@ func (p *planner) route(t *config.Transport) (*Route, error) {
 			return nil, err
 		}
 		r.InOrder = r.InOrder || target.KeepsOrder()
-		d, err := p.destination(target, target.Broker != nil || !p.config.SameStore(t, target))
+		d, err := p.destination(target, !p.config.SameTable(t, target))
 		if err != nil {
 			return nil, err
 		}

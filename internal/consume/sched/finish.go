@@ -69,8 +69,7 @@ type writeQueue struct {
 	target             int
 	finished, writing  []*Job
 	firstAt, startedAt time.Time
-	stallsAt           time.Time // of the write that is under way
-	failing            bool      // its last write failed
+	failing            bool // its last write failed
 	retry              backoff
 }
 
@@ -173,7 +172,6 @@ func (s *Scheduler) settle(src *source) {
 		}
 		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
 			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
-			q.stallsAt = s.now.Add(src.ConfirmTime + stallTime)
 			for _, j := range q.writing {
 				j.state = settling
 			}
@@ -207,19 +205,19 @@ func (s *Scheduler) cannotRecord(src *source) bool {
 		case jobs == 0:
 		case q.retry.delay > 0:
 			return true
-		case q.kind == Handled && s.stuck(q):
+		case q.kind == Handled && s.stuck(src, q):
 			unrecorded += jobs
 		}
 	}
 	return unrecorded >= maxUnrecorded || s.backedUp(src)
 }
 
-func (s *Scheduler) stuck(q *writeQueue) bool {
-	return q.failing || s.stalled(q) || q.target != NoTarget && s.targets[q.target].down
+func (s *Scheduler) stuck(src *source, q *writeQueue) bool {
+	return q.failing || s.stalled(src, q) || q.target != NoTarget && s.targets[q.target].down
 }
 
-func (s *Scheduler) stalled(q *writeQueue) bool {
-	return len(q.writing) > 0 && s.due(q.stallsAt)
+func (s *Scheduler) stalled(src *source, q *writeQueue) bool {
+	return len(q.writing) > 0 && s.due(q.startedAt.Add(src.ConfirmTime+stallTime))
 }
 
 // unavailable slows the claims on a source whose handler keeps answering that its service is down. The first

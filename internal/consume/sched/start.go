@@ -164,7 +164,7 @@ func (s *Scheduler) onlyStuckOutcomes() bool {
 	stuck := 0
 	for _, src := range s.sources {
 		for _, q := range src.writes {
-			if s.stuck(q) {
+			if s.stuck(src, q) {
 				stuck += len(q.finished) + len(q.writing)
 			}
 		}

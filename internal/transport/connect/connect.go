@@ -59,7 +59,7 @@ func (s *Set) DB(connection string) (*postgres.DB, error) {
 			return db, nil
 		}
 	}
-	db, err := postgres.Open(settings, s.config.Timezone)
+	db, err := postgres.Open(settings, s.config.Location)
 	if err == nil {
 		s.dbs = append(s.dbs, db)
 	}

@@ -55,7 +55,6 @@ const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL 
 // DB is a pool of connections to one database. It connects on first use.
 type DB struct {
 	settings    *config.Connection
-	timezone    string
 	pool        *pgxpool.Pool
 	workPool    *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
 	timeouts    atomic.Int32  // in a row
@@ -67,11 +66,11 @@ type DB struct {
 	fullAt      time.Time      // when the server last had no room; it belongs to whoever has that turn
 	membership  *membership    // of the worker, if this process is one
 	history     *History       // likewise, if it keeps one
-	location    *time.Location // of timezone
+	location    *time.Location // of the stored times
 }
 
 // Open prepares a pool. Times are stored in the given zone.
-func Open(settings *config.Connection, timezone string) (*DB, error) {
+func Open(settings *config.Connection, location *time.Location) (*DB, error) {
 	cfg, err := poolConfig(settings.Database)
 	if err != nil {
 		return nil, err
@@ -87,10 +86,9 @@ func Open(settings *config.Connection, timezone string) (*DB, error) {
 	cfg = cfg.Copy()
 	cfg.MaxConns = maxWorkConns
 	workPool, err := pgxpool.NewWithConfig(context.Background(), cfg)
-	location, zoneErr := time.LoadLocation(timezone)
-	db := &DB{settings: settings, timezone: timezone, location: location, pool: pool, workPool: workPool, logins: logins}
+	db := &DB{settings: settings, location: location, pool: pool, workPool: workPool, logins: logins}
 	db.acquiring = make(chan struct{}, 1)
-	return db, errors.Join(err, zoneErr)
+	return db, err
 }
 
 func poolConfig(database config.Database) (*pgxpool.Config, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // takeLapsedNotesSQL removes the notes of other workers on a queue that are older than the lease $4, in the whole seconds that claims have.
@@ -40,17 +39,11 @@ func (q *Queue) countLapses(ctx context.Context) error {
 
 // countLapse blames a message only once it has run strictly alone, because a short stall of a healthy worker looks the same as a death.
 func (q *Queue) countLapse(ctx context.Context, tx pgx.Tx, versions []uint32, alone bool) error {
-	var id int64
-	var createdAt pgtype.Timestamp
-	var ids []int64
-	var times []pgtype.Timestamp
+	var dead suspects
 	rows, _ := tx.Query(ctx, q.sql(notedRowsSQL), q.settings.Name, versions)
-	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
-		ids, times = append(ids, id), append(times, createdAt)
-		return nil
-	})
+	_, err := dead.add(rows)
 	if err == nil {
-		_, err = tx.Exec(ctx, countDeathSQL, q.settings.Table.Key(), ids, times, alone && len(ids) == 1, false)
+		_, err = tx.Exec(ctx, countDeathSQL, q.settings.Table.Key(), dead.ids, dead.times, alone && len(dead.ids) == 1, false)
 	}
 	return err
 }

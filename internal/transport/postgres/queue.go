@@ -51,7 +51,7 @@ func unpausedSQL(key string) string {
 func (db *DB) Queue(settings config.Queue) *Queue {
 	// Times are whole seconds on the database's clock. timestamp(0) would round
 	// into the future, so now is truncated, as in Symfony.
-	zone := Literal(db.timezone)
+	zone := Literal(db.location.String())
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
 	unclaimed := unclaimedSQL(fmt.Sprintf("interval '%d seconds'", int(settings.RedeliverTimeout.Seconds())))
 	size := "(octet_length(body)::bigint + octet_length(headers))"

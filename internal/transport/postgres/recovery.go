@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/config"
@@ -179,7 +180,7 @@ func (p *membership) release(ctx context.Context, worker string, table config.Ta
 		NotedAt          time.Time
 		OnlyTable, Alone bool
 	}
-	var ids []int64
+	var dead suspects
 	err := p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{table.Key()}, worker)
 		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
@@ -187,17 +188,11 @@ func (p *membership) release(ctx context.Context, worker string, table config.Ta
 			return err
 		}
 		var batch pgx.Batch
-		var times []pgtype.Timestamp
 		var names []string
 		for _, n := range notes {
-			var id int64
-			var createdAt pgtype.Timestamp
 			q := p.db.Queue(config.Queue{Table: table, Name: n.Queue, RedeliverTimeout: time.Hour})
 			rows, _ := tx.Query(ctx, q.sql(recoverSQL), n.Queue, n.Versions, n.NotedAt)
-			tag, err := pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
-				ids, times = append(ids, id), append(times, createdAt)
-				return nil
-			})
+			tag, err := dead.add(rows)
 			if err != nil {
 				return err
 			}
@@ -205,9 +200,26 @@ func (p *membership) release(ctx context.Context, worker string, table config.Ta
 				q.queueNotify(&batch)
 			}
 		}
-		batch.Queue(countDeathSQL, table.Key(), ids, times, len(ids) == 1 && notes[0].Alone, notes[0].OnlyTable)
+		batch.Queue(countDeathSQL, table.Key(), dead.ids, dead.times, len(dead.ids) == 1 && notes[0].Alone, notes[0].OnlyTable)
 		batch.Queue(dropNotesSQL, worker, table.Key(), names)
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	return len(ids), err
+	return len(dead.ids), err
+}
+
+// suspects are the rows that a dead worker held, as countDeathSQL takes them.
+type suspects struct {
+	ids   []int64
+	times []pgtype.Timestamp
+}
+
+// add reads rows of an id and a created_at.
+func (s *suspects) add(rows pgx.Rows) (pgconn.CommandTag, error) {
+	var id int64
+	var createdAt pgtype.Timestamp
+	return pgx.ForEachRow(rows, []any{&id, &createdAt}, func() error {
+		s.ids = append(s.ids, id)
+		s.times = append(s.times, createdAt)
+		return nil
+	})
 }
