@@ -19,6 +19,13 @@ func TestEverySpellingOfATimeMeansThatTime(t *testing.T) {
 	}
 }
 
+func TestHourMayHaveOneDigit(t *testing.T) {
+	for _, text := range []string{"2030-01-03 8:05", "2030-01-03T8:05:00Z", "2030-01-03 9:05 +01:00"} {
+		got, _ := ParseTime(text, time.UTC)
+		equal(t, text, got.UTC().Format(time.DateTime), "2030-01-03 08:05:00")
+	}
+}
+
 func TestAmbiguousOrImpossibleTimeIsRefused(t *testing.T) {
 	for _, text := range []string{"", "01/02/2030", "2030-02-30", "2030-01-31 25:00", "2030-01-31 08:00 CET", "1896163200"} {
 		_, ok := ParseTime(text, time.UTC)
