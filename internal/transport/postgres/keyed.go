@@ -71,9 +71,7 @@ func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (
 	if err != nil {
 		return nil, err
 	}
-	// Other settings get another index, so that old and new workers can run side by side.
-	sum := sha256.Sum256(fmt.Append(nil, k.key, t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, QueueKey(failure.Queue)))
-	id := strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
+	id := indexID(t, failure.Queue)
 	newSource := func(q *Queue, entries, worthScanning string, names ...string) source {
 		return source{queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{worth_scanning}", worthScanning, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'")}
 	}
@@ -82,6 +80,14 @@ func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (
 		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", anyFailedSQL, failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
 	}
 	return k, nil
+}
+
+// indexID differs for other settings, so that old and new workers can run side by side. It is stored, so for the same
+// settings it must never change. It hashes printed values, and a change of their types would therefore change it too.
+func indexID(t *config.Transport, failures config.Queue) string {
+	text := fmt.Append(nil, QueueKey(t.Queue), t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, QueueKey(failures))
+	sum := sha256.Sum256(text)
+	return strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
 }
 
 // tryKeysSQL touches no row, but meets every check of privileges.
