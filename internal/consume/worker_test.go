@@ -20,10 +20,10 @@ import (
 	"msgctl/internal/consume/outcome"
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
+	"msgctl/internal/pg"
 	"msgctl/internal/testenv/memqueue"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/broker"
-	"msgctl/internal/transport/postgres"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -74,11 +74,12 @@ func (r *rig) Open(t *config.Transport) (transport.Transport, error) {
 func (r *rig) Keeper(t *config.Transport) (transport.Sender, error) { return r.Open(t) }
 
 func (r *rig) Intake(t *config.Transport, _ *slog.Logger) (transport.Intake, error) {
-	return transport.Intake{Receiver: r.queue(t.Name).Transport(), Fleet: r}, nil
+	return transport.Intake{Receiver: r.queue(t.Name).Transport(), Home: r}, nil
 }
 func (*rig) CheckFleet(context.Context) error                                  { return nil }
+func (*rig) Probe(context.Context) error                                       { return nil }
 func (*rig) Rejections() []transport.Rejection                                 { return nil }
-func (*rig) DB(string) (*postgres.DB, error)                                   { return nil, errors.ErrUnsupported }
+func (*rig) DB(string) (*pg.DB, error)                                         { return nil, errors.ErrUnsupported }
 func (*rig) Join(transport.Member, []*config.Transport) []transport.Membership { return nil }
 func (*rig) Watch(context.Context, []*config.Transport, func(string), func(string, string, error)) {
 }

@@ -41,7 +41,7 @@ type exam struct {
 }
 
 type table struct {
-	db         *postgres.DB
+	db         *postgres.Store
 	name       config.Table
 	transports []*config.Transport
 }

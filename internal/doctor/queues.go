@@ -55,7 +55,7 @@ func (e *exam) schema(ctx context.Context) {
 
 func (e *exam) noteTable(ctx context.Context, t *config.Transport) {
 	var shape *postgres.Shape
-	db, err := e.set.DB(t.Queue.Connection)
+	db, err := e.set.Store(t.Queue.Connection)
 	if err == nil {
 		err = db.Read(ctx, func(tx pgx.Tx) (err error) {
 			shape, err = postgres.ReadShape(ctx, tx, t.Queue.Table)

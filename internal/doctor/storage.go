@@ -44,7 +44,7 @@ func (e *exam) index(ctx context.Context) {
 	const remedy = "Run msgctl setup-transports --tune."
 	for _, t := range e.tables {
 		var rows int64
-		switch tuning, err := schema.ReadTuning(ctx, t.db, t.name); {
+		switch tuning, err := schema.ReadTuning(ctx, t.db.DB, t.name); {
 		case !e.ok(err) || tuning.HasIndex("queue_name, available_at"):
 		case !tuning.HasIndex("available_at"):
 			e.find(remedy, "table %q has no index on available_at, so every claim reads all of it", string(t.name))

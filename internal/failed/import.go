@@ -38,7 +38,7 @@ type Importer struct {
 
 	lines   *bufio.Scanner
 	number  int // of the latest line
-	db      *postgres.DB
+	db      *postgres.Store
 	targets map[destination]*table
 }
 
@@ -187,7 +187,7 @@ func (im *Importer) queue(to destination) (*table, error) {
 	case to.setAside:
 		t = im.Config.Undecodable(t)
 	}
-	db, err := im.Set.DB(t.Queue.Connection)
+	db, err := im.Set.Store(t.Queue.Connection)
 	if im.db = cmp.Or(im.db, db); err != nil {
 		return nil, err
 	} else if db != im.db {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"msgctl/internal/fleet"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/postgres"
 )
 
 // Key returns the message's key on its transport or, if it has failed, on the one that it came from. It may be "".
@@ -44,7 +46,7 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 	if t.Limited() {
 		db, err := s.set.Home(t)
 		if err == nil {
-			atLimit, err = db.Limiter(t).AtLimit(ctx)
+			atLimit, err = postgres.NewLimiter(db, t).AtLimit(ctx)
 		}
 		if err != nil {
 			return err
@@ -74,7 +76,7 @@ func (s *Selection) findHandlers(ctx context.Context, entries []*Entry) error {
 	if err != nil {
 		return err
 	}
-	running, err := db.Running(ctx, s.Transport)
+	running, err := fleet.Running(ctx, db, s.Transport)
 	for _, e := range entries {
 		if i := slices.IndexFunc(running, func(r transport.RunningAt) bool { return r.ID == e.ID }); i >= 0 && e.Claimed {
 			e.Running = &running[i]

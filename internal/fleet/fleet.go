@@ -1,4 +1,4 @@
-// Package fleet lists and steers msgctl's workers, through the databases that
+// Package fleet tracks msgctl's workers by their heartbeats, and lists and steers them, through the databases that
 // they consume from. Of Symfony's own workers, it knows only those that msgctl supervises.
 package fleet
 
@@ -12,17 +12,16 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
-	"msgctl/internal/transport/connect"
-	"msgctl/internal/transport/postgres"
 )
 
-// listSQL keeps a silent worker in view until its claims have been recovered. An older schema lacks the directory and the version.
+// listSQL keeps a silent worker in view until its claims have been recovered.
 const listSQL = `
 SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
   CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping' WHEN concurrency = 0 THEN 'standby'
     WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END,
-  coalesce(to_jsonb(w)->>'directory', ''), coalesce(to_jsonb(w)->>'version', ''), ` + postgres.RunningSQL + `
+  coalesce(directory, ''), coalesce(version, ''), coalesce(running, '[]')::json
 FROM msgctl.workers w
 WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues::text[] && $1)
 ORDER BY host, started_at`
@@ -65,16 +64,23 @@ func (w Worker) Process() string {
 // IsSymfony reports whether it is a messenger:consume.
 func (w Worker) IsSymfony() bool { return w.Process() != w.ID }
 
+// Homes opens the databases in which workers are known.
+type Homes interface {
+	DB(connection string) (*pg.DB, error)
+	Home(*config.Transport) (*pg.DB, error)
+	Open(*config.Transport) (transport.Transport, error)
+}
+
 // Fleet is the workers of some transports, or of all.
 type Fleet struct {
 	// queues are the keys of the transports in each database, or nil for all of them.
-	queues map[*postgres.DB][]string
-	dbs    []*postgres.DB
+	queues map[*pg.DB][]string
+	dbs    []*pg.DB
 }
 
 // Of returns the workers that consume any of the transports, or all workers if none is given.
-func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*Fleet, error) {
-	f := &Fleet{queues: map[*postgres.DB][]string{}}
+func Of(cfg *config.Config, set Homes, transports []*config.Transport) (*Fleet, error) {
+	f := &Fleet{queues: map[*pg.DB][]string{}}
 	all := len(transports) == 0
 	if all {
 		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return (t.InProcess() || t.Err != nil) && !cfg.LeftToSymfony(t) })
@@ -85,7 +91,7 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 		return f, err
 	}
 	for _, t := range transports {
-		key := postgres.FleetKey(t)
+		key := Key(t)
 		if home := cfg.FleetHome(); cfg.LeftToSymfony(t) && home != nil {
 			key, t = symfonyKey(home, t), home
 		}
@@ -103,15 +109,15 @@ func Of(cfg *config.Config, set *connect.Set, transports []*config.Transport) (*
 	return f, nil
 }
 
-func database(set *connect.Set, t *config.Transport) (*postgres.DB, error) {
+func database(set Homes, t *config.Transport) (*pg.DB, error) {
 	if _, err := set.Open(t); err != nil {
 		return nil, err
 	}
 	return set.Home(t)
 }
 
-func transact(ctx context.Context, db *postgres.DB, fn func(pgx.Tx) error) error {
-	return db.Transact(ctx, beginSQL, func(tx pgx.Tx) error { return postgres.NoFleet(db.Database(), fn(tx)) })
+func transact(ctx context.Context, db *pg.DB, fn func(pgx.Tx) error) error {
+	return db.Transact(ctx, beginSQL, func(tx pgx.Tx) error { return db.ExplainSchema(fn(tx)) })
 }
 
 // collect runs a query in each database. A worker that consumes from several counts once.
@@ -175,7 +181,7 @@ func (f *Fleet) Wait(ctx context.Context, processes []string) (left []Worker, er
 
 // SetPaused pauses or resumes a transport, and reports whether that was a change.
 // A claim that starts after a pause has returned takes nothing.
-func SetPaused(ctx context.Context, set *connect.Set, t *config.Transport, paused bool) (changed bool, err error) {
+func SetPaused(ctx context.Context, set Homes, t *config.Transport, paused bool) (changed bool, err error) {
 	db, err := database(set, t)
 	if err != nil {
 		return false, err
@@ -185,7 +191,7 @@ func SetPaused(ctx context.Context, set *connect.Set, t *config.Transport, pause
 		sql = pauseSQL
 	}
 	err = transact(ctx, db, func(tx pgx.Tx) error {
-		tag, err := tx.Exec(ctx, sql, postgres.FleetKey(t))
+		tag, err := tx.Exec(ctx, sql, Key(t))
 		changed = tag.RowsAffected() > 0
 		return err
 	})

@@ -9,9 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
-	"msgctl/internal/transport/connect"
-	"msgctl/internal/transport/postgres"
 )
 
 // takeTurnsSQL makes the workers of one schedule run symfonyBeatSQL one after the other.
@@ -29,20 +28,20 @@ RETURNING concurrency > 0, stop_requested, version IS NULL`
 
 // symfonyKey names a transport that is left to Symfony. Applications that share a database may each have a scheduler_default, so it includes the home queue.
 func symfonyKey(home, t *config.Transport) string {
-	return "symfony/" + postgres.QueueKey(home.Queue) + "/" + t.Name
+	return "symfony/" + QueueKey(home.Queue) + "/" + t.Name
 }
 
 // SymfonyMember is the place of a supervised Symfony worker in the fleet. Its id is its supervisor's, a slash, and a number.
 type SymfonyMember struct {
 	transport.Member
-	db       *postgres.DB
+	db       *pg.DB
 	keys     []string
 	schedule bool
 }
 
 // SymfonyHome returns the database and the queue where the Symfony workers of some transports are known, and checks that they can be.
 // Both are nil if the settings have no database. A schedule is then refused, because it would tick in every worker.
-func SymfonyHome(ctx context.Context, cfg *config.Config, set *connect.Set, transports []*config.Transport) (*postgres.DB, *config.Transport, error) {
+func SymfonyHome(ctx context.Context, cfg *config.Config, set Homes, transports []*config.Transport) (*pg.DB, *config.Transport, error) {
 	home := cfg.FleetHome()
 	if home == nil {
 		if i := slices.IndexFunc(transports, (*config.Transport).IsSchedule); i >= 0 {
@@ -55,14 +54,14 @@ func SymfonyHome(ctx context.Context, cfg *config.Config, set *connect.Set, tran
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := db.CheckFleet(ctx); err != nil && !errors.Is(err, transport.ErrUnreachable) { // a schedule waits for its database
+	if err := Check(ctx, db); err != nil && !errors.Is(err, transport.ErrUnreachable) { // a schedule waits for its database
 		return nil, nil, err
 	}
 	return db, home, nil
 }
 
 // JoinAsSymfony returns the place of a worker for one schedule, or for any number of other transports. It does not connect.
-func JoinAsSymfony(db *postgres.DB, home *config.Transport, member transport.Member, transports []*config.Transport) *SymfonyMember {
+func JoinAsSymfony(db *pg.DB, home *config.Transport, member transport.Member, transports []*config.Transport) *SymfonyMember {
 	m := &SymfonyMember{Member: member, db: db, schedule: transports[0].IsSchedule()}
 	for _, t := range transports {
 		m.keys, m.Transports = append(m.keys, symfonyKey(home, t)), append(m.Transports, t.Name)
@@ -79,9 +78,9 @@ func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (may
 			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule).Scan(&mayRun, &stop, &lacksRelease)
 		}
 		if lacksRelease {
-			_, err = tx.Exec(ctx, postgres.NoteReleaseSQL, m.ID, m.Directory, m.Version)
+			_, err = tx.Exec(ctx, noteReleaseSQL, m.ID, m.Directory, m.Version)
 		}
-		return postgres.NoFleet(m.db.Database(), err)
+		return m.db.ExplainSchema(err)
 	})
 	return mayRun, stop, err
 }

@@ -16,7 +16,7 @@ import (
 	"msgctl/bridge"
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/pg"
 )
 
 // bridgeProtocol is private to msgctl and the files of setup-bridge.
@@ -161,8 +161,8 @@ func (r *bridgeReply) result() (Result, error) {
 	default:
 		return Result{}, fmt.Errorf("the bridge answered %.100q", r.Result)
 	}
-	if slices.ContainsFunc(r.SQLStates, postgres.IsServerFault) {
-		result.Verdict, result.last = Unavailable, result.last || slices.Contains(r.SQLStates, postgres.ReadOnlyState)
+	if slices.ContainsFunc(r.SQLStates, pg.IsServerFault) {
+		result.Verdict, result.last = Unavailable, result.last || slices.Contains(r.SQLStates, pg.ReadOnlyState)
 	}
 	if result.Verdict == Unavailable {
 		result.Resend = r.Progress

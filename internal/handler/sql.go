@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"msgctl/internal/config"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/pg"
 )
 
 // MaxSQLBatch keeps a transaction under 64 savepoints, past which PostgreSQL slows every other session.
@@ -19,7 +19,7 @@ const MaxSQLBatch = 20 * pipelineSize
 // SQL runs a statement for each message, many in one transaction. The same transaction writes
 // their inbox entries and, if the messages are rows of the same database, deletes them.
 type SQL struct {
-	DB *postgres.DB
+	DB *pg.DB
 
 	source    string
 	statement *statement
@@ -28,7 +28,7 @@ type SQL struct {
 }
 
 // NewSQL checks the statement as far as that is possible without connecting.
-func NewSQL(settings *config.Handler, db *postgres.DB, opts Options) (*SQL, error) {
+func NewSQL(settings *config.Handler, db *pg.DB, opts Options) (*SQL, error) {
 	s, err := parseStatement(settings.Text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: the statement cannot be a handler: %w", settings.Source, err)
@@ -47,7 +47,7 @@ func (h *SQL) Check(ctx context.Context) error {
 	return h.DB.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		_, err := tx.Conn().PgConn().Prepare(ctx, "", h.statement.sql, h.statement.oids)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.SeverityUnlocalized == "ERROR" {
-			return postgres.Problem("%s: %s refuses the statement: %s: correct it (@payload is jsonb, @attempt an integer, the rest text)", h.source, h.DB.Database(), pgErr.Message)
+			return pg.Problem("%s: %s refuses the statement: %s: correct it (@payload is jsonb, @attempt an integer, the rest text)", h.source, h.DB.Database(), pgErr.Message)
 		}
 		return err
 	})
@@ -69,7 +69,7 @@ func (h *SQL) Handle(ctx context.Context, r *Request) (Result, error) {
 				return b.results[0], nil
 			case ctx.Err() != nil:
 				return Result{}, ctx.Err()
-			case b.stage == recording && postgres.GaveUpWaiting(err): // for a duplicate that is being handled
+			case b.stage == recording && pg.GaveUpWaiting(err): // for a duplicate that is being handled
 				if r.Stopping.Err() != nil {
 					return Result{Verdict: NotStarted}, nil
 				}

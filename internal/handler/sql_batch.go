@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"msgctl/internal/inbox"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/postgres"
 )
@@ -49,7 +50,8 @@ type sqlBatch struct {
 	results  []Result
 	stage    stage
 	start    time.Time
-	work     *postgres.Work
+	work     *pg.Work
+	locked   *postgres.Locked    // nil unless acks
 	acks     bool                // the messages are rows of this database
 	first    map[inbox.Entry]int // the request that each new entry was taken for
 }
@@ -57,14 +59,14 @@ type sqlBatch struct {
 func newSQLBatch(h *SQL, requests []*Request) *sqlBatch {
 	return &sqlBatch{
 		SQL: h, requests: requests, results: slices.Repeat([]Result{{Verdict: NotStarted}}, len(requests)),
-		acks: h.DB.Stores(requests[0].Message), first: map[inbox.Entry]int{}, start: time.Now(),
+		acks: postgres.IsRowOf(h.DB, requests[0].Message), first: map[inbox.Entry]int{}, start: time.Now(),
 	}
 }
 
 // run returns nil once the results hold. After an error nothing is committed, unless the commit's outcome is unknown.
 func (b *sqlBatch) run(ctx context.Context) (err error) {
-	b.work, err = b.DB.BeginWork(ctx, postgres.WorkOptions{IdleLimit: b.opts.IdleLimit, ForUser: true, Durable: !b.acks})
-	defer b.work.End()
+	b.work, err = b.DB.BeginWork(ctx, pg.WorkOptions{IdleLimit: b.opts.IdleLimit, ForUser: true, Durable: !b.acks})
+	defer b.end()
 	if err != nil {
 		return err
 	}
@@ -85,7 +87,20 @@ func (b *sqlBatch) run(ctx context.Context) (err error) {
 		return err
 	}
 	b.stage = committing
-	return b.work.Commit(ctx)
+	if err := b.work.Commit(ctx); err != nil {
+		return err
+	}
+	if b.acks {
+		b.locked.Committed()
+	}
+	return nil
+}
+
+func (b *sqlBatch) end() {
+	b.work.End()
+	if b.locked != nil {
+		b.locked.End()
+	}
 }
 
 // fence returns the requests whose claims still hold. Nothing is written about the others.
@@ -95,7 +110,7 @@ func (b *sqlBatch) fence(ctx context.Context) (ours []int, err error) {
 		messages = append(messages, r.Message)
 	}
 	if b.acks {
-		lost, err = b.work.Lock(ctx, messages)
+		b.locked, lost, err = postgres.Lock(ctx, b.work, messages)
 	}
 	for i, m := range messages {
 		if !slices.Contains(lost, m) {
@@ -144,7 +159,7 @@ func (b *sqlBatch) execute(ctx context.Context, todo []int) error {
 		round := todo[:min(len(todo), pipelineSize)]
 		failed, err := b.pipeline(ctx, conn, round, cleanSlate)
 		// Such an error may be about what an earlier message has left in the transaction, as a cursor.
-		inherited := strings.HasPrefix(postgres.SQLState(err), accessClass) && len(b.requests) > 1
+		inherited := strings.HasPrefix(pg.SQLState(err), accessClass) && len(b.requests) > 1
 		switch {
 		case err == nil:
 			for _, i := range round {
@@ -223,7 +238,7 @@ func (b *sqlBatch) settle(ctx context.Context, ours []int) error {
 	if len(acked) == 0 {
 		return nil
 	}
-	return b.work.Delete(ctx, acked)
+	return b.locked.Delete(ctx, acked)
 }
 
 // completeHistory fills in what could not be known of a message's entry before its statement had run.
@@ -239,7 +254,7 @@ func (b *sqlBatch) completeHistory(i int) {
 }
 
 func isMessagesFault(err error) bool {
-	return !connectionBroke(err) && !postgres.IsServerFault(postgres.SQLState(err))
+	return !connectionBroke(err) && !pg.IsServerFault(pg.SQLState(err))
 }
 
 func connectionBroke(err error) bool {

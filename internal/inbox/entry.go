@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/envelope"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/pg"
 )
 
 // recordSQL inserts entries, and returns the ids that were not there before. It
@@ -89,7 +89,7 @@ func digest(text string) string {
 
 // Record adds entries in a transaction, and returns those that were not there.
 // Every worker takes its keys in the same order, so that none deadlocks.
-func Record(ctx context.Context, work *postgres.Work, entries []Entry) (map[Entry]bool, error) {
+func Record(ctx context.Context, work *pg.Work, entries []Entry) (map[Entry]bool, error) {
 	entries = slices.SortedFunc(slices.Values(entries), func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Consumer, b.Consumer), cmp.Compare(a.ID, b.ID))
 	})
@@ -116,7 +116,7 @@ func Record(ctx context.Context, work *postgres.Work, entries []Entry) (map[Entr
 }
 
 // Erase takes back entries that Record has added in this transaction.
-func Erase(ctx context.Context, work *postgres.Work, entries []Entry) error {
+func Erase(ctx context.Context, work *pg.Work, entries []Entry) error {
 	var batch pgx.Batch
 	for _, e := range entries {
 		batch.Queue(e.sql(eraseSQL), e.Consumer, e.ID)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/postgres"
 )
@@ -14,7 +15,7 @@ import (
 type Hold struct {
 	entry     Entry
 	idleLimit time.Duration
-	work      *postgres.Work // nil once it has ended
+	work      *pg.Work // nil once it has ended
 	stopPings func()
 }
 
@@ -32,7 +33,7 @@ func (e Entry) Hold(ctx context.Context, idleLimit time.Duration) (*Hold, error)
 func (h *Hold) take(ctx context.Context) (bool, error) {
 	for {
 		var fresh map[Entry]bool
-		work, err := h.entry.DB.BeginWork(ctx, postgres.WorkOptions{IdleLimit: h.idleLimit, Durable: true})
+		work, err := h.entry.DB.BeginWork(ctx, pg.WorkOptions{IdleLimit: h.idleLimit, Durable: true})
 		if err == nil {
 			fresh, err = Record(ctx, work, []Entry{h.entry})
 		}
@@ -41,7 +42,7 @@ func (h *Hold) take(ctx context.Context) (bool, error) {
 			h.startPings()
 			return true, nil
 		}
-		if work.End(); !postgres.GaveUpWaiting(err) {
+		if work.End(); !pg.GaveUpWaiting(err) {
 			return false, err
 		}
 	}
@@ -83,7 +84,7 @@ func (h *Hold) Commit(ctx context.Context, followUps []transport.Outbound) error
 	defer work.End()
 	h.work = nil
 	if len(followUps) > 0 {
-		if err := work.Insert(ctx, followUps); errors.Is(err, transport.ErrUnreachable) {
+		if err := postgres.Insert(ctx, work, followUps); errors.Is(err, transport.ErrUnreachable) {
 			return err
 		} else if err != nil {
 			return &transport.TargetError{Err: err}
@@ -100,3 +101,6 @@ func (h *Hold) Release() {
 		h.work = nil
 	}
 }
+
+// CommitsWith reports whether follow-ups for a transport can commit together with an entry.
+func (in *Inbox) CommitsWith(to transport.Sender) bool { return postgres.IsQueueOf(in.DB, to) }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport/postgres"
 )
 
@@ -24,12 +25,12 @@ SELECT FROM {table} WHERE false FOR UPDATE; DELETE FROM {table} WHERE false`
 // Inbox is one transport's entries.
 type Inbox struct {
 	*config.Inbox
-	DB *postgres.DB
+	DB *pg.DB
 }
 
 // Databases opens connections by name.
 type Databases interface {
-	DB(connection string) (*postgres.DB, error)
+	DB(connection string) (*pg.DB, error)
 }
 
 // Open returns the inbox of a transport, or nil if it has none. It does not connect.
@@ -71,8 +72,8 @@ func (in *Inbox) Check(ctx context.Context) error {
 
 func (in *Inbox) explain(err error) error {
 	const noUniqueKey = "42P10"
-	if postgres.SQLState(err) == noUniqueKey {
-		return postgres.Problem("the inbox %q has no primary key on (consumer, message_id), so it would stop no duplicate: add one", string(in.Table))
+	if pg.SQLState(err) == noUniqueKey {
+		return pg.Problem("the inbox %q has no primary key on (consumer, message_id), so it would stop no duplicate: add one", string(in.Table))
 	}
 	return in.DB.ExplainTable(in.Table, err)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport/postgres"
 	"msgctl/migrations"
 )
@@ -27,7 +28,7 @@ var lostRaceCodes = []string{"23505", "42P06", "42P07", "42710"}
 
 // Apply brings a database up to the plan, in one transaction. It reports
 // whether this was msgctl's first setup there.
-func (p *Plan) Apply(ctx context.Context, db *postgres.DB) (first bool, err error) {
+func (p *Plan) Apply(ctx context.Context, db *pg.DB) (first bool, err error) {
 	for range 3 {
 		err = db.Transact(ctx, beginSetupSQL, func(tx pgx.Tx) error {
 			version, err := readVersion(ctx, tx)
@@ -37,7 +38,7 @@ func (p *Plan) Apply(ctx context.Context, db *postgres.DB) (first bool, err erro
 			first = version == noVersion
 			return p.apply(ctx, tx, version)
 		})
-		if !slices.Contains(lostRaceCodes, postgres.SQLState(err)) {
+		if !slices.Contains(lostRaceCodes, pg.SQLState(err)) {
 			break
 		}
 	}
@@ -51,7 +52,7 @@ func (p *Plan) apply(ctx context.Context, tx pgx.Tx, version int) error {
 			return err
 		}
 		if misfit != "" {
-			return postgres.Problem("%s", misfit)
+			return pg.Problem("%s", misfit)
 		}
 	}
 	return p.run(&driver{version: version, exec: func(sql string) error {
@@ -61,7 +62,7 @@ func (p *Plan) apply(ctx context.Context, tx pgx.Tx, version int) error {
 }
 
 // Check lists how a database falls short of the plan, and writes nothing.
-func (p *Plan) Check(ctx context.Context, db *postgres.DB) (problems []string, err error) {
+func (p *Plan) Check(ctx context.Context, db *pg.DB) (problems []string, err error) {
 	err = db.Transact(ctx, "BEGIN READ ONLY", func(tx pgx.Tx) error {
 		version, err := readVersion(ctx, tx)
 		switch {

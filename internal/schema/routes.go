@@ -9,7 +9,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/pg"
 )
 
 // saveRoutesSQL never deletes the route of a transport that the settings no
@@ -37,7 +37,7 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 	for _, t := range transports {
 		refusal, table, channel, queue, headers := "NULL", "", "", "", "{}"
 		if to, err := p.entrance(cfg, t); err != nil {
-			refusal = postgres.Literal(err.Error())
+			refusal = pg.Literal(err.Error())
 		} else {
 			if table, queue = to.Queue.Table.SQL(), to.Queue.Name; to.Queue.UseNotify {
 				channel = string(to.Queue.Table)
@@ -46,8 +46,8 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 				headers = envelope.AddressHeaders(t.Name, cfg.HasNewStamps)
 			}
 		}
-		p.routes = append(p.routes, fmt.Sprintf("(%s, %s, %s, %s, %s, %s, %s::jsonb, %t)", postgres.Literal(t.Name), refusal,
-			postgres.Literal(table), postgres.Literal(channel), postgres.Literal(queue), postgres.Literal(cfg.Timezone), postgres.Literal(headers), cfg.HasNewStamps))
+		p.routes = append(p.routes, fmt.Sprintf("(%s, %s, %s, %s, %s, %s, %s::jsonb, %t)", pg.Literal(t.Name), refusal,
+			pg.Literal(table), pg.Literal(channel), pg.Literal(queue), pg.Literal(cfg.Timezone), pg.Literal(headers), cfg.HasNewStamps))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/inbox"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport/postgres"
 	"msgctl/migrations"
 )
@@ -67,7 +68,7 @@ func newQueue(name config.Table, version config.Version, dbal int) *table {
 
 func (t *table) sql() (string, error) {
 	tmpl, err := template.New(t.template).
-		Funcs(template.FuncMap{"literal": postgres.Literal, "index_name": indexName}).
+		Funcs(template.FuncMap{"literal": pg.Literal, "index_name": indexName}).
 		ParseFS(migrations.FS, "tables/"+t.template)
 	if err != nil {
 		return "", err

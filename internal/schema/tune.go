@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/pg"
 )
 
 // autovacuum suits a table whose every row soon dies. By default, vacuum waits
@@ -39,7 +39,7 @@ func (t Tuning) HasIndex(columns string) bool {
 }
 
 // ReadTuning looks at a table that exists.
-func ReadTuning(ctx context.Context, db *postgres.DB, table config.Table) (t Tuning, err error) {
+func ReadTuning(ctx context.Context, db *pg.DB, table config.Table) (t Tuning, err error) {
 	err = db.Read(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, tuningSQL, table.SQL(), indexName(string(table), ClaimIndex))
 		_, err := pgx.ForEachRow(rows, []any{&t.options, &t.indexes, &t.broken, &t.building}, func() error { return nil })
@@ -67,7 +67,7 @@ func (t Tuning) statements(table config.Table) (all []string) {
 }
 
 // TuningSQL returns the statements that would tune the plan's queue tables, or all of them if db is nil.
-func (p *Plan) TuningSQL(ctx context.Context, db *postgres.DB) (all []string, err error) {
+func (p *Plan) TuningSQL(ctx context.Context, db *pg.DB) (all []string, err error) {
 	for _, table := range p.tables {
 		var t Tuning
 		if table.isInbox() {
@@ -86,7 +86,7 @@ func (p *Plan) TuningSQL(ctx context.Context, db *postgres.DB) (all []string, er
 }
 
 // Tune runs the statements from TuningSQL. None of them holds up a producer or a worker, though they may wait for older transactions.
-func (p *Plan) Tune(ctx context.Context, db *postgres.DB) error {
+func (p *Plan) Tune(ctx context.Context, db *pg.DB) error {
 	statements, err := p.TuningSQL(ctx, db)
 	for i := 0; i < len(statements) && err == nil; i++ {
 		err = db.Exec(ctx, statements[i])

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"msgctl/internal/failed"
+	"msgctl/internal/history"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
-	"msgctl/internal/transport/postgres"
 )
 
 // maxFoundBytes bounds the stored messages that a Timeline keeps in memory.
@@ -49,8 +50,8 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 	if q.MessageID != "" {
 		ids[q.MessageID] = true
 	} else {
-		s.eachHistory(func(db *postgres.DB, _ []string) error {
-			found, err := db.MessagesWith(ctx, fields, q.Since, q.Limit+1)
+		s.eachHistory(func(db *pg.DB, _ []string) error {
+			found, err := history.MessagesWith(ctx, db, fields, q.Since, q.Limit+1)
 			for _, id := range found {
 				ids[id] = true
 			}
@@ -88,8 +89,8 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 			return c.Explain(ctx, entries)
 		})
 	})
-	s.eachHistory(func(db *postgres.DB, _ []string) error {
-		entries, err := db.HistoryOf(ctx, slices.Collect(maps.Keys(ids)), q.Since, q.Limit+1)
+	s.eachHistory(func(db *pg.DB, _ []string) error {
+		entries, err := history.Of(ctx, db, slices.Collect(maps.Keys(ids)), q.Since, q.Limit+1)
 		t.Past = append(t.Past, entries...)
 		return err
 	})

@@ -7,8 +7,9 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/failed"
+	"msgctl/internal/history"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport/connect"
-	"msgctl/internal/transport/postgres"
 )
 
 // Scope is the transports that are searched.
@@ -58,7 +59,7 @@ func implicitNames(ctx context.Context, cfg *config.Config, set *connect.Set) ([
 	if err != nil {
 		return nil, err
 	}
-	more, err := db.TransportsWithHistory(ctx)
+	more, err := history.Transports(ctx, db)
 	return append(names, more...), err
 }
 
@@ -98,8 +99,8 @@ func (s *Scope) eachQueue(ctx context.Context, visit func(*failed.Cursor) error)
 
 // eachHistory gives visit each database that may have entries, and the names of the transports that keep them.
 // A failed message that is handled in its failure transport has its entry there, under the name of its origin.
-func (s *Scope) eachHistory(visit func(db *postgres.DB, transports []string) error) {
-	var dbs []*postgres.DB
+func (s *Scope) eachHistory(visit func(db *pg.DB, transports []string) error) {
+	var dbs []*pg.DB
 	var names []string
 	for _, t := range s.transports {
 		if t.History == nil {

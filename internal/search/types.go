@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"msgctl/internal/failed"
-	"msgctl/internal/transport/postgres"
+	"msgctl/internal/history"
+	"msgctl/internal/pg"
 )
 
 // TypeRow is one type of message on one transport.
 type TypeRow struct {
-	postgres.TypeHistory
+	history.TypeSummary
 	Backlog    *int // nil if its transport's messages cannot be read
 	HasHistory bool
 }
@@ -30,13 +31,13 @@ func (s *Scope) Recent(ctx context.Context, since time.Duration) []TypeRow {
 
 func (s *Scope) recent(ctx context.Context, since time.Duration) map[[2]string]*TypeRow {
 	rows := map[[2]string]*TypeRow{}
-	s.eachHistory(func(db *postgres.DB, transports []string) error {
-		types, err := db.HistoryByType(ctx, transports, since)
+	s.eachHistory(func(db *pg.DB, transports []string) error {
+		types, err := history.ByType(ctx, db, transports, since)
 		for _, h := range types {
 			if row := rows[[2]string{h.Transport, h.Type}]; row != nil { // the few that were handled in a failure transport elsewhere
 				row.Handled, row.Failed = row.Handled+h.Handled, row.Failed+h.Failed
 			} else {
-				rows[[2]string{h.Transport, h.Type}] = &TypeRow{TypeHistory: h, HasHistory: true}
+				rows[[2]string{h.Transport, h.Type}] = &TypeRow{TypeSummary: h, HasHistory: true}
 			}
 		}
 		return err
@@ -60,7 +61,7 @@ func (s *Scope) ByType(ctx context.Context, since time.Duration) []TypeRow {
 		}
 		for _, g := range groups {
 			key := [2]string{t.Name, g.Type}
-			rows[key] = cmp.Or(rows[key], &TypeRow{TypeHistory: postgres.TypeHistory{Transport: t.Name, Type: g.Type}, HasHistory: t.History != nil})
+			rows[key] = cmp.Or(rows[key], &TypeRow{TypeSummary: history.TypeSummary{Transport: t.Name, Type: g.Type}, HasHistory: t.History != nil})
 			rows[key].Backlog = &g.Count
 		}
 		return nil

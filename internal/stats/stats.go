@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
 	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/connect"
@@ -136,8 +137,8 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	}
 	// The backlog is reported even if the further measurements below fail.
 	if db, err := set.Home(t); err == nil {
-		row.Consumers, _ = db.Consumers(ctx, cmp.Or(t.WaitsFor, t))
-		running, err := db.Running(ctx, t)
+		row.Consumers, _ = fleet.Consumers(ctx, db, cmp.Or(t.WaitsFor, t))
+		running, err := fleet.Running(ctx, db, t)
 		if i := slices.IndexFunc(running, func(r transport.RunningAt) bool { return r.HoldsUp }); i >= 0 {
 			row.holder = new(running[i])
 			running = slices.Delete(running, i, i+1)
@@ -145,7 +146,7 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 		if len(running) > 0 {
 			row.Longest = running[0]
 		} else if t.Alarm.MaxRuntime > 0 {
-			row.runningErr = cmp.Or(err, db.CheckRunning(ctx))
+			row.runningErr = cmp.Or(err, fleet.CheckRunning(ctx, db))
 		}
 	}
 	if clocked, ok := opened.(transport.Clocked); ok {

@@ -11,13 +11,15 @@ type Intake struct {
 	Index    Index   // nil unless its messages are claimed by key
 	Limiter  Limiter // nil unless it has limits
 	Entries  History // nil unless its messages may have entries
-	Fleet    Fleet
+	Home     Home
 }
 
-// Fleet is the database in which a transport's workers are known.
-type Fleet interface {
+// Home is the database in which a transport's workers are known.
+type Home interface {
 	// CheckFleet reports why a worker could not take part.
 	CheckFleet(ctx context.Context) error
+	// Probe reports why the server is unwell just now.
+	Probe(ctx context.Context) error
 }
 
 // Index knows the keys of a queue's messages.

@@ -52,7 +52,7 @@ func (a *Attempt) followUps(list []byte) ([]transport.Outbound, error) {
 	batch.Encoding, batch.Trace = a.envelope.Encoding(), a.Request.Trace
 	if entry := a.Request.Entry; entry.Inbox != nil {
 		batch.Allow = func(name string, sender transport.Sender) error {
-			if entry.DB.Has(sender) {
+			if entry.CommitsWith(sender) {
 				return nil
 			}
 			return fmt.Errorf("transport %q cannot commit with the inbox of %q: give it an outbox on the connection %q, or dispatch to a doctrine:// transport there", name, entry.Consumer, entry.Connection)

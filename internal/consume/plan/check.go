@@ -52,7 +52,7 @@ func (p *Plan) Check(ctx context.Context) (unreachable []bool, err error) {
 }
 
 func (s *Source) check(ctx context.Context) error {
-	checks := []func(context.Context) error{s.Receiver.CheckReceive, s.Fleet.CheckFleet}
+	checks := []func(context.Context) error{s.Receiver.CheckReceive, s.Home.CheckFleet}
 	if s.Limiter != nil {
 		checks = append(checks, s.Limiter.Check)
 	}

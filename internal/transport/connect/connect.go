@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 	"msgctl/internal/transport/amqp"
 	"msgctl/internal/transport/beanstalkd"
@@ -24,7 +26,7 @@ type Set struct {
 	config *config.Config
 
 	mu      sync.Mutex
-	dbs     []*postgres.DB
+	stores  []*postgres.Store
 	brokers map[string]*broker.Transport // by name
 }
 
@@ -36,7 +38,7 @@ func NewSet(cfg *config.Config) *Set {
 // Close ends all connections.
 func (s *Set) Close() {
 	var closing sync.WaitGroup
-	for _, db := range s.dbs {
+	for _, db := range s.stores {
 		closing.Go(db.Close)
 	}
 	for _, b := range s.brokers {
@@ -45,25 +47,37 @@ func (s *Set) Close() {
 	closing.Wait()
 }
 
-// DB returns the database of a connection. Connections with the same URL share
+// Store returns the queues of a connection. Connections with the same URL share
 // one, so that a move between them is one transaction.
-func (s *Set) DB(connection string) (*postgres.DB, error) {
+func (s *Set) Store(connection string) (*postgres.Store, error) {
 	settings, err := s.config.Connection(connection)
 	if err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, db := range s.dbs {
-		if db.Database().ConnString() == settings.Database.ConnString() {
-			return db, nil
+	for _, store := range s.stores {
+		if store.Database().ConnString() == settings.Database.ConnString() {
+			return store, nil
 		}
 	}
-	db, err := postgres.Open(settings, s.config.Location)
-	if err == nil {
-		s.dbs = append(s.dbs, db)
+	db, err := pg.Open(settings)
+	if err != nil {
+		return nil, err
 	}
-	return db, err
+	store := postgres.NewStore(db, s.config.Location)
+	s.stores = append(s.stores, store)
+	return store, nil
+}
+
+// DB returns the database of a connection.
+func (s *Set) DB(connection string) (*pg.DB, error) { return dbOf(s.Store(connection)) }
+
+func dbOf(store *postgres.Store, err error) (*pg.DB, error) {
+	if err != nil {
+		return nil, err
+	}
+	return store.DB, nil
 }
 
 // Databases returns the databases that have been asked for.
@@ -71,7 +85,7 @@ func (s *Set) Databases() []config.Database {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var all []config.Database
-	for _, db := range s.dbs {
+	for _, db := range s.stores {
 		all = append(all, db.Database())
 	}
 	return all
@@ -103,7 +117,7 @@ func (s *Set) Open(t *config.Transport) (transport.Transport, error) {
 	case t.Kind != config.Doctrine:
 		return nil, fmt.Errorf("transport %q is %s, which exists only inside a PHP process: name one that stores messages", t.Name, t.Kind)
 	}
-	db, err := s.DB(t.Queue.Connection)
+	db, err := s.Store(t.Queue.Connection)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +133,7 @@ func (s *Set) Keeper(t *config.Transport) (transport.Sender, error) {
 	} else if b, isBroker := opened.(*broker.Transport); isBroker {
 		return b.Durable(), nil
 	}
-	db, err := s.DB(t.Queue.Connection)
+	db, err := s.Store(t.Queue.Connection)
 	return db.DurableQueue(t.Queue), err
 }
 
@@ -127,7 +141,7 @@ func (s *Set) Keeper(t *config.Transport) (transport.Sender, error) {
 func (s *Set) Rejections() (all []transport.Rejection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, db := range s.dbs {
+	for _, db := range s.stores {
 		if err := db.Rejection(); err != nil {
 			all = append(all, transport.Rejection{Login: db.Database().ConnString(), Err: err})
 		}
@@ -155,7 +169,7 @@ func (s *Set) hasWorker(ctx context.Context, t *config.Transport) bool {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience/2)
 	defer cancel()
 	db, _ := s.Home(t) // which has the waiting queue
-	consumers, _ := db.Consumers(ctx, t)
+	consumers, _ := fleet.Consumers(ctx, db, t)
 	return consumers != nil && consumers.Workers > 0
 }
 
@@ -173,23 +187,31 @@ func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake
 		}
 		in.Receiver, in.Index = keyed, keyed
 	}
-	db, err := s.Home(t)
+	db, err := s.homeStore(t)
 	if err != nil {
 		return in, err
 	}
-	in.Fleet = db
+	in.Home = home{db.DB}
 	if t.Limited() {
-		in.Limiter = db.Limiter(t)
+		in.Limiter = postgres.NewLimiter(db.DB, t)
 	}
 	if t.History != nil || s.config.HasHistory() && s.config.TakesFailures(t.Name) {
-		in.Entries = db.History(s.config, t, log)
+		entries := db.KeepHistory(log)
+		entries.Keep(s.config.Transports...)
+		entries.Keep(t) // which may not be among the configured ones
+		in.Entries = entries
 	}
 	return in, nil
 }
 
+// home implements transport.Home.
+type home struct{ *pg.DB }
+
+func (h home) CheckFleet(ctx context.Context) error { return fleet.Check(ctx, h.DB) }
+
 // Keyed is Open for a transport that is Indexed. Only a worker needs the log.
 func (s *Set) Keyed(t *config.Transport, log *slog.Logger) (*postgres.KeyedQueue, error) {
-	db, err := s.DB(t.Queue.Connection)
+	db, err := s.Store(t.Queue.Connection)
 	if err != nil {
 		return nil, err
 	}
@@ -198,7 +220,7 @@ func (s *Set) Keyed(t *config.Transport, log *slog.Logger) (*postgres.KeyedQueue
 
 // QueueNames lists the queues of the default table that are in use.
 func (s *Set) QueueNames(ctx context.Context) ([]string, error) {
-	db, err := s.DB(s.config.DefaultConnection)
+	db, err := s.Store(s.config.DefaultConnection)
 	if err != nil {
 		return nil, err
 	}
@@ -235,7 +257,7 @@ func (s *Set) Broker(t *config.Transport) (_ *broker.Transport, err error) {
 // transport without a database can only be sent to, because a worker needs a database for its failures.
 func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 	queue := s.config.WaitingQueueOf(t)
-	db, err := s.Home(t)
+	db, err := s.homeStore(t)
 	if queue == nil || err != nil {
 		return nil
 	}
@@ -249,7 +271,9 @@ func (s *Set) waiting(t *config.Transport) *broker.Waiting {
 }
 
 // Home returns the database in which a transport's workers are known. For a broker, that is the database that keeps its failed messages.
-func (s *Set) Home(t *config.Transport) (*postgres.DB, error) {
+func (s *Set) Home(t *config.Transport) (*pg.DB, error) { return dbOf(s.homeStore(t)) }
+
+func (s *Set) homeStore(t *config.Transport) (*postgres.Store, error) {
 	if t.Kind != config.Doctrine {
 		failure, err := s.config.FailureTransportOf(t)
 		if err != nil {
@@ -257,14 +281,14 @@ func (s *Set) Home(t *config.Transport) (*postgres.DB, error) {
 		}
 		t = s.config.FailureTable(failure)
 	}
-	return s.DB(t.Queue.Connection)
+	return s.Store(t.Queue.Connection)
 }
 
 // byHome groups transports that have been opened.
-func (s *Set) byHome(transports []*config.Transport) map[*postgres.DB][]*config.Transport {
-	groups := map[*postgres.DB][]*config.Transport{}
+func (s *Set) byHome(transports []*config.Transport) map[*postgres.Store][]*config.Transport {
+	groups := map[*postgres.Store][]*config.Transport{}
 	for _, t := range transports {
-		if db, err := s.Home(t); err == nil {
+		if db, err := s.homeStore(t); err == nil {
 			groups[db] = append(groups[db], t)
 		}
 	}
@@ -318,7 +342,8 @@ func (s *Set) Join(member transport.Member, transports []*config.Transport) []tr
 	var memberships []transport.Membership
 	groups := s.byHome(transports)
 	for db, group := range groups {
-		memberships = append(memberships, db.Join(member, group, len(groups) > 1))
+		claims := db.NoteClaims(member, group, len(groups) > 1)
+		memberships = append(memberships, fleet.Join(db.DB, member, group, claims))
 	}
 	return memberships
 }

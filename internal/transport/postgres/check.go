@@ -3,6 +3,8 @@ package postgres
 import (
 	"context"
 
+	"msgctl/internal/pg"
+
 	"github.com/jackc/pgx/v5"
 )
 
@@ -18,19 +20,9 @@ const (
 	tryDeleteSQL = `DELETE FROM {table} WHERE false`
 )
 
-const onlyReadsSQL = `
-SELECT coalesce(NOT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE')), false) FROM pg_class
-WHERE relkind IN ('r', 'p') AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)`
-
-// OnlyReads reports whether our role is known to have no right to write to any table.
-func (db *DB) OnlyReads(ctx context.Context) (only bool) {
-	_ = db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, onlyReadsSQL).Scan(&only) })
-	return only
-}
-
 // CheckSend implements transport.Sender.
 func (q *Queue) CheckSend(ctx context.Context) error {
-	return q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	return q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		if err := q.requireForInsert(ctx, tx); err != nil {
 			return err
 		}
@@ -41,17 +33,17 @@ func (q *Queue) CheckSend(ctx context.Context) error {
 		if _, err := tx.Exec(ctx, q.sql(tryInsertSQL)); err != nil || sequence == "" {
 			return err
 		}
-		return Problem("permission denied for sequence %s in %s: grant the role USAGE on it", sequence, q.db.Database())
+		return pg.Problem("permission denied for sequence %s in %s: grant the role USAGE on it", sequence, q.db.Database())
 	})
 }
 
 // CheckReceive implements transport.Receiver. A locked table passes the check, so that the worker can still start on its other tables.
 func (q *Queue) CheckReceive(ctx context.Context) error {
-	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err := q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, q.sql(tryUpdateSQL+";"+tryDeleteSQL))
 		return err
 	})
-	if GaveUpWaiting(err) {
+	if pg.GaveUpWaiting(err) {
 		return nil
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/envelope"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -43,7 +44,7 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 	if err != nil {
 		return batch, err
 	}
-	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
 		if batch.Messages, err = q.take(ctx, tx, statement, limit); err != nil {
 			return err
 		}
@@ -103,7 +104,7 @@ SELECT count(*) FROM (SELECT FROM {table} WHERE queue_name = $1 AND available_at
 
 // CountReady implements transport.Receiver.
 func (q *Queue) CountReady(ctx context.Context, limit int) (n int, err error) {
-	err = q.transact(ctx, beginReadSQL+pinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err = q.transact(ctx, pg.BeginReadSQL+pg.PinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
 		return tx.QueryRow(ctx, q.sql(countReadySQL), q.settings.Name, limit).Scan(&n)
 	})
 	return n, err

@@ -18,7 +18,7 @@ func (q *Queue) Dispatch(ctx context.Context, parents []*transport.Settlement) (
 		parents := slices.DeleteFunc(slices.Clone(parents), func(p *transport.Settlement) bool { return !ours.has(p.Message) })
 		var elsewhere []transport.Outbound
 		for _, out := range transport.FollowUpsOf(parents) {
-			if !q.db.Has(out.To) {
+			if !IsQueueOf(q.db.DB, out.To) {
 				elsewhere = append(elsewhere, out)
 				continue
 			}

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -25,7 +26,7 @@ func (q *Queue) Due(ctx context.Context, after *transport.Message, limit transpo
 	if after != nil {
 		from = position{receiptOf(after).availableAt, receiptOf(after).id}
 	}
-	err = q.transact(ctx, beginReadSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err = q.transact(ctx, pg.BeginReadSQL, func(ctx context.Context, tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, q.sql(dueSQL), q.settings.Name, from.availableAt, from.id, limit.Count, limit.Bytes)
 		page, err = pgx.CollectRows(rows, q.scanMessage)
 		return err

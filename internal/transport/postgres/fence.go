@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -121,7 +122,7 @@ func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transp
 
 // fenced calls write in a transaction, with the rows that are still ours. more is added to the usual time limit.
 func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
-	err = q.transactLong(ctx, beginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = q.transactLong(ctx, pg.BeginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
 		if ours, lost, err = q.lock(ctx, tx, messages); len(ours) == 0 {
 			return err
@@ -204,7 +205,7 @@ func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*t
 // manyToDelete is the number of messages from which it pays to try deleteInPlace first.
 const manyToDelete = 8
 
-var errMoved = Problem("a row has moved")
+var errMoved = pg.Problem("a row has moved")
 
 // deleteInPlace deletes exactly these versions of these rows, or nothing.
 func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message) error {
@@ -222,7 +223,7 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 			versions = append(versions, r.version.xmin)
 		}
 	}
-	err := q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err := q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		var row rowVersion
 		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions)
 		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum}, func() error {

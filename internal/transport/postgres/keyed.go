@@ -16,10 +16,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 )
 
 // beginKeyedSQL keeps the planner to lookups by index, whatever it believes of the tables' sizes.
-const beginKeyedSQL = beginWriteSQL + `SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;`
+const beginKeyedSQL = pg.BeginWriteSQL + `SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;`
 
 // Both locks belong to the queue and not to an index, so that workers with different settings
 // for the key take turns too. The locks end with their transaction. The first is for reading
@@ -64,7 +66,7 @@ type source struct {
 func (s *source) sql(statement string) string { return s.queue.sql(s.macros.Replace(statement)) }
 
 // Keyed returns the transport for a queue that is config.Transport.Indexed.
-func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
+func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
 	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log, warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string][]int64{}}
 	k.keyed = k
 	failure, err := cfg.FailureTransportOf(t)
@@ -85,7 +87,7 @@ func (db *DB) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (
 // indexID differs for other settings, so that old and new workers can run side by side. It is stored, so for the same
 // settings it must never change. It hashes printed values, and a change of their types would therefore change it too.
 func indexID(t *config.Transport, failures config.Queue) string {
-	text := fmt.Append(nil, QueueKey(t.Queue), t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, QueueKey(failures))
+	text := fmt.Append(nil, fleet.QueueKey(t.Queue), t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, fleet.QueueKey(failures))
 	sum := sha256.Sum256(text)
 	return strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
 }
@@ -102,25 +104,25 @@ func (k *KeyedQueue) CheckReceive(ctx context.Context) error {
 		return err
 	}
 	var cache int64
-	err := k.db.tryTables(ctx, k.transport, "key_indexes", "key_lines", "key_turns", "key_holds")
+	err := tryTables(ctx, k.db.DB, k.transport, "key_indexes", "key_lines", "key_turns", "key_holds")
 	if err == nil {
 		err = k.db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, k.sql(sequenceCacheSQL)).Scan(&cache) })
 	}
 	if cache > 1 {
-		return Problem("the ids of table %q are not given out in order, which the key of transport %q needs: run ALTER SEQUENCE with CACHE 1 on its sequence", string(k.settings.Table), k.transport.Name)
+		return pg.Problem("the ids of table %q are not given out in order, which the key of transport %q needs: run ALTER SEQUENCE with CACHE 1 on its sequence", string(k.settings.Table), k.transport.Name)
 	}
 	return err
 }
 
 // tryTables refuses a transport whose settings need tables of the msgctl schema that cannot be used.
-func (db *DB) tryTables(ctx context.Context, t *config.Transport, tables ...string) error {
+func tryTables(ctx context.Context, db *pg.DB, t *config.Transport, tables ...string) error {
 	var statements string
 	for _, table := range tables {
 		statements += strings.ReplaceAll(tryKeysSQL, "{entries}", "msgctl."+table)
 	}
 	err := db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, statements)
-		return NoFleet(db.Database(), err)
+		return db.ExplainSchema(err)
 	})
 	if err != nil {
 		return fmt.Errorf("the key or limits of transport %q cannot be honoured: %w", t.Name, err)
@@ -130,7 +132,7 @@ func (db *DB) tryTables(ctx context.Context, t *config.Transport, tables ...stri
 
 // transactKeys runs a transaction on the index. If the index's tables are missing, its error tells the operator what to do.
 func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
-	return k.transact(ctx, k.lines.sql(begin), func(ctx context.Context, tx pgx.Tx) error { return NoFleet(k.db.Database(), fn(ctx, tx)) })
+	return k.transact(ctx, k.lines.sql(begin), func(ctx context.Context, tx pgx.Tx) error { return k.db.ExplainSchema(fn(ctx, tx)) })
 }
 
 // holdSQL holds keys from the moment of the failure, in every index of the queue $3. The hold has a negative id, which

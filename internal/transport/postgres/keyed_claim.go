@@ -142,10 +142,10 @@ func (k *KeyedQueue) passOver(key string) {
 // heldKeys returns the ordered keys of which this worker holds a message.
 func (k *KeyedQueue) heldKeys() map[string]bool {
 	keys := map[string]bool{}
-	if p := k.db.membership; p != nil && k.transport.Ordered {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for r := range p.held {
+	if c := k.db.claims; c != nil && k.transport.Ordered {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for r := range c.held {
 			if r.queue == k.Queue && r.key != "" {
 				keys[r.key] = true
 			}

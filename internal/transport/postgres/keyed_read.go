@@ -27,7 +27,7 @@ func (k *KeyedQueue) Held(ctx context.Context) (*transport.Held, error) {
 	var h transport.Held
 	statement := "WITH held AS (" + k.holds.sql(heldKeysSQL) + ") SELECT (SELECT count(*) FROM held), (" + k.lines.sql(behindSQL) + ")"
 	err := k.db.Read(ctx, func(tx pgx.Tx) error {
-		return NoFleet(k.db.Database(), tx.QueryRow(ctx, statement, k.holds.names, k.settings.Name).Scan(&h.Keys, &h.Messages))
+		return k.db.ExplainSchema(tx.QueryRow(ctx, statement, k.holds.names, k.settings.Name).Scan(&h.Keys, &h.Messages))
 	})
 	if err != nil {
 		return nil, err
@@ -69,6 +69,6 @@ func (k *KeyedQueue) Obstacles(ctx context.Context, keys []string) ([]transport.
 	if k.transport.KeyLimit != (config.Limit{}) {
 		queueKeyRoom(&batch, k.transport, keys, func(i int, r room) { obstacles[i].AtLimit = r.count <= 0 })
 	}
-	err := k.db.readFleet(ctx, func(tx pgx.Tx) error { return tx.SendBatch(ctx, &batch).Close() })
+	err := k.db.ReadIfSetUp(ctx, func(tx pgx.Tx) error { return tx.SendBatch(ctx, &batch).Close() })
 	return obstacles, err
 }

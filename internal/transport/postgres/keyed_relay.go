@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -27,7 +28,7 @@ func (k *KeyedQueue) Relay(ctx, sending context.Context, limit transport.Limit, 
 	}); err != nil {
 		return false, err
 	}
-	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
+	sending, cancel := context.WithTimeout(sending, pg.Patience*3/4)
 	defer cancel()
 	left := chosen.ids(limit.Count)
 	next := func() *relayPart {
@@ -134,7 +135,7 @@ func (k *KeyedQueue) write(ctx, sending context.Context, tx pgx.Tx, p *relayPart
 	}
 	var sends sync.WaitGroup
 	for i, out := range p.outbound {
-		if !k.db.Has(out.To) {
+		if !IsQueueOf(k.db.DB, out.To) {
 			sends.Go(func() {
 				stored, _ := transport.SendInOrder(sending, out.To, out.Messages) // a claim will meet the error again, and act on it
 				p.runs[i] = p.runs[i][:stored]

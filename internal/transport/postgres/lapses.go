@@ -3,6 +3,8 @@ package postgres
 import (
 	"context"
 
+	"msgctl/internal/pg"
+
 	"github.com/jackc/pgx/v5"
 )
 
@@ -19,21 +21,21 @@ const notedRowsSQL = `SELECT id, created_at FROM ONLY {table} WHERE queue_name =
 func (q *Queue) countLapses(ctx context.Context) error {
 	// Recovery takes one time-out, after the supervisor has started another worker.
 	const margin = 4
-	p := q.db.membership
-	if q.Lease() > margin*p.member.Timeout {
+	c := q.db.claims
+	if q.Lease() > margin*c.member.Timeout {
 		return nil
 	}
 	type note struct {
 		Versions []uint32
 		Alone    bool
 	}
-	return q.transact(ctx, beginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, takeLapsedNotesSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, q.Lease())
+	return q.transact(ctx, pg.BeginLockingSQL, func(ctx context.Context, tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, takeLapsedNotesSQL, c.member.ID, q.settings.Table.Key(), q.settings.Name, q.Lease())
 		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
 		for i := 0; i < len(notes) && err == nil; i++ {
 			err = q.countLapse(ctx, tx, notes[i].Versions, notes[i].Alone)
 		}
-		return NoFleet(q.db.Database(), err)
+		return q.db.ExplainSchema(err)
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -57,16 +59,16 @@ const dropPermitsSQL = `DELETE FROM msgctl.permits WHERE id = ANY($1)`
 
 // Limiter implements transport.Limiter with a row for each message that counts toward a limit.
 type Limiter struct {
-	db        *DB
+	db        *pg.DB
 	transport *config.Transport
 }
 
-// Limiter returns the limiter of a transport whose workers are known in this database.
-func (db *DB) Limiter(t *config.Transport) *Limiter { return &Limiter{db, t} }
+// NewLimiter returns the limiter of a transport whose workers are known in a database.
+func NewLimiter(db *pg.DB, t *config.Transport) *Limiter { return &Limiter{db, t} }
 
 // Check implements transport.Limiter.
 func (l *Limiter) Check(ctx context.Context) error {
-	return l.db.tryTables(ctx, l.transport, "permits")
+	return tryTables(ctx, l.db, l.transport, "permits")
 }
 
 func (l *Limiter) window() time.Duration {
@@ -98,7 +100,7 @@ func scanRoom(row pgx.Row, limit config.Limit) (room, error) {
 
 // queueKeyRoom reads the room of each key. A message without a key has no limit of its own.
 func queueKeyRoom(batch *pgx.Batch, t *config.Transport, keys []string, set func(i int, r room)) {
-	batch.Queue(keyUsageSQL, FleetKey(t), t.KeyLimit.Window, keys).Query(func(rows pgx.Rows) error {
+	batch.Queue(keyUsageSQL, fleet.Key(t), t.KeyLimit.Window, keys).Query(func(rows pgx.Rows) error {
 		for i := 0; rows.Next(); i++ {
 			if r, err := scanRoom(rows, t.KeyLimit); err != nil {
 				return err
@@ -111,12 +113,12 @@ func queueKeyRoom(batch *pgx.Batch, t *config.Transport, keys []string, set func
 }
 
 func (l *Limiter) room(ctx context.Context, tx pgx.Tx) (room, error) {
-	return scanRoom(tx.QueryRow(ctx, usageSQL, FleetKey(l.transport), l.transport.Limit.Window), l.transport.Limit)
+	return scanRoom(tx.QueryRow(ctx, usageSQL, fleet.Key(l.transport), l.transport.Limit.Window), l.transport.Limit)
 }
 
 // AtLimit reports whether the transport as a whole may start no message just now.
 func (l *Limiter) AtLimit(ctx context.Context) (at bool, err error) {
-	err = l.db.readFleet(ctx, func(tx pgx.Tx) error {
+	err = l.db.ReadIfSetUp(ctx, func(tx pgx.Tx) error {
 		r, err := l.room(ctx, tx)
 		at = err == nil && r.count <= 0
 		return err
@@ -126,9 +128,9 @@ func (l *Limiter) AtLimit(ctx context.Context) (at bool, err error) {
 
 // Claim implements transport.Limiter. It counts, claims and grants under one lock, so that no permit is taken for a message that is not there.
 func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transport.Limit, lease time.Duration) (batch transport.Batch, err error) {
-	queue, asked := FleetKey(l.transport), false
+	queue, asked := fleet.Key(l.transport), false
 	var claimErr error
-	err = l.db.transact(ctx, beginWriteSQL, basePatience, func(ctx context.Context, tx pgx.Tx) error {
+	err = l.db.TransactWithin(ctx, pg.BeginWriteSQL, pg.Patience, func(ctx context.Context, tx pgx.Tx) error {
 		var locked bool
 		if err := tx.QueryRow(ctx, tryLimitsSQL, queue).Scan(&locked); err != nil || !locked {
 			batch.NextDue = permitRecheck/10 + rand.N(permitRecheck/5)
@@ -137,7 +139,7 @@ func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transp
 		r, err := l.room(ctx, tx)
 		if err != nil || r.count <= 0 {
 			batch.NextDue, batch.Rest = cmp.Or(r.wait, permitRecheck), r.wait
-			return NoFleet(l.db.Database(), err)
+			return l.db.ExplainSchema(err)
 		}
 		limit.Count, asked = min(limit.Count, r.count), true
 		batch, claimErr = from.Claim(ctx, limit)
@@ -186,7 +188,7 @@ func (l *Limiter) Report(ctx context.Context, permits []transport.Permit, lease 
 		}
 		var batch pgx.Batch
 		batch.Queue(dropPermitsSQL, dropped)
-		batch.Queue(reportSQL, ids, keys, ages, done, FleetKey(l.transport), lease)
-		return NoFleet(l.db.Database(), tx.SendBatch(ctx, &batch).Close())
+		batch.Queue(reportSQL, ids, keys, ages, done, fleet.Key(l.transport), lease)
+		return l.db.ExplainSchema(tx.SendBatch(ctx, &batch).Close())
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -112,7 +113,7 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 
 // asTarget marks the error of a write to q as the target's, unless the whole database is at fault.
 func (q *Queue) asTarget(err error) error {
-	if err = q.explain(err); err != nil && !isOutage(err) {
+	if err = q.explain(err); err != nil && !pg.IsOutage(err) {
 		return &transport.TargetError{Err: err}
 	}
 	return err
@@ -142,5 +143,5 @@ func otherServersError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &transport.TargetError{Err: &explained{text: err.Error(), causes: []error{err}}}
+	return &transport.TargetError{Err: pg.ProblemOf(err, "%v", err)}
 }

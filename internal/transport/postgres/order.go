@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"msgctl/internal/pg"
+
 	"github.com/jackc/pgx/v5"
 )
 
@@ -28,7 +30,7 @@ func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 	order, _ := known.(claimOrder)
 	if time.Since(order.at) > indexRecheck {
 		var indexed bool
-		if err := q.transact(ctx, beginReadSQL, func(ctx context.Context, tx pgx.Tx) error {
+		if err := q.transact(ctx, pg.BeginReadSQL, func(ctx context.Context, tx pgx.Tx) error {
 			return tx.QueryRow(ctx, claimIndexSQL, q.table).Scan(&indexed)
 		}); err != nil {
 			return "", err

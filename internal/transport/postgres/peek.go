@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -30,7 +31,7 @@ func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon t
 		names[i], leases[i] = other.(*Queue).settings.Name, other.Lease()
 	}
 	var batch pgx.Batch // one implicit transaction
-	batch.Queue(pinPlansSQL)
+	batch.Queue(pg.PinPlansSQL)
 	batch.Queue(q.sql(statement), names, leases, horizon).Query(func(rows pgx.Rows) error {
 		var wait *time.Duration
 		_, err := pgx.ForEachRow(rows, []any{&wait}, func() error {
@@ -41,6 +42,6 @@ func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon t
 		})
 		return err
 	})
-	err = q.db.patiently(ctx, 0, func(ctx context.Context) error { return q.explain(q.db.pool.SendBatch(ctx, &batch).Close()) })
+	err = q.db.SendBatch(ctx, q.settings.Table, &batch)
 	return waits, err
 }

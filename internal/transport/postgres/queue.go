@@ -15,12 +15,14 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
 // Queue is one queue_name in one table.
 type Queue struct {
-	db       *DB
+	db       *Store
 	settings config.Queue
 	key      string
 	table    string // quoted
@@ -48,24 +50,24 @@ func unpausedSQL(key string) string {
 }
 
 // Queue returns the transport for a queue of this database.
-func (db *DB) Queue(settings config.Queue) *Queue {
+func (db *Store) Queue(settings config.Queue) *Queue {
 	// Times are whole seconds on the database's clock. timestamp(0) would round
 	// into the future, so now is truncated, as in Symfony.
-	zone := Literal(db.location.String())
+	zone := pg.Literal(db.location.String())
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
 	unclaimed := unclaimedSQL(fmt.Sprintf("interval '%d seconds'", int(settings.RedeliverTimeout.Seconds())))
 	size := "(octet_length(body)::bigint + octet_length(headers))"
-	return &Queue{db: db, settings: settings, key: QueueKey(settings), table: settings.Table.SQL(), macros: strings.NewReplacer(
+	return &Queue{db: db, settings: settings, key: fleet.QueueKey(settings), table: settings.Table.SQL(), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
-		"{table_name}", Literal(settings.Table.SQL()),
-		"{table_key}", Literal(settings.Table.Key()),
+		"{table_name}", pg.Literal(settings.Table.SQL()),
+		"{table_key}", pg.Literal(settings.Table.Key()),
 		"{zone}", zone,
 		"{now}", now,
 		"{unclaimed}", strings.ReplaceAll(unclaimed, "{zone}", zone),
 		"{clock}", "(now() AT TIME ZONE "+zone+")",
 		// A delayed row is due at the next whole second, so that it is never early.
 		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE (SELECT "+now+") END",
-		"{unpaused}", unpausedSQL(Literal(QueueKey(settings))),
+		"{unpaused}", unpausedSQL(pg.Literal(fleet.QueueKey(settings))),
 		"{size}", size,
 		"{running_size}", "(sum(size::float8) OVER (ROWS UNBOUNDED PRECEDING))::bigint", // a sum of bigint is a slow numeric
 		"{checksum}", checksumSQL,
@@ -75,7 +77,7 @@ func (db *DB) Queue(settings config.Queue) *Queue {
 }
 
 // DurableQueue is Queue for messages that have no other copy. It refuses a table that could forget them.
-func (db *DB) DurableQueue(settings config.Queue) *Queue {
+func (db *Store) DurableQueue(settings config.Queue) *Queue {
 	q := db.Queue(settings)
 	q.durable = true
 	return q
@@ -87,21 +89,12 @@ func (q *Queue) Lease() time.Duration { return q.settings.RedeliverTimeout }
 // sql fills in a statement's {macros}.
 func (q *Queue) sql(statement string) string { return q.macros.Replace(statement) }
 
-// Literal quotes text for SQL, whatever standard_conforming_strings says.
-func Literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
-}
-
 func (q *Queue) transact(ctx context.Context, begin string, fn func(context.Context, pgx.Tx) error) error {
 	return q.transactLong(ctx, begin, 0, fn)
 }
 
 func (q *Queue) transactLong(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
-	return q.db.transact(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error {
+	return q.db.TransactWithin(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error {
 		if err := q.require(ctx, tx, (*Shape).CheckQueue); err != nil {
 			return err
 		}

@@ -9,8 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -40,15 +41,6 @@ SELECT coalesce(extract(epoch FROM max(created_at)) - extract(epoch FROM {now}),
 FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT $1) newest WHERE isfinite(created_at)`
 
 const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table}`
-
-const consumersSQL = `
-SELECT (SELECT count(*) FROM msgctl.workers WHERE $1 = ANY(queues) AND now() - seen_at <= timeout), EXISTS (SELECT FROM msgctl.pauses WHERE queue = $1)`
-
-// consumedQueuesSQL lists the queues with the prefix $1 that are paused or have workers.
-const consumedQueuesSQL = `
-SELECT substr(queue, length($1) + 1) FROM (
-  SELECT queue FROM msgctl.pauses UNION SELECT unnest(queues) FROM msgctl.workers WHERE now() - seen_at <= timeout) q
-WHERE starts_with(queue, $1)`
 
 const idRangeSQL = `SELECT coalesce(min(id) - 1, 0), coalesce(max(id), 0) FROM (SELECT id FROM {table} WHERE queue_name = $1 OFFSET 0) m`
 
@@ -82,7 +74,7 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var age, firstClaim, lastClaim float64
 	var readySince pgtype.Text // of the rows that are postponed, or retried past max_retries
 	var clock time.Time
-	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+	err := q.read(ctx, pg.BeginReadSQL, func(tx pgx.Tx) error {
 		var now time.Time // as a parameter, so that the planner can see it
 		if err := tx.QueryRow(ctx, q.sql("SELECT {now}")).Scan(&now); err != nil {
 			return err
@@ -97,32 +89,11 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, err
 }
 
-// Consumers returns who consumes a transport, or nil if the msgctl schema cannot be read.
-func (db *DB) Consumers(ctx context.Context, t *config.Transport) (found *transport.Consumers, err error) {
-	err = db.readFleet(ctx, func(tx pgx.Tx) error {
-		var consumers transport.Consumers
-		err := tx.QueryRow(ctx, consumersSQL, FleetKey(t)).Scan(&consumers.Workers, &consumers.Paused)
-		if err == nil {
-			found = &consumers
-		}
-		return err
-	})
-	return found, err
-}
-
-// readFleet reads the msgctl schema, if there is one that we may read.
-func (db *DB) readFleet(ctx context.Context, fn func(pgx.Tx) error) error {
-	if err := db.Read(ctx, fn); !lacksFleet(err) {
-		return err
-	}
-	return nil
-}
-
 // ClockWarning implements transport.Clocked. Stored times have no zone, so a
 // producer in another one makes rows wait for hours.
 func (q *Queue) ClockWarning(ctx context.Context, rows int) (string, error) {
 	var skew float64
-	err := q.read(ctx, beginReadSQL+pinPlansSQL, func(tx pgx.Tx) error {
+	err := q.read(ctx, pg.BeginReadSQL+pg.PinPlansSQL, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, q.sql(skewSQL), rows).Scan(&skew)
 	})
 	if err != nil || seconds(skew) < time.Minute {
@@ -134,7 +105,7 @@ func (q *Queue) ClockWarning(ctx context.Context, rows int) (string, error) {
 
 // QueueNames lists the queues of this queue's table that have rows, workers or a pause.
 func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
-	err = q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+	err = q.read(ctx, pg.BeginReadSQL, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, q.sql(queueNamesSQL))
 		names, err = pgx.CollectRows(rows, pgx.RowTo[string])
 		return err
@@ -142,12 +113,8 @@ func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = q.db.readFleet(ctx, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, consumedQueuesSQL, q.settings.Table.Key()+"/")
-		more, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		names = append(names, more...)
-		return err
-	})
+	consumed, err := fleet.ConsumedQueues(ctx, q.db.DB, q.settings.Table)
+	names = append(names, consumed...)
 	slices.Sort(names)
 	return slices.Compact(names), err
 }
@@ -164,7 +131,7 @@ func (q *Queue) Browse(ctx context.Context, ids []string) (transport.Listing, er
 		}
 	}
 	var before, last int64
-	err := q.read(ctx, beginReadSQL, func(tx pgx.Tx) error {
+	err := q.read(ctx, pg.BeginReadSQL, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, q.sql(idRangeSQL), q.settings.Name).Scan(&before, &last)
 	})
 	return func(ctx context.Context, after *transport.Message, limit transport.Limit) (page []*transport.Message, err error) {
@@ -175,7 +142,7 @@ func (q *Queue) Browse(ctx context.Context, ids []string) (transport.Listing, er
 		if from >= last {
 			return nil, nil
 		}
-		err = q.read(ctx, beginReadSQL+pinPlansSQL, func(tx pgx.Tx) error {
+		err = q.read(ctx, pg.BeginReadSQL+pg.PinPlansSQL, func(tx pgx.Tx) error {
 			rows, _ := tx.Query(ctx, q.sql(pageSQL), q.settings.Name, from, last, only, limit.Count, limit.Bytes)
 			page, err = pgx.CollectRows(rows, q.scanMessage)
 			return err

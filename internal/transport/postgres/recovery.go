@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -11,6 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -23,24 +26,14 @@ WITH noted AS (
   ON CONFLICT (worker, table_name, queue_name) DO UPDATE SET versions = excluded.versions, alone = excluded.alone, noted_at = now())
 SELECT id, created_at, deaths, blamed FROM msgctl.suspects WHERE table_name = $2 AND id = ANY($7)`
 
-// abandonedSQL finds the notes of dead workers on the tables $2. A worker's silence counts only while the
-// heartbeats of worker $1 were getting through, or an outage would make every worker look dead. If worker $1
-// has not run for long enough, the heartbeats of the earlier worker that found the owner silent count too.
-const abandonedSQL = `
-FROM msgctl.claims c JOIN msgctl.workers me ON me.id = $1 LEFT JOIN msgctl.workers owner ON owner.id = c.worker
-WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.timeout / 3
-  AND greatest(c.noted_at, owner.seen_at, CASE
-    WHEN me.steady_since = me.started_at AND owner.steady_since > greatest(owner.seen_at, pg_postmaster_start_time())
-    THEN least(me.steady_since, owner.steady_since - c.timeout / 2) ELSE me.steady_since END) < now() - greatest(c.timeout, me.timeout)`
-
 const (
-	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + abandonedSQL
+	findDeadSQL = `SELECT DISTINCT c.worker, c.table_name ` + fleet.AbandonedSQL
 	// takeNotesSQL gives the latest note first. It fails at once if the notes are locked, because
 	// another worker is recovering them or their owner has woken. No message is blamed for a worker
 	// that fell silent before an outage, since that worker may have been stopped during the outage.
 	takeNotesSQL = `
 SELECT c.queue_name, c.versions::xid[], c.noted_at, c.only_table, c.alone AND greatest(c.noted_at, owner.seen_at) >
-  greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + abandonedSQL + `
+  greatest(pg_postmaster_start_time(), nullif(me.steady_since, me.started_at)) ` + fleet.AbandonedSQL + `
   AND c.worker = $3 ORDER BY c.noted_at DESC FOR UPDATE OF c NOWAIT`
 	dropNotesSQL = `DELETE FROM msgctl.claims WHERE worker = $1 AND table_name = $2 AND queue_name = ANY($3)`
 
@@ -72,10 +65,50 @@ WITH charged AS (UPDATE msgctl.suspects SET blamed = 0 WHERE table_name = $1 AND
 DELETE FROM msgctl.suspects WHERE table_name = $1 AND id = ANY($3)`
 )
 
+// Claims is what one worker holds in a database. It is noted in msgctl.claims, so that others can release it if the worker dies.
+type Claims struct {
+	db     *Store
+	member transport.Member
+	queues []config.Queue // that the worker consumes there
+	// onlyTable is set if the worker consumes one table in all, so that what it held can be counted.
+	onlyTable bool
+
+	mu   sync.Mutex
+	held map[*receipt][2]uint32 // the versions that each row may have
+}
+
+// NoteClaims has the queues note a worker's claims from now on. elsewhere says whether it consumes from other databases too.
+func (db *Store) NoteClaims(member transport.Member, transports []*config.Transport, elsewhere bool) *Claims {
+	c := &Claims{db: db, member: member, held: map[*receipt][2]uint32{}, onlyTable: !elsewhere}
+	for _, t := range transports {
+		if t.Kind == config.Doctrine {
+			c.queues = append(c.queues, t.Queue)
+		}
+		c.onlyTable = c.onlyTable && t.Kind == config.Doctrine && t.Queue.Table.Key() == c.queues[0].Table.Key()
+	}
+	db.claims = c
+	return c
+}
+
+// Tables implements fleet.Claims.
+func (c *Claims) Tables() (keys []string) {
+	for _, q := range c.queues {
+		keys = append(keys, q.Table.Key())
+	}
+	return keys
+}
+
+// HoldsAny implements fleet.Claims.
+func (c *Claims) HoldsAny() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.held) > 0
+}
+
 // note records that the worker holds these messages too, in the transaction that claims or refreshes them.
 func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
-	p := q.db.membership
-	if p == nil {
+	c := q.db.claims
+	if c == nil {
 		return nil
 	}
 	byID := make(map[int64]*transport.Message, len(messages))
@@ -86,11 +119,11 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	}
 	q.noting.Lock()
 	defer q.noting.Unlock()
-	versions, count := p.hold(q, messages)
+	versions, count := c.hold(q, messages)
 	var id int64
 	var createdAt pgtype.Timestamp
 	var deaths, soleDeaths int
-	rows, _ := tx.Query(ctx, noteSQL, p.member.ID, q.settings.Table.Key(), q.settings.Name, versions, p.onlyTable, p.member.Timeout, ids, count == 1)
+	rows, _ := tx.Query(ctx, noteSQL, c.member.ID, q.settings.Table.Key(), q.settings.Name, versions, c.onlyTable, c.member.Timeout, ids, count == 1)
 	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &soleDeaths}, func() error {
 		// Once a slot may be reading the message, it must not change.
 		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
@@ -102,35 +135,35 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	for _, m := range messages {
 		receiptOf(m).looked = true
 	}
-	return NoFleet(q.db.Database(), err)
+	return q.db.ExplainSchema(err)
 }
 
 // hold adds messages to those that the worker holds. It returns all the row versions
 // that the worker holds in their queue, and how many messages it holds in this database.
-func (p *membership) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (c *Claims) hold(q *Queue, messages []*transport.Message) (versions []uint32, count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, m := range messages {
 		r := receiptOf(m)
-		p.held[r] = [2]uint32{r.version.xmin, r.nextVersion.xmin}
+		c.held[r] = [2]uint32{r.version.xmin, r.nextVersion.xmin}
 	}
-	for r, possible := range p.held {
+	for r, possible := range c.held {
 		for _, version := range possible {
 			if r.queue.key == q.key && version != 0 && !slices.Contains(versions, version) {
 				versions = append(versions, version)
 			}
 		}
 	}
-	return versions, len(p.held)
+	return versions, len(c.held)
 }
 
 // forget is called once messages are known to be held no longer.
 func (q *Queue) forget(messages []*transport.Message) {
-	if p := q.db.membership; p != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
+	if c := q.db.claims; c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		for _, m := range messages {
-			delete(p.held, receiptOf(m))
+			delete(c.held, receiptOf(m))
 		}
 	}
 }
@@ -150,22 +183,23 @@ func (q *Queue) queueDeathsUpdate(batch *pgx.Batch, ours held, rewritten bool) {
 	}
 }
 
-func (p *membership) Recover(ctx context.Context) (total int, err error) {
+// Recover implements fleet.Claims.
+func (c *Claims) Recover(ctx context.Context) (total int, err error) {
 	type dead struct{ Worker, Table string }
 	var found []dead
-	err = p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = c.db.TransactWithin(ctx, pg.BeginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) (err error) {
 		if _, err := tx.Exec(ctx, pruneSQL); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, findDeadSQL, p.member.ID, p.tables())
+		rows, _ := tx.Query(ctx, findDeadSQL, c.member.ID, c.Tables())
 		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[dead])
 		return err
 	})
 	for _, d := range found {
-		n, failure := p.release(ctx, d.Worker, p.queues[slices.Index(p.tables(), d.Table)].Table)
+		n, failure := c.release(ctx, d.Worker, c.queues[slices.Index(c.Tables(), d.Table)].Table)
 		if failure == nil {
 			total += n
-		} else if SQLState(failure) != lockNotAvailable { // the next heartbeat will tell if it is still to do
+		} else if !pg.GaveUpWaiting(failure) { // the next heartbeat will tell if it is still to do
 			err = errors.Join(err, failure)
 		}
 	}
@@ -173,7 +207,7 @@ func (p *membership) Recover(ctx context.Context) (total int, err error) {
 }
 
 // release gives back what one dead worker held of one table.
-func (p *membership) release(ctx context.Context, worker string, table config.Table) (int, error) {
+func (c *Claims) release(ctx context.Context, worker string, table config.Table) (int, error) {
 	type note struct {
 		Queue            string
 		Versions         []uint32
@@ -181,8 +215,8 @@ func (p *membership) release(ctx context.Context, worker string, table config.Ta
 		OnlyTable, Alone bool
 	}
 	var dead suspects
-	err := p.db.transact(ctx, beginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, takeNotesSQL, p.member.ID, []string{table.Key()}, worker)
+	err := c.db.TransactWithin(ctx, pg.BeginLockingSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, takeNotesSQL, c.member.ID, []string{table.Key()}, worker)
 		notes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[note])
 		if err != nil || len(notes) == 0 {
 			return err
@@ -190,7 +224,7 @@ func (p *membership) release(ctx context.Context, worker string, table config.Ta
 		var batch pgx.Batch
 		var names []string
 		for _, n := range notes {
-			q := p.db.Queue(config.Queue{Table: table, Name: n.Queue, RedeliverTimeout: time.Hour})
+			q := c.db.Queue(config.Queue{Table: table, Name: n.Queue, RedeliverTimeout: time.Hour})
 			rows, _ := tx.Query(ctx, q.sql(recoverSQL), n.Queue, n.Versions, n.NotedAt)
 			tag, err := dead.add(rows)
 			if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -24,7 +25,7 @@ func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route
 		return false, err
 	}
 	var relayed []*transport.Message
-	err = q.transact(ctx, beginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err = q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		messages, err := q.take(ctx, tx, statement, limit)
 		if err != nil {
 			return err
@@ -67,7 +68,7 @@ func (q *Queue) Relay(ctx, sending context.Context, limit transport.Limit, route
 // deliver writes the messages for this database first, since an error there undoes the whole transaction. It sends to the other servers
 // in parallel, with a time limit that leaves time to delete what did arrive. It returns the error of each element of outbound.
 func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []transport.Outbound) ([]error, error) {
-	sending, cancel := context.WithTimeout(sending, basePatience*3/4)
+	sending, cancel := context.WithTimeout(sending, pg.Patience*3/4)
 	defer cancel()
 	if err := q.insertLocal(ctx, tx, outbound); err != nil {
 		return nil, err
@@ -75,7 +76,7 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 	errs := make([]error, len(outbound))
 	var sends sync.WaitGroup
 	for i, p := range outbound {
-		if !q.db.Has(p.To) {
+		if !IsQueueOf(q.db.DB, p.To) {
 			sends.Go(func() { errs[i] = p.To.Send(sending, p.Messages) })
 		}
 	}
@@ -86,7 +87,7 @@ func (q *Queue) deliver(ctx, sending context.Context, tx pgx.Tx, outbound []tran
 // insertLocal writes the messages for this database.
 func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport.Outbound) error {
 	for _, p := range outbound {
-		if !q.db.Has(p.To) {
+		if !IsQueueOf(q.db.DB, p.To) {
 			continue
 		} else if err := p.To.(*Queue).insert(ctx, tx, p.Messages); err != nil {
 			return err
@@ -99,7 +100,7 @@ func (q *Queue) insertLocal(ctx context.Context, tx pgx.Tx, outbound []transport
 // only as a whole. A later commit that waits for the disk makes the batch durable too, and every claim of its messages is such a commit.
 func (q *Queue) commitSettings(outbound []transport.Outbound) *pgx.Batch {
 	var batch pgx.Batch
-	if !slices.ContainsFunc(outbound, func(p transport.Outbound) bool { return !q.db.Has(p.To) }) {
+	if !slices.ContainsFunc(outbound, func(p transport.Outbound) bool { return !IsQueueOf(q.db.DB, p.To) }) {
 		batch.Queue(`SET LOCAL synchronous_commit = off`)
 	}
 	return &batch

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/envelope"
+	"msgctl/internal/pg"
 )
 
 // Row is a message as an export has it.
@@ -30,8 +31,8 @@ SELECT coalesce(nullif(id, 0), nextval((SELECT pg_get_serial_sequence({table_nam
 FROM unnest($2::bigint[], $3::text[], $4::text[], $5::timestamp[], $6::timestamp[]) m(id, body, headers, created_at, available_at)`
 
 // Restoring calls fn in a transaction for Restore, for as long as ctx allows.
-func (db *DB) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
-	return db.Transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';`+pinPlansSQL+durableSQL, fn)
+func (db *Store) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
+	return db.Transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';`+pg.PinPlansSQL+pg.DurableSQL, fn)
 }
 
 // Restore inserts rows, each under its old id if that is free. A message without a message id of its own gets one

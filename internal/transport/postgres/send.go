@@ -2,11 +2,11 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -21,7 +21,7 @@ const insertBytes = 8 << 20
 // Send implements transport.Sender.
 func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 	more := allowanceFor([]transport.Outbound{{Messages: messages}})
-	return q.transactLong(ctx, beginWriteSQL+durableSQL, more, func(ctx context.Context, tx pgx.Tx) error {
+	return q.transactLong(ctx, pg.BeginWriteSQL+pg.DurableSQL, more, func(ctx context.Context, tx pgx.Tx) error {
 		return q.insert(ctx, tx, messages)
 	})
 }
@@ -61,8 +61,8 @@ func (q *Queue) queueWrite(batch *pgx.Batch, rows int, sql string, args ...any) 
 	batch.Queue(sql, args...).Fn = func(results pgx.BatchResults) error {
 		tag, err := results.Exec()
 		if err == nil && tag.RowsAffected() != int64(rows) {
-			text := fmt.Sprintf("table %q changed %d of %d rows: check its triggers and rules", string(q.settings.Table), tag.RowsAffected(), rows)
-			return &explained{text: text, causes: []error{transport.ErrRefused}}
+			return pg.ProblemOf(transport.ErrRefused,
+				"table %q changed %d of %d rows: check its triggers and rules", string(q.settings.Table), tag.RowsAffected(), rows)
 		}
 		return err
 	}

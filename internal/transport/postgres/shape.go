@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -112,7 +113,7 @@ func (s *Shape) checkDurable() error {
 }
 
 func (s *Shape) problem(format string, args ...any) error {
-	return Problem("table %q %s", string(s.name), fmt.Sprintf(format, args...))
+	return pg.Problem("table %q %s", string(s.name), fmt.Sprintf(format, args...))
 }
 
 // require begins every transaction on a queue, so that no command has to remember it. It reads the catalog only now and then.
@@ -125,7 +126,7 @@ func (q *Queue) require(ctx context.Context, tx pgx.Tx, check func(*Shape) error
 	if err != nil {
 		return err
 	} else if shape == nil {
-		return q.db.missing(q.settings.Table)
+		return q.db.Missing(q.settings.Table)
 	}
 	q.db.shapes.Store(q.table, shape)
 	return check(shape)

@@ -1,19 +1,18 @@
-package postgres
+// Package history records attempts in msgctl.history, and reads them back.
+package history
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -21,8 +20,6 @@ const (
 	// historyRest is how long no entry is tried after a fault, so that a locked table costs a worker little.
 	historyRest = 5 * time.Second
 	prunePage   = 10_000
-	// maxKept is the longest text that an index gets. A longer one ends in its hash.
-	maxKept = 200
 )
 
 // addHistorySQL is for entries whose age is $1, so that all times are on the database's clock.
@@ -44,37 +41,23 @@ DELETE FROM msgctl.history WHERE ctid = ANY(ARRAY(SELECT old.ctid FROM unnest($1
 
 // History implements transport.History.
 type History struct {
-	db         *DB
+	db         *pg.DB
 	log        *slog.Logger
 	transports []string
 	retentions []time.Duration
 	restUntil  atomic.Int64
 }
 
-// History has the database's queues write entries from now on. t is a transport that may not be among the configured ones.
-func (db *DB) History(cfg *config.Config, t *config.Transport, log *slog.Logger) *History {
-	if db.history == nil {
-		db.history = &History{db: db, log: log}
-	}
-	h := db.history
-	for _, t := range append(slices.Clip(cfg.Transports), t) {
-		if t.History != nil && !slices.Contains(h.transports, kept(t.Name)) {
-			h.transports, h.retentions = append(h.transports, kept(t.Name)), append(h.retentions, t.History.Retention)
+// New returns the history of a database. It prunes nothing until Keep is called.
+func New(db *pg.DB, log *slog.Logger) *History { return &History{db: db, log: log} }
+
+// Keep has Prune apply the retention of these transports too.
+func (h *History) Keep(transports ...*config.Transport) {
+	for _, t := range transports {
+		if t.History != nil && !slices.Contains(h.transports, pg.Indexable(t.Name)) {
+			h.transports, h.retentions = append(h.transports, pg.Indexable(t.Name)), append(h.retentions, t.History.Retention)
 		}
 	}
-	return h
-}
-
-func storable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-}
-
-// kept returns a text as the history stores it and looks for it.
-func kept(text string) string {
-	if len(text) > maxKept {
-		text = fmt.Sprintf("%s...%x", text[:maxKept/2], sha256.Sum256([]byte(text)))
-	}
-	return storable(text)
 }
 
 func keptFields(fields map[string]string) string {
@@ -83,15 +66,15 @@ func keptFields(fields map[string]string) string {
 	}
 	stored := make(map[string]string, len(fields))
 	for path, value := range fields {
-		stored[storable(path)] = kept(value)
+		stored[pg.Storable(path)] = pg.Indexable(value)
 	}
 	text, _ := json.Marshal(stored)
 	return string(text)
 }
 
-// write must come last in its transaction. It returns an error only if that transaction is broken:
+// Write must come last in its transaction. It returns an error only if that transaction is broken:
 // any other fault costs the entries, and never the settlement.
-func (h *History) write(ctx context.Context, tx pgx.Tx, entries []*transport.HistoryEntry) error {
+func (h *History) Write(ctx context.Context, tx pgx.Tx, entries []*transport.HistoryEntry) error {
 	if len(entries) == 0 || time.Now().UnixNano() < h.restUntil.Load() {
 		return nil
 	}
@@ -101,7 +84,7 @@ func (h *History) write(ctx context.Context, tx pgx.Tx, entries []*transport.His
 	_, err := tx.Exec(ctx, addHistorySQL, historyColumns(entries)...)
 	for _, e := range entries {
 		if err == nil && e.Resumed && e.Outcome == transport.DuplicateOutcome {
-			_, err = tx.Exec(ctx, creditSQL, kept(e.MessageID), kept(e.Transport))
+			_, err = tx.Exec(ctx, creditSQL, pg.Indexable(e.MessageID), pg.Indexable(e.Transport))
 		}
 	}
 	if err == nil {
@@ -110,7 +93,7 @@ func (h *History) write(ctx context.Context, tx pgx.Tx, entries []*transport.His
 		return err
 	}
 	h.restUntil.Store(time.Now().Add(historyRest).UnixNano())
-	h.log.Warn("cannot write the history, so messages go on without entries for a few seconds", "error", h.db.Explain(NoFleet(h.db.Database(), err)))
+	h.log.Warn("cannot write the history, so messages go on without entries for a few seconds", "error", h.db.Explain(h.db.ExplainSchema(err)))
 	return nil
 }
 
@@ -124,7 +107,7 @@ func historyColumns(entries []*transport.HistoryEntry) []any {
 	for i, e := range entries {
 		ages[i], waits[i], times[i], attempts[i] = now.Sub(e.FinishedAt), e.Waited.Seconds(), e.Took.Seconds(), int32(min(e.Attempt, 1<<30))
 		for column, text := range [...]string{
-			kept(e.Transport), kept(e.MessageID), kept(e.Type), e.Outcome, kept(e.Worker), kept(e.Target), kept(e.ErrorClass), storable(e.Error), e.TraceID, keptFields(e.Fields),
+			pg.Indexable(e.Transport), pg.Indexable(e.MessageID), pg.Indexable(e.Type), e.Outcome, pg.Indexable(e.Worker), pg.Indexable(e.Target), pg.Indexable(e.ErrorClass), pg.Storable(e.Error), e.TraceID, keptFields(e.Fields),
 		} {
 			texts[column][i] = text
 		}
@@ -136,23 +119,9 @@ func historyColumns(entries []*transport.HistoryEntry) []any {
 	return columns
 }
 
-// writeHistory adds the entries of the messages that a transaction has settled.
-func (q *Queue) writeHistory(ctx context.Context, tx pgx.Tx, settled held) error {
-	if q.db.history == nil {
-		return nil
-	}
-	entries := make([]*transport.HistoryEntry, 0, len(settled))
-	for r := range settled {
-		if r.message.History != nil {
-			entries = append(entries, r.message.History)
-		}
-	}
-	return q.db.history.write(ctx, tx, entries)
-}
-
 // Add implements transport.History.
 func (h *History) Add(ctx context.Context, entries []*transport.HistoryEntry) error {
-	return h.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error { return h.write(ctx, tx, entries) })
+	return h.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error { return h.Write(ctx, tx, entries) })
 }
 
 // Prune implements transport.History.
@@ -160,7 +129,7 @@ func (h *History) Prune(ctx context.Context) (more bool, err error) {
 	err = h.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		tag, err := tx.Exec(ctx, pruneHistorySQL, h.transports, h.retentions, prunePage)
 		more = tag.RowsAffected() == prunePage
-		return NoFleet(h.db.Database(), err)
+		return h.db.ExplainSchema(err)
 	})
 	return more && err == nil, err
 }

@@ -1,10 +1,11 @@
-package postgres
+package fleet
 
 import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/migrations"
 )
 
@@ -17,18 +18,18 @@ INSERT INTO msgctl.suspects SELECT * FROM msgctl.suspects WHERE false; UPDATE ms
 DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false;
 SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHERE false; INSERT INTO msgctl.workers SELECT * FROM msgctl.workers WHERE false`
 
-// CheckFleet refuses a database in which a worker would have no crash recovery, and would hear of no pause or stop.
-func (db *DB) CheckFleet(ctx context.Context) error {
+// Check refuses a database in which a worker would have no crash recovery, and would hear of no pause or stop.
+func Check(ctx context.Context, db *pg.DB) error {
 	return db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		var version int
 		if err := tx.QueryRow(ctx, schemaVersionSQL).Scan(&version); err != nil {
-			return NoFleet(db.Database(), err)
+			return db.ExplainSchema(err)
 		}
 		if version < migrations.Latest() {
-			return Problem("the msgctl schema in %s is at version %d, and this msgctl needs %d: run msgctl setup-transports",
+			return pg.Problem("the msgctl schema in %s is at version %d, and this msgctl needs %d: run msgctl setup-transports",
 				db.Database(), version, migrations.Latest())
 		}
 		_, err := tx.Exec(ctx, tryFleetSQL)
-		return NoFleet(db.Database(), err)
+		return db.ExplainSchema(err)
 	})
 }

@@ -1,14 +1,13 @@
-// Package postgres is Symfony's Doctrine transport on PostgreSQL.
+// Package pg owns the connections to PostgreSQL, bounds their transactions, and explains their errors.
 //
 // It keeps no session state but LISTEN, on a connection of its own, so it works
 // behind a pooler in transaction mode.
-package postgres
+package pg
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,9 +20,9 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// basePatience bounds a transaction, so that a silent connection is noticed.
+	// Patience bounds a transaction, so that a silent connection is noticed.
 	// It doubles after each time-out, so that slow work still gets done.
-	basePatience = 10 * time.Second
+	Patience     = 10 * time.Second
 	maxDoublings = 5
 	// Few connections are ever in use at once, but each locked table keeps some of them waiting.
 	maxConns = 32
@@ -33,44 +32,40 @@ const (
 	idleTime = 20 * time.Second
 )
 
-// A queue table swings between empty and huge, so its statistics are often
-// wrong. These settings keep the planner on the indexes all the same.
-const pinPlansSQL = `SELECT set_config(name, 'off', true) FROM ` + plannerSettings
+// PinPlansSQL keeps the planner on the indexes. A queue table swings between empty and huge, so its statistics are often wrong.
+const PinPlansSQL = `SELECT set_config(name, 'off', true) FROM ` + plannerSettings
 
 // PostgreSQL 12 has no incremental sort.
 const plannerSettings = `unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'enable_incremental_sort', 'jit']) name
 WHERE current_setting(name, true) IS NOT NULL;`
 
-// durableSQL is for a commit after which a copy elsewhere is deleted, so that it must be on disk.
-const durableSQL = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';`
+// DurableSQL is for a commit after which a copy elsewhere is deleted, so that it must be on disk.
+const DurableSQL = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';`
 
-// The time-outs make a frozen or cut-off client let go of its row locks.
-const beginLockingSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';
+// BeginLockingSQL has time-outs that make a frozen or cut-off client let go of its row locks.
+const BeginLockingSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';
 SET LOCAL idle_in_transaction_session_timeout = '15s'; SET LOCAL tcp_user_timeout = '15s';`
 
-const beginWriteSQL = beginLockingSQL + pinPlansSQL
+// BeginWriteSQL begins a transaction of Write.
+const BeginWriteSQL = BeginLockingSQL + PinPlansSQL
 
-const beginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL lock_timeout = '5s'; SET LOCAL jit = off;`
+// BeginReadSQL begins a transaction of Read.
+const BeginReadSQL = `BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL lock_timeout = '5s'; SET LOCAL jit = off;`
 
 // DB is a pool of connections to one database. It connects on first use.
 type DB struct {
-	settings    *config.Connection
-	pool        *pgxpool.Pool
-	workPool    *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
-	timeouts    atomic.Int32  // in a row
-	claimOrders sync.Map      // a claimOrder for each table
-	shapes      sync.Map      // a *Shape for each table
-	logins      *loginTracer
-	pooled      atomic.Bool    // CheckRoom has found a pooler in front of the server
-	acquiring   chan struct{}  // is the turn to take a connection of workPool
-	fullAt      time.Time      // when the server last had no room; it belongs to whoever has that turn
-	membership  *membership    // of the worker, if this process is one
-	history     *History       // likewise, if it keeps one
-	location    *time.Location // of the stored times
+	settings  *config.Connection
+	pool      *pgxpool.Pool
+	workPool  *pgxpool.Pool // so that slow handlers cannot keep claims and acks waiting
+	timeouts  atomic.Int32  // in a row
+	logins    *loginTracer
+	pooled    atomic.Bool   // CheckRoom has found a pooler in front of the server
+	acquiring chan struct{} // is the turn to take a connection of workPool
+	fullAt    time.Time     // when the server last had no room; it belongs to whoever has that turn
 }
 
-// Open prepares a pool. Times are stored in the given zone.
-func Open(settings *config.Connection, location *time.Location) (*DB, error) {
+// Open prepares a pool.
+func Open(settings *config.Connection) (*DB, error) {
 	cfg, err := poolConfig(settings.Database)
 	if err != nil {
 		return nil, err
@@ -86,7 +81,7 @@ func Open(settings *config.Connection, location *time.Location) (*DB, error) {
 	cfg = cfg.Copy()
 	cfg.MaxConns = maxWorkConns
 	workPool, err := pgxpool.NewWithConfig(context.Background(), cfg)
-	db := &DB{settings: settings, location: location, pool: pool, workPool: workPool, logins: logins}
+	db := &DB{settings: settings, pool: pool, workPool: workPool, logins: logins}
 	db.acquiring = make(chan struct{}, 1)
 	return db, err
 }
@@ -101,7 +96,7 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 		}
 		return nil, fmt.Errorf("%s: %w: correct the URL", database.Source, cause)
 	}
-	cfg.MaxConns, cfg.AfterConnect = maxConns, presizeTextArrays
+	cfg.MaxConns = maxConns
 	cfg.PingTimeout, cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = connectTimeout, idleTime, idleTime/4
 	conn := cfg.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statements
@@ -142,9 +137,27 @@ func (db *DB) Transact(ctx context.Context, begin string, fn func(pgx.Tx) error)
 }
 
 // Exec runs a statement outside any transaction, for as long as ctx allows.
-func (db *DB) Exec(ctx context.Context, sql string) error {
-	_, err := db.pool.Exec(ctx, sql)
+func (db *DB) Exec(ctx context.Context, sql string, args ...any) error {
+	_, err := db.pool.Exec(ctx, sql, args...)
 	return db.Explain(err)
+}
+
+// SendBatch runs statements in one round trip and one implicit transaction, within the usual time limit.
+// They work on a table that setup-transports makes.
+func (db *DB) SendBatch(ctx context.Context, table config.Table, batch *pgx.Batch) error {
+	return db.patiently(ctx, 0, func(ctx context.Context) error {
+		return db.ExplainTable(table, db.pool.SendBatch(ctx, batch).Close())
+	})
+}
+
+// Connect opens a connection outside the pools. Disconnect must follow.
+func (db *DB) Connect(ctx context.Context) (*pgx.Conn, error) {
+	return pgx.ConnectConfig(ctx, db.pool.Config().ConnConfig)
+}
+
+// Disconnect closes a connection, but does not wait long for a silent one.
+func Disconnect(conn *pgx.Conn) {
+	_ = within(context.Background(), time.Second, conn.Close)
 }
 
 // endSessionsSQL leaves out idle sessions. They end with their connection, and a pooler may have lent them to another client.
@@ -153,22 +166,39 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 
 
 // EndSessions ends the server's sessions of that application_name that are still running a statement.
 func (db *DB) EndSessions(ctx context.Context, name string) error {
-	_, err := db.pool.Exec(ctx, endSessionsSQL, name)
-	return db.Explain(err)
+	return db.Exec(ctx, endSessionsSQL, name)
 }
 
 // Read runs queries that may have to look at every row, so only ctx limits them.
 func (db *DB) Read(ctx context.Context, fn func(pgx.Tx) error) error {
-	return db.Transact(ctx, beginReadSQL, fn)
+	return db.Transact(ctx, BeginReadSQL, fn)
+}
+
+// ReadIfSetUp is Read for the msgctl schema. It is no error if that schema is missing, out of date or closed to our role.
+func (db *DB) ReadIfSetUp(ctx context.Context, fn func(pgx.Tx) error) error {
+	if err := db.Read(ctx, fn); !lacksSchema(err) {
+		return err
+	}
+	return nil
+}
+
+const onlyReadsSQL = `
+SELECT coalesce(NOT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE')), false) FROM pg_class
+WHERE relkind IN ('r', 'p') AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)`
+
+// OnlyReads reports whether our role is known to have no right to write to any table.
+func (db *DB) OnlyReads(ctx context.Context) (only bool) {
+	_ = db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, onlyReadsSQL).Scan(&only) })
+	return only
 }
 
 // Write runs a short transaction, whose statements keep to the indexes.
 func (db *DB) Write(ctx context.Context, fn func(context.Context, pgx.Tx) error) error {
-	return db.transact(ctx, beginWriteSQL, 0, fn)
+	return db.TransactWithin(ctx, BeginWriteSQL, 0, fn)
 }
 
-// transact is Transact with a time limit. more is added to the usual limit.
-func (db *DB) transact(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
+// TransactWithin is Transact with a time limit. more is added to the usual limit.
+func (db *DB) TransactWithin(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
 	return db.patiently(ctx, more, func(ctx context.Context) error {
 		return db.Transact(ctx, begin, func(tx pgx.Tx) error { return fn(ctx, tx) })
 	})
@@ -181,7 +211,7 @@ func (db *DB) reset() {
 
 // patiently gives fn a time limit, and drops the pools' connections if they are of no more use.
 func (db *DB) patiently(ctx context.Context, more time.Duration, fn func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, more+basePatience<<min(db.timeouts.Load(), maxDoublings))
+	limited, cancel := context.WithTimeout(ctx, more+Patience<<min(db.timeouts.Load(), maxDoublings))
 	defer cancel()
 	err := fn(limited)
 	switch _, connecting := errors.AsType[*pgconn.ConnectError](err); {

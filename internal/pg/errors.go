@@ -1,4 +1,4 @@
-package postgres
+package pg
 
 import (
 	"context"
@@ -66,6 +66,11 @@ func Problem(format string, args ...any) error {
 	return &explained{text: fmt.Sprintf(format, args...)}
 }
 
+// ProblemOf is Problem for an error that unwraps to a cause, such as transport.ErrRefused.
+func ProblemOf(cause error, format string, args ...any) error {
+	return &explained{text: fmt.Sprintf(format, args...), causes: []error{cause}}
+}
+
 // SQLState returns the code of the PostgreSQL error inside err, or "".
 func SQLState(err error) string {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -74,7 +79,8 @@ func SQLState(err error) string {
 	return ""
 }
 
-func isOutage(err error) bool { return errors.Is(err, transport.ErrUnreachable) && !GaveUpWaiting(err) }
+// IsOutage reports whether an error is the whole database's, and not that of one table.
+func IsOutage(err error) bool { return errors.Is(err, transport.ErrUnreachable) && !GaveUpWaiting(err) }
 
 // GaveUpWaiting reports whether a statement ran into its time limit for a lock.
 func GaveUpWaiting(err error) bool { return SQLState(err) == lockNotAvailable }
@@ -85,12 +91,30 @@ func (db *DB) Explain(err error) error { return explain(db.Database(), err) }
 // ExplainTable is Explain for a statement on a table that setup-transports makes.
 func (db *DB) ExplainTable(table config.Table, err error) error {
 	if code := SQLState(err); (code == undefinedTable || code == undefinedSchema) && !errors.As(err, new(*explained)) {
-		return db.missing(table)
+		return db.Missing(table)
 	}
 	return db.Explain(err)
 }
 
-func (db *DB) missing(table config.Table) error {
+func lacksSchema(err error) bool {
+	return slices.Contains([]string{undefinedTable, undefinedSchema, undefinedColumn, insufficientPrivilege}, SQLState(err))
+}
+
+// ExplainSchema rewrites the error of a statement on the msgctl schema as transport.ErrNoFleet, if that schema
+// is missing or out of date, or if a grant on it is missing. It leaves any other error as it is.
+func (db *DB) ExplainSchema(err error) error {
+	if !lacksSchema(err) {
+		return err
+	}
+	if pgErr, _ := errors.AsType[*pgconn.PgError](err); pgErr.Code == insufficientPrivilege {
+		return ProblemOf(transport.ErrNoFleet, "%s in %s: grant the role USAGE on the schema msgctl, "+
+			"and the rights on its tables that docs/reference/database.md lists", pgErr.Message, db.Database())
+	}
+	return ProblemOf(transport.ErrNoFleet, "the msgctl schema in %s is missing or out of date: run msgctl setup-transports", db.Database())
+}
+
+// Missing returns the error for a table that setup-transports has yet to make.
+func (db *DB) Missing(table config.Table) error {
 	return Problem("table %q is missing in %s: run msgctl setup-transports", string(table), db.Database())
 }
 

@@ -1,4 +1,4 @@
-package postgres
+package pg
 
 import (
 	"cmp"
@@ -66,7 +66,7 @@ func listen(ctx context.Context, database config.Database, queues []config.Queue
 	if err != nil {
 		return err
 	}
-	defer func() { _ = within(context.WithoutCancel(ctx), time.Second, conn.Close) }()
+	defer Disconnect(conn)
 
 	// The channel is the whole table_name, as in PostgreSqlConnection.
 	statements := ""

@@ -1,8 +1,7 @@
-package postgres
+package pg
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"time"
 
@@ -29,7 +28,7 @@ const (
 	// ownConns is how many connections a worker opens beside the one that has made the check, and beside those of its slots.
 	ownConns = 4
 	// roomPatience is how long a slot waits for a connection on a server that has no room for another.
-	roomPatience = basePatience / 2
+	roomPatience = Patience / 2
 )
 
 // connectionRoom is how many more connections msgctl may open, and which limit says so.
@@ -93,6 +92,6 @@ func (db *DB) acquireForWork(ctx context.Context) (*pgxpool.Conn, error) {
 }
 
 func (db *DB) noRoom(limit string) error {
-	text := fmt.Sprintf("no connection to %s is free within %s: check max_connections, or lower --concurrency", db.Database(), limit)
-	return &explained{text: text, causes: []error{transport.ErrUnreachable}}
+	return ProblemOf(transport.ErrUnreachable,
+		"no connection to %s is free within %s: check max_connections, or lower --concurrency", db.Database(), limit)
 }

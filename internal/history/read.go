@@ -1,4 +1,4 @@
-package postgres
+package history
 
 import (
 	"context"
@@ -6,11 +6,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
 // beginSearchSQL keeps a search to the indexes, which a LIMIT would tempt the planner away from.
-const beginSearchSQL = beginReadSQL + `SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;`
+const beginSearchSQL = pg.BeginReadSQL + `SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;`
 
 const matchingIDsSQL = `
 WITH matching AS MATERIALIZED (SELECT message_id, finished_at FROM msgctl.history WHERE fields @> $1::text::jsonb AND fields IS NOT NULL)
@@ -32,47 +33,47 @@ WITH RECURSIVE names(name) AS (SELECT min(transport) FROM msgctl.history
   UNION ALL SELECT (SELECT min(transport) FROM msgctl.history WHERE transport > name) FROM names WHERE name IS NOT NULL)
 SELECT name FROM names WHERE name IS NOT NULL`
 
-// TransportsWithHistory lists the transports that have entries.
-func (db *DB) TransportsWithHistory(ctx context.Context) ([]string, error) {
-	return queryHistory(ctx, db, pgx.RowTo[string], transportsSQL)
+// Transports lists the transports that have entries.
+func Transports(ctx context.Context, db *pg.DB) ([]string, error) {
+	return query(ctx, db, pgx.RowTo[string], transportsSQL)
 }
 
-func queryHistory[T any](ctx context.Context, db *DB, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+func query[T any](ctx context.Context, db *pg.DB, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
 	err = db.Transact(ctx, beginSearchSQL, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, sql, args...)
 		found, err = pgx.CollectRows(rows, scan)
-		return NoFleet(db.Database(), err)
+		return db.ExplainSchema(err)
 	})
 	return found, err
 }
 
 func allKept(texts []string) (stored []string) {
 	for _, text := range texts {
-		stored = append(stored, kept(text))
+		stored = append(stored, pg.Indexable(text))
 	}
 	return stored
 }
 
 // MessagesWith returns the ids of the latest messages that have an entry with all these fields.
-func (db *DB) MessagesWith(ctx context.Context, fields map[string]string, since time.Time, limit int) ([]string, error) {
-	return queryHistory(ctx, db, pgx.RowTo[string], matchingIDsSQL, keptFields(fields), since, limit)
+func MessagesWith(ctx context.Context, db *pg.DB, fields map[string]string, since time.Time, limit int) ([]string, error) {
+	return query(ctx, db, pgx.RowTo[string], matchingIDsSQL, keptFields(fields), since, limit)
 }
 
-// HistoryOf returns the latest entries of some messages, the newest first.
-func (db *DB) HistoryOf(ctx context.Context, messageIDs []string, since time.Time, limit int) ([]transport.HistoryEntry, error) {
-	return queryHistory(ctx, db, pgx.RowToStructByPos[transport.HistoryEntry], entriesSQL, allKept(messageIDs), since, limit)
+// Of returns the latest entries of some messages, the newest first.
+func Of(ctx context.Context, db *pg.DB, messageIDs []string, since time.Time, limit int) ([]transport.HistoryEntry, error) {
+	return query(ctx, db, pgx.RowToStructByPos[transport.HistoryEntry], entriesSQL, allKept(messageIDs), since, limit)
 }
 
-// TypeHistory sums up the attempts at one type of message.
-type TypeHistory struct {
+// TypeSummary sums up the attempts at one type of message.
+type TypeSummary struct {
 	Transport, Type string
 	Handled, Failed int64
 	Waited, Took    []float64 // the 50th and the 95th percentile, in seconds; nil if they are not known
 }
 
-// HistoryByType sums up the recent entries of some transports.
-func (db *DB) HistoryByType(ctx context.Context, transports []string, since time.Duration) ([]TypeHistory, error) {
-	return queryHistory(ctx, db, pgx.RowToStructByPos[TypeHistory], typesSQL, allKept(transports), since)
+// ByType sums up the recent entries of some transports.
+func ByType(ctx context.Context, db *pg.DB, transports []string, since time.Duration) ([]TypeSummary, error) {
+	return query(ctx, db, pgx.RowToStructByPos[TypeSummary], typesSQL, allKept(transports), since)
 }
 
 // canKeepHistorySQL asks only about rights. Any other trouble with the history is logged, and stops no message.
@@ -81,9 +82,9 @@ SELECT coalesce(bool_and(has_table_privilege(to_regclass('msgctl.history'), p)),
 
 // Check implements transport.History.
 func (h *History) Check(ctx context.Context) error {
-	allowed, err := queryHistory(ctx, h.db, pgx.RowTo[bool], canKeepHistorySQL)
+	allowed, err := query(ctx, h.db, pgx.RowTo[bool], canKeepHistorySQL)
 	if err == nil && !allowed[0] {
-		return Problem("this role cannot keep the history in %s: grant it SELECT, INSERT, UPDATE and DELETE on msgctl.history, or turn history off",
+		return pg.Problem("this role cannot keep the history in %s: grant it SELECT, INSERT, UPDATE and DELETE on msgctl.history, or turn history off",
 			h.db.Database())
 	}
 	return err

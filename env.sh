@@ -1,1 +1,0 @@
-W="consume async --until-empty -q"; C4=--concurrency=4
