@@ -40,7 +40,7 @@ soak:
 
 FUZZTIME ?= 3m
 fuzz:
-	for package in phpser envelope config config/symfony; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
+	for package in phpser envelope config symfony/files; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
 
 lint:
 	$(GOLANGCI_LINT) run

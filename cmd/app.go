@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 
 	"msgctl/internal/config"
-	"msgctl/internal/config/symfony"
-	"msgctl/internal/console"
+	"msgctl/internal/symfony"
+
 	"msgctl/internal/transport/connect"
 )
 
@@ -162,12 +162,12 @@ func (p purpose) patience() time.Duration {
 
 // readSettings resolves the settings. It asks the application if that has the bridge, and connects to nothing.
 func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handler) (*config.Config, error) {
-	asker := console.Asker{Timeout: p.patience(), Visitor: p != toRunHandlers}
+	asker := symfony.Asker{Timeout: p.patience(), Visitor: p != toRunHandlers}
 	opts := config.Options{
 		ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv,
 		ToWrite: p != toRead, ChangesMessages: p >= toWrite, Unattended: !a.hasTerminal(),
 	}
-	opts.Ask = func(h *config.Handler, env string, variables []string) (*symfony.Answer, error) {
+	opts.Ask = func(h symfony.Console, env string, variables []string) (*symfony.Answer, error) {
 		return asker.Ask(ctx, h, env, variables)
 	}
 	for _, setting := range settingFlags {

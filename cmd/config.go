@@ -116,7 +116,7 @@ func describeConfig(c *config.Config) configView {
 		Env: c.Env, Timezone: c.Timezone, IdentityStamps: c.IdentityStamps, Sources: c.Sources,
 		Transports: []transportView{}, Connections: map[string]map[string]any{}, Routing: map[string][]string{},
 	}
-	if v.SettingsFrom = "files"; c.Answered {
+	if v.SettingsFrom = "files"; c.Answered() {
 		v.SettingsFrom = "application"
 	}
 	if c.SymfonyVersion.Known() {

@@ -94,7 +94,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	defer requestStop()
 	opts.HasLogin = func(ctx context.Context, login string) bool {
 		fresh, err := app.readSettings(ctx, toRunHandlers, handler)
-		return err != nil || fresh.AskErr != nil && app.config.Answered || fresh.HasLogin(login) // a doubt is no reason to stop
+		return err != nil || fresh.AskErr != nil && app.config.Answered() || fresh.HasLogin(login) // a doubt is no reason to stop
 	}
 	opts.Handlers.Bridge.Stop = newStop(ctx, app, startedAt, requestStop)
 	inputs, names := make([]consume.Input, len(transports)), namesOf(transports)

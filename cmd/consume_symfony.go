@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"msgctl/internal/config"
-	"msgctl/internal/console"
+	"msgctl/internal/symfony"
+
 	"msgctl/internal/consume"
 	"msgctl/internal/fleet"
 	"msgctl/internal/handler"
@@ -26,7 +27,7 @@ func releaseDir(cfg *config.Config) string {
 func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop func()) *handler.Stop {
 	return &handler.Stop{
 		Begun: ctx, Signal: app.signals.first, Signals: app.config.StopSignals,
-		StartedAt: startedAt, Directory: cmp.Or(app.config.AppDir, releaseDir(app.config)),
+		StartedAt: startedAt, Directory: cmp.Or(app.config.Answer.Directory, releaseDir(app.config)),
 		Replaced: func(by string) {
 			app.log.Info("stopping, so that the supervisor starts the new release, which is in another directory", "directory", by)
 			requestStop()
@@ -50,7 +51,7 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 	}
 	abort, kill := context.WithCancel(app.signals.abort)
 	context.AfterFunc(ctx, func() { time.AfterFunc(cmp.Or(opts.StopTimeout, config.MaxDelay), kill) })
-	asker := console.Asker{Timeout: toRunHandlers.patience(), Env: stop.Variables()}
+	asker := symfony.Asker{Timeout: toRunHandlers.patience(), Env: stop.Variables()}
 
 	var running sync.WaitGroup
 	for i, group := range supervise.Groups(transports) {
@@ -59,7 +60,7 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 			return processes.Run(ctx, abort, w.Transports, started)
 		}
 		w.IsReplaced = func(ctx context.Context) bool {
-			answer, err := asker.Ask(ctx, cfg.Console, cfg.Env, nil)
+			answer, err := asker.Ask(ctx, cfg.Console.Console(), cfg.Env, nil)
 			return err == nil && stop.NoteReplacedBy(answer.ReplacedBy)
 		}
 		if home != nil {

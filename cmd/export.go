@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/failed"
 )
 
@@ -30,16 +31,17 @@ func runExport(ctx context.Context, app *app, opts selectOptions, args []string)
 	} else if err := opts.load(app, toRead, args[1:], nil); err != nil {
 		return err
 	}
-	t, err := failed.Named(app.config, args[0])
+	t, err := browse.Named(app.config, args[0])
 	if err != nil {
 		return err
 	}
-	selection, err := failed.Select(ctx, app.config, app.set, t, opts.filter)
+	selection, err := browse.Select(ctx, app.config, app.set, t, opts.filter)
 	if err != nil {
 		return err
 	}
 	cursor, report := selection.Cursor(), &failed.Report{}
-	if err := failed.Export(ctx, cursor, jsonWriter{app.stdout}, report); err != nil {
+	report.DoneCount, err = browse.Export(ctx, cursor, jsonWriter{app.stdout}, report.Stay)
+	if err != nil {
 		return err
 	} else if cursor.Count() == 0 && len(cursor.Similar) > 0 && cursor.Gaps.Unjudged == 0 {
 		return noMatch(cursor, opts.filter)

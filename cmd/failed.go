@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/failed"
 )
@@ -18,7 +19,7 @@ import (
 type selectOptions struct {
 	transport string
 	all       bool
-	filter    failed.Filter
+	filter    browse.Filter
 	format    string
 }
 
@@ -64,7 +65,7 @@ func (o *selectOptions) resolve(app *app, p purpose, ids []string, handler *conf
 	if len(app.config.Transports) == 0 { // any queue can be the one that holds failures
 		app.config.FailureTransport = cmp.Or(o.transport, app.config.FailureTransport)
 	}
-	t, err := failed.Transport(app.config, o.transport)
+	t, err := browse.FailureTransport(app.config, o.transport)
 	if others := app.config.FailureTransports(); err == nil && o.transport == "" && len(others) > 1 {
 		app.notef("Using the failure transport %q. Pass --transport for another: %s.", t.Name, strings.Join(others[1:], ", "))
 	}
@@ -89,12 +90,12 @@ func (o *changeOptions) addOwnFlags(flags *pflag.FlagSet) {
 }
 
 // begin selects the messages. Without --force or --dry-run, it asks for confirmation with a question that starts with verb.
-func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport, verb string) (*failed.Cursor, error) {
+func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport, verb string) (*browse.Cursor, error) {
 	ask := !o.force && !o.dryRun
 	if err := app.canAsk(); ask && err != nil {
 		return nil, err
 	}
-	selection, err := failed.Select(ctx, app.config, app.set, t, o.filter)
+	selection, err := browse.Select(ctx, app.config, app.set, t, o.filter)
 	if err == nil && !o.dryRun {
 		err = selection.CheckWrite(ctx)
 	}
@@ -104,7 +105,7 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 	if ask {
 		const previewSize = 10
 		preview, counter := newListing(app, t), selection.Cursor()
-		err := counter.Each(ctx, func(entries []*failed.Entry) error {
+		err := counter.Each(ctx, func(entries []*browse.Entry) error {
 			addEntries(preview, entries[:min(len(entries), previewSize-len(preview.rows))])
 			return nil
 		})
@@ -133,13 +134,13 @@ func (o *changeOptions) newReport(app *app) *failed.Report {
 	report := &failed.Report{}
 	if o.format == jsonFormat {
 		// A failed write to stdout must not stop the work.
-		report.Done = func(e *failed.Entry) { _ = app.printJSON(e.Record(), "") }
+		report.Done = func(e *browse.Entry) { _ = app.printJSON(e.Record(), "") }
 	}
 	return report
 }
 
 // finish prints how many messages were done, and turns those that were not into the exit status.
-func (o *changeOptions) finish(ctx context.Context, app *app, cursor *failed.Cursor, report *failed.Report, done string, err error) error {
+func (o *changeOptions) finish(ctx context.Context, app *app, cursor *browse.Cursor, report *failed.Report, done string, err error) error {
 	if o.bar.erase(); err == nil {
 		err = report.Review(ctx)
 	}

@@ -77,7 +77,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	if opts.handle {
 		return handleFailed(ctx, app, opts, t)
 	}
-	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Set: opts.set}
+	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Fields: opts.set}
 	if opts.to != "" {
 		if retry.To, err = app.config.Transport(opts.to); err != nil {
 			return err

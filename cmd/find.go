@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"msgctl/internal/search"
+	"msgctl/internal/browse"
 	"msgctl/internal/transport"
 )
 
 func newFindCommand(app *app) *cobra.Command {
 	var format string
-	query := search.Query{Limit: 200}
+	query := browse.Query{Limit: 200}
 	cmd := &cobra.Command{
 		Use:   "find FIELD=VALUE... | MESSAGE_ID",
 		Short: "Show what has happened to a message",
@@ -83,11 +83,11 @@ func describeAttempt(e transport.HistoryEntry) (state, text string) {
 	}
 }
 
-func runFind(ctx context.Context, app *app, query search.Query, format string) error {
+func runFind(ctx context.Context, app *app, query browse.Query, format string) error {
 	if err := app.load(toRead, nil); err != nil {
 		return err
 	}
-	scope, err := search.NewScope(ctx, app.config, app.set, nil)
+	scope, err := browse.NewScope(ctx, app.config, app.set, nil)
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func runFind(ctx context.Context, app *app, query search.Query, format string) e
 }
 
 // noteGaps says where a search could not look.
-func noteGaps(app *app, scope *search.Scope, query search.Query, found search.Timeline) {
+func noteGaps(app *app, scope *browse.Scope, query browse.Query, found browse.Timeline) {
 	if found.Cut {
 		app.notef("There is more. Pass a higher --limit, or narrow the search.")
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/failed"
 )
@@ -45,7 +46,7 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 	if o.filter.Limit == 0 && (app.flags.Changed("max") || !o.all && !o.stats && !byID) {
 		o.filter.Limit = o.max
 	}
-	selection, err := failed.Select(ctx, app.config, app.set, t, o.filter)
+	selection, err := browse.Select(ctx, app.config, app.set, t, o.filter)
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 	case o.stats:
 		err = listGroups(ctx, app, cursor, o.format)
 	case o.format == jsonFormat || byID:
-		err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+		err = cursor.Each(ctx, func(entries []*browse.Entry) (err error) {
 			err = cursor.Explain(ctx, entries)
 			for i := 0; i < len(entries) && err == nil; i++ {
 				if o.format == jsonFormat {
@@ -80,7 +81,7 @@ func (o listOptions) list(ctx context.Context, app *app, t *config.Transport) er
 }
 
 // explainCount says why a listing is empty, or that it is not complete.
-func (o listOptions) explainCount(app *app, cursor *failed.Cursor) error {
+func (o listOptions) explainCount(app *app, cursor *browse.Cursor) error {
 	switch {
 	case cursor.Count() == 0 && len(cursor.Similar) > 0:
 		app.notef("No message has exactly that class: %s", suggestClass(cursor))
@@ -104,7 +105,7 @@ func newListing(app *app, t *config.Transport) *table {
 	return &table{header: []string{"Id", "Class", "State", "Attempt"}, numbersFrom: 3}
 }
 
-func addEntries(t *table, entries []*failed.Entry) {
+func addEntries(t *table, entries []*browse.Entry) {
 	for _, e := range entries {
 		switch class := clip(cmp.Or(e.Type, undecodableType), 100); {
 		case !e.Pending:
@@ -117,7 +118,7 @@ func addEntries(t *table, entries []*failed.Entry) {
 	}
 }
 
-func stateOf(e *failed.Entry) string {
+func stateOf(e *browse.Entry) string {
 	switch p := e.Postponement(); {
 	case e.Running != nil:
 		return fmt.Sprintf("in flight for %s on %s (pid %d)", formatSpan(e.Running.Time()), e.Running.Host, e.Running.PID)
@@ -137,7 +138,7 @@ func stateOf(e *failed.Entry) string {
 	}
 }
 
-func listEntries(ctx context.Context, app *app, cursor *failed.Cursor) error {
+func listEntries(ctx context.Context, app *app, cursor *browse.Cursor) error {
 	total, err := cursor.Total(ctx)
 	if err != nil {
 		return err
@@ -152,7 +153,7 @@ func listEntries(ctx context.Context, app *app, cursor *failed.Cursor) error {
 	// A long listing is printed in parts, so that memory stays flat.
 	const partSize = 1000
 	t := newListing(app, cursor.Transport)
-	err = cursor.Each(ctx, func(entries []*failed.Entry) (err error) {
+	err = cursor.Each(ctx, func(entries []*browse.Entry) (err error) {
 		if err := cursor.Explain(ctx, entries); err != nil {
 			return err
 		}
@@ -167,9 +168,9 @@ func listEntries(ctx context.Context, app *app, cursor *failed.Cursor) error {
 	return app.printTable(t)
 }
 
-func listGroups(ctx context.Context, app *app, cursor *failed.Cursor, format string) error {
+func listGroups(ctx context.Context, app *app, cursor *browse.Cursor, format string) error {
 	byError := app.config.TakesFailures(cursor.Transport.Name)
-	groups, err := failed.Groups(ctx, cursor, byError)
+	groups, err := browse.Groups(ctx, cursor, byError)
 	if err != nil || len(groups) == 0 {
 		return err
 	}
@@ -198,8 +199,8 @@ func listGroups(ctx context.Context, app *app, cursor *failed.Cursor, format str
 	return app.printEither(format, t, objects)
 }
 
-func listKeys(ctx context.Context, app *app, cursor *failed.Cursor, format string) error {
-	counts, err := failed.CountKeys(ctx, cursor)
+func listKeys(ctx context.Context, app *app, cursor *browse.Cursor, format string) error {
+	counts, err := browse.CountKeys(ctx, cursor)
 	if err != nil || len(counts) == 0 {
 		return err
 	}
@@ -211,7 +212,7 @@ func listKeys(ctx context.Context, app *app, cursor *failed.Cursor, format strin
 	return app.printEither(format, t, objects)
 }
 
-func showEntry(app *app, e *failed.Entry) error {
+func showEntry(app *app, e *browse.Entry) error {
 	const maxShown = 4000
 	var out strings.Builder
 	field := func(label, value string) {

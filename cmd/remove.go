@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/failed"
 )
@@ -49,7 +50,7 @@ func runRemove(ctx context.Context, app *app, opts removeOptions, args []string)
 	} else if err := opts.load(app, toWrite, args[1:], nil); err != nil {
 		return err
 	}
-	t, err := failed.Named(app.config, args[0])
+	t, err := browse.Named(app.config, args[0])
 	if err != nil {
 		return err
 	} else if app.config.TakesFailures(t.Name) {
@@ -81,7 +82,7 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 	}
 	report, ids := o.newReport(app), o.filter.IDs
 	if report.Done == nil {
-		report.Done = func(e *failed.Entry) {
+		report.Done = func(e *browse.Entry) {
 			if o.showMessages || len(ids) == 1 {
 				_ = showEntry(app, e)
 			}

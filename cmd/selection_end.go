@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"strings"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/failed"
 )
 
 // leftOver names the messages that a command has not found, could not judge, or has not done.
-func leftOver(cursor *failed.Cursor, report *failed.Report) error {
+func leftOver(cursor *browse.Cursor, report *failed.Report) error {
 	var causes errorList
 	if missing := cursor.Missing(); len(missing) > 0 {
 		causes = append(causes, notFound(cursor, missing).Error())
@@ -37,13 +38,13 @@ func idsText(ids []string, count int) string {
 	return strings.Join(ids, ", ")
 }
 
-func unjudgedText(transportName string, gaps *failed.Gaps) string {
+func unjudgedText(transportName string, gaps *browse.Gaps) string {
 	return fmt.Sprintf("the filter has passed over %s of %q that it cannot read (id %s): look at each, and select it by its id",
 		messages(gaps.Unjudged), transportName, idsText(gaps.IDs, gaps.Unjudged))
 }
 
 // absentText says that a field of --where may be misspelt, or returns "".
-func absentText(cursor *failed.Cursor) string {
+func absentText(cursor *browse.Cursor) string {
 	absent := cursor.AbsentFields()
 	if len(absent) == 0 {
 		return ""
@@ -52,14 +53,14 @@ func absentText(cursor *failed.Cursor) string {
 }
 
 // noteAbsent is for a command that takes "no match" for a success. If it ends with leftOver's error, that says the same.
-func noteAbsent(app *app, cursor *failed.Cursor) {
+func noteAbsent(app *app, cursor *browse.Cursor) {
 	if hint := absentText(cursor); hint != "" && cursor.Gaps.Unjudged == 0 {
 		app.tell(errors.New(hint))
 	}
 }
 
 // noMatch is the error of a filter that has judged every message, and matched none.
-func noMatch(cursor *failed.Cursor, filter failed.Filter) error {
+func noMatch(cursor *browse.Cursor, filter browse.Filter) error {
 	name := cursor.Transport.Name
 	switch hint := absentText(cursor); {
 	case hint != "":
@@ -73,17 +74,17 @@ func noMatch(cursor *failed.Cursor, filter failed.Filter) error {
 	}
 }
 
-func suggestClass(cursor *failed.Cursor) string {
+func suggestClass(cursor *browse.Cursor) string {
 	return fmt.Sprintf("did you mean --class-filter '%s'?", clip(strings.Join(cursor.Similar, "' or '"), 500))
 }
 
-func listCommand(cursor *failed.Cursor) string {
+func listCommand(cursor *browse.Cursor) string {
 	if cursor.HasFailures() {
 		return "msgctl failed:show"
 	}
 	return "msgctl show " + cursor.Transport.Name
 }
 
-func notFound(cursor *failed.Cursor, ids []string) error {
+func notFound(cursor *browse.Cursor, ids []string) error {
 	return fmt.Errorf("no message in %q has the id %s: see what there is with %s", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200), listCommand(cursor))
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
-	"msgctl/internal/failed"
 )
 
 func newShowCommand(app *app) *cobra.Command {
@@ -36,7 +36,7 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 		}
 		args = []string{queues[0].Name}
 	}
-	t, err := failed.Named(app.config, args[0])
+	t, err := browse.Named(app.config, args[0])
 	if err != nil {
 		return err
 	}

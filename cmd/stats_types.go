@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
-	"msgctl/internal/search"
 )
 
 // typeJSON has null for a figure that is not known.
@@ -30,7 +30,7 @@ func percentage(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) 
 func runStatsByType(ctx context.Context, app *app, opts statsOptions, names []string) error {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(opts.timeout, config.MaxDelay))
 	defer cancel()
-	scope, err := search.NewScope(ctx, app.config, app.set, names)
+	scope, err := browse.NewScope(ctx, app.config, app.set, names)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func throughputText(ctx context.Context, app *app, opts statsOptions, names []st
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(opts.timeout, config.MaxDelay))
 	defer cancel()
-	scope, err := search.NewScope(ctx, app.config, app.set, names)
+	scope, err := browse.NewScope(ctx, app.config, app.set, names)
 	if err != nil {
 		return "\n" + app.red(printable(err.Error())) + "\n", nil
 	}

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
-	"msgctl/internal/failed"
 )
 
 // anyValue is a flag value that accepts any text. It is empty until the flag is given, and then holds "=" and the text.
@@ -71,16 +71,16 @@ func (v optionalSeconds) String() string {
 func (v optionalSeconds) Type() string { return "seconds" }
 
 // fieldsValue collects FIELD=VALUE.
-type fieldsValue []failed.Field
+type fieldsValue []browse.Field
 
 func (v *fieldsValue) Set(text string) error {
 	path, value, found := strings.Cut(text, "=")
 	if !found || slices.Contains(strings.Split(path, "."), "") {
 		return errors.New("write it as FIELD=VALUE, such as orderId=4711 or customer.email=a@example.com")
-	} else if slices.ContainsFunc(*v, func(f failed.Field) bool { return f.Path == path }) {
+	} else if slices.ContainsFunc(*v, func(f browse.Field) bool { return f.Path == path }) {
 		return fmt.Errorf("a field has only one value: give %s once", path)
 	}
-	*v = append(*v, failed.Field{Path: path, Value: value})
+	*v = append(*v, browse.Field{Path: path, Value: value})
 	return nil
 }
 
@@ -89,7 +89,7 @@ func (v *fieldsValue) Type() string   { return "FIELD=VALUE" }
 
 // refuseEmpty keeps an unset shell variable from selecting the messages whose field is null.
 func (v fieldsValue) refuseEmpty() error {
-	if i := slices.IndexFunc(v, func(f failed.Field) bool { return f.Value == "" }); i >= 0 {
+	if i := slices.IndexFunc(v, func(f browse.Field) bool { return f.Value == "" }); i >= 0 {
 		return fmt.Errorf("the value of %s is empty: give it one", v[i].Path)
 	}
 	return nil

@@ -9,14 +9,14 @@ import (
 	"time"
 )
 
-type files map[string]string
+type project map[string]string
 
 const (
 	messengerYAML = "config/packages/messenger.yaml"
 	doctrineYAML  = "config/packages/doctrine.yaml"
 )
 
-func loadApp(t *testing.T, app files, env ...string) (*Config, error) {
+func loadApp(t *testing.T, app project, env ...string) (*Config, error) {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range app {
@@ -38,7 +38,7 @@ func loadApp(t *testing.T, app files, env ...string) (*Config, error) {
 	}})
 }
 
-func mustLoadApp(t *testing.T, app files, env ...string) *Config {
+func mustLoadApp(t *testing.T, app project, env ...string) *Config {
 	t.Helper()
 	c, err := loadApp(t, app, env...)
 	if err != nil {
@@ -48,13 +48,13 @@ func mustLoadApp(t *testing.T, app files, env ...string) *Config {
 }
 
 // withQueueName is an application whose transport "a" gets its queue_name from a placeholder.
-func withQueueName(placeholder string, more files) files {
+func withQueueName(placeholder string, more project) project {
 	more[messengerYAML] = "framework: {messenger: {transports: {a: {dsn: 'doctrine://default', options: {queue_name: '" + placeholder + "'}}}}}"
 	return more
 }
 
 func TestApplicationFilesApplyInSymfonysOrder(t *testing.T) {
-	c := mustLoadApp(t, files{
+	c := mustLoadApp(t, project{
 		"composer.lock": `{"packages": [{"name": "symfony/messenger", "version": "v6.4.13"}, {"name": "doctrine/dbal", "version": "4.1.0"}]}`,
 		"config/packages/a_first.yml": `
 imports: [{resource: ../shared/}, {resource: '../more.{yaml,yml}'}, {resource: '@AcmeBundle/Resources/config.yaml'}, {resource: a_first.yml}]
@@ -110,7 +110,7 @@ when@test:
 }
 
 func TestTwoTransportsOnOneQueueGetAWarning(t *testing.T) {
-	c := mustLoadApp(t, files{messengerYAML: `framework: {messenger: {transports: {
+	c := mustLoadApp(t, project{messengerYAML: `framework: {messenger: {transports: {
 		a: {dsn: 'doctrine://default?queue_name=q', options: {queue_name: a}}, b: {dsn: 'doctrine://default?queue_name=q', options: {queue_name: b}}}}}`})
 	equal(t, "warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], `"a" and "b" share the queue "q"`), true)
 }
@@ -118,18 +118,18 @@ func TestTwoTransportsOnOneQueueGetAWarning(t *testing.T) {
 func TestEnvFilesApplyInSymfonysOrder(t *testing.T) {
 	const dump = "<?php\n\n// Made by composer.\n\nreturn array (\n  'APP_ENV' => 'prod',\n  'Q' => 'it\\'s dumped',\n);\n"
 	for want, c := range map[string]struct {
-		files files
+		files project
 		env   []string
 	}{
-		"dist":        {files: files{".env.dist": "Q=dist"}},
-		"base":        {files: files{".env.dist": "Q=dist", ".env": "Q=base", ".env.local": "Q=local", ".env.local.php": dump}, env: []string{"APP_ENV=test"}},
-		"local":       {files: files{".env": "Q=base", ".env.local": "Q=local", ".env.prod": "Q=prod"}},
-		"staging":     {files: files{".env": "APP_ENV=prod", ".env.local": "APP_ENV=staging", ".env.prod": "Q=prod", ".env.staging": "Q=$APP_ENV"}},
-		"dev-local":   {files: files{".env.dev": "Q=dev", ".env.dev.local": "Q=${Q}-local"}},
-		"real":        {files: files{".env": "Q=base", ".env.local.php": "<?php return getenv();"}, env: []string{"Q=real", "APP_ENV=prod"}},
-		"from-real":   {files: files{".env": "R=file\nQ=from-$R"}, env: []string{"R=real"}},
-		"it's dumped": {files: files{".env": "Q=base", ".env.local.php": dump}},
-		"fallback":    {files: files{"config/services.yaml": "parameters:\n  env(Q): '%env(string:R)%back'\n  env(R): fall"}},
+		"dist":        {files: project{".env.dist": "Q=dist"}},
+		"base":        {files: project{".env.dist": "Q=dist", ".env": "Q=base", ".env.local": "Q=local", ".env.local.php": dump}, env: []string{"APP_ENV=test"}},
+		"local":       {files: project{".env": "Q=base", ".env.local": "Q=local", ".env.prod": "Q=prod"}},
+		"staging":     {files: project{".env": "APP_ENV=prod", ".env.local": "APP_ENV=staging", ".env.prod": "Q=prod", ".env.staging": "Q=$APP_ENV"}},
+		"dev-local":   {files: project{".env.dev": "Q=dev", ".env.dev.local": "Q=${Q}-local"}},
+		"real":        {files: project{".env": "Q=base", ".env.local.php": "<?php return getenv();"}, env: []string{"Q=real", "APP_ENV=prod"}},
+		"from-real":   {files: project{".env": "R=file\nQ=from-$R"}, env: []string{"R=real"}},
+		"it's dumped": {files: project{".env": "Q=base", ".env.local.php": dump}},
+		"fallback":    {files: project{"config/services.yaml": "parameters:\n  env(Q): '%env(string:R)%back'\n  env(R): fall"}},
 	} {
 		equal(t, "queue", mustTransport(t, mustLoadApp(t, withQueueName("%env(Q)%", c.files), c.env...), "a").Queue.Name, want)
 	}
@@ -154,7 +154,7 @@ func TestEnvProcessors(t *testing.T) {
 		"%env(key:q:query_string:URL)%":         "1 2",
 		"%env(urlencode:LIST)%":                 "a%2C%22b%2Cc%22",
 	} {
-		c := mustLoadApp(t, withQueueName(placeholder, files{"config/services.yaml": "parameters: {fallback: param}", "secret.txt": " from a file\n"}),
+		c := mustLoadApp(t, withQueueName(placeholder, project{"config/services.yaml": "parameters: {fallback: param}", "secret.txt": " from a file\n"}),
 			"PARAMS=%kernel.environment%-50%%-%env(X)%", "X=x", "EMPTY=", "NUMBER=12.5", "PATH_TO=secret.txt", "B64=w6k_",
 			`JSON={"a":{"b":"deep"}}`, `LIST=a,"b,c"`, "URL=pgsql://h/db?q=1+2")
 		equal(t, placeholder, mustTransport(t, c, "a").Queue.Name, want)
@@ -174,7 +174,7 @@ func TestDoctrineConnections(t *testing.T) {
 		"dbname='url' host='h' sslmode='require' user='key'": {"doctrine: {dbal: {url: 'postgresql://h/url', dbname: '%unknown%', user: key, sslmode: require}}", nil},
 		"dbname='main' host='h'":                             {"doctrine: {dbal: {default_connection: m, connections: {o: {url: '%env(NOPE)%'}, m: {url: 'pgsql://h/main'}}}}", []string{"DATABASE_URL=pgsql://h/other"}},
 	} {
-		cfg := mustLoadApp(t, files{doctrineYAML: c.yaml}, c.env...)
+		cfg := mustLoadApp(t, project{doctrineYAML: c.yaml}, c.env...)
 		conn, err := cfg.Connection(cfg.DefaultConnection)
 		if err != nil {
 			t.Fatalf("%s: %v", want, err)
@@ -184,9 +184,9 @@ func TestDoctrineConnections(t *testing.T) {
 }
 
 func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
-	url := func(value string) files { return files{doctrineYAML: "doctrine: {dbal: {url: " + value + "}}"} }
-	with := func(app files, name, content string) files { app[name] = content; return app }
-	for want, app := range map[string]files{
+	url := func(value string) project { return project{doctrineYAML: "doctrine: {dbal: {url: " + value + "}}"} }
+	with := func(app project, name, content string) project { app[name] = content; return app }
+	for want, app := range map[string]project{
 		`messenger.php: framework.messenger is configured in a file that needs PHP: run msgctl setup-bridge, or repeat its transports`: {"config/packages/messenger.php": "<?php $framework->messenger()->transport('a');"},
 		`doctrine.php: doctrine.dbal is configured in a file that needs PHP: run msgctl setup-bridge, set database_url`:                {"config/packages/doctrine.php": "<?php $doctrine->dbal();"},
 		`doctrine.dbal.url: the env processor "decrypt" needs the application's PHP: give the value`:                                   url("'%env(default::decrypt:X)%'"),
@@ -204,7 +204,7 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 		`default_connection: the environment variable NOPE`:        {doctrineYAML: "doctrine: {dbal: {default_connection: '%env(NOPE)%', connections: {default: {url: 'pgsql://h/a'}, b: {url: 'pgsql://h/b'}}}}"},
 		`the URL is empty`:                                         url("''"),
 		`connection "default" is not configured`:                   {doctrineYAML: "doctrine: {dbal: {connections: {main: {url: 'pgsql://h/d'}}}}"},
-		`PHP never reads msgctl.yaml`:                              withQueueName("a", files{FileName: "transports: {o: 'doctrine://default', a: {outbox: o}}"}),
+		`PHP never reads msgctl.yaml`:                              withQueueName("a", project{FileName: "transports: {o: 'doctrine://default', a: {outbox: o}}"}),
 		`framework.messenger.transports.a: unknown option "queue"`: {messengerYAML: "framework: {messenger: {transports: {a: 'doctrine://default?queue=a'}}}"},
 	} {
 		// A usable DATABASE_URL must never stand in for what the application configures.
@@ -225,7 +225,7 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 }
 
 func TestDatabaseURLBesideAnImportThatNeedsPHPIsNoGuess(t *testing.T) {
-	c := mustLoadApp(t, files{"config/packages/x.php": "<?php $c->import('../d.yaml');"}, "DATABASE_URL=pgsql://h/d")
+	c := mustLoadApp(t, project{"config/packages/x.php": "<?php $c->import('../d.yaml');"}, "DATABASE_URL=pgsql://h/d")
 	equal(t, "a reader's warnings", len(c.Warnings) == 1 && strings.Contains(c.Warnings[0], "x.php"), true)
 
 	equal(t, "what doctor reports", c.ChangeErr != nil, true)
@@ -238,7 +238,7 @@ func TestDatabaseURLBesideAnImportThatNeedsPHPIsNoGuess(t *testing.T) {
 }
 
 func TestValueThatNobodyNeedsFailsNothing(t *testing.T) {
-	c := mustLoadApp(t, files{
+	c := mustLoadApp(t, project{
 		".env":        "BROKEN=two words\nCMD=$(id)\n= junk\nDSN=doctrine://default",
 		doctrineYAML:  "doctrine: {dbal: {url: 'pgsql://h/d', server_version: '%nope%', options: {!php/const PDO::X: 1}}}",
 		messengerYAML: "framework: {secret: '%env(NOPE)%', messenger: {transports: {a: {dsn: '%env(DSN)%', options: {auto_setup: '%nope%'}, retry_strategy: {delay: '%env(NOPE)%'}}, b: '%env(BROKEN)%'}}}",
@@ -249,7 +249,7 @@ func TestValueThatNobodyNeedsFailsNothing(t *testing.T) {
 }
 
 func TestApplicationAsPeopleSaveItReadsTheSame(t *testing.T) {
-	clean := files{
+	clean := project{
 		".env":        "# é\nNAME='café'\nexport DSN=\"doctrine://default?queue_name=${NAME}\" # note\n",
 		messengerYAML: "framework:\n  messenger:\n    transports:\n      a: '%env(DSN)%'\n",
 	}
@@ -263,7 +263,7 @@ func TestApplicationAsPeopleSaveItReadsTheSame(t *testing.T) {
 		"indented":        func(s string) string { return "  " + strings.ReplaceAll(s, "\n", "\n  ") },
 		"no last newline": strings.TrimSpace,
 	} {
-		saved := files{}
+		saved := project{}
 		for file, content := range clean {
 			saved[file] = save(content)
 		}

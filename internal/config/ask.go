@@ -6,21 +6,24 @@ import (
 	"regexp"
 	"slices"
 
-	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony"
 )
 
-// ErrNoAnswerExpected is the error of an AskFunc for a bridge that is too old to answer.
-var ErrNoAnswerExpected = errors.New("the bridge cannot tell the settings")
+// Console returns a bridge's command as the way to ask its application.
+func (h *Handler) Console() symfony.Console { return symfony.Console{Dir: h.Dir, Command: h.Command} }
 
 // AskFunc asks the application, through its console, for its settings and for the values of further %env()% expressions.
-type AskFunc func(console *Handler, env string, variables []string) (*symfony.Answer, error)
+type AskFunc func(console symfony.Console, env string, variables []string) (*symfony.Answer, error)
 
 // once remembers the first answer.
 func (ask AskFunc) once() AskFunc {
+	if ask == nil {
+		return nil
+	}
 	var answer *symfony.Answer
 	var err error
-	return func(console *Handler, env string, variables []string) (*symfony.Answer, error) {
+	return func(console symfony.Console, env string, variables []string) (*symfony.Answer, error) {
 		if answer == nil && err == nil {
 			answer, err = ask(console, env, variables)
 		}
@@ -29,9 +32,9 @@ func (ask AskFunc) once() AskFunc {
 }
 
 // askApplication asks the application for its settings, if it has the bridge. Without an answer, the settings that were
-// read from its files stay in force, and AskErr says why, unless the bridge is just too old to answer.
+// read from its files stay in force, and AskErr says why.
 func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
-	if l.Console = l.bridge; l.bridge == nil {
+	if l.Console = l.bridge; l.bridge == nil || ask == nil {
 		return
 	}
 	for _, n := range append([]*tree.Node{own}, own.Get("transports").Entries()...) {
@@ -41,13 +44,13 @@ func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
 			}
 		}
 	}
-	answer, err := ask(l.Console, l.Env, append(variablesIn(own), "APP_SECRET", "DATABASE_URL"))
+	answer, err := ask(l.Console.Console(), l.Env, append(variablesIn(own), "APP_SECRET", "DATABASE_URL"))
 	if err == nil {
 		err = l.app.Adopt(answer, l.Console != l.bridge)
 	}
 	if err == nil {
-		l.Answered, l.ClassOfType, l.AppDir, l.answeredVersion = true, answer.Types, answer.Directory, answer.Symfony
-	} else if !errors.Is(err, ErrNoAnswerExpected) {
+		l.Answer = *answer
+	} else {
 		l.AskErr = fmt.Errorf("the application did not tell its settings: %w", err)
 	}
 }

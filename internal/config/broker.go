@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony/files"
 )
 
 // Broker is the settings of a transport that is not a table. It is an *AMQP, a *Redis, an *SQS or a *Beanstalkd.
@@ -122,7 +122,7 @@ func (d *brokerDSN) textOr(n *tree.Node, fallback string) string {
 }
 
 func (d *brokerDSN) flag(n *tree.Node, fallback bool) bool {
-	return symfony.Truthy(d.textOr(n, strconv.FormatBool(fallback)))
+	return files.Truthy(d.textOr(n, strconv.FormatBool(fallback)))
 }
 
 // file resolves a path against the project.
@@ -160,7 +160,7 @@ func (d *brokerDSN) value(n *tree.Node) any {
 	} else if number, err := strconv.ParseFloat(text, 64); err == nil && n.Typed {
 		return number
 	}
-	return symfony.Truthy(text)
+	return files.Truthy(text)
 }
 
 func (d *brokerDSN) values(n *tree.Node) map[string]any {

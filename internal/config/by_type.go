@@ -31,7 +31,7 @@ func forType[T any](c *Config, values map[string]T, messageType string) (value T
 	} else if value, found = values["*"]; found && len(values) == 1 {
 		return value, true
 	}
-	for _, pattern := range typePatterns(cmp.Or(c.ClassOfType[messageType], messageType)) {
+	for _, pattern := range typePatterns(cmp.Or(c.Answer.Types[messageType], messageType)) {
 		if value, found = values[pattern]; found {
 			break
 		}

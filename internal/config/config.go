@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"msgctl/internal/symfony"
 )
 
 const (
@@ -39,8 +41,6 @@ type Config struct {
 	Transports     []*Transport
 	Routing        []Route
 	IdentityStamps bool
-	// ClassOfType has the class of each serializedTypeName, if the application has told them.
-	ClassOfType map[string]string
 	// HasNewStamps is set if the application is known to have the stamps of Symfony 8.2.
 	HasNewStamps bool
 	Sources      Sources          // of the values above
@@ -48,11 +48,10 @@ type Config struct {
 
 	// Console runs the application's commands. It is nil without the bridge.
 	Console *Handler
-	// Answered is set if the application itself has told its settings. Otherwise its files were
+	// Answer is what the application has told. If it is zero, the application's files were
 	// read, and AskErr says why if the application was asked and failed to answer.
-	Answered bool
-	AskErr   error
-	AppDir   string // as PHP sees it, if it has answered
+	Answer symfony.Answer
+	AskErr error
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
 	// ChangeErr is a doubt about the database, which stops only a command that changes messages.
@@ -69,6 +68,9 @@ type Config struct {
 	options         Options  // with which it was loaded
 	dotenvVersion   string
 }
+
+// Answered reports whether the application itself has told its settings.
+func (c *Config) Answered() bool { return c.Answer.Settings != nil }
 
 // Transport returns the transport of that name, or says why it cannot be used.
 func (c *Config) Transport(name string) (*Transport, error) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony/files"
 )
 
 // The kinds of Handler.
@@ -99,7 +99,7 @@ func (r *reader) handler(n *tree.Node, dir string) *Handler {
 	}
 	// Percent signs have their own meaning in a command, a URL and SQL, so only %env(...)% and %kernel.*% are expanded.
 	word := func(n *tree.Node) string {
-		text, _, err := r.resolver.Expand(r.raw(n), symfony.CommandPlaceholders)
+		text, _, err := r.resolver.Expand(r.raw(n), files.CommandPlaceholders)
 		if err != nil {
 			r.fail(n, "%w", err)
 		}

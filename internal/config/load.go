@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony/files"
 )
 
 // FileName is the settings file in the project directory.
@@ -54,9 +54,6 @@ type Options struct {
 
 // Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
 func Load(opts Options) (*Config, error) {
-	if opts.Ask == nil {
-		opts.Ask = func(*Handler, string, []string) (*symfony.Answer, error) { return nil, ErrNoAnswerExpected }
-	}
 	opts.Ask = opts.Ask.once()
 	return loadAs(opts, "")
 }
@@ -71,7 +68,7 @@ func (c *Config) Application() (*Config, error) {
 // loadAs does the work of Load. If version is not empty and composer.lock gives
 // none, it reads the .env files as that version of Symfony does.
 func loadAs(opts Options, version string) (*Config, error) {
-	app, filesErr := symfony.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
+	app, filesErr := files.Read(opts.ProjectDir, opts.Env, version, opts.LookupEnv)
 	if app == nil {
 		return nil, filesErr
 	}
@@ -98,7 +95,7 @@ func loadAs(opts Options, version string) (*Config, error) {
 	}
 	if err := cmp.Or(filesErr, l.checkFiles(own, opts.ToWrite)); err != nil && l.AskErr != nil {
 		return nil, fmt.Errorf("%w, and %w", err, l.AskErr)
-	} else if err != nil && !l.Answered {
+	} else if err != nil && !l.Answered() {
 		return nil, err
 	}
 	l.settings = overlay(l.appSettings, own)
@@ -172,10 +169,9 @@ func overlay(base, over *tree.Node) *tree.Node {
 // loader fills a Config from merged settings.
 type loader struct {
 	*Config
-	app *symfony.App
+	app *files.App
 	// appSettings is the application's framework.messenger, and settings the same with msgctl's own over it.
 	appSettings, settings *tree.Node
-	answeredVersion       string
 }
 
 func (l *loader) reader(sources Sources) *reader {
@@ -183,15 +179,15 @@ func (l *loader) reader(sources Sources) *reader {
 }
 
 func (l *loader) readVersions() {
-	locked, err := symfony.Locked(l.Dir)
+	locked, err := files.Locked(l.Dir)
 	if err != nil {
 		l.Warnings = append(l.Warnings, err.Error())
 	}
 	// A branch such as dev-main leaves the version unknown.
 	if l.SymfonyVersion, err = ParseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
 		l.Sources["symfony_version"] = "composer.lock"
-	} else if l.SymfonyVersion, err = ParseVersion(l.answeredVersion); err == nil {
-		l.Sources["symfony_version"] = symfony.AnswerSource
+	} else if l.SymfonyVersion, err = ParseVersion(l.Answer.Symfony); err == nil {
+		l.Sources["symfony_version"] = files.AnswerSource
 	}
 	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
 	l.DBALVersion, _ = strconv.Atoi(major)

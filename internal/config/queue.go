@@ -13,7 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"msgctl/internal/config/symfony"
+	"msgctl/internal/symfony/files"
 )
 
 // DefaultTable is Symfony's default table_name.
@@ -76,9 +76,9 @@ func (q *Queue) set(key, value string) error {
 		}
 		q.RedeliverTimeout = time.Duration(seconds) * time.Second
 	case "use_notify":
-		q.UseNotify = symfony.Truthy(value)
+		q.UseNotify = files.Truthy(value)
 	case "auto_setup":
-		q.AutoSetup = symfony.Truthy(value)
+		q.AutoSetup = files.Truthy(value)
 	}
 	if known := doctrineOptions.names(); !slices.Contains(known, key) {
 		return fmt.Errorf("unknown option %q: %s", key, suggest(key, known))

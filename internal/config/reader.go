@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"msgctl/internal/config/symfony"
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony/files"
 )
 
 // Sources says, by key, where values came from.
@@ -17,7 +17,7 @@ type Sources map[string]string
 
 // reader turns nodes into values, and remembers the first that it could not.
 type reader struct {
-	resolver *symfony.Resolver
+	resolver *files.Resolver
 	sources  Sources // may be nil
 	err      error
 }
@@ -47,7 +47,7 @@ func (r *reader) textFrom(n *tree.Node) (text, source string) {
 	if n.Is(tree.Null) {
 		return "", ""
 	}
-	text, parts, err := r.resolver.Expand(r.raw(n), symfony.Placeholders)
+	text, parts, err := r.resolver.Expand(r.raw(n), files.Placeholders)
 	if err != nil {
 		r.fail(n, "%w", err)
 	}
@@ -74,10 +74,10 @@ func (r *reader) enabled(n *tree.Node) bool {
 		return n != nil
 	}
 	text := r.text(n)
-	if !symfony.Truthy(text) && !slices.Contains([]string{"", "0", "false", "off", "no"}, strings.ToLower(text)) {
+	if !files.Truthy(text) && !slices.Contains([]string{"", "0", "false", "off", "no"}, strings.ToLower(text)) {
 		r.fail(n, "expected true or false")
 	}
-	return symfony.Truthy(text)
+	return files.Truthy(text)
 }
 
 func (r *reader) number(n *tree.Node, fallback, lowest, highest float64) float64 {

@@ -13,7 +13,7 @@ func (e *exam) application(context.Context) {
 	if err := e.config.AskErr; err != nil {
 		e.find("Mend that. Until then, msgctl goes by the files, which may not say everything.", "%v", err)
 	}
-	if !e.config.Answered {
+	if !e.config.Answered() {
 		return
 	}
 	app, err := e.config.Application()

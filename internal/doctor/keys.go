@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
-	"msgctl/internal/failed"
 )
 
 // keys finds the waiting messages that lack the field of their transport's key, before a worker meets them.
@@ -38,12 +38,12 @@ func (l lack) compare(other lack) int { return strings.Compare(l.messageType, ot
 
 func (e *exam) lackingKeys(ctx context.Context, t *config.Transport) (map[lack]int, error) {
 	const maxTypes = 20
-	selection, err := failed.Select(ctx, e.config, e.set, t, failed.Filter{})
+	selection, err := browse.Select(ctx, e.config, e.set, t, browse.Filter{})
 	if err != nil {
 		return nil, err
 	}
 	lacking := map[lack]int{}
-	return lacking, selection.Cursor().Each(ctx, func(entries []*failed.Entry) error {
+	return lacking, selection.Cursor().Each(ctx, func(entries []*browse.Entry) error {
 		for _, entry := range entries {
 			_, field := e.config.KeyOf(t, entry.Envelope)
 			if l := (lack{entry.Type, field}); field != "" && (lacking[l] > 0 || len(lacking) < maxTypes) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/transport"
 )
 
@@ -13,22 +14,22 @@ type Feed struct {
 	transport.Receiver
 
 	mu      sync.Mutex // a worker claims and settles at the same time
-	cursor  *Cursor
+	cursor  *browse.Cursor
 	report  *Report
-	waiting []*Entry
-	offered map[*transport.Message]*Entry
+	waiting []*browse.Entry
+	offered map[*transport.Message]*browse.Entry
 }
 
 // NewFeed returns a feed that notes in report what becomes of its messages.
 func NewFeed(report *Report) *Feed {
-	return &Feed{report: report, offered: map[*transport.Message]*Entry{}}
+	return &Feed{report: report, offered: map[*transport.Message]*browse.Entry{}}
 }
 
 // Start gives the feed its messages. It must come before any other call.
-func (f *Feed) Start(c *Cursor) { f.Receiver, f.cursor = c.queues[0], c }
+func (f *Feed) Start(c *browse.Cursor) { f.Receiver, f.cursor = c.Queues[0], c }
 
 // next returns the first message that can be handled, or nil at the end.
-func (f *Feed) next(ctx context.Context) (*Entry, error) {
+func (f *Feed) next(ctx context.Context) (*browse.Entry, error) {
 	for ; ; f.waiting = f.waiting[1:] {
 		if len(f.waiting) == 0 {
 			var err error
@@ -38,11 +39,11 @@ func (f *Feed) next(ctx context.Context) (*Entry, error) {
 		}
 		switch e := f.waiting[0]; {
 		case e.Claimed:
-			f.report.stay(e, heldReason)
+			f.report.Stay(e, heldReason)
 		case e.Envelope == nil && !f.cursor.Transport.Opaque:
-			f.report.stay(e, "it cannot be decoded: mend the row, or remove it")
+			f.report.Stay(e, "it cannot be decoded: mend the row, or remove it")
 		case e.SetAside:
-			f.report.stay(e, "it was set aside: retry it without --handle")
+			f.report.Stay(e, "it was set aside: retry it without --handle")
 		default:
 			return e, nil
 		}
@@ -56,7 +57,7 @@ func (f *Feed) Rehearse(ctx context.Context) error {
 		if e == nil {
 			return err
 		}
-		f.report.written([]*Entry{e}, nil)
+		f.report.written([]*browse.Entry{e}, nil)
 	}
 }
 
@@ -78,7 +79,7 @@ func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, e
 			f.offered[e.Message] = e
 			return transport.Batch{Messages: messages}, nil
 		}
-		f.report.stay(e, changedReason)
+		f.report.Stay(e, changedReason)
 	}
 }
 
@@ -87,9 +88,9 @@ func (f *Feed) Settled(m *transport.Message, done bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if e := f.offered[m]; done {
-		f.report.written([]*Entry{e}, nil)
+		f.report.written([]*browse.Entry{e}, nil)
 	} else {
-		f.report.stay(e, "still failing: see msgctl failed:show")
+		f.report.Stay(e, "still failing: see msgctl failed:show")
 	}
 	delete(f.offered, m)
 }

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport/connect"
@@ -68,7 +69,7 @@ func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err 
 		for next != nil && err == nil {
 			first, last, size := next, next, 0
 			var page []postgres.Row
-			for ; next != nil && next.queue == first.queue && len(page) < pageLimit.Count && size < pageLimit.Bytes; next, err = im.next() {
+			for ; next != nil && next.queue == first.queue && len(page) < browse.PageLimit.Count && size < browse.PageLimit.Bytes; next, err = im.next() {
 				page, last, size = append(page, next.Row), next, size+len(next.Body)+len(next.Headers)
 			}
 			if err = cmp.Or(ctx.Err(), err); err == nil && tx != nil {
@@ -120,7 +121,7 @@ func (im *Importer) next() (*line, error) {
 
 func (im *Importer) parse(text []byte) (*line, error) {
 	const remedy = "give one line of msgctl export for each message"
-	var e exported
+	var e browse.Exported
 	var mistyped *json.UnmarshalTypeError
 	dec := json.NewDecoder(bytes.NewReader(text))
 	dec.DisallowUnknownFields()
@@ -153,7 +154,7 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		return nil, err
 	}
 	if !e.SetAside && !e.Undecodable { // Symfony would delete a message that an edit has broken
-		if err := readable(l.Encoded, l.queue.settings); err != nil {
+		if err := browse.Readable(l.Encoded, l.queue.settings); err != nil {
 			return nil, fmt.Errorf("its message cannot be decoded (%w): take the line as it was exported, and change fields with failed:retry --set", err)
 		}
 	}
@@ -176,7 +177,7 @@ func (im *Importer) queue(to destination) (*table, error) {
 	if q := im.targets[to]; q != nil {
 		return q, nil
 	}
-	t, err := Named(im.Config, to.transport)
+	t, err := browse.Named(im.Config, to.transport)
 	switch {
 	case err != nil:
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/transport"
 )
@@ -27,13 +28,13 @@ func CheckMove(cfg *config.Config, from, to *config.Transport) error {
 
 // Move shifts the cursor's pending messages, in the manner of Retry. They keep
 // their stamps, their id, what is left of their delay, and their inbox.
-func Move(ctx context.Context, c *Cursor, to *config.Transport, dryRun bool, report *Report) error {
+func Move(ctx context.Context, c *browse.Cursor, to *config.Transport, dryRun bool, report *Report) error {
 	r := &retrier{Cursor: c, RetryOptions: RetryOptions{To: to, DryRun: dryRun}, report: report, targets: map[way]*target{}}
 	r.prepare = r.moved
 	return r.run(ctx)
 }
 
-func (r *retrier) moved(e *Entry, to *target) (next transport.Outgoing, err error) {
+func (r *retrier) moved(e *browse.Entry, to *target) (next transport.Outgoing, err error) {
 	from := r.Transport
 	message, err := e.Decode(from.Opaque, from.DefaultType)
 	if err = cmp.Or(to.err, err); err != nil {

@@ -6,31 +6,32 @@ import (
 	"io"
 	"os"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
 )
 
 // Remove deletes the cursor's messages for good, a page in each transaction. If file is not nil, each message is
 // written to it and synced before it is deleted. A message that a worker holds or has taken is not written.
-func Remove(ctx context.Context, c *Cursor, file *os.File, dryRun bool, report *Report) error {
-	return c.Each(ctx, func(entries []*Entry) (err error) {
+func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, report *Report) error {
+	return c.Each(ctx, func(entries []*browse.Entry) (err error) {
 		if entries = report.unclaimed(entries); file != nil {
-			entries = report.exportable(entries)
+			entries = browse.Exportable(entries, report.Stay)
 		}
 		var messages, lost []*transport.Message
 		var moves []transport.Move
 		for _, e := range entries {
 			if messages = append(messages, e.Message); file != nil {
-				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.exportLine())}}})
+				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.ExportLine())}}})
 			}
 		}
 		// An interrupt does not cancel the page that is being written, so that the reported count is right.
 		switch ctx := context.WithoutCancel(ctx); {
 		case dryRun || len(entries) == 0:
 		case file != nil:
-			lost, err = entries[0].queue.Move(ctx, exportFile{file}, moves)
+			lost, err = entries[0].Queue.Move(ctx, exportFile{file}, moves)
 		default:
-			lost, err = entries[0].queue.Delete(ctx, messages)
+			lost, err = entries[0].Queue.Delete(ctx, messages)
 		}
 		if err == nil {
 			report.written(entries, lost)

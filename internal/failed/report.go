@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/transport"
 )
 
@@ -20,14 +21,14 @@ const (
 // Report says what a command did with the messages.
 type Report struct {
 	// Done, if set, is called with each message that was retried or removed, or would be.
-	Done func(*Entry)
+	Done func(*browse.Entry)
 
 	DoneCount int
 	Stayed    []*Stayed
 	// Taken counts the messages that a worker or another command dealt with first. Review sets it.
 	Taken int
 
-	contested map[*queue]map[string]string // by id, the reason for each message that stayed because a worker or another command had it
+	contested map[*browse.Queue]map[string]string // by id, the reason for each message that stayed because a worker or another command had it
 }
 
 // Stayed is the messages that were left where they are for one reason.
@@ -37,7 +38,8 @@ type Stayed struct {
 	IDs    []string // the first few
 }
 
-func (r *Report) stay(e *Entry, reason string) {
+// Stay notes a message that was left where it is.
+func (r *Report) Stay(e *browse.Entry, reason string) {
 	find := func(s *Stayed) bool { return s.Reason == reason }
 	if len(r.Stayed) >= maxReasons && !slices.ContainsFunc(r.Stayed, find) {
 		reason = "other reasons: run the command again with their ids"
@@ -47,14 +49,14 @@ func (r *Report) stay(e *Entry, reason string) {
 		i, r.Stayed = len(r.Stayed), append(r.Stayed, &Stayed{Reason: reason})
 	}
 	s := r.Stayed[i]
-	if (reason == heldReason || reason == changedReason) && len(r.contested[e.queue]) < maxContested {
+	if (reason == heldReason || reason == changedReason) && len(r.contested[e.Queue]) < maxContested {
 		if r.contested == nil {
-			r.contested = map[*queue]map[string]string{}
+			r.contested = map[*browse.Queue]map[string]string{}
 		}
-		if r.contested[e.queue] == nil {
-			r.contested[e.queue] = map[string]string{}
+		if r.contested[e.Queue] == nil {
+			r.contested[e.Queue] = map[string]string{}
 		}
-		r.contested[e.queue][e.ID] = reason
+		r.contested[e.Queue][e.ID] = reason
 	}
 	if s.Count++; len(s.IDs) < maxIDs {
 		s.IDs = append(s.IDs, e.ID)
@@ -62,19 +64,19 @@ func (r *Report) stay(e *Entry, reason string) {
 }
 
 // unclaimed returns the entries that no worker holds.
-func (r *Report) unclaimed(entries []*Entry) []*Entry {
-	return slices.DeleteFunc(entries, func(e *Entry) bool {
+func (r *Report) unclaimed(entries []*browse.Entry) []*browse.Entry {
+	return slices.DeleteFunc(entries, func(e *browse.Entry) bool {
 		if e.Claimed {
-			r.stay(e, heldReason)
+			r.Stay(e, heldReason)
 		}
 		return e.Claimed
 	})
 }
 
-func (r *Report) written(entries []*Entry, lost []*transport.Message) {
+func (r *Report) written(entries []*browse.Entry, lost []*transport.Message) {
 	for _, e := range entries {
 		if slices.Contains(lost, e.Message) {
-			r.stay(e, changedReason)
+			r.Stay(e, changedReason)
 			continue
 		}
 		if r.DoneCount++; r.Done != nil {
@@ -88,11 +90,11 @@ func (r *Report) written(entries []*Entry, lost []*transport.Message) {
 func (r *Report) Review(ctx context.Context) error {
 	left := map[string][]string{}
 	for q, reasons := range r.contested {
-		for ids := range slices.Chunk(slices.SortedFunc(maps.Keys(reasons), transport.CompareIDs), pageLimit.Count) {
+		for ids := range slices.Chunk(slices.SortedFunc(maps.Keys(reasons), transport.CompareIDs), browse.PageLimit.Count) {
 			list, err := q.Browse(ctx, ids)
 			for after := (*transport.Message)(nil); err == nil; {
 				var page []*transport.Message
-				if page, err = list(ctx, after, pageLimit); len(page) == 0 {
+				if page, err = list(ctx, after, browse.PageLimit); len(page) == 0 {
 					break
 				}
 				for _, after = range page {

@@ -1,3 +1,7 @@
+// Package failed changes failed or pending messages: it retries, moves, removes and imports them.
+//
+// It claims nothing that it does not handle: a row is changed only if it is
+// still the version that was read, so one that a worker holds is left alone.
 package failed
 
 import (
@@ -10,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/transport"
@@ -21,7 +26,7 @@ type RetryOptions struct {
 	DryRun bool
 	// Spread delays the messages evenly over so long.
 	Spread time.Duration
-	Set    []Field // changes to their payloads
+	Fields []browse.Field // changes to their payloads
 }
 
 // target is a transport that messages go back to, or why they cannot.
@@ -39,25 +44,25 @@ type way struct {
 }
 
 type retrier struct {
-	*Cursor
+	*browse.Cursor
 	RetryOptions
 	report  *Report
 	targets map[way]*target
 	// prepare returns a message as its target should get it.
-	prepare func(*Entry, *target) (transport.Outgoing, error)
+	prepare func(*browse.Entry, *target) (transport.Outgoing, error)
 }
 
 // Retry puts the cursor's messages back in a queue with fresh retries, for the workers to take. If the process is killed at any point,
 // each message is either in the failure transport or in its target. It may be in both if the two are not in one database.
-func Retry(ctx context.Context, c *Cursor, opts RetryOptions, report *Report) error {
+func Retry(ctx context.Context, c *browse.Cursor, opts RetryOptions, report *Report) error {
 	r := &retrier{Cursor: c, RetryOptions: opts, report: report, targets: map[way]*target{}}
 	counter, done := c.Cursor(), 0
 	if opts.Spread > 0 {
-		if err := counter.Each(ctx, func([]*Entry) error { return nil }); err != nil {
+		if err := counter.Each(ctx, func([]*browse.Entry) error { return nil }); err != nil {
 			return err
 		}
 	}
-	r.prepare = func(e *Entry, to *target) (next transport.Outgoing, err error) {
+	r.prepare = func(e *browse.Entry, to *target) (next transport.Outgoing, err error) {
 		next.Hints = hintsFor(e, to)
 		next.Delay = time.Duration(float64(opts.Spread) * min(1, float64(done)/float64(max(counter.Count(), 1)))).Truncate(time.Second)
 		if next.Encoded, err = r.requeued(e, to); err == nil && to.settings.HoldsKeys() {
@@ -78,19 +83,19 @@ func (r *retrier) checkNamedTarget(ctx context.Context) error {
 	if notDurable == nil {
 		return nil
 	}
-	return r.Selection.Cursor().Each(ctx, func(entries []*Entry) error {
-		if slices.ContainsFunc(entries, func(e *Entry) bool { return !r.wayOf(e).returns }) {
+	return r.Selection.Cursor().Each(ctx, func(entries []*browse.Entry) error {
+		if slices.ContainsFunc(entries, func(e *browse.Entry) bool { return !r.wayOf(e).returns }) {
 			return notDurable
 		}
 		return nil
 	})
 }
 
-func (r *retrier) wayOf(e *Entry) way {
+func (r *retrier) wayOf(e *browse.Entry) way {
 	if r.To == nil {
 		return way{origin: e.Failure.Origin, returns: true}
 	}
-	inPlace := r.config.SameTable(e.queue.settings, r.To)
+	inPlace := r.Config.SameTable(e.Queue.Settings, r.To)
 	return way{returns: inPlace || !e.Pending && e.Failure.Transport == r.To.Name}
 }
 
@@ -100,20 +105,20 @@ func (r *retrier) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.Each(ctx, func(entries []*Entry) error {
+	return r.Each(ctx, func(entries []*browse.Entry) error {
 		// An interrupt does not cancel the page that is being written, so that the reported count is right.
 		return r.page(context.WithoutCancel(ctx), r.report.unclaimed(entries))
 	})
 }
 
-func (r *retrier) page(ctx context.Context, entries []*Entry) error {
-	var moved []*Entry
+func (r *retrier) page(ctx context.Context, entries []*browse.Entry) error {
+	var moved []*browse.Entry
 	var targets []*target
 	var settlements []*transport.Settlement
 	for _, e := range entries {
 		to := r.target(ctx, r.wayOf(e))
 		if next, err := r.prepare(e, to); err != nil {
-			r.report.stay(e, err.Error())
+			r.report.Stay(e, err.Error())
 		} else {
 			moved, targets = append(moved, e), append(targets, to)
 			settlements = append(settlements, &transport.Settlement{Message: e.Message, To: to.sender, Next: next})
@@ -124,9 +129,9 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 		return nil
 	}
 	var outage error
-	var written []*Entry
+	var written []*browse.Entry
 	var lost []*transport.Message
-	for i, result := range transport.Settle(ctx, moved[0].queue, settlements) {
+	for i, result := range transport.Settle(ctx, moved[0].Queue, settlements) {
 		switch e := moved[i]; {
 		case result.Status == transport.Lost:
 			written, lost = append(written, e), append(lost, e.Message)
@@ -138,7 +143,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 			targets[i].err = result.Err
 			fallthrough
 		default:
-			r.report.stay(e, result.Err.Error())
+			r.report.Stay(e, result.Err.Error())
 		}
 	}
 	r.report.written(written, lost)
@@ -147,7 +152,7 @@ func (r *retrier) page(ctx context.Context, entries []*Entry) error {
 
 // hintsFor returns the hints for a target on a broker. A message that returns to the transport where it failed gets the
 // hints that were noted then, so that it reaches the same queue. Any other message gets the hints in its stamps.
-func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
+func hintsFor(e *browse.Entry, to *target) (hints *envelope.Hints) {
 	switch {
 	case to.err != nil || to.settings.Broker == nil:
 		return nil
@@ -162,36 +167,36 @@ func hintsFor(e *Entry, to *target) (hints *envelope.Hints) {
 }
 
 // requeued returns a message as its queue should get it.
-func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
+func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error) {
 	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only if the operator gives its id and --to.
-	if e.Envelope == nil && (r.To == nil || len(r.filter.IDs) == 0) {
+	if e.Envelope == nil && (r.To == nil || len(r.Filter.IDs) == 0) {
 		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, use --handle if the serializer is your own, or give its id and --to to move it as it is")
 	}
 	switch {
 	case to.err != nil:
 		return envelope.Encoded{}, to.err
-	case r.config.SameQueue(to.settings, e.queue.settings):
+	case r.Config.SameQueue(to.settings, e.Queue.Settings):
 		return envelope.Encoded{}, fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
-	case e.Envelope == nil && len(r.Set) > 0:
+	case e.Envelope == nil && len(r.Fields) > 0:
 		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: leave --set out, or dispatch it again from the application")
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
-	if len(r.Set) > 0 && (e.queue.settings.Opaque || to.settings.Opaque) {
+	if len(r.Fields) > 0 && (e.Queue.Settings.Opaque || to.settings.Opaque) {
 		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: leave --set out, or dispatch it again from the application")
 	} else if err := r.checkSerializer(e, to); err != nil {
 		return envelope.Encoded{}, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}
 	// A row that was set aside never had to pass the failure transport's check.
-	signing := e.queue.settings.Signing
+	signing := e.Queue.Settings.Signing
 	signing.Required = signing.Required && !e.SetAside
 	unverified := e.Envelope.Verify(signing)
-	for _, field := range r.Set {
+	for _, field := range r.Fields {
 		if err := e.Envelope.SetField(field.Path, field.Value); err != nil {
 			return envelope.Encoded{}, err
 		}
 	}
-	if origin := r.config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to.settings {
+	if origin := r.Config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to.settings {
 		e.Envelope.KeepConsumer(origin.Name)
 	}
 	if name, stamped := e.Envelope.OutboxTarget(); stamped && name == to.settings.Name {
@@ -201,7 +206,7 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	}
 	next, err := e.Envelope.Encode(to.settings.Signing)
 	switch err = cmp.Or(unverified, err); {
-	case err != nil && e.SetAside && r.To == nil && len(r.Set) == 0: // the row goes back unchanged, and a worker checks it again
+	case err != nil && e.SetAside && r.To == nil && len(r.Fields) == 0: // the row goes back unchanged, and a worker checks it again
 		return envelope.TakeBack(e.Encoded), nil
 	case err != nil:
 		return next, err
@@ -209,7 +214,7 @@ func (r *retrier) requeued(e *Entry, to *target) (envelope.Encoded, error) {
 	return next, nil
 }
 
-func (r *retrier) checkSerializer(e *Entry, to *target) error {
+func (r *retrier) checkSerializer(e *browse.Entry, to *target) error {
 	if has, reads := r.serializerOf(e), to.settings.Serializer; reads != "" && reads != has {
 		return fmt.Errorf("it is encoded as %s and transport %q reads %s", has, to.settings.Name, reads)
 	}
@@ -218,9 +223,9 @@ func (r *retrier) checkSerializer(e *Entry, to *target) error {
 
 // serializerOf names the serializer that wrote a message. It goes by the settings first,
 // because the rows of a custom serializer may look like PHP's or Symfony's.
-func (r *retrier) serializerOf(e *Entry) string {
-	writer := e.queue.settings
-	if origin := r.config.Configured(e.Failure.Transport); origin != nil && (e.SetAside || e.Envelope.Encoding() == envelope.Opaque) {
+func (r *retrier) serializerOf(e *browse.Entry) string {
+	writer := e.Queue.Settings
+	if origin := r.Config.Configured(e.Failure.Transport); origin != nil && (e.SetAside || e.Envelope.Encoding() == envelope.Opaque) {
 		writer = origin // it was moved as it stood
 	}
 	if writer.Opaque {
@@ -239,9 +244,9 @@ func (r *retrier) target(ctx context.Context, w way) *target {
 	switch t.settings, t.err = r.locate(w.origin); {
 	case t.err != nil:
 	case w.returns:
-		t.sender, t.err = r.set.Open(t.settings)
+		t.sender, t.err = r.Set.Open(t.settings)
 	default:
-		t.sender, t.err = r.set.Keeper(t.settings)
+		t.sender, t.err = r.Set.Keeper(t.settings)
 	}
 	if t.err == nil && !r.DryRun {
 		t.err = t.sender.CheckSend(ctx)
@@ -251,7 +256,7 @@ func (r *retrier) target(ctx context.Context, w way) *target {
 
 // locate returns the transport that a message goes to. It never guesses a queue from a transport's name, because the two names may differ.
 func (r *retrier) locate(origin envelope.Origin) (*config.Transport, error) {
-	switch configured := r.config.Configured(origin.Transport); {
+	switch configured := r.Config.Configured(origin.Transport); {
 	case r.To != nil && strings.HasSuffix(r.To.Name, config.UndecodableSuffix):
 		return nil, fmt.Errorf("no worker reads %q: pass --to with another transport", r.To.Name)
 	case r.To != nil:
@@ -259,7 +264,7 @@ func (r *retrier) locate(origin envelope.Origin) (*config.Transport, error) {
 	case configured != nil && !configured.InProcess():
 		return configured, nil
 	case origin.DSN != "":
-		return r.config.TransportAt(origin.DSN)
+		return r.Config.TransportAt(origin.DSN)
 	case origin.Transport == "":
 		return nil, errors.New("it does not say where it failed: pass --to")
 	default:

@@ -1,4 +1,4 @@
-package search
+package browse
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"msgctl/internal/failed"
 	"msgctl/internal/history"
 	"msgctl/internal/pg"
 )
@@ -48,9 +47,9 @@ func (s *Scope) recent(ctx context.Context, since time.Duration) map[[2]string]*
 // ByType is Recent with the backlog, for which it reads every waiting message.
 func (s *Scope) ByType(ctx context.Context, since time.Duration) []TypeRow {
 	rows := s.recent(ctx, since)
-	s.eachQueue(ctx, func(c *failed.Cursor) error {
+	s.eachQueue(ctx, func(c *Cursor) error {
 		t := c.Transport
-		groups, err := failed.Groups(ctx, c, false)
+		groups, err := Groups(ctx, c, false)
 		if err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package failed
+package browse
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ import (
 func TestFilterGoesByWhatIsShown(t *testing.T) {
 	at := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 	decoded, _ := envelope.Decode(envelope.Encoded{Body: "{}", Headers: `{"type":"App\\Paid"}`})
-	e := &Entry{queue: &queue{config: &config.Config{}}, Envelope: decoded, Type: `App\Paid`, Failure: envelope.Failure{
+	e := &Entry{Queue: &Queue{config: &config.Config{}}, Envelope: decoded, Type: `App\Paid`, Failure: envelope.Failure{
 		Origin: envelope.Origin{Transport: "high"}, Error: envelope.Error{Message: "a timeout of 5 s"}, At: at.Add(900 * time.Millisecond),
 	}}
 	for _, f := range []Filter{{}, {Class: `\App\Paid`}, {Error: "timeout"}, {OriginalTransport: "high"}, {After: at, Before: at}} {

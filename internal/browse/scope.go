@@ -1,12 +1,10 @@
-// Package search answers questions across transports, from their waiting messages and their history. It only reads.
-package search
+package browse
 
 import (
 	"context"
 	"slices"
 
 	"msgctl/internal/config"
-	"msgctl/internal/failed"
 	"msgctl/internal/history"
 	"msgctl/internal/pg"
 	"msgctl/internal/transport/connect"
@@ -34,7 +32,7 @@ func NewScope(ctx context.Context, cfg *config.Config, set *connect.Set, names [
 	}
 	s = &Scope{config: cfg, set: set}
 	for i, name := range names {
-		switch t, err := failed.Named(cfg, name); {
+		switch t, err := Named(cfg, name); {
 		case slices.Contains(names[:i], name), all && t != nil && (t.InProcess() || t.Unsupported || cfg.LacksDriver(t)):
 		case err != nil && !all:
 			return nil, err
@@ -72,7 +70,7 @@ func (s *Scope) fault(err error) {
 // Unreadable names the brokers, whose waiting messages cannot be looked at.
 func (s *Scope) Unreadable() (names []string) {
 	for _, t := range s.transports {
-		if !failed.CanSelect(s.config, t) && !t.InProcess() {
+		if !CanSelect(s.config, t) && !t.InProcess() {
 			names = append(names, t.Name)
 		}
 	}
@@ -85,10 +83,10 @@ func (s *Scope) Keeps(path string) bool {
 }
 
 // eachQueue gives visit a cursor on each transport that can be read.
-func (s *Scope) eachQueue(ctx context.Context, visit func(*failed.Cursor) error) {
+func (s *Scope) eachQueue(ctx context.Context, visit func(*Cursor) error) {
 	for _, t := range s.transports {
-		if failed.CanSelect(s.config, t) {
-			selection, err := failed.Select(ctx, s.config, s.set, t, failed.Filter{})
+		if CanSelect(s.config, t) {
+			selection, err := Select(ctx, s.config, s.set, t, Filter{})
 			if err == nil {
 				err = visit(selection.Cursor())
 			}

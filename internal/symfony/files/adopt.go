@@ -1,4 +1,4 @@
-package symfony
+package files
 
 import (
 	"bytes"
@@ -6,30 +6,15 @@ import (
 	"strings"
 
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony"
 )
 
 // AnswerSource is where a value came from if the application itself has given it.
 const AnswerSource = "the application"
 
-// Answer is what the bridge's command msgctl:settings says. It holds secrets.
-type Answer struct {
-	Settings  json.RawMessage          // in the shape of the YAML files, placeholders included
-	Variables map[string]answeredValue // by what stands inside %env()%
-	Types     map[string]string        // the class of each serializedTypeName
-	Symfony   string
-	Directory string // of the project, as PHP sees it
-	// ReplacedBy is another directory, from which messenger:stop-workers has been run.
-	ReplacedBy string `json:"replaced_by"`
-}
-
-type answeredValue struct {
-	Value []byte
-	Real  []byte // the real environment variable behind the expression, as PHP sees it
-}
-
 // Adopt replaces the settings from the application's files with the application's own answer. ownCommand is set if the
 // application was asked through a command that the user configured, which may have changed PHP's environment.
-func (a *App) Adopt(answer *Answer, ownCommand bool) error {
+func (a *App) Adopt(answer *symfony.Answer, ownCommand bool) error {
 	root, err := tree.FromJSON(AnswerSource, json.NewDecoder(bytes.NewReader(answer.Settings)))
 	if err != nil {
 		return err

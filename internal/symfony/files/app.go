@@ -1,6 +1,6 @@
-// Package symfony reads an application's YAML, .env files and composer.lock, as
+// Package files reads an application's YAML, .env files and composer.lock, as
 // Symfony's kernel would. It runs nothing, and says so where only PHP could tell.
-package symfony
+package files
 
 import (
 	"cmp"

@@ -1,5 +1,5 @@
-// Package console asks a Symfony application for its settings, through the bridge's command msgctl:settings.
-package console
+// Package symfony asks a Symfony application for its settings, through the bridge's command msgctl:settings.
+package symfony
 
 import (
 	"context"
@@ -12,9 +12,14 @@ import (
 	"time"
 
 	"msgctl/bridge"
-	"msgctl/internal/config"
-	"msgctl/internal/config/symfony"
 )
+
+// Console is how an application's bin/console is run.
+type Console struct {
+	Dir string
+	// Command returns the whole command line, given the console's arguments.
+	Command func(args ...string) []string
+}
 
 // Asker holds the options for asking an application.
 type Asker struct {
@@ -27,10 +32,7 @@ type Asker struct {
 
 // Ask is a config.AskFunc. The answer comes on a pipe of its own. All else that PHP
 // prints is thrown away, since it may hold a secret and would spoil the caller's output.
-func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, variables []string) (*symfony.Answer, error) {
-	if !bridge.CanTellSettings(console.Dir) {
-		return nil, config.ErrNoAnswerExpected
-	}
+func (a Asker) Ask(ctx context.Context, console Console, env string, variables []string) (*Answer, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, a.Timeout, fmt.Errorf("it had not started after %v: see whether php bin/console list is as slow", a.Timeout))
 	defer cancel()
 	answers, pipe, err := os.Pipe()
@@ -62,7 +64,7 @@ func (a Asker) Ask(ctx context.Context, console *config.Handler, env string, var
 		_ = pipe.Close()
 		close(exited)
 	}()
-	var answer symfony.Answer
+	var answer Answer
 	err = json.NewDecoder(answers).Decode(&answer)
 	if err == nil { // PHP may still be writing its cache, and gets a second to finish
 		defer time.AfterFunc(time.Second, cancel).Stop()

@@ -1,4 +1,4 @@
-package search
+package browse
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"msgctl/internal/failed"
 	"msgctl/internal/history"
 	"msgctl/internal/pg"
 	"msgctl/internal/transport"
@@ -18,7 +17,7 @@ const maxFoundBytes = 64 << 20
 // Query asks for one message by its id, or for those that have all of some fields.
 type Query struct {
 	MessageID string
-	Fields    []failed.Field
+	Fields    []Field
 	Since     time.Time // of the history
 	Limit     int       // of each part of the answer
 }
@@ -26,14 +25,14 @@ type Query struct {
 // Timeline is what has happened to some messages, oldest first, and where they are now.
 type Timeline struct {
 	Past   []transport.HistoryEntry
-	Stored []*failed.Entry
-	Cut    bool                    // there is more than the limit
-	Gaps   map[string]*failed.Gaps // by transport
+	Stored []*Entry
+	Cut    bool             // there is more than the limit
+	Gaps   map[string]*Gaps // by transport
 }
 
 // Absent returns those of the fields that no stored message had, if there were any stored messages.
-func (t Timeline) Absent(fields []failed.Field) []string {
-	var all failed.Gaps
+func (t Timeline) Absent(fields []Field) []string {
+	var all Gaps
 	for _, gaps := range t.Gaps {
 		all.AddFields(gaps)
 	}
@@ -60,20 +59,20 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 	}
 	// The queues are read before the history, so that a message which is settled in between is found in at least one of the two.
 	size := 0
-	t.Gaps = map[string]*failed.Gaps{}
-	s.eachQueue(ctx, func(c *failed.Cursor) error {
-		gaps := &failed.Gaps{}
+	t.Gaps = map[string]*Gaps{}
+	s.eachQueue(ctx, func(c *Cursor) error {
+		gaps := &Gaps{}
 		t.Gaps[c.Transport.Name] = gaps
-		return c.Each(ctx, func(entries []*failed.Entry) error {
-			entries = slices.DeleteFunc(entries, func(e *failed.Entry) bool {
-				answer := failed.No
+		return c.Each(ctx, func(entries []*Entry) error {
+			entries = slices.DeleteFunc(entries, func(e *Entry) bool {
+				answer := No
 				if ids[e.MessageID] {
-					answer = failed.Yes
+					answer = Yes
 				} else if len(q.Fields) > 0 {
 					answer = e.Has(q.Fields)
 				}
 				gaps.Note(e, q.Fields, answer)
-				return answer != failed.Yes
+				return answer != Yes
 			})
 			if len(entries) == 0 {
 				return nil

@@ -1,4 +1,5 @@
-package failed
+// Package browse finds stored messages and their history, within one transport or across many. It only reads.
+package browse
 
 import (
 	"cmp"
@@ -12,19 +13,19 @@ import (
 	"msgctl/internal/transport/connect"
 )
 
-// pageLimit bounds the memory of a command, and the rows in one transaction.
-var pageLimit = transport.Limit{Count: 1000, Bytes: 8 << 20}
+// PageLimit bounds the memory of a command, and the rows in one transaction.
+var PageLimit = transport.Limit{Count: 1000, Bytes: 8 << 20}
 
 // Selection is the messages that match a filter, among those that were
 // there when it was made.
 type Selection struct {
 	Transport *config.Transport
 
-	config *config.Config
-	set    *connect.Set
-	filter Filter
-	queues []*queue
-	end    *place // nil unless EndAt has set one
+	Config *config.Config
+	Set    *connect.Set
+	Filter Filter
+	Queues []*Queue // the transport's own comes first
+	end    *place   // nil unless EndAt has set one
 }
 
 // place is where a message stands in a selection.
@@ -37,17 +38,19 @@ func (p place) compare(other place) int {
 	return cmp.Or(p.queue-other.queue, transport.CompareIDs(p.id, other.id))
 }
 
-// queue is the failure transport, or its queue of rows set aside.
-type queue struct {
-	config          *config.Config
-	settings, owner *config.Transport // they differ for the rows set aside
-	aside, pending  bool
+// Queue is a transport, or a failure transport's queue of rows set aside.
+type Queue struct {
 	transport.Browser
-	list transport.Listing
+	Settings *config.Transport
+
+	config         *config.Config
+	owner          *config.Transport // it differs from Settings for the rows set aside
+	aside, pending bool
+	list           transport.Listing
 }
 
-// Transport returns the failure transport of that name, or the default one for "".
-func Transport(cfg *config.Config, name string) (*config.Transport, error) {
+// FailureTransport returns the failure transport of that name, or the default one for "".
+func FailureTransport(cfg *config.Config, name string) (*config.Transport, error) {
 	known := cfg.FailureTransports()
 	switch {
 	case name == "" && (len(known) == 1 || slices.Contains(known, cfg.FailureTransport)):
@@ -80,7 +83,7 @@ func CanSelect(cfg *config.Config, t *config.Transport) bool {
 
 // Select fixes the messages of a transport that a command works on. Those of a failure transport include the rows set aside.
 func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config.Transport, filter Filter) (*Selection, error) {
-	s := &Selection{Transport: t, config: cfg, set: set, filter: filter}
+	s := &Selection{Transport: t, Config: cfg, Set: set, Filter: filter}
 	queues := []*config.Transport{t}
 	if cfg.TakesFailures(t.Name) {
 		queues = append(queues, cfg.Undecodable(t))
@@ -94,11 +97,11 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 		if !ok || !CanSelect(cfg, t) {
 			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport, and failures on Redis, can", t.Name)
 		}
-		q := &queue{config: cfg, settings: settings, owner: t, aside: settings != t, pending: len(queues) == 1, Browser: browser}
+		q := &Queue{config: cfg, Settings: settings, owner: t, aside: settings != t, pending: len(queues) == 1, Browser: browser}
 		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
 			return nil, err
 		}
-		s.queues = append(s.queues, q)
+		s.Queues = append(s.Queues, q)
 	}
 	return s, nil
 }
@@ -106,7 +109,7 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 // Total counts all the messages of the failure transport, whatever the filter.
 func (s *Selection) Total(ctx context.Context) (int64, error) {
 	var total int64
-	for _, q := range s.queues {
+	for _, q := range s.Queues {
 		b, err := q.Backlog(ctx)
 		if err != nil {
 			return 0, err
@@ -117,10 +120,10 @@ func (s *Selection) Total(ctx context.Context) (int64, error) {
 }
 
 // HasFailures reports whether the selection is from a failure transport.
-func (s *Selection) HasFailures() bool { return !s.queues[0].pending }
+func (s *Selection) HasFailures() bool { return !s.Queues[0].pending }
 
 // CheckWrite reports why the messages could not be changed.
-func (s *Selection) CheckWrite(ctx context.Context) error { return s.queues[0].CheckReceive(ctx) }
+func (s *Selection) CheckWrite(ctx context.Context) error { return s.Queues[0].CheckReceive(ctx) }
 
 // Cursor reads a selection once, a page at a time.
 type Cursor struct {
@@ -149,9 +152,9 @@ func (s *Selection) Cursor() *Cursor { return &Cursor{Selection: s, seen: map[st
 // Next returns some entries of one queue, or none at the end. It may be called again after an error.
 func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 	var entries []*Entry
-	for len(entries) == 0 && c.queue < len(c.queues) && !c.full() {
-		q := c.queues[c.queue]
-		page, err := q.list(ctx, c.after, pageLimit)
+	for len(entries) == 0 && c.queue < len(c.Queues) && !c.full() {
+		q := c.Queues[c.queue]
+		page, err := q.list(ctx, c.after, PageLimit)
 		if err != nil {
 			return nil, err
 		}
@@ -163,18 +166,18 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 		}
 		for _, m := range page {
 			c.after = m
-			if len(c.filter.IDs) > 0 {
+			if len(c.Filter.IDs) > 0 {
 				c.seen[m.ID] = true
 			}
 			at, e := place{c.queue, m.ID}, newEntry(q, m)
-			if len(c.Similar) < 3 && c.filter.Class != "" && c.filter.resembles(e.Type) && !slices.Contains(c.Similar, e.Type) {
+			if len(c.Similar) < 3 && c.Filter.Class != "" && c.Filter.resembles(e.Type) && !slices.Contains(c.Similar, e.Type) {
 				c.Similar = append(c.Similar, e.Type)
 			}
 			if c.full() {
 				break
 			}
-			answer := c.filter.matches(e)
-			c.Gaps.Note(e, c.filter.Where, answer)
+			answer := c.Filter.matches(e)
+			c.Gaps.Note(e, c.Filter.Where, answer)
 			if answer == Yes && (c.end == nil || at.compare(*c.end) <= 0) {
 				c.count, c.last, entries = c.count+1, at, append(entries, e)
 			}
@@ -183,7 +186,7 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 	return entries, nil
 }
 
-func (c *Cursor) full() bool { return c.filter.Limit > 0 && c.count >= c.filter.Limit }
+func (c *Cursor) full() bool { return c.Filter.Limit > 0 && c.count >= c.Filter.Limit }
 
 // Each calls fn with every page.
 func (c *Cursor) Each(ctx context.Context, fn func([]*Entry) error) error {
@@ -202,12 +205,12 @@ func (c *Cursor) Each(ctx context.Context, fn func([]*Entry) error) error {
 func (c *Cursor) Count() int { return c.count }
 
 // AbsentFields returns the fields of the filter that none of the messages had.
-func (c *Cursor) AbsentFields() []string { return c.Gaps.Absent(c.filter.Where) }
+func (c *Cursor) AbsentFields() []string { return c.Gaps.Absent(c.Filter.Where) }
 
 // Missing returns the filter's ids that were not found, once all is read.
 func (c *Cursor) Missing() []string {
-	if c.queue < len(c.queues) {
+	if c.queue < len(c.Queues) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(c.filter.IDs), func(id string) bool { return c.seen[id] })
+	return slices.DeleteFunc(slices.Clone(c.Filter.IDs), func(id string) bool { return c.seen[id] })
 }

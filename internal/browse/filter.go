@@ -1,4 +1,4 @@
-package failed
+package browse
 
 import (
 	"slices"

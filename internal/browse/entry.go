@@ -1,8 +1,4 @@
-// Package failed selects failed or pending messages, and lists, groups, retries, moves, exports or removes them.
-//
-// It claims nothing that it does not handle: a row is changed only if it is
-// still the version that was read, so one that a worker holds is left alone.
-package failed
+package browse
 
 import (
 	"encoding/json"
@@ -30,11 +26,11 @@ type Entry struct {
 	// Running is set by Explain, on a message that the handler of a msgctl worker is at work on.
 	Running *transport.RunningAt
 
-	queue *queue
+	Queue *Queue // that it was read from
 }
 
-func newEntry(q *queue, m *transport.Message) *Entry {
-	entry := &Entry{Message: m, Transport: q.settings.Name, SetAside: q.aside, Pending: q.pending, queue: q}
+func newEntry(q *Queue, m *transport.Message) *Entry {
+	entry := &Entry{Message: m, Transport: q.Settings.Name, SetAside: q.aside, Pending: q.pending, Queue: q}
 	e, err := m.Decode(false, q.defaultTypeOf(m)) // a custom serializer may well write what we can read
 	if err != nil {
 		entry.MessageID, entry.Failure = envelope.Notes(m.Encoded)
@@ -50,14 +46,14 @@ func newEntry(q *queue, m *transport.Message) *Entry {
 
 // defaultTypeOf returns the default_type for a row. A row that was set aside takes it from the
 // transport that the row came from, where the setting may have been added since.
-func (q *queue) defaultTypeOf(m *transport.Message) string {
+func (q *Queue) defaultTypeOf(m *transport.Message) string {
 	if q.aside {
 		_, failure := envelope.Notes(m.Encoded)
 		if origin := q.config.Configured(failure.Transport); origin != nil {
 			return origin.DefaultType
 		}
 	}
-	return q.settings.DefaultType
+	return q.Settings.DefaultType
 }
 
 // isOfClass also looks behind a serialized type name, and into the exception that Symfony stores for an undecodable message.
@@ -66,7 +62,7 @@ func (e *Entry) isOfClass(class string) bool {
 	if e.Envelope != nil && e.Envelope.WrapsUndecodable() && name != class {
 		name = e.Envelope.WrappedType()
 	}
-	return name == class || e.queue.config.ClassOfType[name] == class
+	return name == class || e.Queue.config.Answer.Types[name] == class
 }
 
 // State is the state of a message, as find and listings give it.

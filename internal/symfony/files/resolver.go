@@ -1,4 +1,4 @@
-package symfony
+package files
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"msgctl/internal/config/tree"
+	"msgctl/internal/symfony"
 )
 
 // Patterns for Expand.
@@ -32,7 +33,7 @@ func (name unsetError) Error() string {
 type Resolver struct {
 	env        *environment
 	parameters map[string]*tree.Node
-	answered   map[string]answeredValue
+	answered   map[string]symfony.Variable
 	ownCommand bool // see Adopt
 }
 

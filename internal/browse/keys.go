@@ -1,4 +1,4 @@
-package failed
+package browse
 
 import (
 	"cmp"
@@ -12,14 +12,14 @@ import (
 
 // Key returns the message's key on its transport or, if it has failed, on the one that it came from. It may be "".
 func (e *Entry) Key() string {
-	t := e.queue.settings
+	t := e.Queue.Settings
 	if !e.Pending {
-		t = e.queue.config.Configured(e.Failure.Transport)
+		t = e.Queue.config.Configured(e.Failure.Transport)
 	}
 	if t == nil || t.Key == nil && !t.Ordered {
 		return ""
 	}
-	key, _ := e.queue.config.KeyOf(t, e.Envelope)
+	key, _ := e.Queue.config.KeyOf(t, e.Envelope)
 	return key
 }
 
@@ -35,7 +35,7 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 		for i, e := range entries {
 			keys[i] = e.Key()
 		}
-		keyed, err := s.set.Keyed(t, nil)
+		keyed, err := s.Set.Keyed(t, nil)
 		if err == nil {
 			obstacles, err = keyed.Obstacles(ctx, keys)
 		}
@@ -44,7 +44,7 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 		}
 	}
 	if t.Limited() {
-		db, err := s.set.Home(t)
+		db, err := s.Set.Home(t)
 		if err == nil {
 			atLimit, err = postgres.NewLimiter(db, t).AtLimit(ctx)
 		}
@@ -72,7 +72,7 @@ func (s *Selection) findHandlers(ctx context.Context, entries []*Entry) error {
 	if !slices.ContainsFunc(entries, func(e *Entry) bool { return e.Claimed }) {
 		return nil
 	}
-	db, err := s.set.Home(s.Transport)
+	db, err := s.Set.Home(s.Transport)
 	if err != nil {
 		return err
 	}

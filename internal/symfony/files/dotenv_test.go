@@ -1,4 +1,4 @@
-package symfony
+package files
 
 import (
 	"strings"

@@ -1,0 +1,80 @@
+package browse
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"msgctl/internal/config"
+	"msgctl/internal/envelope"
+)
+
+// Exported is one line of an export. Its form is public, and every later release must read it.
+type Exported struct {
+	Transport   string  `json:"transport"`
+	Queue       string  `json:"queue,omitempty"`
+	SetAside    bool    `json:"set_aside,omitempty"`
+	Undecodable bool    `json:"undecodable,omitempty"`
+	ID          string  `json:"id,omitempty"`
+	MessageID   string  `json:"message_id,omitempty"`
+	CreatedAt   string  `json:"created_at,omitempty"`
+	AvailableAt string  `json:"available_at,omitempty"`
+	Headers     *string `json:"headers"` // as text, so that no byte changes
+	Body        *string `json:"body"`
+}
+
+// ExportLine returns the entry's line of an export.
+func (e *Entry) ExportLine() []byte {
+	line := Exported{Transport: e.Queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers, Body: &e.Body}
+	if created, available, _ := e.Times(); e.Queue.Settings.Broker == nil {
+		line.CreatedAt, line.AvailableAt = created.Format(time.RFC3339Nano), available.Format(time.RFC3339Nano)
+		line.Queue = e.Queue.Settings.Queue.Name
+	}
+	line.Undecodable = !e.SetAside && Readable(e.Encoded, e.Queue.owner) != nil
+	var out bytes.Buffer
+	enc := json.NewEncoder(&out)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(line) // it has only text
+	return out.Bytes()
+}
+
+// Readable reports why a transport's workers could not read a message, as far as msgctl can tell.
+func Readable(m envelope.Encoded, t *config.Transport) error {
+	if t.Opaque {
+		return nil
+	}
+	e, err := envelope.Decode(m.WithDefaultType(t.DefaultType))
+	if err != nil || len(t.Signing.Secrets) == 0 {
+		return err
+	}
+	return e.Verify(envelope.Signing{Secrets: t.Signing.Secrets})
+}
+
+// Exportable returns the entries that can be exported without loss. It passes each of the others to skip, with the reason.
+func Exportable(entries []*Entry, skip func(*Entry, string)) []*Entry {
+	return slices.DeleteFunc(entries, func(e *Entry) bool {
+		unfit := e.Oversized() || !utf8.ValidString(e.Body) || !utf8.ValidString(e.Headers)
+		if unfit {
+			skip(e, "it is past the limit of 64 MiB or is not text, so it cannot be exported: save it with the server's own tools")
+		}
+		return unfit
+	})
+}
+
+// Export writes a line for each of the cursor's messages, and returns how many. skip is as in Exportable.
+func Export(ctx context.Context, c *Cursor, out io.Writer, skip func(*Entry, string)) (count int, err error) {
+	err = c.Each(ctx, func(entries []*Entry) error {
+		var page []byte
+		for _, e := range Exportable(entries, skip) {
+			page = append(page, e.ExportLine()...)
+			count++
+		}
+		_, err := out.Write(page)
+		return err
+	})
+	return count, err
+}
