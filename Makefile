@@ -1,7 +1,7 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymfonyHandlesWhatWeRelay|TestShopRuns
 
-CONCURRENT = ./internal/consume ./internal/handler ./internal/transport/...
+CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport/...
 
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 

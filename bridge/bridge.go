@@ -10,14 +10,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/google/renameio/v2"
 )
 
 // Protocol is the version of what msgctl and these files say to each other. It
 // is private to the two, and equals Bridge::PROTOCOL.
-const Protocol = 2
+const Protocol = 3
 
-// Variable tells the bridge that msgctl has started it, and that this msgctl understands batches. The first release set it to 1.
-const Variable = "MSGCTL_BRIDGE=2"
+// Variable tells the bridge that msgctl has started it.
+const Variable = "MSGCTL_BRIDGE=1"
 
 // mark is in every file, and tells them from the application's own.
 const mark = "Written by msgctl setup-bridge"
@@ -36,7 +38,8 @@ func Install(projectDir string) (changed []string, err error) {
 		}
 		path := "config" + strings.TrimPrefix(name, "files")
 		contents[path], _ = files.ReadFile(name)
-		switch old, err := os.ReadFile(filepath.Join(projectDir, path)); {
+		old, err := os.ReadFile(filepath.Join(projectDir, path))
+		switch {
 		case err == nil && !bytes.Contains(old, []byte(mark)):
 			return fmt.Errorf("%s exists, and msgctl did not write it: move it away", path)
 		case !bytes.Equal(old, contents[path]):
@@ -55,25 +58,10 @@ func Install(projectDir string) (changed []string, err error) {
 	return changed, nil
 }
 
-// IsFirstRelease reports whether a project has the bridge that msgctl's first release wrote.
-func IsFirstRelease(projectDir string) bool {
-	source, err := os.ReadFile(filepath.Join(projectDir, "config/msgctl/src/Bridge.php"))
-	return err == nil && !bytes.Contains(source, []byte("REVISION"))
-}
-
-// CanTellSettings reports whether a project's bridge has the command msgctl:settings.
-func CanTellSettings(projectDir string) bool {
-	_, err := os.Stat(filepath.Join(projectDir, "config/msgctl/src/SettingsCommand.php"))
-	return err == nil
-}
-
 // write replaces a file in one step, since a running application may be loading it.
 func write(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".tmp", content, 0o666); err != nil {
-		return err
-	}
-	return os.Rename(path+".tmp", path)
+	return renameio.WriteFile(path, content, 0o666)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -35,16 +34,17 @@ type app struct {
 	stdin, stdout, stderr *os.File
 	signals               *signals
 
-	projectDir, configFile, env          string
-	quiet, silent, noInteraction, noANSI bool
-	logFormat                            string
-	verbosity                            int
+	globalFlags
+	journal
 
 	flags  *pflag.FlagSet
-	log    *slog.Logger
-	logs   bool // notes go to the log, and are not printed as sentences
 	config *config.Config
 	set    *connect.Set
+}
+
+type globalFlags struct {
+	projectDir, configFile, env string
+	noInteraction, noANSI       bool
 }
 
 func (a *app) addFlags(flags *pflag.FlagSet) {
@@ -100,7 +100,8 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 		if _, bound := f.Annotations[environmentAnnotation]; bound && !f.Changed && err == nil {
 			env.MustBindEnv(f.Name, variableOf(f.Name))
 			if env.IsSet(f.Name) {
-				if err = f.Value.Set(env.GetString(f.Name)); err != nil {
+				err = f.Value.Set(env.GetString(f.Name))
+				if err != nil {
 					err = fmt.Errorf("%s: %w", variableOf(f.Name), err)
 				}
 			}
@@ -110,19 +111,7 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 		}
 	})
 
-	a.logs = a.logFormat == jsonFormat || cmd.Name() == "consume"
-	level := slog.LevelInfo
-	switch {
-	case a.silent:
-		a.quiet, level = true, slog.LevelError+1
-	case a.quiet:
-		level = slog.LevelError
-	case a.verbosity > 0:
-		level = slog.LevelDebug
-	}
-	if a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})); a.logFormat == jsonFormat {
-		a.log = slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level}))
-	}
+	a.openLog(cmd.Name() == "consume")
 	return err
 }
 
@@ -212,6 +201,7 @@ func (a *app) announce() {
 }
 
 func (a *app) close() {
+	a.flushLog()
 	if a.set != nil {
 		a.set.Close()
 	}

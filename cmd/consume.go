@@ -65,6 +65,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
+	app.bufferLog()
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}
@@ -132,15 +133,18 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	consume.BoundGarbage()
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
+	opts.Handlers.Lifetime = worker.Lifetime()
 	waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)
 	if ctx.Err() != nil && waitForSymfony == nil {
 		return nil // stopped before it began
 	} else if err != nil {
 		return err
 	}
-	sum, err := worker.Run(ctx, app.signals.abort)
+	sum, err := worker.Run(ctx)
 	requestStop()
-	if waitForSymfony(); err == nil {
+	waitForSymfony()
+	worker.Close()
+	if err == nil {
 		app.log.Info("stopped", "handled", sum[outcome.Handled], "forwarded", sum[outcome.Forwarded], "retried", sum[outcome.Retried],
 			"failed", sum[outcome.Failed], "set_aside", sum[outcome.SetAside], "postponed", sum[outcome.Postponed], "duplicates", sum[outcome.Duplicate])
 	}

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"msgctl/internal/config"
+	"msgctl/internal/handler/bridge"
 	"msgctl/internal/symfony"
 
 	"msgctl/internal/consume"
 	"msgctl/internal/fleet"
-	"msgctl/internal/handler"
 	"msgctl/internal/supervise"
 )
 
@@ -24,8 +24,8 @@ func releaseDir(cfg *config.Config) string {
 }
 
 // newStop ties the application's PHP processes to the worker's stop, which requestStop begins.
-func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop func()) *handler.Stop {
-	return &handler.Stop{
+func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop func()) *bridge.Stop {
+	return &bridge.Stop{
 		Begun: ctx, Signal: app.signals.first, Signals: app.config.StopSignals,
 		StartedAt: startedAt, Directory: cmp.Or(app.config.Answer.Directory, releaseDir(app.config)),
 		Replaced: func(by string) {
@@ -45,19 +45,17 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 	if err != nil {
 		return nil, err
 	}
-	processes, err := handler.NewSymfonyWorkers(cfg.Console, opts.Handlers)
+	console, err := supervise.NewConsole(cfg.Console, opts.Handlers.Options, opts.Handlers.Bridge)
 	if err != nil {
 		return nil, err
 	}
-	abort, kill := context.WithCancel(app.signals.abort)
-	context.AfterFunc(ctx, func() { time.AfterFunc(cmp.Or(opts.StopTimeout, config.MaxDelay), kill) })
 	asker := symfony.Asker{Timeout: toRunHandlers.patience(), Env: stop.Variables()}
 
 	var running sync.WaitGroup
 	for i, group := range supervise.Groups(transports) {
 		w := &supervise.Worker{Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop}
 		w.Consume = func(ctx context.Context, started func(int)) bool {
-			return processes.Run(ctx, abort, w.Transports, started)
+			return console.Consume(ctx, w.Transports, started)
 		}
 		w.IsReplaced = func(ctx context.Context) bool {
 			answer, err := asker.Ask(ctx, cfg.Console.Console(), cfg.Env, nil)
@@ -72,7 +70,7 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 	}
 	return func() {
 		running.Wait()
-		processes.Close()
+		console.Close()
 	}, nil
 }
 

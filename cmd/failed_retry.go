@@ -115,9 +115,12 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	if feed.Start(cursor); opts.dryRun {
 		return opts.finish(ctx, app, cursor, report, "handled", feed.Rehearse(ctx))
 	}
+	app.bufferLog()
 	if err := worker.Check(ctx); err != nil {
 		return err
 	}
-	_, err = worker.Run(ctx, app.signals.abort)
+	_, err = worker.Run(ctx)
+	worker.Close()
+	app.flushLog()
 	return opts.finish(ctx, app, cursor, report, "handled", cmp.Or(err, ctx.Err()))
 }

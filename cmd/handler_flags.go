@@ -2,10 +2,8 @@ package cmd
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -22,9 +20,8 @@ var handlerKinds = []string{config.ExecHandler, config.WorkerHandler, config.HTT
 
 // addHandlerFlags declares the flags of every command that runs handlers.
 func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
-	*opts = consume.Options{
-		Concurrency: consume.Range{Min: 1, Max: 1}, Sleep: time.Second, Keepalive: 5 * time.Second, HeartbeatTimeout: 15 * time.Second,
-	}
+	opts.Pace = consume.Pace{Concurrency: consume.Range{Min: 1, Max: 1}, Sleep: time.Second, Keepalive: 5 * time.Second}
+	opts.HeartbeatTimeout = 15 * time.Second
 	flags.String("exec", "", "run this `command` for each message, with the payload on stdin")
 	flags.String("worker", "", "keep this `command` running, and give it one record a line")
 	flags.String("http", "", "post each payload to this `URL`, signed with MSGCTL_HTTP_SECRET")
@@ -32,7 +29,7 @@ func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
 	flags.Var((*rangeValue)(&opts.Concurrency), "concurrency", "messages to handle at once; a range follows the backlog")
 	flags.Var((*secondsValue)(&opts.HeartbeatTimeout), "heartbeat-timeout", "the silence after which other workers take over this one's messages")
 	flags.Var(optionalSeconds{&opts.HandlerTimeout}, "handler-timeout", "end a handler that runs longer, and retry its message; 0 for never (default 30s for http, else never)")
-	flags.Var((*secondsValue)(&opts.StopTimeout), "stop-timeout", "after SIGTERM, wait only this long for handlers")
+	flags.Var((*secondsValue)(&opts.StopTimeout), "stop-timeout", "in a stop, wait only this long for handlers and their processes")
 	flags.VarPF((*secondsValue)(&opts.Keepalive), "keepalive", "", "refresh claims at least this often").NoOptDefVal = "5"
 	fromEnvironment(flags, "exec", "worker", "http", "sql", "concurrency", "handler-timeout", "stop-timeout", "keepalive", "heartbeat-timeout")
 }
@@ -69,28 +66,17 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 		return nil, errors.New("--heartbeat-timeout is too short to tell a death from a delay: give at least 1s")
 	}
 	host, _ := os.Hostname() // it is only shown
-	opts.Log, opts.Member = app.log, transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
+	opts.Member = transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
 	h := &opts.Handlers
-	h.Stdout, h.Stderr, h.Log, h.MemoryLimit = app.stdout, app.stderr, app.log, opts.MemoryLimit
+	h.Stdout, h.Log, h.LogLine = app.stdout, app.log, app.logHandlerLine
+	h.MemoryLimit = opts.MemoryLimit
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // it has no flag, because ps would show the secret
-	h.Bridge.Env, h.Bridge.Verbosity, h.Bridge.Symfony = app.config.Env, app.verbosity, app.config.SymfonyVersion
+	h.Bridge.Env, h.Bridge.Verbosity = app.config.Env, app.verbosity
 	h.EndSessions = app.set.EndSessions
-	if app.logFormat == jsonFormat {
-		h.LogLine = app.logHandlerLine
-	}
 	var err error
 	// The OTEL_* variables may be meant for the application, so a mistake in them does not stop the worker.
 	if opts.Tracer, err = tracing.New(app.signals.stop, version(), app.log); err != nil {
 		app.log.Warn("running without tracing", "reason", err)
 	}
-	return consume.New(app.config, app.set, inputs, *opts)
-}
-
-// logHandlerLine logs a line of a handler's output as JSON, even with -q. A line that is already a JSON object is written unchanged.
-func (a *app) logHandlerLine(line []byte) {
-	if line[0] == '{' && json.Valid(line) {
-		_, _ = fmt.Fprintf(a.stderr, "%s\n", line)
-	} else {
-		slog.New(slog.NewJSONHandler(a.stderr, nil)).Info(string(line), "from", "handler")
-	}
+	return consume.New(app.signals.abort, app.config, app.set, inputs, *opts)
 }

@@ -43,7 +43,7 @@ func (a *app) tell(err error, attributes ...any) {
 		a.log.Error(err.Error(), attributes...)
 	} else if !a.silent {
 		for line := range strings.SplitSeq(errorLines(err), "\n") {
-			_, _ = fmt.Fprintln(a.stderr, "msgctl:", line)
+			_, _ = fmt.Fprintln(a.errOut, "msgctl:", line)
 		}
 	}
 }
@@ -53,7 +53,7 @@ func (a *app) notef(format string, args ...any) {
 	if a.logFormat == jsonFormat {
 		a.log.Info(fmt.Sprintf(format, args...))
 	} else if !a.quiet {
-		_, _ = fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
+		_, _ = fmt.Fprintln(a.errOut, printable(fmt.Sprintf(format, args...)))
 	}
 }
 

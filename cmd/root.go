@@ -29,6 +29,7 @@ func Main() int {
 	signals := watchSignals()
 	defer signals.close()
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, signals: signals}
+	app.errOut = app.stderr
 	defer app.close()
 
 	root := newRootCommand(app)

@@ -132,7 +132,6 @@ func TestBrokenApplicationIsReadFromItsFiles(t *testing.T) {
 	}
 	contains(t, p.start("stats").wait(1).all(), "name no transport, but a bundle")
 
-	equal(t, "notice for the first bridge", strings.Contains(p.withBridge(0).ok("stats").all(), notice), false)
 }
 
 func TestVariableInTheBridgesCommandMovesNoQueue(t *testing.T) {

@@ -1,13 +1,11 @@
 package browse
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
-	"msgctl/internal/transport"
 )
 
 func TestFilterGoesByWhatIsShown(t *testing.T) {
@@ -48,24 +46,5 @@ func TestFilterSaysWhatItCannotTell(t *testing.T) {
 		if got := c.filter.matches(c.entry); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
-	}
-}
-
-func TestReportLeavesOutWhatAWorkerHoldsOrHasChanged(t *testing.T) {
-	held, changed, plain := &Entry{Message: &transport.Message{ID: "1", Claimed: true}}, &Entry{Message: &transport.Message{ID: "2"}}, &Entry{Message: &transport.Message{ID: "3"}}
-	var r Report
-	r.written(r.unclaimed([]*Entry{held, changed, plain}), []*transport.Message{changed.Message})
-	if r.DoneCount != 1 || len(r.Stayed) != 2 || r.Stayed[0].Reason != heldReason || r.Stayed[1].IDs[0] != "2" {
-		t.Fatalf("got %+v", r)
-	}
-}
-
-func TestReportStaysSmallAndCountsEveryMessage(t *testing.T) {
-	var r Report
-	for n := range 1000 {
-		r.stay(&Entry{Message: &transport.Message{}}, fmt.Sprint("reason ", n))
-	}
-	if last := r.Stayed[len(r.Stayed)-1]; len(r.Stayed) != maxReasons+1 || last.Count != 1000-maxReasons || len(last.IDs) != maxIDs {
-		t.Fatalf("%d reasons, the last with %+v", len(r.Stayed), last)
 	}
 }

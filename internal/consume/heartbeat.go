@@ -94,7 +94,7 @@ func (w *Worker) beat(h *heartbeats) {
 	h.heard = true
 	if told.Stop && !h.told.Stop && !w.opts.Once {
 		w.log.Info("asked to stop by stop-workers")
-		w.requestStop()
+		w.life.requestStop()
 	}
 	if !slices.Equal(told.Paused, h.told.Paused) && !w.opts.Once {
 		for i, s := range w.plan.Sources {

@@ -22,14 +22,13 @@ type job struct {
 	startedAt  time.Time
 	took       time.Duration
 	later      func() outcome.Outcome // waits for the outcome, if a batch handler has taken the message
-	newProcess bool                   // a handler's process was started for this job
-	prefetch   int                    // as in handler.Result
 	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
 }
 
 func (w *Worker) newJob(s *plan.Source, m *transport.Message, takenAt time.Time) *job {
 	j := &job{settlement: transport.Settlement{Message: m}, startedAt: takenAt}
 	j.Message = outcome.Message{Message: m, Rules: &w.rules, Source: s, TakenAt: takenAt, About: &j.about}
+	j.Suspicion = w.suspects.of(s, m)
 	return j
 }
 
@@ -41,7 +40,7 @@ func (j *job) set(o outcome.Outcome) {
 
 // resultOf tells the scheduler what it needs to know of a job's outcome.
 func (w *Worker) resultOf(j *job) sched.Result {
-	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took, NewProcess: j.newProcess, Prefetch: j.prefetch}
+	o, r := &j.outcome, sched.Result{Kind: sched.Failed, Target: sched.NoTarget, Took: j.took}
 	switch {
 	case o.Committed:
 		r.Kind = sched.Committed

@@ -17,10 +17,10 @@ func (w *Worker) watchLogins() {
 	w.every(time.Second, func() {
 		for _, r := range w.transports.Rejections() {
 			needed := w.plan.Logins[r.Login]
-			if w.taking.Err() != nil || !needed && time.Since(readAt) < rereadInterval {
+			if w.life.Taking.Err() != nil || !needed && time.Since(readAt) < rereadInterval {
 				continue
 			}
-			if needed || !w.opts.HasLogin(w.taking, r.Login) {
+			if needed || !w.opts.HasLogin(w.life.Taking, r.Login) {
 				w.giveUp(fmt.Errorf("stopped after %v without a login, to be started with fresh settings: %w", transport.LoginPatience, r.Err))
 			}
 			readAt = time.Now()

@@ -37,7 +37,7 @@ func (j *job) freeCopies() {
 
 // stopPastMemoryLimit measures msgctl itself, unless the limit is meant for long-lived handlers, which are restarted instead.
 func (w *Worker) stopPastMemoryLimit() {
-	if w.opts.MemoryLimit == 0 || w.plan.KeepsProcesses || w.taking.Err() != nil {
+	if w.opts.MemoryLimit == 0 || len(w.plan.Pools()) > 0 || w.life.Taking.Err() != nil {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}

@@ -2,12 +2,11 @@ package consume
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/consume/sched"
-	"msgctl/internal/handler"
+	"msgctl/internal/handler/kinds"
 	"msgctl/internal/tracing"
 	"msgctl/internal/transport"
 )
@@ -26,35 +25,49 @@ type (
 type Options struct {
 	// Member is the worker as the fleet knows it. Its transports and timeout are filled in.
 	Member transport.Member
+	Pace
+	Limits
+	Timeouts
+	Hooks
+	// Once is for failed:retry --handle: a message that fails again is not
+	// retried, but stays in its failure transport with the new error.
+	Once     bool
+	Tracer   *tracing.Tracer // nil for no tracing
+	Handlers kinds.Options   // which also has the log
+}
 
+// Pace is how the worker takes messages.
+type Pace struct {
 	Concurrency Range
 	FetchSize   int           // messages per claim; 0 lets batches size themselves
 	Sleep       time.Duration // between polls of an idle worker
 	Keepalive   time.Duration // the longest time between refreshes of a claim
+}
 
+// Limits say when the worker stops by itself.
+type Limits struct {
 	UntilEmpty   bool
 	Limit        int
 	FailureLimit int
 	MemoryLimit  int64
 	TimeLimit    time.Duration
+}
 
+// Timeouts say how long the worker waits, and is waited for.
+type Timeouts struct {
 	// HandlerTimeout is nil to leave the limit to the kind of handler.
 	HandlerTimeout *time.Duration
 	StopTimeout    time.Duration
 	// HeartbeatTimeout is the silence after which other workers release this one's messages.
 	HeartbeatTimeout time.Duration
+}
 
-	// Once is for failed:retry --handle: a message that fails again is not
-	// retried, but stays in its failure transport with the new error.
-	Once bool
+// Hooks are called from any goroutine.
+type Hooks struct {
 	// HasLogin reads the settings again, and reports whether they still have a login of config.Config.LoginOf. Once needs none.
 	HasLogin func(ctx context.Context, login string) bool
-	// Settled and Observe are optional, and are called from any goroutine. Settled is told whether
-	// each message was handled or forwarded. Observe is told what became of each message.
+	// Settled, if set, is told whether each message was handled or forwarded.
 	Settled func(m *transport.Message, done bool)
+	// Observe, if set, is told what became of each message.
 	Observe func(Observation)
-
-	Tracer   *tracing.Tracer // nil for no tracing
-	Handlers handler.Options
-	Log      *slog.Logger
 }

@@ -35,25 +35,34 @@ type Summary map[outcome.Fate]int64
 
 // reporter logs and counts what the worker does, and knows its health. Any goroutine may call it.
 type reporter struct {
-	log     *slog.Logger
-	options Options
-	layout  *plan.Plan
-
-	counts                 map[outcome.Fate]*atomic.Int64
-	processed, slots       atomic.Int64
-	running                atomic.Bool // the worker is taking messages
-	sourceDown, targetDown []atomic.Bool
-	outages                outageLog
-	handlers               runningJobs
-	holds                  holds
-	unwritten              map[transport.History]chan *transport.HistoryEntry
+	log  *slog.Logger
+	opts Options
+	plan *plan.Plan
+	name string // in the history
+	figures
+	down      health
+	outages   outageLog
+	handlers  runningJobs
+	holds     holds
+	unwritten map[transport.History]chan *transport.HistoryEntry
 }
 
-func newReporter(p *plan.Plan, opts Options) *reporter {
-	r := &reporter{
-		log: opts.Log, options: opts, layout: p, counts: map[outcome.Fate]*atomic.Int64{},
-		sourceDown: make([]atomic.Bool, len(p.Sources)), targetDown: make([]atomic.Bool, len(p.Destinations)),
-	}
+type figures struct {
+	counts           map[outcome.Fate]*atomic.Int64
+	processed, slots atomic.Int64
+	running          atomic.Bool // the worker is taking messages
+}
+
+// health says which sources, which of their handlers and which targets are down.
+type health struct{ sources, handlers, targets []atomic.Bool }
+
+// follow sets the reporter up for a plan.
+func (r *reporter) follow(p *plan.Plan) {
+	r.plan, r.name = p, workerName(r.opts.Member)
+	r.counts = map[outcome.Fate]*atomic.Int64{}
+	r.down.sources = make([]atomic.Bool, len(p.Sources))
+	r.down.handlers = make([]atomic.Bool, len(p.Sources))
+	r.down.targets = make([]atomic.Bool, len(p.Destinations))
 	r.handlers.since, r.unwritten = map[*job]time.Time{}, map[transport.History]chan *transport.HistoryEntry{}
 	for _, s := range p.Sources {
 		if history := s.Entries; history != nil && r.unwritten[history] == nil {
@@ -63,8 +72,7 @@ func newReporter(p *plan.Plan, opts Options) *reporter {
 	for _, fate := range Outcomes {
 		r.counts[fate] = new(atomic.Int64)
 	}
-	r.slots.Store(int64(opts.Concurrency.Min))
-	return r
+	r.slots.Store(int64(r.opts.Concurrency.Min))
 }
 
 // Slots returns how many messages may be handled at once.
@@ -75,13 +83,16 @@ func (r *reporter) Ready() error {
 	if !r.running.Load() {
 		return errors.New("starting or stopping")
 	}
-	for i, s := range r.layout.Sources {
-		if r.sourceDown[i].Load() {
+	for i, s := range r.plan.Sources {
+		if r.down.sources[i].Load() {
 			return fmt.Errorf("waiting for the transport %q", s.Name)
 		}
+		if r.down.handlers[i].Load() {
+			return fmt.Errorf("waiting for the handler of transport %q to start", s.Name)
+		}
 	}
-	for i, d := range r.layout.Destinations {
-		if r.targetDown[i].Load() {
+	for i, d := range r.plan.Destinations {
+		if r.down.targets[i].Load() {
 			return fmt.Errorf("waiting for the target %q", d.Name)
 		}
 	}
@@ -99,8 +110,8 @@ func (r *reporter) summary() Summary {
 // settled counts and logs what has become of a job.
 func (r *reporter) settled(j *job, status transport.Status) {
 	o, fate := &j.outcome, j.outcome.Fate
-	if r.options.Settled != nil {
-		r.options.Settled(j.Message.Message, fate == outcome.Handled || fate == outcome.Duplicate || fate == outcome.Forwarded)
+	if r.opts.Settled != nil {
+		r.opts.Settled(j.Message.Message, fate == outcome.Handled || fate == outcome.Duplicate || fate == outcome.Forwarded)
 	}
 	if fate == outcome.Released {
 		return
@@ -116,8 +127,8 @@ func (r *reporter) settled(j *job, status transport.Status) {
 		r.processed.Add(1)
 	}
 	r.counts[fate].Add(1)
-	if r.options.Observe != nil {
-		r.options.Observe(seen)
+	if r.opts.Observe != nil {
+		r.opts.Observe(seen)
 	}
 	if j.span != nil && fate == outcome.Forwarded {
 		j.span.End(time.Now(), string(fate), o.Cause)
@@ -168,8 +179,8 @@ func (r *reporter) logFate(j *job, fate outcome.Fate) {
 
 // sourceAnswered takes any error for an outage, since the worker has passed its checks.
 func (r *reporter) sourceAnswered(ctx context.Context, source int, err error) {
-	name := r.layout.Sources[source].Name
-	if wasDown := r.sourceDown[source].Swap(err != nil); err == nil && wasDown {
+	name := r.plan.Sources[source].Name
+	if wasDown := r.down.sources[source].Swap(err != nil); err == nil && wasDown {
 		r.log.Info("the transport works again", "transport", name)
 	} else if err != nil && ctx.Err() == nil {
 		r.logOutage("waiting for the transport", name, err.Error())
@@ -177,9 +188,9 @@ func (r *reporter) sourceAnswered(ctx context.Context, source int, err error) {
 }
 
 func (r *reporter) targetAnswered(ctx context.Context, target int, err error) {
-	r.targetDown[target].Store(err != nil)
+	r.down.targets[target].Store(err != nil)
 	if err != nil && ctx.Err() == nil {
-		r.logOutage("waiting for the target", r.layout.Destinations[target].Name, err.Error())
+		r.logOutage("waiting for the target", r.plan.Destinations[target].Name, err.Error())
 	}
 }
 

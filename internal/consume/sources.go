@@ -8,7 +8,6 @@ import (
 	"msgctl/internal/consume/outcome"
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/consume/sched"
-	"msgctl/internal/handler"
 	"msgctl/internal/transport"
 )
 
@@ -31,11 +30,12 @@ func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
 	c := sched.Config{Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit}
 	c.PermitLease = o.HeartbeatTimeout
-	for i := range w.targetDown {
-		c.Targets = append(c.Targets, w.targetDown[i].Load())
+	for i := range w.down.targets {
+		c.Targets = append(c.Targets, w.down.targets[i].Load())
 	}
 	for _, s := range w.plan.Sources {
 		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight, Ordered: s.Ordered, Limited: s.Limited(), Window: s.ShortestWindow()}
+		source.Pool, source.BatchSize = w.poolOf(s), s.BatchSize()
 		_, peeks := s.Receiver.(transport.Peeker)
 		source.CanPeek = peeks && s.Index == nil
 		if !o.Once {
@@ -50,9 +50,6 @@ func (w *Worker) schedulerConfig() sched.Config {
 				source.RelaySize = relayFactor(s) * sched.MaxBatch
 			}
 			source.ConfirmTime = r.ConfirmTime()
-			if r.SQL != nil {
-				source.BatchSize = handler.MaxSQLBatch
-			}
 			for _, d := range r.Targets {
 				source.Skippable = append(source.Skippable, d.Index)
 			}
@@ -118,7 +115,10 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
 	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
 	for _, m := range batch.Messages {
-		answer.Jobs = append(answer.Jobs, &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Data: w.newJob(s, m, now)})
+		j := w.newJob(s, m, now)
+		answer.Jobs = append(answer.Jobs, &sched.Job{
+			Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Suspect: !j.Suspicion.IsZero(), Data: j,
+		})
 	}
 	return answer
 }
@@ -169,7 +169,7 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	// A stopping worker gives up on a slow target while it can still delete what the others have taken.
 	sending, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	defer context.AfterFunc(w.taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
+	defer context.AfterFunc(w.life.Taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
 
 	s, jobs, now := w.plan.Sources[c.Source], map[*transport.Message]*job{}, time.Now()
 	limit := transport.Limit{Count: c.Count, Bytes: relayFactor(s) * relayBytes, SkipTargets: w.namesOf(c.Skip)}

@@ -32,9 +32,6 @@ func (w *Worker) watch() {
 		for _, sources := range tables {
 			w.every(sched.ScaleInterval, func() { w.countReady(sources) })
 		}
-		for h := range w.plan.Handlers {
-			w.every(sched.ScaleInterval, func() { h.Trim(w.Slots()) })
-		}
 	}
 	if w.opts.Once {
 		return
@@ -82,7 +79,7 @@ func (w *Worker) consumed() (transports []*config.Transport) {
 
 func (w *Worker) updateIndex(source int) {
 	s := w.plan.Sources[source]
-	for more := true; more && w.taking.Err() == nil; {
+	for more := true; more && w.life.Taking.Err() == nil; {
 		var changed bool
 		var err error
 		if changed, more, err = s.Index.Update(w.ctx); changed {

@@ -29,14 +29,19 @@ type Transports interface {
 
 // Worker consumes transports. It can be run once.
 type Worker struct {
-	opts       Options
-	name       string // in the history
-	transports Transports
-	plan       *plan.Plan
-	rules      outcome.Rules
 	*reporter
+	transports Transports
+	rules      outcome.Rules
+	life       lifetime
+	loop
 	followUpTargets followUpTargets
+	suspects        suspects
+	// barred has, for each source, why no message may be taken from it just now.
+	barred []atomic.Pointer[error]
+}
 
+// loop is what passes events and commands between the scheduler and the goroutines.
+type loop struct {
 	turn      sync.Mutex // for the three fields below
 	scheduler *sched.Scheduler
 	timer     *time.Timer
@@ -44,43 +49,41 @@ type Worker struct {
 
 	starts chan sched.Command // has room for a command for each slot, so a step never waits
 	// ctx is for transports, and outlasts both signals so that outcomes get recorded.
-	// taking ends when no further message may start, and handling when handlers are to be interrupted.
-	ctx, taking, handling       context.Context
-	exit, stopTaking, interrupt context.CancelFunc
-	requestStop                 context.CancelFunc
-	goroutines                  sync.WaitGroup
-	fatal                       atomic.Pointer[error] // why it has given up
-	// barred has, for each source, why no message may be taken from it just now.
-	barred []atomic.Pointer[error]
-	// brokeOff has the ids of messages whose attempt broke off. It stands in for Postponement.BrokeOff
-	// in a queue that keeps order, where writing that note would cost the message its place.
-	brokeOff sync.Map
+	ctx        context.Context
+	exit       context.CancelFunc
+	goroutines sync.WaitGroup
 }
 
 // New resolves the settings, and returns an error that names any which cannot be honoured. It does not connect.
-func New(cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
-	h := &opts.Handlers
-	h.Slots, h.IdleLimit = opts.Concurrency.Max, opts.HeartbeatTimeout
-	p, err := plan.New(cfg, transports, inputs, opts.Handlers)
+// When abort ends, handlers are interrupted.
+func New(abort context.Context, cfg *config.Config, transports Transports, inputs []Input, opts Options) (*Worker, error) {
+	w := &Worker{reporter: &reporter{opts: opts, log: opts.Handlers.Log}, transports: transports}
+	w.beginLife(abort)
+	handlers := opts.Handlers
+	handlers.Lifetime = w.life.Lifetime
+	handlers.Slots, handlers.IdleLimit = opts.Concurrency.Max, opts.HeartbeatTimeout
+	p, err := plan.New(cfg, transports, inputs, handlers)
 	if err == nil {
 		err = p.RequireHandlers()
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{
-		opts: opts, transports: transports, plan: p, reporter: newReporter(p, opts),
-		rules: outcome.Rules{Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports), Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now},
-		name:  workerName(opts.Member), starts: make(chan sched.Command, opts.Concurrency.Max),
-		barred: make([]atomic.Pointer[error], len(p.Sources)),
-	}, nil
+	w.follow(p)
+	w.rules = outcome.Rules{
+		Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports),
+		Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now,
+	}
+	w.starts = make(chan sched.Command, opts.Concurrency.Max)
+	w.barred = make([]atomic.Pointer[error], len(p.Sources))
+	return w, nil
 }
 
 // Check connects, and reports what would stop the worker from doing its job.
 func (w *Worker) Check(ctx context.Context) error {
 	unreachable, err := w.plan.Check(ctx)
 	for i, down := range unreachable {
-		w.targetDown[i].Store(down)
+		w.down.targets[i].Store(down)
 	}
 	if err != nil {
 		return err
@@ -88,33 +91,30 @@ func (w *Worker) Check(ctx context.Context) error {
 	return w.plan.Start(ctx)
 }
 
-// giveUp stops the worker as SIGTERM does, and has Run return the first such error.
-func (w *Worker) giveUp(err error) {
-	w.fatal.CompareAndSwap(nil, &err)
-	w.requestStop()
-	w.step(sched.Stop{}) // at once, so that no further message starts
-}
-
-// Close ends the handlers' processes and sends the last spans, after Check or Run.
+// Close ends the handlers' processes and sends the last spans, after Check or Run. It may be called again.
 func (w *Worker) Close() {
-	if w.plan.Close(); w.opts.Tracer != nil {
-		w.opts.Tracer.Close()
-	}
+	w.life.closing.Do(func() {
+		w.life.stopTaking()
+		w.plan.Close()
+		w.life.interrupt()
+		if w.opts.Tracer != nil {
+			w.opts.Tracer.Close()
+		}
+	})
 }
 
-// Run stops claiming when stop ends or a limit is reached, and interrupts
-// handlers when abort ends. It returns once its goroutines are gone.
-func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
-	stop, w.requestStop = context.WithTimeout(stop, cmp.Or(w.opts.TimeLimit, config.MaxDelay))
-	defer w.requestStop()
-	w.ctx, w.exit = context.WithCancel(context.WithoutCancel(stop))
-	w.taking, w.stopTaking = context.WithCancel(w.ctx)
-	w.handling, w.interrupt = context.WithCancel(abort)
-	defer w.interrupt()
-
+// Run stops claiming when stop ends or a limit is reached. It returns once its goroutines are gone.
+func (w *Worker) Run(stop context.Context) (Summary, error) {
+	stop, cancel := context.WithTimeout(stop, cmp.Or(w.opts.TimeLimit, config.MaxDelay))
+	defer cancel()
+	context.AfterFunc(stop, w.life.requestStop)
+	w.turn.Lock()
+	w.ctx, w.exit = context.WithCancel(context.Background())
 	w.scheduler = sched.New(w.schedulerConfig(), time.Now())
 	w.timer = time.AfterFunc(config.MaxDelay, func() { w.step(sched.Tick{}) })
+	w.turn.Unlock()
 	defer w.timer.Stop()
+	w.watchPools()
 	for range w.opts.Concurrency.Max {
 		w.goroutines.Go(w.runSlot)
 	}
@@ -122,28 +122,24 @@ func (w *Worker) Run(stop, abort context.Context) (Summary, error) {
 	w.running.Store(true)
 	w.watch()
 	w.keepHistory()
-	w.goroutines.Go(func() {
-		if sleep(w.ctx, stop.Done(), 0) {
-			w.step(sched.Stop{InterruptAfter: w.opts.StopTimeout})
-			w.log.Info("stopping once the running handlers have finished")
-		}
-	})
+	w.goroutines.Go(w.awaitStop)
 	w.step(sched.Begin{})
 	<-w.ctx.Done()
+	w.life.requestStop()
 	w.goroutines.Wait()
 	leave()
 
 	if unsettled := w.scheduler.Held(); unsettled > 0 {
 		w.log.Warn("stopped before every outcome was recorded: those messages will be delivered again", "messages", unsettled)
 	}
-	return w.summary(), *cmp.Or(w.fatal.Load(), new(error))
+	return w.summary(), w.life.err()
 }
 
 // step runs on the goroutine that has the event, so that a slot gets its next message without waking another.
 func (w *Worker) step(event sched.Event) {
 	w.turn.Lock()
 	defer w.turn.Unlock()
-	if w.ctx.Err() != nil {
+	if w.scheduler == nil || w.ctx.Err() != nil {
 		return
 	}
 	now := time.Now()
@@ -177,12 +173,13 @@ func (w *Worker) carryOut(command sched.Command) {
 		w.goroutines.Go(func() { w.step(w.probe(c)) })
 	case sched.Resize:
 		w.slots.Store(int64(c.To))
-		w.goroutines.Go(func() { w.log.Info("concurrency changed", "from", c.From, "to", c.To, "load", c.Load) })
+		w.goroutines.Go(func() {
+			w.log.Info("concurrency changed", "from", c.From, "to", c.To, "load", c.Load)
+			w.resizePools()
+		})
 	case sched.Stopping:
 		w.running.Store(false)
-		w.stopTaking()
-	case sched.Interrupt:
-		w.interrupt()
+		w.life.stopTaking()
 	case sched.Exit:
 		close(w.starts)
 		w.exit()

@@ -84,8 +84,10 @@ func (*rig) Join(transport.Member, []*config.Transport) []transport.Membership {
 func (*rig) Watch(context.Context, []*config.Transport, func(string), func(string, string, error)) {
 }
 
-func (r *rig) Handle(ctx context.Context, request *handler.Request) (handler.Result, error) {
-	body := strings.Trim(request.Body, `"`)
+func (r *rig) Handle(ctx context.Context, request *handler.Request) handler.Result {
+	ctx, cancel := request.Begin(ctx)
+	defer cancel()
+	body := strings.Trim(request.Message.Body, `"`)
 	r.mu.Lock()
 	r.runs = append(r.runs, fmt.Sprint(body, "@", int(time.Since(r.zero).Seconds())))
 	r.mu.Unlock()
@@ -94,10 +96,10 @@ func (r *rig) Handle(ctx context.Context, request *handler.Request) (handler.Res
 		if took, err := time.ParseDuration(word); err != nil {
 			verdict = handler.Verdict(word)
 		} else if !sleep(ctx, nil, took) {
-			return handler.Result{}, ctx.Err()
+			return handler.Interrupted(ctx)
 		}
 	}
-	return handler.Result{Verdict: verdict}, nil
+	return handler.Result{Verdict: verdict}
 }
 
 // consume runs until nothing is ready, unless the options have a time limit.
@@ -112,13 +114,13 @@ func (r *rig) consume(opts Options, names ...string) Summary {
 		inputs = append(inputs, Input{Transport: cfg.Configured(name)})
 	}
 	opts.Concurrency, opts.Sleep, opts.Keepalive, opts.UntilEmpty = Range{Min: 1, Max: 1}, 100*time.Millisecond, 5*time.Second, opts.TimeLimit == 0
-	opts.Log = slog.New(slog.DiscardHandler)
-	w, err := New(cfg, r, inputs, opts)
+	opts.Handlers.Log = slog.New(slog.DiscardHandler)
+	w, err := New(r.t.Context(), cfg, r, inputs, opts)
 	r.must(err)
 	for _, s := range w.plan.Sources {
 		s.Route.Handler = r
 	}
-	summary, err := w.Run(r.t.Context(), r.t.Context())
+	summary, err := w.Run(r.t.Context())
 	r.must(err)
 	return summary
 }
@@ -150,7 +152,7 @@ func (r *rig) downFor(span time.Duration, call string) func(context.Context, str
 func TestFailingMessageIsRetriedOnScheduleAndThenKept(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.send("high", "retry", "ack")
-		sum := r.consume(Options{TimeLimit: time.Minute}, "high")
+		sum := r.consume(Options{Limits: Limits{TimeLimit: time.Minute}}, "high")
 		r.expect("runs", r.runs, "[retry@0 ack@0 retry@1 retry@3]")
 		r.expect("retried and failed", []int64{sum[outcome.Retried], sum[outcome.Failed]}, "[2 1]")
 		r.expect("kept", r.queue("failed").Bodies(), `["retry"]`)
@@ -165,7 +167,7 @@ func TestSourceThatNeverAnswersHoldsUpNeitherOthersNorTheStop(t *testing.T) {
 			return ctx.Err()
 		}
 		r.send("low", "2s", "2s")
-		r.consume(Options{TimeLimit: time.Minute}, "high", "low")
+		r.consume(Options{Limits: Limits{TimeLimit: time.Minute}}, "high", "low")
 		r.expect("runs", r.runs, "[2s@1 2s@3]")
 		r.expect("the end", time.Since(r.zero), 65*time.Second)
 	})
@@ -194,7 +196,7 @@ func TestForwardsWaitInTheirOutboxAtNoAttempt(t *testing.T) {
 func TestLongOutageOfAServiceIsTriedLessAndLessOften(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.send("high", "unavailable")
-		sum := r.consume(Options{TimeLimit: time.Hour}, "high")
+		sum := r.consume(Options{Limits: Limits{TimeLimit: time.Hour}}, "high")
 		r.expect("first runs", r.runs[:3], "[unavailable@0 unavailable@2 unavailable@4]")
 		r.expect("about two runs a minute", len(r.runs) > 120 && len(r.runs) < 160, true)
 		r.expect("retried", sum[outcome.Retried], 0)
@@ -204,10 +206,10 @@ func TestLongOutageOfAServiceIsTriedLessAndLessOften(t *testing.T) {
 func TestInterruptedMessageIsReleasedAndATimedOutOneRetried(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.send("high", "1h")
-		sum := r.consume(Options{TimeLimit: time.Minute, StopTimeout: 10 * time.Second, HandlerTimeout: new(time.Duration)}, "high")
+		sum := r.consume(Options{Limits: Limits{TimeLimit: time.Minute}, Timeouts: Timeouts{StopTimeout: 10 * time.Second, HandlerTimeout: new(time.Duration)}}, "high")
 		backlog, _ := r.queue("high").Backlog(r.t.Context())
 		r.expect("the end, ready and retried", []any{time.Since(r.zero), backlog.Ready, sum[outcome.Retried]}, "[1m10s 1 0]")
-		r.expect("retried", r.consume(Options{HandlerTimeout: new(time.Minute)}, "high")[outcome.Retried], 1)
+		r.expect("retried", r.consume(Options{Timeouts: Timeouts{HandlerTimeout: new(time.Minute)}}, "high")[outcome.Retried], 1)
 	})
 }
 
@@ -215,7 +217,7 @@ func TestSlowOutageOfAServiceLeavesHalfTheTimeToOthers(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.send("high", slices.Repeat([]string{"2s unavailable"}, 100)...)
 		r.send("low", slices.Repeat([]string{"100ms"}, 1000)...)
-		handled := r.consume(Options{TimeLimit: 100 * time.Second}, "high", "low")[outcome.Handled]
+		handled := r.consume(Options{Limits: Limits{TimeLimit: 100 * time.Second}}, "high", "low")[outcome.Handled]
 		r.expect(fmt.Sprint(handled, " handled are about half"), handled > 420 && handled < 520, true)
 	})
 }

@@ -78,8 +78,8 @@ func (e *exam) inboxRetention(context.Context) {
 }
 
 func (e *exam) bridge(context.Context) {
-	if bridge.IsFirstRelease(e.config.Dir) {
-		e.find("Run msgctl setup-bridge and php bin/console cache:clear, and read CHANGELOG.md.",
-			"the application has the bridge of msgctl's first release, which breaks it in debug mode, and on any Symfony but 5.4 can delete a message whose handler throws")
+	if protocol := e.config.Answer.Protocol; e.config.Answered() && protocol != bridge.Protocol {
+		e.find("Run msgctl setup-bridge, and then php bin/console cache:clear.",
+			"the application's bridge is from another release of msgctl, so consume refuses it")
 	}
 }

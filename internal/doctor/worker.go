@@ -8,6 +8,7 @@ import (
 	"msgctl/internal/config"
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/handler"
+	"msgctl/internal/handler/kinds"
 	"msgctl/internal/transport"
 )
 
@@ -15,7 +16,7 @@ const refusedRemedy = "Mend that. Until then, msgctl consume does not start."
 
 // planWorker asks what consume would say to the settings of a transport. A handler may come with a flag, so none is required.
 func (e *exam) planWorker(t *config.Transport) error {
-	options := handler.Options{Slots: 1, Log: slog.New(slog.DiscardHandler)}
+	options := kinds.Options{Options: handler.Options{Slots: 1, Log: slog.New(slog.DiscardHandler)}}
 	p, err := plan.New(e.config, e.set, []plan.Input{{Transport: t}}, options)
 	if err == nil {
 		e.plans = append(e.plans, p)

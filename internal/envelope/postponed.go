@@ -10,12 +10,11 @@ const (
 	postponedNote      = "X-Msgctl-Postponed"
 	firstPostponedNote = "X-Msgctl-Postponed-Since"
 	lastPostponedNote  = "X-Msgctl-Postponed-At"
-	brokeOffNote       = "X-Msgctl-Broke-Off"
 	// ReadySinceNote keeps the message's age, since postponing it changes available_at.
 	ReadySinceNote = "X-Msgctl-Ready-Since"
 )
 
-var postponementNotes = []string{postponedNote, firstPostponedNote, lastPostponedNote, brokeOffNote, ReadySinceNote}
+var postponementNotes = []string{postponedNote, firstPostponedNote, lastPostponedNote, ReadySinceNote, markedNote, breaksNote}
 
 // maxReason is how many bytes of a reason are kept, which is enough to tell one outage from another.
 const maxReason = 200
@@ -25,8 +24,6 @@ type Postponement struct {
 	Reason      string
 	First, Last time.Time // when it was postponed
 	ReadySince  time.Time // when it first could have been handled
-	// BrokeOff is set once an attempt has broken off in a way that the message itself may have caused.
-	BrokeOff bool
 }
 
 // Postponement returns what Postpone has noted.
@@ -42,7 +39,7 @@ func (m Encoded) Postponement() Postponement {
 		t, _ := time.Parse(time.RFC3339, h.get(name))
 		return t
 	}
-	return Postponement{h.get(postponedNote), at(firstPostponedNote), at(lastPostponedNote), at(ReadySinceNote), h.has(brokeOffNote)}
+	return Postponement{h.get(postponedNote), at(firstPostponedNote), at(lastPostponedNote), at(ReadySinceNote)}
 }
 
 // Postpone returns the message with p noted in its headers, which any database can store and no signature covers. It also writes
@@ -59,9 +56,6 @@ func (m Encoded) Postpone(p Postponement, id string) Encoded {
 	if id != "" {
 		h.set(idHeader, id)
 	}
-	if p.BrokeOff {
-		h.set(brokeOffNote, "1")
-	}
 	return Encoded{Body: m.Body, Headers: escapeJSON(h.String())}
 }
 
@@ -70,6 +64,3 @@ func (m Encoded) headersWithRoom() (*headers, bool) {
 	h, err := parseHeaders(m.Headers)
 	return h, err == nil && len(h.list)+len(postponementNotes)+1 < maxItems && len(m.Body)+len(m.Headers) <= MaxSize-16*maxReason
 }
-
-// NoteBrokeOff carries Postponement.BrokeOff over to a retry.
-func (e *Envelope) NoteBrokeOff() { e.headers.set(brokeOffNote, "1") }

@@ -8,10 +8,11 @@ import (
 
 func TestPostponementIsASCIIAndEndsWithTheNextEdit(t *testing.T) {
 	at := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
-	want := Postponement{Reason: `5 € "short"`, First: at, Last: at.Add(time.Minute), ReadySince: at.Add(-time.Hour), BrokeOff: true}
+	want := Postponement{Reason: `5 € "short"`, First: at, Last: at.Add(time.Minute), ReadySince: at.Add(-time.Hour)}
 	original := Encoded{Body: "{}", Headers: `{"type":"A"}`}
-	m := original.Postpone(want, "")
-	if got := m.Postponement(); got != want || !isASCII(m.Headers) || m.Body != original.Body {
+	suspicion := Suspicion{Marked: true, Breaks: 2}
+	m := original.Postpone(want, "").WithSuspicion(suspicion)
+	if got := m.Postponement(); got != want || m.Suspicion() != suspicion || !isASCII(m.Headers) || m.Body != original.Body {
 		t.Fatalf("got %+v from %+v", got, m)
 	}
 	e, err := Decode(m)

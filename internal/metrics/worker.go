@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"msgctl/internal/consume"
-	"msgctl/internal/handler"
+	"msgctl/internal/handler/process"
 	"msgctl/internal/transport"
 )
 
@@ -38,7 +38,7 @@ func NewWorker(transports []string) *Worker {
 		Name: "msgctl_waiting_seconds", Help: "How long a message had been available when it was claimed.", Buckets: []float64{1, 2, 5, 15, 60, 300, 900, 3600, 21600},
 	}, []string{"transport"})
 	m.restarts = with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_restarts_total", Help: "Long-lived handler processes that ended, by why."}, []string{"reason"})
-	for _, reason := range handler.RestartReasons {
+	for _, reason := range process.RestartReasons {
 		m.restarts.WithLabelValues(reason)
 	}
 	for _, name := range transports {

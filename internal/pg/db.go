@@ -204,7 +204,8 @@ func (db *DB) TransactWithin(ctx context.Context, begin string, more time.Durati
 	})
 }
 
-func (db *DB) reset() {
+// Reconnect drops the connections of the pools. New ones reach the primary after a failover.
+func (db *DB) Reconnect() {
 	db.pool.Reset()
 	db.workPool.Reset()
 }
@@ -221,9 +222,9 @@ func (db *DB) patiently(ctx context.Context, more time.Duration, fn func(context
 		if !connecting {
 			db.timeouts.Add(1)
 		}
-		db.reset() // the idle connections are likely to be silent too
+		db.Reconnect() // the idle connections are likely to be silent too
 	case SQLState(err) == ReadOnlyState:
-		db.reset()
+		db.Reconnect()
 	}
 	return err
 }

@@ -41,8 +41,12 @@ var (
 	poolerIsBusy = regexp.MustCompile(`max_\w+|_timeout|cannot connect to server|server login has been failing|shutting down`)
 )
 
-// IsServerFault reports whether a SQLSTATE is the fault of the server or the connection, whatever the statement.
-// Such an error is waited out wherever it arises, and is never a message's failed attempt.
+// IsBreak reports whether a SQLSTATE says that a connection or a transaction was given up, so that another try may well succeed.
+func IsBreak(code string) bool {
+	return IsServerFault(code) && slices.Contains([]string{"08", "25", "40", "57"}, code[:2])
+}
+
+// IsServerFault reports whether a SQLSTATE can be the fault of the server or the connection, whatever the statement.
 func IsServerFault(code string) bool {
 	const configurationLimit, canceled = "53400", "57014" // which one statement can bring upon itself
 	if code == protocolViolation || code == configurationLimit || code == canceled {

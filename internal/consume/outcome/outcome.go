@@ -36,6 +36,7 @@ const (
 	inboxClass      = `Msgctl\NoInboxEntry`
 	noKeyClass      = `Msgctl\NoKey`
 	dispatchClass   = `Msgctl\DispatchRefused`
+	timeoutClass    = `Msgctl\HandlerTimeout`
 )
 
 // Outcome is a fate, and what has to be written to bring it about. The zero Outcome is a release.
@@ -48,8 +49,9 @@ type Outcome struct {
 	Committed bool          // the sql handler has deleted its row
 	Rest      time.Duration // after a release: how long its transport's rate limiter lets nothing through
 
-	Cause   envelope.Error
-	HoldsUp bool // it is postponed in place of failing, because it is first in an ordered broker
+	Cause     envelope.Error
+	Suspicion envelope.Suspicion // that a retry or a postponement carries on
+	HoldsUp   bool               // it is postponed in place of failing, because it is first in an ordered broker
 }
 
 // Rules is what all the messages of a worker share.
@@ -68,9 +70,10 @@ type Rules struct {
 type Message struct {
 	*transport.Message
 	*Rules
-	Source  *plan.Source
-	TakenAt time.Time
-	About   *About // Prepare fills it in
+	Source    *plan.Source
+	TakenAt   time.Time
+	Suspicion envelope.Suspicion
+	About     *About // Prepare fills it in
 }
 
 // About is what logs, metrics, spans and the history say of a message. Most of it is empty if the message cannot be decoded.
@@ -92,7 +95,9 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 	s.To = o.To.Sender
 	switch o.Fate {
 	case Retried:
-		s.Next.Encoded = s.Next.NoteRetry(m.readySince(), m.About.Attempt, m.Source.Retry.MaxRetries)
+		s.Next.Encoded = s.Next.NoteRetry(m.readySince(), m.About.Attempt, m.Source.Retry.MaxRetries).WithSuspicion(o.Suspicion)
+	case Postponed:
+		s.Next.Encoded = s.Next.WithSuspicion(o.Suspicion)
 	case Failed, SetAside:
 		s.Next.Encoded = s.Next.EndRetries()
 	}

@@ -24,7 +24,9 @@ const (
 func (a *Attempt) afterOutage(result handler.Result) Outcome {
 	now, next := a.Now(), a.Encoded
 	delay := min(max(now.Sub(cmp.Or(a.Postponement().First, now))/10, shortestOutageDelay), longestOutageDelay).Round(time.Second)
-	if result.Delay != nil {
+	if result.Delay != nil && result.Verdict == handler.Suspect {
+		delay = *result.Delay
+	} else if result.Delay != nil {
 		delay = max(*result.Delay, time.Second).Round(time.Second)
 	}
 	if result.Resend != nil { // so that the handlers that succeeded do not run again
@@ -32,18 +34,18 @@ func (a *Attempt) afterOutage(result handler.Result) Outcome {
 			next = stamped
 		}
 	}
-	return a.postpone(next, delay, result.Error.Message, result.BrokeOff)
+	return a.postpone(next, delay, result.Error.Message)
 }
 
 // postpone notes on a message how long it has waited, and why.
-func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason string, brokeOff bool) Outcome {
+func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason string) Outcome {
 	o := Outcome{Fate: Postponed, Next: transport.Outgoing{Delay: delay}, Cause: envelope.Error{Message: reason}}
 	// Adding the note means writing a copy of the message, which would lose its place in a queue that keeps order.
 	if m.Oversized() || m.Source.KeepsOrder() && next == m.Encoded {
 		return o
 	}
 	note := m.Postponement()
-	note.Reason, note.Last, note.BrokeOff = reason, m.Now(), note.BrokeOff || brokeOff
+	note.Reason, note.Last = reason, m.Now()
 	note.First, note.ReadySince = cmp.Or(note.First, note.Last), m.readySince()
 	o.To, o.Next.Encoded = m.Source.Self, next.Postpone(note, m.MadeUpID())
 	return o
@@ -56,7 +58,7 @@ func (m Message) GiveBack(forward Outcome) Outcome {
 	if m.Source.Origins == nil && (r.Targets[name] != nil && m.MarkedFor(name) || len(r.Targets) == 0) {
 		return Outcome{Fate: Postponed}
 	}
-	return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q takes no messages", name), false)
+	return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q takes no messages", name))
 }
 
 // AfterRefusal replaces an outcome whose write was not taken. A refused forward or follow-up counts as a failed
@@ -72,9 +74,9 @@ func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 		o.To = nil
 		return o
 	case !refusal.ByTarget():
-		return m.postpone(m.Encoded, undeletableDelay, "its row cannot be deleted: "+refusal.Err.Error(), false)
+		return m.postpone(m.Encoded, undeletableDelay, "its row cannot be deleted: "+refusal.Err.Error())
 	case refusal.Status == transport.NotYet || o.Fate == Failed || o.Fate == SetAside:
-		return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q did not take it: %v", o.To.Name, refusal.Err), false)
+		return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q did not take it: %v", o.To.Name, refusal.Err))
 	}
 	switch e, err := m.decode(m.Message); { // decoding it again brings back its OutboxStamp
 	case err != nil:

@@ -26,6 +26,14 @@ type Attempt struct {
 	envelope *envelope.Envelope
 }
 
+// NeedsHeldInbox reports whether the caller has to hold the message's inbox entry while the handler runs.
+func (a *Attempt) NeedsHeldInbox() bool { return a.Request.Entry.Inbox != nil && !a.Route.RecordsInbox }
+
+// SharesBatchWith reports whether a handler that takes batches can take two attempts in one.
+func (a *Attempt) SharesBatchWith(other *Attempt) bool {
+	return a.Route.Handler == other.Route.Handler && !a.NeedsHeldInbox() && !other.NeedsHeldInbox()
+}
+
 // Prepare returns the attempt that the message's handler is to make, or else what becomes of the message without one.
 func (m Message) Prepare() (*Attempt, Outcome) {
 	*m.About = About{Origin: m.Source.Transport, Attempt: 1}
@@ -70,14 +78,14 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 		return nil, m.forward(e, r.RelayTo, r.RoutingKey)
 	case r.Handler == nil:
 		return refuse("it has no OutboxStamp, and transport %.200q has no handler: set handler or relay_to", name)
-	case r.Bridged:
-		request = m.bridgeRequest(e, name)
+	case r.Decodes:
+		request = m.undecodedRequest(e, name)
 	case e.WrapsUndecodable():
 		return nil, m.setAside(e.MessageID(), errors.New("a Symfony worker could not decode the message, and stored its exception instead"))
 	case e.HasChain():
 		return refuse("it has a ChainStamp, whose further messages only a PHP worker can dispatch: use the bridge")
 	default:
-		request = &handler.Request{Message: m.Message}
+		request = &handler.Request{}
 		if request.Record, err = e.Record(m.ID, name); err != nil {
 			return nil, m.setAside(e.MessageID(), err)
 		}
@@ -86,7 +94,8 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 		return nil, m.afterError(e, handler.Fail, inboxClass, err)
 	}
 	request.Timeout = m.timeout(e, r)
-	request.Body, request.Headers, request.Encoding, request.BrokeOffBefore = m.Body, e.Headers(), e.Encoding(), m.Postponement().BrokeOff
+	request.Message, request.Suspicion = m.Message, m.Suspicion
+	request.Headers, request.Encoding = e.Headers(), e.Encoding()
 	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
 }
 
@@ -133,7 +142,7 @@ func (m Message) describe(e *envelope.Envelope) {
 func (m Message) decode(stored *transport.Message) (*envelope.Envelope, error) {
 	s := m.Source
 	e, err := stored.Decode(s.Opaque, s.DefaultType)
-	if err != nil || s.Route.Bridged && len(s.Signing.Secrets) == 0 {
+	if err != nil || s.Route.Decodes && len(s.Signing.Secrets) == 0 {
 		return e, err
 	}
 	return e, e.Verify(s.Signing)
@@ -156,15 +165,15 @@ func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey 
 	return m.encode(e, o)
 }
 
-// bridgeRequest names the transports as the application knows them. origin is where the message first failed, if it has.
-func (m Message) bridgeRequest(e *envelope.Envelope, origin string) *handler.Request {
+// undecodedRequest names the transports as the application knows them. origin is where the message first failed, if it has.
+func (m Message) undecodedRequest(e *envelope.Envelope, origin string) *handler.Request {
 	s := m.Source
-	r := &handler.Request{Record: envelope.Record{ID: m.ID, MessageID: e.MessageID()}, Receiver: s.Name, Retries: e.RetryCount()}
+	r := &handler.Request{Record: envelope.Record{ID: m.ID, MessageID: e.MessageID(), Transport: s.Name, Attempt: e.RetryCount() + 1}}
 	if s.Origins != nil && !s.InApp {
-		r.Receiver = origin
+		r.Transport = origin
 	}
 	if s.Failure != s.Self && s.Failure.InApp {
-		r.FailureReceiver = s.Failure.Name
+		r.FailureTransport = s.Failure.Name
 	}
 	return r
 }
@@ -179,7 +188,7 @@ func (m Message) inboxEntry(e *envelope.Envelope, name string, r *plan.Route) (i
 	switch in := opened.Inbox; {
 	case in == nil:
 		return inbox.Entry{}, opened.Err
-	case r.SQL != nil && r.SQL.DB != in.DB:
+	case r.DB != nil && r.DB != in.DB:
 		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there", in.Consumer)
 	default:
 		return in.EntryOf(e, m.MadeUpID() != "")

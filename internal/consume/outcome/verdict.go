@@ -18,12 +18,35 @@ const shortestRest = 100 * time.Millisecond
 
 // After returns what becomes of the message, given its handler's result.
 func (a *Attempt) After(result handler.Result) Outcome {
+	suspicion := a.Suspicion
+	switch result.Verdict {
+	case handler.Died, handler.Suspect:
+		suspicion.Marked = true
+	case handler.Broken:
+		suspicion.Breaks++
+	case handler.TimedOut:
+		result.Error = a.timeoutError()
+	}
+	o := a.after(result)
+	o.Suspicion = suspicion
+	return o
+}
+
+func (a *Attempt) timeoutError() envelope.Error {
+	setting := "its timeout"
+	if a.Timeout != nil && a.Request.Timeout == *a.Timeout {
+		setting = "--handler-timeout"
+	}
+	return envelope.Error{Class: timeoutClass, Message: fmt.Sprintf("the handler ran past %s of %v", setting, a.Request.Timeout)}
+}
+
+func (a *Attempt) after(result handler.Result) Outcome {
 	switch e := a.envelope; {
 	case result.Verdict == handler.NotStarted:
 		return Outcome{}
 	case result.Verdict == handler.Limited:
 		return Outcome{Rest: max(*result.Delay, shortestRest)}
-	case result.Verdict == handler.Unavailable:
+	case result.Verdict == handler.Unavailable || result.Verdict == handler.Suspect || result.Verdict == handler.Broken:
 		return a.afterOutage(result)
 	case result.Verdict == handler.Ack:
 		followUps, err := a.followUps(result.Dispatch)
@@ -96,7 +119,7 @@ func (m Message) afterError(e *envelope.Envelope, verdict handler.Verdict, class
 // afterFailure applies the source's retry strategy to a failed attempt.
 func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outcome {
 	s, retries, now := m.Source, e.RetryCount(), m.Now()
-	o := Outcome{Fate: Failed, To: s.Self, Cause: result.Error}
+	o := Outcome{Fate: Failed, To: s.Self, Cause: result.Error, Suspicion: m.Suspicion}
 	switch {
 	case m.Once: // it stays where it is, and is listed at once
 		e.StampStillFailed(result.Error, 0, now)
@@ -106,18 +129,15 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 			o.Next.Delay = *result.Delay
 		}
 		e.StampRetry(result.Error, o.Next.Delay, now)
-		if result.BrokeOff {
-			e.NoteBrokeOff()
-		}
 	// A broker cannot take a message back into its place, so one that failed there would be overtaken.
 	case s.HoldsQueue():
-		held := m.postpone(m.Encoded, blockedDelay, "it holds up its ordered transport: "+result.Error.Message, false)
+		held := m.postpone(m.Encoded, blockedDelay, "it holds up its ordered transport: "+result.Error.Message)
 		held.HoldsUp = true
 		return held
 	// In the failure transport, Symfony would delete a message that it cannot decode.
 	case result.Verdict == handler.Undecodable:
 		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
-	case s.Failure != s.Self && s.Route.Bridged && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
+	case s.Failure != s.Self && s.Route.Decodes && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
 		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s", s.Failure.Name, result.Error.Message))
 	case s.Failure == s.Self:
 		o.Next.Delay = exhaustedDelay

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"msgctl/internal/config"
+	"msgctl/internal/handler"
 	"msgctl/internal/transport"
 )
 
@@ -70,14 +71,18 @@ func (s *Source) check(ctx context.Context) error {
 // Start starts the handlers, after Check.
 func (p *Plan) Start(ctx context.Context) error {
 	for h, workload := range p.Handlers {
-		if err := h.Start(ctx, *workload); err != nil {
+		pool, keeps := h.(handler.Pooled)
+		if !keeps {
+			continue
+		}
+		if err := pool.Start(ctx, *workload); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Close ends the handlers' processes.
+// Close waits for the handlers' processes to end.
 func (p *Plan) Close() {
 	for h := range p.Handlers {
 		h.Close()

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -10,12 +9,6 @@ import (
 	"msgctl/internal/inbox"
 )
 
-// handlerKey tells handlers apart. One statement may run on several connections.
-type handlerKey struct {
-	*config.Handler
-	connection string
-}
-
 // Inbox is a transport's inbox, or why it cannot be used.
 type Inbox struct {
 	Inbox *inbox.Inbox
@@ -23,68 +16,40 @@ type Inbox struct {
 }
 
 func (p *planner) openInboxes() {
-	transactional := map[string][]string{}
 	for _, t := range p.config.Transports {
 		if t.Inbox != nil {
 			in, err := inbox.Open(t, p.transports)
 			p.Inboxes[t.Name] = Inbox{in, err}
-			transactional[t.Inbox.Connection] = p.config.TransportsOn(t.Inbox.Connection)
 		}
 	}
-	p.options.Bridge.Transactional = transactional
 }
 
-// setHandler gives a route the handler of a transport's messages.
-func (p *planner) setHandler(r *Route, t *config.Transport, settings *config.Handler) (err error) {
-	r.Bridged = settings.Kind == config.BridgeHandler
-	p.KeepsProcesses = p.KeepsProcesses || r.Bridged || settings.Kind == config.WorkerHandler
-	key := handlerKey{Handler: settings}
-	switch in := t.Inbox; {
-	case p.options.Bridge.Bus != "" && !r.Bridged:
-		return fmt.Errorf("--bus needs the bridge, and transport %q has another handler: leave it out", t.Name)
-	case in == nil:
-		key.connection = p.config.DefaultConnection
+// setHandler gives a route the handler of a transport's messages, if it has one.
+func (p *planner) setHandler(r *Route, t *config.Transport) error {
+	h, err := p.handlers.For(t)
+	switch {
+	case h == nil:
+		return err
 	case p.Inboxes[t.Name].Err != nil:
 		return p.Inboxes[t.Name].Err
-	case len(in.Keys) > 0 && t.Opaque:
+	case t.Inbox != nil && len(t.Inbox.Keys) > 0 && t.Opaque:
 		return fmt.Errorf("only the application can read the messages of transport %q, so inbox.key cannot be found in them: remove it", t.Name)
-	case cmp.Or(settings.Connection, in.Connection) != in.Connection:
-		return fmt.Errorf("the statement of transport %q and its inbox must commit together: give both the same connection", t.Name)
-	default:
-		key.connection = in.Connection
 	}
-	key.connection = cmp.Or(settings.Connection, key.connection)
-	if settings.Kind != config.SQLHandler {
-		key.connection = ""
+	r.Handler, r.Traits = h, h.Traits()
+	if r.Login != "" {
+		p.Logins[r.Login] = true
 	}
-	if p.handlers[key] == nil {
-		h, err := p.newHandler(key)
-		if err != nil {
-			return err
-		}
-		p.handlers[key], p.Handlers[h] = h, &handler.Workload{}
+	if p.Handlers[h] == nil {
+		p.Handlers[h] = &handler.Workload{}
 	}
-	r.Handler, r.Timeout = p.handlers[key], handler.DefaultTimeout(settings)
-	r.SQL, _ = r.Handler.(*handler.SQL)
 	return nil
-}
-
-func (p *planner) newHandler(key handlerKey) (handler.Handler, error) {
-	if key.Kind != config.SQLHandler {
-		return handler.New(key.Handler, p.options)
-	}
-	p.Logins[p.config.LoginAt(key.connection)] = true
-	db, err := p.transports.DB(key.connection)
-	if err != nil {
-		return nil, err
-	}
-	return handler.NewSQL(key.Handler, db, p.options)
 }
 
 // serve notes that a route's handler will be given messages of a transport.
 func (p *planner) serve(r *Route, t *config.Transport) {
-	if workload := p.Handlers[r.Handler]; r.Bridged && t.Name != config.FallbackFailureQueue && !slices.Contains(workload.Receivers, t.Name) {
-		workload.Receivers = append(workload.Receivers, t.Name)
+	workload := p.Handlers[r.Handler]
+	if workload != nil && t.Name != config.FallbackFailureQueue && !slices.Contains(workload.Transports, t.Name) {
+		workload.Transports = append(workload.Transports, t.Name)
 	}
 }
 
@@ -94,4 +59,34 @@ func (p *planner) record(r *Route, t *config.Transport) {
 		p.Recording[in], p.Logins[p.config.LoginAt(in.Connection)] = true, true
 		p.Handlers[r.Handler].Inboxes = append(p.Handlers[r.Handler].Inboxes, t.Inbox)
 	}
+}
+
+// Pools returns the handlers that keep processes.
+func (p *Plan) Pools() (pools []handler.Pooled) {
+	for h := range p.Handlers {
+		if pool, keeps := h.(handler.Pooled); keeps {
+			pools = append(pools, pool)
+		}
+	}
+	return pools
+}
+
+// SoleHandler returns the handler that gets all of the source's messages. It is nil if some may be relayed, or go to another handler.
+func (s *Source) SoleHandler() handler.Handler {
+	differs := func(r *Route) bool {
+		return r.Err == nil && (r.Handler != s.Route.Handler || r.RelayTo != nil || len(r.Targets) > 0)
+	}
+	if slices.ContainsFunc(s.routes(), differs) {
+		return nil
+	}
+	return s.Route.Handler
+}
+
+// BatchSize returns how many of the source's messages one slot can take at once, just now.
+func (s *Source) BatchSize() int {
+	batcher, takesSeveral := s.SoleHandler().(handler.Batcher)
+	if !takesSeveral || s.Inbox != nil && !s.Route.RecordsInbox {
+		return 1
+	}
+	return batcher.BatchSize()
 }

@@ -14,6 +14,7 @@ import (
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
+	"msgctl/internal/handler/kinds"
 	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
 )
@@ -42,8 +43,6 @@ type Plan struct {
 	// them. Recording has the inboxes in which this worker's handlers record messages.
 	Inboxes   map[string]Inbox
 	Recording map[*inbox.Inbox]bool
-	// KeepsProcesses is set if a handler has processes that outlast a message.
-	KeepsProcesses bool
 	// Logins has those that the worker cannot do without, as config.Config.LoginOf gives them. The login of a mere target is not among them.
 	Logins map[string]bool
 
@@ -64,10 +63,8 @@ type Source struct {
 
 // Route says what is done with the messages of one transport.
 type Route struct {
-	Handler    handler.Handler
-	Bridged    bool          // the handler is the application's
-	SQL        *handler.SQL  // the same as Handler, if that is its kind
-	Timeout    time.Duration // of the handler, unless a setting gives one
+	Handler handler.Handler
+	handler.Traits
 	RelayTo    *Destination
 	RoutingKey *string
 	Signing    envelope.Signing
@@ -105,9 +102,9 @@ type planner struct {
 	*Plan
 	config       *config.Config
 	transports   Transports
-	options      handler.Options
+	log          *slog.Logger
 	destinations map[destinationKey]*Destination
-	handlers     map[handlerKey]handler.Handler
+	handlers     *kinds.Set
 }
 
 // destinationKey tells destinations apart. One transport may take its own retries, and be given the only copy of other messages too.
@@ -117,12 +114,15 @@ type destinationKey struct {
 }
 
 // New builds the plan for the inputs. It does not connect.
-func New(cfg *config.Config, transports Transports, inputs []Input, options handler.Options) (*Plan, error) {
-	p := &planner{
-		Plan:   &Plan{Handlers: map[handler.Handler]*handler.Workload{}, Inboxes: map[string]Inbox{}, Recording: map[*inbox.Inbox]bool{}},
-		config: cfg, transports: transports, options: options, destinations: map[destinationKey]*Destination{}, handlers: map[handlerKey]handler.Handler{},
+func New(cfg *config.Config, transports Transports, inputs []Input, options kinds.Options) (*Plan, error) {
+	plan := &Plan{
+		Handlers: map[handler.Handler]*handler.Workload{}, Inboxes: map[string]Inbox{},
+		Recording: map[*inbox.Inbox]bool{}, Logins: map[string]bool{}, slots: options.Slots,
 	}
-	p.Logins, p.slots = map[string]bool{}, options.Slots
+	p := &planner{
+		Plan: plan, config: cfg, transports: transports, log: options.Log,
+		destinations: map[destinationKey]*Destination{}, handlers: kinds.NewSet(cfg, transports, options),
+	}
 	p.openInboxes()
 	for _, in := range inputs {
 		s, err := p.source(in)
@@ -142,7 +142,7 @@ func (p *planner) source(in Input) (*Source, error) {
 	if err := cmp.Or(t.CheckConsume(), t.Err, p.config.CheckKeys(t)); err != nil {
 		return nil, err
 	}
-	intake, err := p.transports.Intake(t, p.options.Log)
+	intake, err := p.transports.Intake(t, p.log)
 	if err != nil {
 		return nil, err
 	}
@@ -166,8 +166,8 @@ func (p *planner) source(in Input) (*Source, error) {
 	if s.Route, err = p.route(t); err != nil {
 		return nil, err
 	}
-	// Under the bridge the serializers may differ, because the application encodes a failed message itself.
-	if err := sameSerializer(t, failure); err != nil && !s.Route.Bridged {
+	// The serializers may differ if the application encodes a failed message itself.
+	if err := sameSerializer(t, failure); err != nil && !s.Route.Decodes {
 		return nil, err
 	}
 	p.serve(s.Route, t)
@@ -180,7 +180,7 @@ func (p *planner) source(in Input) (*Source, error) {
 				r = &Route{Err: err}
 			}
 			if r.Handler == nil {
-				r.Handler, r.Bridged, r.SQL, r.Timeout = s.Route.Handler, s.Route.Bridged, s.Route.SQL, s.Route.Timeout
+				r.Handler, r.Traits = s.Route.Handler, s.Route.Traits
 			}
 			p.record(r, origin)
 			if t.InApp {
@@ -235,17 +235,11 @@ func (p *planner) route(t *config.Transport) (*Route, error) {
 			r.Targets[target.Name] = d
 		}
 	}
-	settings, err := p.config.HandlerOf(t)
-	if err != nil || r.RelayTo != nil {
+	if r.RelayTo != nil {
+		_, err := p.config.HandlerOf(t)
 		return r, err
 	}
-	if t.NeedsPHP != nil && (settings == nil || settings.Kind != config.BridgeHandler) {
-		return nil, t.NeedsPHP
-	}
-	if settings == nil {
-		return r, nil
-	}
-	return r, p.setHandler(r, t, settings)
+	return r, p.setHandler(r, t)
 }
 
 // destination opens a transport to be written to. With onlyCopy, it has to keep through a crash what it has confirmed.

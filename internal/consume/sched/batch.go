@@ -27,7 +27,7 @@ type batchSizer struct {
 	observedAt time.Time
 	proven     int  // messages finished since the estimate was last wrong
 	full       bool // the last claim got all that it asked for
-	singly     bool // the last claim held a dead worker's message, so the next is likely to
+	singly     bool // the last claim held a message that may kill the worker, so the next is likely to
 }
 
 func (b *batchSizer) observe(now time.Time, took time.Duration) {
@@ -52,8 +52,8 @@ func (b *batchSizer) perSlot() int {
 }
 
 func (s *Scheduler) sizeClaim(src *source) Claim {
-	count := min(src.perSlot()*max(s.scale.slots-s.busy, 1), MaxBatch)
-	switch half := min(src.perSlot()*s.scale.slots, MaxBatch) / 2; {
+	count := min(src.perSlot()*max(s.idleFor(src), 1), MaxBatch)
+	switch half := min(src.perSlot()*s.slotsFor(src), MaxBatch) / 2; {
 	case s.blocked(src):
 		count = 0
 	case src.singly:

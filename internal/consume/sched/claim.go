@@ -98,29 +98,38 @@ func (src *source) lookAgain() { src.lookAt, src.drained = time.Time{}, false }
 func (s *Scheduler) claim() {
 	if !s.wantsWork() {
 		s.round.over = true
+		s.stopIfDrained()
 		return
 	}
 	for !s.expectsAnswer() {
 		if s.round.over {
 			s.startRound()
 		}
-		if s.askForRisk() || s.askNext() {
+		asked := s.askForRisk() || s.askNext()
+		if asked {
 			continue
 		}
-		if s.config.UntilEmpty && s.drained() {
-			Stop{}.apply(s)
-			return
-		}
-		if !s.reopen() {
+		s.stopIfDrained()
+		goesOn := !s.shutdown.begun && s.reopen()
+		if !goesOn {
 			return
 		}
 	}
 }
 
-// wantsWork reports whether a slot is idle or, at a backlog of fast messages, soon will be.
+func (s *Scheduler) stopIfDrained() {
+	if s.config.UntilEmpty && s.begun && s.drained() {
+		Stop{}.apply(s)
+	}
+}
+
 func (s *Scheduler) wantsWork() bool {
-	unfinished := s.unfinished()
-	return s.begun && !s.shutdown.begun && s.isolated == nil && unfinished < s.room() && (s.busy < s.scale.slots || unfinished <= s.round.lowWater)
+	return s.begun && !s.shutdown.begun && s.isolated == nil && s.unfinished() < s.room() && slices.ContainsFunc(s.sources, s.hasSlotFor)
+}
+
+// hasSlotFor reports whether a slot is idle for a source or, at a backlog of fast messages, soon will be.
+func (s *Scheduler) hasSlotFor(src *source) bool {
+	return s.idleFor(src) > 0 || s.slotsFor(src) > 0 && s.unfinished() <= s.round.lowWater
 }
 
 func (s *Scheduler) unfinished() int { return len(s.queue) + s.running }
@@ -159,7 +168,7 @@ func (s *Scheduler) askNext() bool {
 		switch t := src.table; {
 		case t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience)), s.catchingUp(src):
 			return false
-		case t.busy || !s.open(src):
+		case t.busy || !s.open(src) || !s.hasSlotFor(src):
 		case s.relay(src):
 			return true
 		case s.relaying(src):
@@ -186,7 +195,7 @@ func (s *Scheduler) open(src *source) bool {
 
 // leftAlone reports whether a source is not to be claimed from, nor to keep an UntilEmpty run going.
 func (s *Scheduler) leftAlone(src *source) bool {
-	return src.paused || s.config.UntilEmpty && src.unavailable.repeatedAt.After(s.progressAt)
+	return src.paused || src.pool.failing || s.config.UntilEmpty && src.unavailable.repeatedAt.After(s.progressAt)
 }
 
 func (s *Scheduler) ask(t *table, c Command) {
@@ -282,7 +291,10 @@ func (s *Scheduler) askForRisk() bool {
 		if src.running > 0 || s.now.Sub(src.observedAt) < time.Second {
 			slowest = max(slowest, src.average)
 		}
-		if src.MaxWait == 0 || src.askedForRisk || s.now.Before(src.riskAt) || src.table.busy || !s.open(src) || s.blocked(src) || i == 0 && !s.canBeOvertaken() {
+		if src.MaxWait == 0 || src.askedForRisk || s.now.Before(src.riskAt) || i == 0 && !s.canBeOvertaken() {
+			continue
+		}
+		if src.table.busy || !s.open(src) || s.blocked(src) || !s.hasSlotFor(src) {
 			continue
 		}
 		c := s.sizeClaim(src)

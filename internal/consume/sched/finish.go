@@ -37,21 +37,18 @@ type Result struct {
 	Kind   Kind
 	Target int // only for the kinds from Handled on
 	Took   time.Duration
-	// NewProcess is set if Took includes the start of a process.
-	NewProcess bool
 	// PostponedAt is when the message was last postponed, or zero if it never was.
 	PostponedAt time.Time
 	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.
 	Rest time.Duration
-	// Prefetch is how many jobs the handler takes ahead of the one that it works on.
-	Prefetch int
 }
 
 // Finished is the answer to a Start, or a part of it, with a result for each job.
 type Finished struct {
-	Jobs    []*Job
-	Results []Result
-	More    bool // the slot still has other jobs
+	Jobs      []*Job
+	Results   []Result
+	More      bool // the slot still has other jobs
+	BatchSize int  // replaces that of the source
 }
 
 // Settle is the command to write the outcomes of one source's jobs. Settled answers it.
@@ -75,17 +72,21 @@ type writeQueue struct {
 
 func (e Finished) apply(s *Scheduler) {
 	src := s.sources[e.Jobs[0].Source]
-	if s.running, src.running = s.running-len(e.Jobs), src.running-len(e.Jobs); !e.More {
+	src.BatchSize = e.BatchSize
+	s.running, src.running = s.running-len(e.Jobs), src.running-len(e.Jobs)
+	if !e.More {
 		s.busy--
+		src.pool.busy--
 	}
 	var unstarted []*Job
 	for i, j := range e.Jobs {
 		r := e.Results[i]
-		if src.noteForSeries(r); r.Kind == Unstarted {
+		if r.Kind == Unstarted {
 			unstarted = append(unstarted, j)
 			continue
 		}
-		if j.finishedAt = s.now; r.Kind >= Handled || r.Kind == Deferred {
+		s.noteEnd(j)
+		if r.Kind >= Handled || r.Kind == Deferred {
 			src.observe(s.now, r.Took)
 		}
 		s.takeResult(j, r)
@@ -166,11 +167,12 @@ func (s *Scheduler) settle(src *source) {
 			q.finished = nil
 		}
 	}
+	unhurried := s.round.lowWater == 0 && (s.idleFor(src) > 0 || src.pool.busy == 0 && s.busy < s.scale.slots)
 	for _, q := range src.writes {
 		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
 			continue
 		}
-		if s.due(q.retry.until) && (s.busy < s.scale.slots && s.round.lowWater == 0 || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
+		if s.due(q.retry.until) && (unhurried || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
 			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
 			for _, j := range q.writing {
 				j.state = settling

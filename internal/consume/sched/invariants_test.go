@@ -54,6 +54,7 @@ func (w *world) judge(command Command) {
 		w.require(!stopping, "a stopping worker claims")
 		w.require(!w.tableOf(c.Source).busy, "a table is asked twice at once")
 		w.require(c.Count <= MaxBatch && c.Bytes <= max(MaxBytes-w.bytes, 1), "a claim is past the limit on count or bytes")
+		w.require(w.poolOf(c.Source).ready > 0, "a message is claimed while no process is ready")
 		w.judgeOrder(c)
 	case Start:
 		w.busy, w.running, w.startedAt = w.busy+1, w.running+len(c.Jobs), w.now
@@ -62,9 +63,10 @@ func (w *world) judge(command Command) {
 		w.require(w.config.Limit == 0 || w.counted+w.running-w.unwrittenForwards() <= w.config.Limit, "more messages run than the limit allows")
 		src := w.sources[c.Jobs[0].Source]
 		w.require(len(c.Jobs) <= max(src.BatchSize, 1+src.prefetch), "a slot gets more messages than its handler takes")
+		w.takeProcess(c.Jobs[0].Source)
 		for _, j := range c.Jobs {
 			w.require(j.Source == c.Jobs[0].Source, "a slot gets messages of several sources")
-			w.require(len(c.Jobs) == 1 || src.BatchSize > 0 || j.Deaths == 0 && !src.Limited, "a message is sent ahead that has to start by itself")
+			w.require(len(c.Jobs) == 1 || !j.Suspect, "a suspect runs in a batch")
 			w.judgeStart(deliveryOf(j))
 		}
 	case Flush:
@@ -140,7 +142,10 @@ func (w *world) judgeOrder(c Claim) {
 	if c.MinAge > 0 || !w.allSound(w.now) {
 		return
 	}
-	for _, src := range w.sources[:c.Source] {
+	for i, src := range w.sources[:c.Source] {
+		if src.Pool != w.sources[c.Source].Pool && w.poolOf(i).shortAt.After(w.yieldedAt.Add(-claimPatience)) {
+			continue
+		}
 		waited := func(m *message) bool {
 			return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) && w.isNext(m) && m.freeAt.Before(w.yieldedAt)
 		}
@@ -155,7 +160,10 @@ func (w *world) judgeEnd() {
 		return
 	}
 	w.require(w.config.UntilEmpty, "the worker stops for no reason")
-	for _, src := range w.sources {
+	for i, src := range w.sources {
+		if w.poolOf(i).failing {
+			continue
+		}
 		missed := func(m *message) bool {
 			return m.readyAt.Before(w.startedAt) && m.postponedAt.IsZero() && m.readyAt.After(w.arrivedAt) && m.freeAt.Before(w.startedAt)
 		}
@@ -180,6 +188,7 @@ func (w *world) noteFinished(e Finished) {
 }
 
 func (w *world) judgeStep() {
+	w.noteShortPools()
 	w.require(w.scheduler.Held() == len(w.held), "the scheduler has lost track of a message")
 	w.require(w.scheduler.Deadline().IsZero() || w.scheduler.Deadline().After(w.now), "the scheduler spins")
 	w.require(w.bytes <= 4*MaxBytes+w.config.Slots.Max<<20, "the worker holds too many bytes")
@@ -187,6 +196,7 @@ func (w *world) judgeStep() {
 
 // audit checks that the worker makes progress, and stops it once all is done.
 func (w *world) audit() {
+	w.noteShortPools()
 	w.require(w.now.Sub(epoch) < 3*time.Hour, "the messages are never finished")
 	if !w.stoppedAt.IsZero() {
 		w.require(w.busy > 0 || w.now.Sub(w.idleAt) <= SettleGrace || w.now.Sub(w.stoppedAt) <= SettleGrace, "a stop does not end")
@@ -200,12 +210,15 @@ func (w *world) audit() {
 		if w.busy == w.slots || w.startedAt.After(since) || w.idleAt.After(since) || w.config.Limit > 0 || !w.sound(since, append(slices.Clone(w.targets), w.tableOf(i))...) {
 			continue
 		}
+		if w.poolOf(i).shortAt.After(since) {
+			continue
+		}
 		resting := !src.postponedAt.IsZero() && (w.config.UntilEmpty || w.now.Sub(src.postponedAt) < 9*time.Second+idleLimit)
-		apart := slices.ContainsFunc(w.held, func(d *delivery) bool { return d.deaths >= 2 })
+		apart := slices.ContainsFunc(w.held, func(d *delivery) bool { return d.deaths >= 2 }) // one death slows nothing down
 		w.require(resting || apart || src.fullAt.After(since) || len(w.ready(src, 1, idleLimit, nil)) == 0, "a slot idles while a healthy source has a message")
 	}
 	if left == 0 && w.now.Sub(epoch) > busyTime {
-		w.require(!w.config.UntilEmpty || !w.allSound(w.now) || w.now.Sub(w.idleAt) < idleLimit, "a run does not end when nothing is left")
+		w.require(!w.config.UntilEmpty || !w.allSound(w.now) || w.now.Sub(w.idleAt) < idleLimit+longestBoot, "a run does not end when nothing is left")
 		if !w.config.UntilEmpty {
 			w.stop(0)
 		}
@@ -214,5 +227,12 @@ func (w *world) audit() {
 
 func (w *world) stop(interruptAfter time.Duration) {
 	w.askedToStop = true
-	w.step(Stop{interruptAfter})
+	w.step(Stop{})
+	if interruptAfter > 0 {
+		w.after(interruptAfter, func() {
+			for _, interrupt := range w.interrupts {
+				w.after(0, interrupt)
+			}
+		})
+	}
 }

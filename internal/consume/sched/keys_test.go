@@ -123,6 +123,19 @@ func (w *world) report(c Report) {
 	})
 }
 
+// begin is the moment at which a handler gets a message.
+func (w *world) begin(j *Job) {
+	src := w.sources[j.Source]
+	if !src.Limited {
+		return
+	}
+	src.starts = append(slices.DeleteFunc(src.starts, func(at time.Time) bool { return w.now.Sub(at) >= src.Window }), w.now)
+	// A message that waits for its turn in a batch relies on its permit being renewed.
+	excused := src.prefetch > 0 && !w.sound(w.now.Add(-time.Minute), w.tableOf(j.Source))
+	w.require(len(src.starts) <= src.rate || excused, "more messages start than the rate allows")
+	w.after(0, func() { w.step(Began{j}) })
+}
+
 func (w *world) judgeKeyAndLimits(d *delivery) {
 	inTurn := d.before == nil || d.before.gone && !w.now.Before(d.freeAt)
 	w.require(inTurn, "a message overtakes an earlier one of its key")
@@ -130,8 +143,6 @@ func (w *world) judgeKeyAndLimits(d *delivery) {
 	if !src.Limited {
 		return
 	}
-	src.starts = append(slices.DeleteFunc(src.starts, func(at time.Time) bool { return w.now.Sub(at) >= src.Window }), w.now)
-	w.require(len(src.starts) <= src.rate, "more messages start than the rate allows")
 	running := 0
 	for _, other := range w.held {
 		if other.source == d.source && other.running {

@@ -24,6 +24,11 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"no report of permits":  {"permits.go", "if !src.Limited || src.reporting {", "if src.Limited || len(src.done) == 0 {", "permit is kept"},
 		"no order":              {"../../keyed/line.go", "\t\tcase l.Ordered:", "\t\tcase false:", "overtakes an earlier one"},
 		"job not taken back":    {"finish.go", "s.takeBack(src, unstarted)", "_ = unstarted", "never finished"},
+		"claim during a boot":   {"pool.go", "return min(s.scale.slots, src.pool.ready)", "return s.scale.slots", "no process is ready"},
+		"start during a boot":   {"pool.go", "src.pool.ready-src.pool.busy", "src.pool.ready", "a process that is not ready"},
+		"suspect in a batch":    {"start.go", "j.Source != src.index || j.Suspect", "j.Source != src.index", "a suspect runs in a batch"},
+		"one death isolates":    {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 1", "a slot idles"},
+		"no isolation":          {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 3", "has company"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

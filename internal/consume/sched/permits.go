@@ -37,21 +37,24 @@ func (s *Scheduler) reportInterval(src *source) time.Duration {
 	return s.config.PermitLease / 4
 }
 
-// permitOf counts a start as no earlier than the handler began its work, which was at some time before the job finished. So
-// the finish counts if it came soon, or if a process had to be started. Otherwise the handler is given a moment to begin.
-func (s *Scheduler) permitOf(j *Job) Permit {
-	p := Permit{Job: j, Done: j.state == settled}
-	if !j.startedAt.IsZero() {
-		window := s.sources[j.Source].Window
-		p.StartedAt = j.startedAt.Add(window / 20)
-		if !j.finishedAt.IsZero() && (j.result.NewProcess || j.finishedAt.Sub(j.startedAt) <= window/10) {
-			p.StartedAt = j.finishedAt
-		}
-		if p.Done {
-			p.StartedAt = earliest(p.StartedAt, s.now)
-		}
+// Began is the event that the handler has been given a job that has a permit. Until then, the permit counts as about to start.
+type Began struct{ Job *Job }
+
+// The handler is given a moment to begin its work, so that the start is counted no earlier than that.
+func (e Began) apply(s *Scheduler) {
+	e.Job.startedAt = s.now.Add(s.sources[e.Job.Source].Window / 20)
+}
+
+// noteEnd counts a job's start as no later than its end. If the end comes soon, it is known to be late enough, and counts as the start.
+func (s *Scheduler) noteEnd(j *Job) {
+	src := s.sources[j.Source]
+	if src.Limited && (j.startedAt.IsZero() || s.now.Sub(j.startedAt) <= src.Window/20) {
+		j.startedAt = s.now
 	}
-	return p
+}
+
+func (s *Scheduler) permitOf(j *Job) Permit {
+	return Permit{Job: j, Done: j.state == settled, StartedAt: j.startedAt}
 }
 
 func (s *Scheduler) report(src *source) {

@@ -6,7 +6,10 @@
 // server is therefore only an answer that has not come yet.
 package sched
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Config is what a Scheduler knows of the worker. A zero limit means none.
 type Config struct {
@@ -34,7 +37,8 @@ type Source struct {
 	ConfirmTime time.Duration
 	MaxWait     time.Duration
 	Weight      float64
-	BatchSize   int // the most jobs that one slot takes at once
+	BatchSize   int // the most jobs that one slot takes at once, until Finished says otherwise
+	Pool        int // whose processes its messages need; 0 for none
 	// Skippable lists the targets whose messages a claim can pass over. If
 	// Required is not empty, no message can go anywhere while all of those are down.
 	Skippable, Required []int
@@ -47,17 +51,17 @@ type Source struct {
 
 // Job is one message, from its claim until it is settled.
 type Job struct {
-	Source int
-	Size   int // in bytes
-	Deaths int // of workers that held it
-	Data   any // the caller's
+	Source  int
+	Size    int  // in bytes
+	Deaths  int  // of workers that held it
+	Suspect bool // it runs in a batch of one
+	Data    any  // the caller's
 
 	state                  state
 	result                 Result    // once it is finished
 	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
 	deferredAt             time.Time
-	finishedAt             time.Time // in its slot
-	startBy, startedAt     time.Time // the first is zero unless it has a permit
+	startBy, startedAt     time.Time // zero unless it has a permit
 }
 
 type state int
@@ -116,9 +120,9 @@ type source struct {
 	Source
 	index int
 	table *table
+	pool  *pool
 	jobs  []*Job // oldest first
 	batchSizer
-	seriesState
 	claimState
 	relayState
 	refreshState
@@ -134,12 +138,16 @@ type source struct {
 // New returns a scheduler that holds nothing.
 func New(config Config, now time.Time) *Scheduler {
 	s := &Scheduler{config: config, scale: scale{slots: config.Slots.Min}, scaledAt: now, progressAt: now}
-	tables := map[int]*table{}
+	tables, pools := map[int]*table{}, map[int]*pool{0: {ready: math.MaxInt32}}
 	for i, settings := range config.Sources {
 		if tables[settings.Table] == nil {
 			tables[settings.Table] = &table{}
 		}
-		src := &source{Source: settings, index: i, table: tables[settings.Table], claimState: claimState{empty: true}}
+		if pools[settings.Pool] == nil {
+			pools[settings.Pool] = &pool{}
+		}
+		src := &source{Source: settings, index: i, table: tables[settings.Table], pool: pools[settings.Pool]}
+		src.empty = true
 		s.sources, src.table.sources = append(s.sources, src), append(src.table.sources, src)
 	}
 	for _, down := range config.Targets {

@@ -39,7 +39,7 @@ func (w *world) answer(command Command) {
 	case Relay:
 		w.relay(c)
 	case Start:
-		w.start(c.Jobs, w.now.Add(SeriesPatience))
+		w.start(c.Jobs)
 	case Flush:
 		w.after(w.upTo(time.Second), func() {
 			for _, src := range w.sources {
@@ -56,10 +56,6 @@ func (w *world) answer(command Command) {
 		w.settle(c)
 	case Probe:
 		w.call(w.targets[c.Target], func(_, failed bool) { w.step(Probed{c, failed}) })
-	case Interrupt:
-		for _, interrupt := range w.interrupts {
-			w.after(0, interrupt)
-		}
 	}
 }
 
@@ -111,7 +107,7 @@ func (w *world) claim(c Claim) {
 			if w.extend(m.holder); src.Limited {
 				w.grant(src, m.holder)
 			}
-			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Data: m.holder}), bytes+m.size
+			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Suspect: m.deaths > 0, Data: m.holder}), bytes+m.size
 			w.held, w.bytes, w.yieldedAt = append(w.held, m.holder), w.bytes+m.size, w.now
 		}
 		if len(answer.Jobs) == 0 && c.MinAge == 0 {
@@ -143,17 +139,21 @@ func (w *world) relay(c Relay) {
 	})
 }
 
-// start has a slot run the jobs: all at once for the sql handler, and otherwise in turn.
-func (w *world) start(jobs []*Job, startBy time.Time) {
+// start has a slot run the jobs: all at once if they share a transaction, and otherwise in turn.
+func (w *world) start(jobs []*Job) {
 	src, rest := w.sources[jobs[0].Source], []*Job(nil)
-	if src.BatchSize == 0 {
+	if !src.sharesCommit {
 		jobs, rest = jobs[:1], jobs[1:]
 	}
 	var took time.Duration
 	for _, j := range jobs {
 		took += deliveryOf(j).took
+		w.begin(j)
 	}
 	giveBack := func(answer Finished) {
+		if answer.BatchSize = max(src.BatchSize, 1+src.prefetch); !answer.More {
+			w.leaveProcess(src)
+		}
 		for _, j := range rest {
 			d := deliveryOf(j)
 			d.started, d.running = false, false
@@ -162,13 +162,6 @@ func (w *world) start(jobs []*Job, startBy time.Time) {
 		rest = nil
 		w.noteFinished(answer)
 		w.step(answer)
-	}
-	if len(rest) > 0 && w.now.Add(took).After(startBy) {
-		w.after(startBy.Sub(w.now), func() {
-			if len(rest) > 0 {
-				giveBack(Finished{More: true})
-			}
-		})
 	}
 	ended := false
 	finish := func(interrupted bool) {
@@ -187,14 +180,13 @@ func (w *world) start(jobs []*Job, startBy time.Time) {
 			default:
 				d.result, src.tokenAt = w.handle(d), w.now.Add(src.tokenEvery)
 			}
-			d.result.Prefetch = src.prefetch
 			answer.Results = append(answer.Results, d.result)
 		}
 		ended = true
-		if kind := answer.Results[0].Kind; len(rest) > 0 && (kind == Handled || kind == Deferred) {
+		if kind := answer.Results[0].Kind; len(rest) > 0 && kind == Handled && !w.chance(1) {
 			next := rest
 			answer.More, rest = true, nil
-			w.start(next, startBy)
+			defer w.start(next)
 		}
 		if giveBack(answer); len(src.batch) >= src.batchOf {
 			w.resolve(src)
@@ -229,7 +221,7 @@ func (w *world) handle(d *delivery) Result {
 			return Result{Kind: Failed, Target: 0, Took: d.took}
 		}
 		r.Kind, r.Target = Failed, NoTarget
-	case src.BatchSize > 0 && d.holder == d:
+	case src.sharesCommit && d.holder == d:
 		r.Kind, d.succeeded = Committed, true
 		w.remove(d.message, 0)
 		w.drop(d)

@@ -33,7 +33,7 @@ func (e Claimed) apply(s *Scheduler) {
 	} else if e.NextDue > 0 {
 		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
 	}
-	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return j.Deaths > 0 })
+	recovered := slices.IndexFunc(e.Jobs, mayKillWorker)
 	src.singly = recovered >= 0
 	if e.Rest > 0 {
 		src.limitedUntil = s.now.Add(e.Rest)
@@ -93,81 +93,70 @@ func (s *Scheduler) releaseQueued(src *source) {
 
 // start fills the idle slots. A job whose claim or permit may have lapsed never starts.
 func (s *Scheduler) start() {
-	for len(s.queue) > 0 && s.busy < s.scale.slots && s.running < s.room() {
-		src, size := s.sources[s.queue[0].Source], s.batchForOneSlot()
+	for s.busy < s.scale.slots && s.running < s.room() {
+		first := slices.IndexFunc(s.queue, func(j *Job) bool { return s.idleFor(s.sources[j.Source]) > 0 })
+		if first < 0 {
+			return
+		}
+		src := s.sources[s.queue[first].Source]
 		var jobs []*Job
-		for _, j := range s.queue[:size] {
+		for _, j := range s.dequeue(first, s.batchForOneSlot(src, s.queue[first:])) {
 			if s.now.Before(earliest(j.refreshedAt.Add(src.lease), j.startBy)) {
-				j.state, j.startedAt, jobs = running, s.now, append(jobs, j)
+				j.state, jobs = running, append(jobs, j)
 			} else {
 				s.finish(j, Result{Kind: Released})
 			}
 		}
-		clear(s.queue[:size])
-		s.queue = s.queue[size:]
 		if len(jobs) > 0 {
-			s.busy, s.running, src.running = s.busy+1, s.running+len(jobs), src.running+len(jobs)
+			s.busy++
+			src.pool.busy++
+			s.running, src.running = s.running+len(jobs), src.running+len(jobs)
 			s.do(Start{jobs})
 		}
 	}
 }
 
-// batchForOneSlot shares the jobs at the head of the queue evenly between the idle slots.
-func (s *Scheduler) batchForOneSlot() int {
-	src := s.sources[s.queue[0].Source]
-	if s.config.FailureLimit > 0 {
-		return 1
-	} else if src.BatchSize <= 1 {
-		return s.seriesLength(src)
+func (s *Scheduler) dequeue(first, count int) []*Job {
+	jobs := slices.Clone(s.queue[first : first+count])
+	if first > 0 {
+		s.queue = slices.Delete(s.queue, first, first+count)
+	} else { // as is usual, and then nothing is copied
+		clear(s.queue[:count])
+		s.queue = s.queue[count:]
 	}
-	n := slices.IndexFunc(s.queue, func(j *Job) bool { return j.Source != src.index })
-	if n < 0 {
-		n = len(s.queue)
-	}
-	parts := max(s.scale.slots-s.busy, 1+(n-1)/src.BatchSize)
-	return min((n+parts-1)/parts, s.room()-s.running)
+	return jobs
 }
 
-// briefIsolation applies after a message's first death. Most deaths are no message's fault,
-// and a worker with slow handlers would otherwise run one at a time for hours after each.
-const briefIsolation = 500 * time.Millisecond
+// batchForOneSlot returns how many of the waiting jobs go to one slot. It leaves the other idle slots their share.
+func (s *Scheduler) batchForOneSlot(src *source, waiting []*Job) int {
+	if src.BatchSize <= 1 || waiting[0].Suspect {
+		return 1
+	}
+	n := slices.IndexFunc(waiting, func(j *Job) bool { return j.Source != src.index || j.Suspect })
+	if n < 0 {
+		n = len(waiting)
+	}
+	parts := max(s.idleFor(src), 1+(n-1)/src.BatchSize)
+	size := min((n+parts-1)/parts, s.room()-s.running)
+	if s.config.FetchSize == 0 {
+		size = min(size, src.perSlot())
+	}
+	if s.config.FailureLimit > 0 {
+		size = min(size, s.config.FailureLimit-s.failed-s.running)
+	}
+	return max(size, 1)
+}
 
-// isolate runs a dead worker's message while nothing else runs. If this worker dies too, the death can be put down to that message.
-func (s *Scheduler) isolate() {
-	j := s.isolated
-	if j == nil {
+// takeBack returns jobs to the head of the queue. If the rest of their claim has been released, they are released too.
+func (s *Scheduler) takeBack(src *source, unstarted []*Job) {
+	if len(unstarted) == 0 {
 		return
 	}
-	oldest := j.claimedAt
-	for _, src := range s.sources {
-		if len(src.jobs) > 0 {
-			oldest = earliest(oldest, src.jobs[0].claimedAt)
-		}
+	for _, j := range unstarted {
+		j.state = claimed
 	}
-	over := j.state >= finished || j.Deaths < 2 && s.due(oldest.Add(briefIsolation))
-	switch src := s.sources[j.Source]; {
-	case j.state != isolated:
-	case s.shutdown.begun || j.refreshedAt.IsZero():
-		s.finish(j, Result{Kind: Released})
-	case over || src.refreshedAlone == j || s.onlyStuckOutcomes():
-		j.state, s.queue, src.staleAt = claimed, append(s.queue, j), time.Time{}
-	case s.held == 1: // a refresh records that the worker holds nothing else
-		src.refreshAt = s.now
+	s.queue = slices.Insert(s.queue, 0, unstarted...)
+	if src.staleAt.IsZero() {
+		src.staleAt = s.now
 	}
-	if over {
-		s.isolated = nil
-	}
-}
-
-// onlyStuckOutcomes reports whether all jobs but the isolated one wait for an outage to end.
-func (s *Scheduler) onlyStuckOutcomes() bool {
-	stuck := 0
-	for _, src := range s.sources {
-		for _, q := range src.writes {
-			if s.stuck(src, q) {
-				stuck += len(q.finished) + len(q.writing)
-			}
-		}
-	}
-	return stuck > 0 && stuck == s.held-1
 }

@@ -74,6 +74,7 @@ type simSource struct {
 	batchOf          int           // its handler defers messages until it has so many
 	batch            []*Job        // that it has deferred
 	prefetch         int           // of its handler
+	sharesCommit     bool          // its handler runs a whole batch in one transaction
 	tokenEvery       time.Duration // of its rate limiter
 	tokenAt          time.Time
 	lastOfKey        map[int]*message
@@ -88,6 +89,7 @@ type world struct {
 	scheduler       *Scheduler
 	sources         []*simSource
 	tables, targets []*server
+	pools           map[int]*simPool
 	tickAt          time.Time
 	log             func(format string, args ...any) // of every step, in a replay
 	record
@@ -114,6 +116,7 @@ func newWorld(seed uint64) *world {
 		w.addSource(i, faulty)
 	}
 	w.scheduler, w.slots = New(w.config, w.now), w.config.Slots.Min
+	w.bootPools(faulty)
 	w.after(0, func() { w.step(Begin{}) })
 	w.every(ScaleInterval, w.audit)
 	if w.config.Slots.Min < w.config.Slots.Max {
@@ -147,14 +150,17 @@ func (w *world) addSource(index int, faulty bool) {
 			src.RelaySize = MaxBatch
 		}
 	} else if w.chance(20) {
-		src.BatchSize = 100
+		src.BatchSize, src.sharesCommit = 100, true
 	} else if w.chance(20) {
 		src.batchOf = oneOf(w, 5, 50)
 	} else if w.chance(10) {
 		src.tokenEvery = oneOf(w, 20*time.Millisecond, 2*time.Second)
 	}
 	if !src.relays && src.BatchSize == 0 {
-		src.prefetch = oneOf(w, 0, 3, 250)
+		src.Pool = oneOf(w, 0, 1, 1, 2)
+		if src.batchOf == 0 && src.tokenEvery == 0 {
+			src.prefetch = oneOf(w, 0, 3, 250)
+		}
 	}
 	w.addKeysAndLimits(src)
 	w.sources, w.config.Sources = append(w.sources, src), append(w.config.Sources, src.Source)
@@ -225,6 +231,7 @@ func (w *world) run() {
 }
 
 func (w *world) step(event Event) {
+	w.noteShortPools()
 	if w.exited {
 		return
 	}

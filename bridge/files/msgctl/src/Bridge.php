@@ -32,9 +32,8 @@ use Symfony\Component\Messenger\Worker;
  */
 final class Bridge
 {
-    public const PROTOCOL = 2;
-    /** Rises with each correction that msgctl must be able to tell. The first release had none. */
-    public const REVISION = 1;
+    /** Rises with each change that msgctl and these files must make together. */
+    public const PROTOCOL = 3;
 
     private ?Pipe $pipe = null;
     private ?Worker $worker = null;
@@ -54,16 +53,15 @@ final class Bridge
     /** @var \WeakMap<TransportMessageIdStamp, int> the number of the attempt that got each stamp */
     private \WeakMap $numbers;
 
-    /** A container that was built with earlier files lacks the optional arguments. */
     public function __construct(
         private int $protocol,
         private ContainerInterface $serializers,
         private EventDispatcherInterface $events,
         private Connections $connections,
-        private ?Inbox $inbox = null,
-        private ?Batch $batch = null,
-        private ?Limiters $limiters = null,
-        private ?Release $release = null,
+        private Inbox $inbox,
+        private Batch $batch,
+        private Limiters $limiters,
+        private Release $release,
     ) {
         $this->replies = new Replies($serializers, $connections, $inbox);
         $this->numbers = new \WeakMap();
@@ -114,7 +112,7 @@ final class Bridge
         if ($transport === $this->transports[0]) {
             $this->finish(); // in case no WorkerRunningEvent came
             // A record that is turned down must not pass for an idle queue, which would cut the batches short.
-            while (!$this->unfit && $this->read() && !$this->admit() && false === $this->batch?->isEmpty()) {
+            while (!$this->unfit && $this->read() && !$this->admit() && !$this->batch->isEmpty()) {
             }
         }
         if (null === $this->attempt || $transport !== $this->record['transport']) {
@@ -150,7 +148,7 @@ final class Bridge
         $stamp = $envelope->last(TransportMessageIdStamp::class);
         $this->attempt->batchHandler = $envelope->last(NoAutoAckStamp::class)->getHandlerDescriptor()->getName();
 
-        return $this->attempt->deferred = null !== $this->batch && ($this->record['batch'] ?? false)
+        return $this->attempt->deferred = ($this->record['batch'] ?? false)
             && null !== $stamp && $this->attempt->number === ($this->numbers[$stamp] ?? null);
     }
 
@@ -166,7 +164,7 @@ final class Bridge
     /** PostgreSQL answers the COMMIT of an aborted transaction by rolling back, and nothing throws. */
     public function checkTransaction(): void
     {
-        if ($this->batch?->hasAny('judgedInTransaction') && $this->connections->haveAbortedTransaction()) {
+        if ($this->batch->hasAny('judgedInTransaction') && $this->connections->haveAbortedTransaction()) {
             $this->batch->noteAbortedTransaction();
         }
     }
@@ -174,13 +172,13 @@ final class Bridge
     /** @param array<\Throwable> $errors what the handlers of the record's message have thrown */
     public function noteThrown(array $errors): void
     {
-        $this->attempt->endedBatch = null === $this->attempt->verdict && true === $this->batch?->mayHaveThrown($errors);
+        $this->attempt->endedBatch = null === $this->attempt->verdict && $this->batch->mayHaveThrown($errors);
     }
 
     /** @return bool whether a record with a message has come */
     private function read(): bool
     {
-        if (false === $record = $this->pipe->read(patient: false === $this->batch?->isEmpty())) {
+        if (false === $record = $this->pipe->read(patient: !$this->batch->isEmpty())) {
             $this->worker->stop();
         }
         $this->record = $record ?: null;
@@ -214,7 +212,7 @@ final class Bridge
     private function takeToken(): ?array
     {
         try {
-            $wait = ($this->record['limit'] ?? false) ? $this->limiters?->take($this->record['transport']) : null;
+            $wait = ($this->record['limit'] ?? false) ? $this->limiters->take($this->record['transport']) : null;
         } catch (\Throwable $e) {
             return ['result' => 'unavailable', 'error' => "its rate limiter failed: {$e->getMessage()}"];
         }
@@ -245,7 +243,7 @@ final class Bridge
             $number = $this->numbers[$stamp] ?? $number;
         }
 
-        return ($number === $this->attempt?->number ? $this->attempt : $this->batch?->find($number)) ?? new Attempt($envelope, [], 0);
+        return ($number === $this->attempt?->number ? $this->attempt : $this->batch->find($number)) ?? new Attempt($envelope, [], 0);
     }
 
     private function observe(AbstractWorkerMessageEvent $event): void
@@ -256,7 +254,7 @@ final class Bridge
             $event instanceof WorkerMessageHandledEvent => $attempt->handled = true,
             default => $attempt->received = $event,
         };
-        $this->batch?->noteSettled($attempt);
+        $this->batch->noteSettled($attempt);
     }
 
     /** Replies once the worker is done with the record. */
@@ -270,7 +268,7 @@ final class Bridge
         } elseif ($this->attempt->deferred) {
             $this->reply($this->replies->afterBatch($this->attempt, $this->unfit));
         } else {
-            $this->attempt->endedBatch = $this->attempt->endedBatch || true === $this->batch?->hasAny('undone');
+            $this->attempt->endedBatch = $this->attempt->endedBatch || $this->batch->hasAny('undone');
             $this->reply($this->replies->after($this->attempt));
         }
     }
@@ -282,9 +280,6 @@ final class Bridge
         $this->unfit = false;
         foreach ([$reply, ...$earlier] as $outcome) {
             $this->unfit = $this->unfit || ($outcome['stopping'] ?? false);
-            if ('ack' !== $outcome['result'] && 'deferred' !== $outcome['result']) { // msgctl may want to pause, or to end this process
-                $this->pipe->endSeries();
-            }
         }
         $this->pipe->write(['id' => $this->record['id'], 'stopping' => $this->unfit, 'earlier' => $earlier] + $reply);
         $this->record = $this->attempt = $this->subject = null;
@@ -298,7 +293,7 @@ final class Bridge
     private function takeEarlier(bool $flushed): array
     {
         $earlier = [];
-        foreach ($this->batch?->take($flushed) ?? [] as $number => $attempt) {
+        foreach ($this->batch->take($flushed) as $number => $attempt) {
             $earlier[] = ['number' => $number] + $this->replies->afterBatch($attempt, $this->unfit);
         }
 
@@ -310,21 +305,19 @@ final class Bridge
         $this->worker = $worker;
         $this->removeIdleWait();
         $this->pipe->write([
-            'hello' => $this->protocol, 'revision' => self::REVISION, 'symfony' => Release::symfonyVersion(), 'transports' => $this->transports,
+            'hello' => $this->protocol, 'transports' => $this->transports,
             'pid' => \function_exists('pcntl_signal') ? getmypid() : 0, // without which any signal would kill it
-            'batching' => $this->batch?->handlers, 'prefetch' => true,
-        ] + ($this->inbox?->describe() ?? []) + ($this->release?->describe() ?? []));
+            'batching' => $this->batch->handlers,
+        ] + $this->inbox->describe() + $this->release->describe());
     }
 
     /** The worker has flushed its batches by now, and has not begun on any record that is still in the pipe. */
     private function sayGoodbye(): void
     {
-        if (Pipe::isToCurrentMsgctl()) {
-            $this->pipe->write([
-                'goodbye' => true, 'earlier' => $this->takeEarlier(flushed: true), 'memory' => memory_get_usage(true),
-                'asked' => $this->release?->wasAskedToStopSince($this->startedAt),
-            ] + ($this->release?->describe() ?? []));
-        }
+        $this->pipe->write([
+            'goodbye' => true, 'earlier' => $this->takeEarlier(flushed: true), 'memory' => memory_get_usage(true),
+            'asked' => $this->release->wasAskedToStopSince($this->startedAt),
+        ] + $this->release->describe());
     }
 
     private function reportCrash(): void

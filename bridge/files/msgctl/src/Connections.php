@@ -17,16 +17,16 @@ use Doctrine\Persistence\ManagerRegistry;
  */
 final class Connections
 {
-    /** A connection that was open no longer works. The message itself may have broken it. */
+    /** A connection has broken, but its server is well. The message itself may be the cause. */
     public const BROKE = 'broke';
-    /** No connection could be made. */
+    /** A server takes no new connection. */
     public const DOWN = 'down';
 
     public function __construct(private ?ConnectionRegistry $doctrine)
     {
     }
 
-    /** @return self::BROKE|self::DOWN|null whether an error is the database's, and so should cost no retry */
+    /** @return self::BROKE|self::DOWN|null whether an error has to do with a lost connection */
     public function findOutage(\Throwable $error): ?string
     {
         $failedToConnect = false;
@@ -35,22 +35,32 @@ final class Connections
             $failedToConnect = $failedToConnect || $cause instanceof ConnectionException
                 || $cause instanceof \PDOException && ['HY000', 7] === \array_slice($cause->errorInfo ?? [], 0, 2);
         }
+        // DBAL closes a connection that it knows to be lost, so a new one may work at once.
+        $outage = $failedToConnect ? self::BROKE : null;
         foreach ($this->doctrine?->getConnections() ?? [] as $connection) {
-            $wasOpen = $connection->isConnected();
-            try {
-                if ($wasOpen || $failedToConnect) {
-                    $connection->executeQuery($connection->getDatabasePlatform()->getDummySelectSQL());
-                }
-            } catch (\Throwable $e) {
-                // An aborted transaction refuses the query too, and is the handler's own fault.
-                if (!$e instanceof DriverException || '25P02' !== $e->getSQLState()) {
-                    return $wasOpen ? self::BROKE : self::DOWN;
-                }
+            if (!$connection->isConnected() && !$failedToConnect || self::answers($connection)) {
+                continue;
             }
+            $connection->close();
+            if (!self::answers($connection)) {
+                return self::DOWN;
+            }
+            $outage = self::BROKE;
         }
 
-        // DBAL closes a connection that it knows to be lost, so a new one may have worked just now.
-        return $failedToConnect ? self::BROKE : null;
+        return $outage;
+    }
+
+    private static function answers(Connection $connection): bool
+    {
+        try {
+            $connection->executeQuery($connection->getDatabasePlatform()->getDummySelectSQL());
+        } catch (\Throwable $e) {
+            // An aborted transaction refuses the query too, and is the handler's own fault.
+            return $e instanceof DriverException && '25P02' === $e->getSQLState();
+        }
+
+        return true;
     }
 
     /** @return list<string> those of the database errors behind an error, for msgctl to classify */

@@ -21,7 +21,7 @@ final class Limiters implements ContainerInterface
 
     public function has(string $id): bool
     {
-        return !Pipe::isToCurrentMsgctl() && $this->factories?->has($id);
+        return false;
     }
 
     public function get(string $id): mixed

@@ -19,7 +19,7 @@ use Symfony\Component\Messenger\Stamp\RedeliveryStamp;
  */
 final class Replies
 {
-    public function __construct(private ContainerInterface $serializers, private Connections $connections, private ?Inbox $inbox)
+    public function __construct(private ContainerInterface $serializers, private Connections $connections, private Inbox $inbox)
     {
     }
 
@@ -39,7 +39,7 @@ final class Replies
         return match (true) {
             $attempt->endedBatch => ['result' => 'alone', 'error' => 'its batch threw an exception or was rolled back', 'stopping' => true],
             null !== $attempt->failed => $this->afterFailure($attempt),
-            $attempt->wasVetoed() => ['result' => 'skipped', 'error' => 'a listener chose not to have the message handled'],
+            $attempt->wasVetoed() => ['result' => 'unavailable', 'error' => 'a listener chose not to have the message handled'],
             !$attempt->succeeded() => ['result' => 'crash', 'error' => 'Symfony\'s worker reported neither success nor failure', 'stopping' => true],
             // Its work may yet be rolled back.
             $this->connections->leftTransactionOpen() => ['result' => 'crash', 'error' => 'the handler left a database transaction open', 'stopping' => true],
@@ -73,9 +73,6 @@ final class Replies
         }
         $error = $attempt->failed->getThrowable();
         $details = self::describe($error) + ['sqlstates' => Connections::findSqlStates($error), 'progress' => $this->encodeProgress($attempt)];
-        if (null !== $outage = $this->connections->findOutage($error)) {
-            return ['result' => 'unavailable', 'broke' => Connections::BROKE === $outage, 'stopping' => true] + $details;
-        }
 
         // Without a failure transport Symfony would drop the message. msgctl keeps it, stamps and all.
         [$result, $sent] = $attempt->sent ?? ['fail', null];
@@ -86,7 +83,9 @@ final class Replies
             default => $this->encode($attempt->failed->getEnvelope(), $transport),
         };
 
-        return ['result' => $result, 'resend' => $resend, 'stopping' => $this->connections->areSpoilt()] + $details;
+        $reply = ['result' => $result, 'resend' => $resend, 'stopping' => $this->connections->areSpoilt()];
+
+        return $reply + $details + ['connection' => $this->connections->findOutage($error)];
     }
 
     /**

@@ -47,6 +47,7 @@ final class SettingsPass implements CompilerPassInterface
         $container->getDefinition('msgctl.settings')->replaceArgument(0, base64_encode(json_encode([
             'settings' => $container->resolveEnvPlaceholders($settings, '%%env(%s)%%'),
             'types' => (object) $types,
+            'protocol' => Bridge::PROTOCOL,
         ], \JSON_PARTIAL_OUTPUT_ON_ERROR | \JSON_INVALID_UTF8_SUBSTITUTE)));
     }
 

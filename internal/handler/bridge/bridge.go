@@ -1,0 +1,114 @@
+// Package bridge is the handler that runs a Symfony application's own handlers, in its command msgctl:bridge.
+package bridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"msgctl/internal/config"
+	"msgctl/internal/handler"
+	"msgctl/internal/handler/process"
+)
+
+// Handler keeps a PHP process for each slot, and gives it one record at a time.
+type Handler struct {
+	*process.Pool[*child]
+	launcher *process.Launcher
+	options  Options
+	workload handler.Workload
+	started  bool // the first process has said hello
+
+	warnedOfVersion, warnedOfBatches sync.Once
+}
+
+// New checks the application's console, and starts nothing.
+func New(console *config.Handler, shared handler.Options, options Options) (*Handler, error) {
+	launcher, err := process.NewLauncher(console, shared)
+	h := &Handler{launcher: launcher, options: options}
+	h.Pool = process.NewPool[*child](h, shared)
+	return h, err
+}
+
+// Traits implements handler.Handler.
+func (h *Handler) Traits() handler.Traits { return handler.Traits{Decodes: true, RecordsInbox: true} }
+
+// Check has nothing to do, since New has looked for the program.
+func (h *Handler) Check(context.Context) error { return nil }
+
+// Start waits for the first process's hello, so that a broken application claims nothing.
+func (h *Handler) Start(ctx context.Context, workload handler.Workload) error {
+	h.workload = workload
+	if len(workload.Transports) == 0 {
+		return nil
+	}
+	err := h.BootFirst(ctx)
+	h.started = true
+	switch {
+	case err == nil || errors.Is(err, errReplaced):
+		return nil
+	case errors.Is(err, handler.ErrCannotStart):
+		return err
+	default:
+		return h.launcher.CannotStart("%v", err)
+	}
+}
+
+// Close implements handler.Handler.
+func (h *Handler) Close() {
+	h.Pool.Close()
+	h.launcher.Close()
+}
+
+// Handle implements handler.Handler.
+func (h *Handler) Handle(ctx context.Context, r *handler.Request) handler.Result {
+	if !slices.Contains(h.workload.Transports, r.Transport) {
+		return handler.Failure(handler.Fail, handler.RefusedClass,
+			"the application has no transport %.200q: use failed:retry --to with one that it has", r.Transport)
+	}
+	record, err := h.encode(r)
+	if err != nil {
+		return process.Unwritable(err)
+	}
+	for {
+		c, err := h.Take()
+		if err != nil {
+			return h.launcher.Unstarted(err)
+		}
+		if !mayJoinBatch(r) {
+			c.flush(ctx)
+		}
+		var result handler.Result
+		if c.state == fit {
+			result = c.attempt(ctx, r, record)
+		}
+		h.giveBack(c)
+		if result.Verdict != "" {
+			return result
+		}
+	}
+}
+
+// Flush implements handler.Flusher. It takes the processes in turn, since it has only one slot.
+func (h *Handler) Flush(ctx context.Context) {
+	for range h.launcher.Slots {
+		c, found := h.TakeIdle((*child).hasBatch)
+		if !found {
+			return
+		}
+		c.flush(ctx)
+		h.giveBack(c)
+	}
+}
+
+func (h *Handler) giveBack(c *child) {
+	if c.state == fit {
+		h.Put(c)
+		return
+	}
+	if c.state == disconnected { // the other processes that have connected are likely to be so too
+		h.DropIdle(func(idle *child) bool { return idle.answered })
+	}
+	h.Drop(c)
+}

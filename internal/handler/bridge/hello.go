@@ -1,0 +1,136 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	bundle "msgctl/bridge"
+	"msgctl/internal/config"
+	"msgctl/internal/handler"
+	"msgctl/internal/handler/process"
+)
+
+// newestTested is the newest Symfony that the tests run the bridge on.
+var newestTested = config.Version{Major: 8, Minor: 1}
+
+const updateBridge = "run msgctl setup-bridge, then php bin/console cache:clear"
+
+// hello is the first line of a bridge process.
+type hello struct {
+	Hello      int
+	Symfony    string
+	Transports []string // that its worker reads
+	PID        int      // 0 if it cannot take a signal
+	ReplacedBy string   `json:"replaced_by"`
+	Directory  string
+	// Native lists the transports whose inbox the application keeps itself. Connections lists those that
+	// can hold an inbox entry. Closing lists the buses that have the doctrine_close_connection middleware.
+	Native, Connections, Closing []string
+	Batching                     []string // the classes of its batch handlers
+}
+
+// Boot implements process.Starter. It leaves stdin empty, since a handler that read the records there would hang.
+func (h *Handler) Boot(ctx context.Context) (*child, error) {
+	flags := h.options.ConsumeFlags(h.launcher.MemoryLimit)
+	cmd := h.launcher.Command(slices.Concat([]string{"msgctl:bridge", "--sleep=0"}, flags, h.workload.Transports)...)
+	cmd.Env = slices.Concat(cmd.Environ(), []string{bundle.Variable}, h.options.Stop.Variables())
+	peer, err := h.launcher.StartPeer(cmd, maxReply, func(records *os.File) { cmd.ExtraFiles = append(cmd.ExtraFiles, records) })
+	if err != nil {
+		return nil, err
+	}
+	spare := context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), process.ErrSlowBoot) {
+			peer.Kill()
+		}
+		peer.SignalGroup(syscall.SIGTERM)
+		peer.AwaitExit()
+	})
+	line, err := peer.ReadLine()
+	inTime := spare()
+	if !inTime {
+		peer.Retire(func([]byte) {})
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		peer.Abandon()
+		return nil, peer.ExplainEarlyEnd(h.started)
+	}
+	if err := h.checkHello(line, peer); err != nil {
+		peer.Retire(func([]byte) {})
+		return nil, err
+	}
+	return &child{Peer: peer, handler: h, deferred: map[int]chan<- handler.Result{}}, nil
+}
+
+func cannotStart(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", handler.ErrCannotStart, fmt.Sprintf(format, args...))
+}
+
+func (h *Handler) checkHello(line []byte, from *process.Peer) error {
+	var said hello
+	err := json.Unmarshal(line, &said)
+	if err != nil || said.Hello != bundle.Protocol {
+		return cannotStart("the application's bridge speaks protocol %d, and this msgctl %d: %s", said.Hello, bundle.Protocol, updateBridge)
+	}
+	stop := h.options.Stop
+	replaced := stop.NoteReplacedBy(said.ReplacedBy) || stop.noteRunningIn(said.Directory)
+	if replaced {
+		return errReplaced
+	}
+	if err := h.checkInboxes(said); err != nil {
+		return err
+	}
+	stop.passOn(from.Process, said.PID)
+	if len(said.Batching) > 0 {
+		h.warnedOfBatches.Do(func() { h.warnOfBatches(said.Batching) })
+	}
+	for _, name := range h.workload.Transports {
+		if !slices.Contains(said.Transports, name) { // Symfony 8.1 reads each name as a regular expression
+			return cannotStart("Symfony's worker did not take up the transport %q: give it a name of letters, digits, - and _", name)
+		}
+	}
+	if version, _ := config.ParseVersion(said.Symfony); version.AtLeast(newestTested.Major, newestTested.Minor+1) {
+		h.warnedOfVersion.Do(func() {
+			h.launcher.Log.Warn("this Symfony is newer than msgctl was tested with; a message is kept whenever its worker does something unexpected",
+				"symfony", version.String(), "tested", newestTested.String())
+		})
+	}
+	return nil
+}
+
+func (h *Handler) warnOfBatches(handlers []string) {
+	var transports []string
+	for _, in := range h.workload.Inboxes {
+		transports = append(transports, in.Consumer)
+	}
+	if len(transports) > 0 {
+		h.launcher.Log.Warn("behind an inbox, batch handlers get one message at a time",
+			"transports", strings.Join(slices.Compact(transports), ","), "handlers", strings.Join(handlers, ","))
+	}
+}
+
+func (h *Handler) checkInboxes(said hello) error {
+	for _, in := range h.workload.Inboxes {
+		var problem string
+		switch native := in.Native || slices.Contains(said.Native, in.Consumer); {
+		case native && len(in.Keys) > 0:
+			problem = "is the application's own, which knows no key: remove key, or keep the inbox in " + config.FileName + " alone"
+		case native:
+		case !slices.Contains(said.Connections, in.Connection):
+			problem = fmt.Sprintf("needs a Doctrine connection %q with auto_commit in the application: "+
+				"set inbox.connection to the one that its handlers write to", in.Connection)
+		case len(said.Closing) > 0:
+			problem = fmt.Sprintf("could never commit, since the bus %s has doctrine_close_connection: remove that middleware", said.Closing[0])
+		}
+		if problem != "" {
+			return cannotStart("the inbox of %q %s", in.Consumer, problem)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package process
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// maxLogLine is where a line is cut in two.
+	maxLogLine = 16 << 20
+	tailSize   = 2 << 10
+)
+
+// output passes on what a process logs, in whole lines, and remembers the end of it.
+type output struct {
+	ended chan struct{}
+
+	mu   sync.Mutex
+	tail []byte
+}
+
+func newOutput() *output { return &output{ended: make(chan struct{})} }
+
+// copy returns at the end of the pipe, or soon after ctx has ended, since other processes may hold the pipe open.
+func (o *output) copy(ctx context.Context, pipe *os.File, emit func(line []byte)) {
+	defer close(o.ended)
+	defer func() { _ = pipe.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(afterGrace()) })()
+	reader := bufio.NewReader(io.TeeReader(pipe, o))
+	for {
+		line, err := readLine(reader, maxLogLine)
+		if len(line) > 0 {
+			emit(bytes.TrimSuffix(line, []byte("\n")))
+		}
+		if err != nil && len(line) <= maxLogLine {
+			return
+		}
+	}
+}
+
+// Write remembers the end of the text.
+func (o *output) Write(text []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.tail = append(o.tail, text...)
+	o.tail = o.tail[max(0, len(o.tail)-tailSize):]
+	return len(text), nil
+}
+
+func (o *output) forget() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.tail = o.tail[:0]
+}
+
+// last returns the end of what a process that has exited has logged.
+func (o *output) last() string {
+	select {
+	case <-o.ended:
+	case <-time.After(pipeGrace):
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return strings.TrimSpace(string(o.tail))
+}
+
+// readLine returns the next line with its end. Once it has read more than limit bytes, it returns those with bufio.ErrTooLong.
+func readLine(reader *bufio.Reader, limit int) (line []byte, err error) {
+	for {
+		part, err := reader.ReadSlice('\n')
+		line = append(line, part...)
+		if len(line) > limit {
+			return line, bufio.ErrTooLong
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return line, err
+		}
+	}
+}
