@@ -1,35 +1,20 @@
 package consume
 
 import (
-	"context"
 	"slices"
 	"time"
 
-	"msgctl/internal/consume/outcome"
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/consume/sched"
 	"msgctl/internal/transport"
 )
 
-const (
-	// relayBytes bounds one batch of a relay.
-	relayBytes = 2 << 20
-	// slowTargetFactor is how much larger that batch may be if its target confirms only about once a second.
-	slowTargetFactor = 4
-)
-
-// relayFactor returns by how much a source's relay batches are larger than usual.
-func relayFactor(s *plan.Source) int {
-	if s.Route.ConfirmTime() > 0 {
-		return slowTargetFactor
-	}
-	return 1
-}
-
 func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
-	c := sched.Config{Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit}
-	c.PermitLease = o.HeartbeatTimeout
+	c := sched.Config{
+		Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, PermitLease: o.HeartbeatTimeout,
+		UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit,
+	}
 	for i := range w.down.targets {
 		c.Targets = append(c.Targets, w.down.targets[i].Load())
 	}
@@ -41,24 +26,7 @@ func (w *Worker) schedulerConfig() sched.Config {
 		if !o.Once {
 			source.MaxWait = s.MaxWait
 		}
-		if r := s.Route; s.Origins == nil { // a failure transport's messages each have a route of their own
-			switch _, relays := s.Receiver.(transport.Relayer); {
-			case !relays || s.Limited():
-			case s.Ordered && s.Key == nil && s.Index != nil:
-				source.RelaySize = 4 * sched.MaxBatch // it works through them in parts, and holds only three parts at a time
-			case s.Ordered && s.Key == nil || !r.InOrder && s.Index == nil:
-				source.RelaySize = relayFactor(s) * sched.MaxBatch
-			}
-			source.ConfirmTime = r.ConfirmTime()
-			for _, d := range r.Targets {
-				source.Skippable = append(source.Skippable, d.Index)
-			}
-			if r.RelayTo != nil {
-				source.Required = append(slices.Clone(source.Skippable), r.RelayTo.Index)
-			} else if r.Handler == nil {
-				source.Required = source.Skippable
-			}
-		}
+		source.Relaying = relayingOf(s)
 		c.Sources = append(c.Sources, source)
 	}
 	return c
@@ -109,11 +77,15 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 		left, err = s.Receiver.CountReady(w.ctx, 1)
 		batch.Unsure = batch.Unsure || left > 0
 	}
-	if w.sourceAnswered(w.ctx, c.Source, err); batch.Warning != "" {
+	w.sourceAnswered(w.ctx, c.Source, err)
+	if batch.Warning != "" {
 		w.logOutage("cannot go on in order", s.Name, batch.Warning)
 	}
-	answer, now := sched.Claimed{Claim: c, Lease: s.Receiver.Lease(), NextDue: batch.NextDue, Unsure: batch.Unsure, Failed: err != nil}, time.Now()
-	answer.Rest, answer.StartBy = batch.Rest, batch.StartBy
+	now := time.Now()
+	answer := sched.Claimed{
+		Claim: c, Lease: s.Receiver.Lease(), Failed: err != nil,
+		NextDue: batch.NextDue, Unsure: batch.Unsure, Rest: batch.Rest, StartBy: batch.StartBy,
+	}
 	for _, m := range batch.Messages {
 		j := w.newJob(s, m, now)
 		answer.Jobs = append(answer.Jobs, &sched.Job{
@@ -160,34 +132,4 @@ func (w *Worker) refresh(c sched.Refresh) sched.Refreshed {
 		}
 	}
 	return answer
-}
-
-func (w *Worker) relay(c sched.Relay) sched.Relayed {
-	if w.whyBarred(c.Source) != nil { // a claim will say why
-		return sched.Relayed{Relay: c}
-	}
-	// A stopping worker gives up on a slow target while it can still delete what the others have taken.
-	sending, cancel := context.WithCancel(w.ctx)
-	defer cancel()
-	defer context.AfterFunc(w.life.Taking, func() { time.AfterFunc(sched.SettleGrace/2, cancel) })()
-
-	s, jobs, now := w.plan.Sources[c.Source], map[*transport.Message]*job{}, time.Now()
-	limit := transport.Limit{Count: c.Count, Bytes: relayFactor(s) * relayBytes, SkipTargets: w.namesOf(c.Skip)}
-	route := func(m *transport.Message) (transport.Sender, transport.Outgoing) {
-		j := w.newJob(s, m, now)
-		if _, j.outcome = j.Prepare(); j.outcome.Fate != outcome.Forwarded {
-			return nil, transport.Outgoing{}
-		}
-		w.startSpan(j, j.outcome)
-		jobs[m], m.History = j, w.historyEntry(j, outcome.Forwarded)
-		return j.outcome.To.Sender, j.outcome.Next
-	}
-	more, _ := s.Receiver.(transport.Relayer).Relay(w.ctx, sending, limit, route, func(relayed []*transport.Message) {
-		for _, m := range relayed {
-			w.settled(jobs[m], transport.Done)
-			delete(jobs, m)
-		}
-	}) // a claim will meet any error again, and act on it
-	w.stopPastMemoryLimit()
-	return sched.Relayed{Relay: c, More: more}
 }

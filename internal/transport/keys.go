@@ -34,6 +34,8 @@ type Limiter interface {
 	Check(ctx context.Context) error
 	// Claim takes only as many messages as the limits allow, each with a Permit that lasts for the lease.
 	Claim(ctx context.Context, from Holder, limit Limit, lease time.Duration) (Batch, error)
+	// Lender returns one that lends only as many messages as the limits allow, and counts each as a start.
+	Lender(from Lender, lease time.Duration) Lender
 	// Report says what has become of permits, and extends those that are not done. It can be repeated.
 	Report(ctx context.Context, permits []Permit, lease time.Duration) error
 }
@@ -62,21 +64,6 @@ func SendInOrder(ctx context.Context, to Sender, messages []Outgoing) (stored in
 		}
 	}
 	return len(messages), nil
-}
-
-// Route says where a Relayer is to send a message. It returns no Sender for one that is not simply forwarded.
-type Route func(*Message) (Sender, Outgoing)
-
-// LeadingRun returns what to send for the messages at the start of a list that all go to one transport.
-func (route Route) LeadingRun(messages []*Message) (run Outbound) {
-	for _, m := range messages {
-		to, next := route(m)
-		if to == nil || run.To != nil && to != run.To {
-			break
-		}
-		run.To, run.Messages = to, append(run.Messages, next)
-	}
-	return run
 }
 
 // Held counts the keys that a failure holds, and the messages that wait behind them.

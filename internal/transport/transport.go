@@ -247,16 +247,6 @@ type Transport interface {
 	Backlog(ctx context.Context) (Backlog, error)
 }
 
-// Relayer is a Transport that can send messages on without claiming them first.
-type Relayer interface {
-	// Relay locks available messages, and has route say where each one goes. It sends them, removes
-	// those that were stored, and passes these to done. The others, and any for which route
-	// returns no Sender, stay as they were. It may run beside any other call.
-	// When sending ends, it stops waiting for other servers. An ordered transport sends none after one that stays,
-	// and may have relayed some although it returns an error. No two calls of route and done overlap.
-	Relay(ctx, sending context.Context, limit Limit, route Route, done func([]*Message)) (more bool, err error)
-}
-
 // Peeker is a Receiver that can look at several queues of its table in one query.
 type Peeker interface {
 	// Peek returns the time until each queue has a message: 0 if it has one now, and Unknown if none is due within the horizon.

@@ -69,10 +69,16 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 	return c
 }
 
-// room returns how many more messages may finish before Limit is reached.
+// room returns how many more messages may be taken up before Limit is reached.
 func (s *Scheduler) room() int {
 	if s.config.Limit == 0 {
 		return math.MaxInt32
 	}
-	return s.config.Limit - s.done - len(s.batches.jobs)
+	return s.config.Limit - s.done - len(s.batches.jobs) - s.lent
+}
+
+func (s *Scheduler) stopAtLimit() {
+	if s.room()+s.lent == 0 {
+		Stop{}.apply(s)
+	}
 }

@@ -101,7 +101,7 @@ func (s *Scheduler) claim() {
 		s.stopIfDrained()
 		return
 	}
-	for !s.expectsAnswer() {
+	for !s.expectsAnswer() && s.unfinished() < s.room() {
 		if s.round.over {
 			s.startRound()
 		}
@@ -169,7 +169,8 @@ func (s *Scheduler) askNext() bool {
 		case t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience)), s.catchingUp(src):
 			return false
 		case t.busy || !s.open(src) || !s.hasSlotFor(src):
-		case s.relay(src):
+		case s.mayRelay(src):
+			s.relay(src)
 			return true
 		case s.relaying(src):
 			return false

@@ -116,9 +116,7 @@ func (s *Scheduler) takeResult(j *Job, r Result) {
 		src.unavailable, s.progressAt = unavailable{}, s.now
 		s.done++
 	}
-	if s.room() == 0 {
-		Stop{}.apply(s)
-	}
+	s.stopAtLimit()
 }
 
 // finish records a job's result, and puts the job in the queue for its write. A Committed job needs no write.

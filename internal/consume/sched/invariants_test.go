@@ -50,6 +50,10 @@ func (w *world) judge(command Command) {
 		w.require(!w.tableOf(c.Sources[0]).busy, "a table is asked twice at once")
 	case Relay:
 		w.require(!stopping, "a stopping worker relays")
+		src := w.sources[c.Source]
+		src.relaysUnderWay++
+		w.require(src.relaysUnderWay == 1 || !src.OneAtATime, "a relay may overtake another")
+		w.require(c.Count > 0 && (w.config.FetchSize == 0 || c.Count <= w.config.FetchSize), "a relay is past the fetch size")
 	case Claim:
 		w.require(!stopping, "a stopping worker claims")
 		w.require(!w.tableOf(c.Source).busy, "a table is asked twice at once")

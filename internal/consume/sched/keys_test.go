@@ -35,9 +35,10 @@ func (w *world) addKeysAndLimits(src *simSource) {
 		src.CanPeek, src.lastOfKey = false, map[int]*message{}
 	}
 	if src.Limited = src.batchOf == 0 && w.chance(15); src.Limited {
-		src.RelaySize, src.concurrency, src.rate = 0, oneOf(w, 1, 3, MaxBatch), oneOf(w, 5, 200)
+		src.concurrency, src.rate = oneOf(w, 1, 3, MaxBatch), oneOf(w, 5, 200)
 		src.Window = oneOf(w, 0, time.Second)
 	}
+	src.OneAtATime = src.Ordered || src.Limited
 }
 
 func (w *world) joinLine(src *simSource, m *message) {

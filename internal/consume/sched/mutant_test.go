@@ -29,6 +29,8 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"suspect in a batch":    {"start.go", "j.Source != src.index || j.Suspect", "j.Source != src.index", "a suspect runs in a batch"},
 		"one death isolates":    {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 1", "a slot idles"},
 		"no isolation":          {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 3", "has company"},
+		"relay past the limit":  {"relay.go", "s.done += e.Forwarded", "", "than the limit allows"},
+		"relays side by side":   {"relay.go", " || src.OneAtATime && src.relays > 0", "", "may overtake another"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

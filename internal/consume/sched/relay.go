@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// relayAfter is how many forwards in a row show that an outbox has a backlog, and that its targets take messages.
@@ -8,6 +11,17 @@ const (
 	// Two relays at once keep both servers at work.
 	maxRelays = 2
 )
+
+// Relaying says how a source's messages are forwarded.
+type Relaying struct {
+	RelaySize  int  // the most messages in one Relay; 0 if it cannot relay
+	OneAtATime bool // two relays at once would overtake or hinder each other
+	// ConfirmTime is how long a healthy target may take to confirm a write, because it syncs its disk only now and then.
+	ConfirmTime time.Duration
+	// Skippable lists the targets whose messages a claim can pass over. If
+	// Required is not empty, no message can go anywhere while all of those are down.
+	Skippable, Required []int
+}
 
 // Relay is the command to lock, forward and delete a batch in one transaction, with no claim and no slot.
 // It leaves untouched any message that is not simply forwarded, for a claim to deal with. Relayed answers it.
@@ -21,7 +35,8 @@ type Relay struct {
 // Relayed is the answer to a Relay. More is set if all went well, and the source is likely to have more.
 type Relayed struct {
 	Relay
-	More bool
+	Forwarded int
+	More      bool
 }
 
 type relayState struct {
@@ -31,26 +46,25 @@ type relayState struct {
 	relayedAt  time.Time // when the first began, or the latest ended
 }
 
-// relay gives a Relay command if the source is fit for it, and reports whether it did. A worker with a Limit or a FetchSize never relays.
-func (s *Scheduler) relay(src *source) bool {
-	if src.RelaySize == 0 || src.forwards == 0 || src.singly || s.config.Limit > 0 || s.config.FetchSize > 0 {
+// mayRelay reports whether a source has a backlog of plain forwards, and no more relays under way than it can use.
+func (s *Scheduler) mayRelay(src *source) bool {
+	if src.RelaySize == 0 || src.forwards == 0 || src.singly || src.relays == maxRelays || src.OneAtATime && src.relays > 0 {
 		return false
 	}
-	skip := s.closedAmong(src, src.Skippable)
-	fit := src.forwards >= relayAfter && src.full && src.relays < maxRelays && len(skip)+len(s.closedAmong(src, src.Required)) == 0
-	if src.Ordered { // its claims take one message at a time, so any backlog is a relay's job
-		fit = src.relays == 0 && !s.blocked(src)
+	if src.Ordered { // its claims take one message of a key at a time, so any backlog is a relay's job
+		return !s.blocked(src)
 	}
-	if !fit {
-		return false
-	}
+	return src.forwards >= relayAfter && src.full && len(s.closedAmong(src, src.Skippable))+len(s.closedAmong(src, src.Required)) == 0
+}
+
+func (s *Scheduler) relay(src *source) {
+	count := min(max(src.relayCount, 4*relayAfter), cmp.Or(s.config.FetchSize, src.RelaySize), s.room()-s.unfinished())
 	src.relays++
+	s.lent += count
 	if src.relays == 1 {
 		src.relayedAt = s.now
 	}
-	src.relayCount = max(src.relayCount, 4*relayAfter)
-	s.do(Relay{Source: src.index, Count: src.relayCount, Skip: skip, at: s.now})
-	return true
+	s.do(Relay{Source: src.index, Count: count, Skip: s.closedAmong(src, src.Skippable), at: s.now})
 }
 
 // relaying reports whether a source's relays are to be waited for. If they stall,
@@ -66,6 +80,9 @@ func (s *Scheduler) relaying(src *source) bool {
 func (e Relayed) apply(s *Scheduler) {
 	src := s.sources[e.Source]
 	src.relays, src.relayedAt, s.round.over = src.relays-1, s.now, true
+	s.lent -= e.Count
+	s.done += e.Forwarded
+	s.stopAtLimit()
 	switch {
 	case !e.More:
 		src.forwards, src.relayCount, src.full = 0, 0, false

@@ -30,18 +30,13 @@ type Config struct {
 // Source is a transport to consume. Sources and targets are known by their indexes in Config.
 type Source struct {
 	// Table is the same for sources that one lock would stall. They are asked one at a time.
-	Table     int
-	CanPeek   bool
-	RelaySize int // the most messages in one Relay; 0 if it cannot relay
-	// ConfirmTime is how long a healthy target may take to confirm a write, because it syncs its disk only now and then.
-	ConfirmTime time.Duration
-	MaxWait     time.Duration
-	Weight      float64
-	BatchSize   int // the most jobs that one slot takes at once, until Finished says otherwise
-	Pool        int // whose processes its messages need; 0 for none
-	// Skippable lists the targets whose messages a claim can pass over. If
-	// Required is not empty, no message can go anywhere while all of those are down.
-	Skippable, Required []int
+	Table   int
+	CanPeek bool
+	Relaying
+	MaxWait   time.Duration
+	Weight    float64
+	BatchSize int // the most jobs that one slot takes at once, until Finished says otherwise
+	Pool      int // whose processes its messages need; 0 for none
 	// Ordered is set if a claim gives only the first message of each key.
 	Ordered bool
 	// Limited is set if each of the source's jobs has a permit. Window is the shortest window of its rate limits, or 0 if it has none.
@@ -112,6 +107,7 @@ type Scheduler struct {
 	scaledAt     time.Time
 	round        round
 	done, failed int       // toward Limit and FailureLimit
+	lent         int       // the most messages that the relays under way may forward
 	progressAt   time.Time // when a message last had an outcome other than waiting
 	shutdown     shutdown
 }

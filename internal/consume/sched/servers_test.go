@@ -126,15 +126,23 @@ func (w *world) extend(d *delivery) {
 func (w *world) relay(c Relay) {
 	w.call(w.tableOf(c.Source), func(works, _ bool) {
 		w.call(w.targets[1], func(arrived, _ bool) {
-			sent := 0
-			for _, m := range w.ready(w.sources[c.Source], c.Count, 0, c.Skip) {
+			src, count, sent := w.sources[c.Source], c.Count, 0
+			if src.Limited {
+				room, _ := w.room(src)
+				count = min(count, room)
+			}
+			for _, m := range w.ready(src, count, 0, c.Skip) {
 				if works && arrived && !m.refused {
 					m.mayRepeat, m.holder, sent = true, nil, sent+1
-					w.remove(m, 0)
+					if w.remove(m, 0); src.Limited {
+						src.permits = append(src.permits, &permit{of: &delivery{over: true}, startedAt: w.now})
+					}
 				}
 			}
-			w.startedAt = w.now
-			w.step(Relayed{c, sent == c.Count})
+			w.startedAt, w.counted = w.now, w.counted+sent
+			src.relaysUnderWay--
+			w.require(w.config.Limit == 0 || w.counted-w.unwrittenForwards() <= w.config.Limit, "more messages are relayed than the limit allows")
+			w.step(Relayed{c, sent, sent > 0 && sent == count})
 		})
 	})
 }

@@ -70,6 +70,7 @@ type simSource struct {
 	messages         []*message // in the order in which they are claimed
 	lease            time.Duration
 	relays, notifies bool
+	relaysUnderWay   int
 	postponedAt      time.Time
 	batchOf          int           // its handler defers messages until it has so many
 	batch            []*Job        // that it has deferred

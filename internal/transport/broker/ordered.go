@@ -26,7 +26,7 @@ type Ordered struct {
 	read    []*transport.Message // oldest first
 	out     bool                 // the first of them has been handed out by Claim
 	dueAt   time.Time            // of its retry
-	warning string               // from a Relay, for the next Claim to pass on
+	warning string               // from a Lend, for the next Claim to pass on
 }
 
 // fill makes sure that what has been read is still ours, and reads more if nothing is left.
@@ -129,31 +129,27 @@ func (o *Ordered) removeFirst(lost []*transport.Message, err error) ([]*transpor
 	return lost, nil
 }
 
-// Relay implements transport.Relayer.
-func (o *Ordered) Relay(ctx, sending context.Context, limit transport.Limit, route transport.Route, done func([]*transport.Message)) (more bool, err error) {
+// Lend implements transport.Lender. The broker keeps other workers from what has been read.
+func (o *Ordered) Lend(ctx context.Context, limit transport.Limit, forward transport.Forward) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.out || time.Now().Before(o.dueAt) {
-		return false, nil
+		return nil
 	}
 	batch, err := o.fill(ctx, limit)
-	if o.warning = cmp.Or(batch.Warning, o.warning); err != nil {
-		return false, err
+	o.warning = cmp.Or(batch.Warning, o.warning)
+	if err != nil || len(o.read) == 0 {
+		return err
 	}
-	run := route.LeadingRun(o.read)
-	if run.To == nil {
-		return false, nil
+	line := transport.Line{Messages: o.read[:min(len(o.read), limit.Count)], Ordered: true}
+	stored, err := forward(ctx, transport.Loan{Lines: []transport.Line{line}, More: true})
+	if err != nil || len(stored) == 0 {
+		return err
 	}
-	stored, err := transport.SendInOrder(sending, run.To, run.Messages)
-	if stored == 0 {
-		return false, err
-	}
-	relayed := o.read[:stored]
-	o.read = o.read[stored:]
-	defer done(relayed)
-	if lost, err := o.Transport.Delete(ctx, relayed); err != nil || len(lost) > 0 {
+	o.read = o.read[len(stored):]
+	lost, err := o.Transport.Delete(ctx, stored)
+	if err != nil || len(lost) > 0 {
 		o.read = nil // they all come again
-		return false, err
 	}
-	return err == nil && len(o.read) == 0, err
+	return err
 }

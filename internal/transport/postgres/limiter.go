@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -126,36 +127,59 @@ func (l *Limiter) AtLimit(ctx context.Context) (at bool, err error) {
 	return at, err
 }
 
-// Claim implements transport.Limiter. It counts, claims and grants under one lock, so that no permit is taken for a message that is not there.
-func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transport.Limit, lease time.Duration) (batch transport.Batch, err error) {
-	queue, asked := fleet.Key(l.transport), false
-	var claimErr error
+// withRoom calls take under the lock of the limits, with how many messages they allow.
+// If they allow none, it returns a batch that says when to ask again.
+func (l *Limiter) withRoom(ctx context.Context, take func(context.Context, pgx.Tx, int) error) (none transport.Batch, err error) {
 	err = l.db.TransactWithin(ctx, pg.BeginWriteSQL, pg.Patience, func(ctx context.Context, tx pgx.Tx) error {
 		var locked bool
-		if err := tx.QueryRow(ctx, tryLimitsSQL, queue).Scan(&locked); err != nil || !locked {
-			batch.NextDue = permitRecheck/10 + rand.N(permitRecheck/5)
+		err := tx.QueryRow(ctx, tryLimitsSQL, fleet.Key(l.transport)).Scan(&locked)
+		if err != nil || !locked {
+			none.NextDue = permitRecheck/10 + rand.N(permitRecheck/5)
 			return err
 		}
 		r, err := l.room(ctx, tx)
 		if err != nil || r.count <= 0 {
-			batch.NextDue, batch.Rest = cmp.Or(r.wait, permitRecheck), r.wait
+			none.NextDue, none.Rest = cmp.Or(r.wait, permitRecheck), r.wait
 			return l.db.ExplainSchema(err)
 		}
-		limit.Count, asked = min(limit.Count, r.count), true
-		batch, claimErr = from.Claim(ctx, limit)
-		var writes pgx.Batch
-		writes.Queue(prunePermitsSQL, queue, l.window())
-		if claimErr == nil && len(batch.Messages) > 0 {
-			ids, keys := make([]int64, len(batch.Messages)), make([]string, len(batch.Messages))
-			for i, m := range batch.Messages {
-				m.Permit = 1 + rand.Int64N(math.MaxInt64)
-				ids[i], keys[i] = m.Permit, m.Key
-			}
-			batch.StartBy = time.Now().Add(min(startWithin, lease))
-			writes.Queue(grantSQL, ids, keys, queue, startWithin, lease)
-		}
-		return tx.SendBatch(ctx, &writes).Close()
+		return take(ctx, tx, r.count)
 	})
+	return none, err
+}
+
+// grant gives each message a permit.
+func (l *Limiter) grant(ctx context.Context, tx pgx.Tx, messages []*transport.Message, lease time.Duration) error {
+	var writes pgx.Batch
+	queue := fleet.Key(l.transport)
+	writes.Queue(prunePermitsSQL, queue, l.window())
+	ids, keys := make([]int64, len(messages)), make([]string, len(messages))
+	for i, m := range messages {
+		m.Permit = 1 + rand.Int64N(math.MaxInt64)
+		ids[i], keys[i] = m.Permit, m.Key
+	}
+	if len(messages) > 0 {
+		writes.Queue(grantSQL, ids, keys, queue, startWithin, lease)
+	}
+	return tx.SendBatch(ctx, &writes).Close()
+}
+
+// Claim implements transport.Limiter. It counts, claims and grants under one lock, so that no permit is taken for an absent message.
+func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transport.Limit, lease time.Duration) (transport.Batch, error) {
+	var batch transport.Batch
+	var claimErr error
+	asked := false
+	none, err := l.withRoom(ctx, func(ctx context.Context, tx pgx.Tx, count int) error {
+		limit.Count, asked = min(limit.Count, count), true
+		batch, claimErr = from.Claim(ctx, limit)
+		if claimErr != nil {
+			return nil
+		}
+		batch.StartBy = time.Now().Add(min(startWithin, lease))
+		return l.grant(ctx, tx, batch.Messages, lease)
+	})
+	if !asked {
+		batch = none
+	}
 	if !asked && err == nil && limit.Thorough {
 		var ready int
 		ready, err = from.CountReady(ctx, 1)
@@ -163,6 +187,47 @@ func (l *Limiter) Claim(ctx context.Context, from transport.Holder, limit transp
 	}
 	return batch, cmp.Or(claimErr, err)
 }
+
+// Lender implements transport.Limiter.
+func (l *Limiter) Lender(from transport.Lender, lease time.Duration) transport.Lender {
+	return limitedLender{l, from, lease}
+}
+
+type limitedLender struct {
+	*Limiter
+	from  transport.Lender
+	lease time.Duration
+}
+
+// Lend commits the permits, and so lets go of the lock, before anything is sent.
+func (l limitedLender) Lend(ctx context.Context, limit transport.Limit, forward transport.Forward) error {
+	var lent []*transport.Message
+	lendErr := errNoRoom
+	_, _ = l.withRoom(ctx, func(ctx context.Context, tx pgx.Tx, count int) error {
+		limit.Count = min(limit.Count, count)
+		lendErr = l.from.Lend(ctx, limit, func(lending context.Context, loan transport.Loan) ([]*transport.Message, error) {
+			lent = loan.Messages()
+			if err := l.grant(ctx, tx, lent, l.lease); err != nil {
+				return nil, err
+			}
+			if _, err := tx.Exec(ctx, "COMMIT AND CHAIN"); err != nil {
+				return nil, err
+			}
+			return forward(lending, loan)
+		})
+		return nil
+	})
+	permits := make([]transport.Permit, len(lent))
+	for i, m := range lent {
+		permits[i] = transport.Permit{ID: m.Permit, Key: m.Key, StartedAt: time.Now(), Done: true}
+	}
+	if len(permits) > 0 {
+		_ = l.Report(ctx, permits, l.lease) // or they lapse
+	}
+	return lendErr
+}
+
+var errNoRoom = errors.New("the limits allow no message just now")
 
 // Report implements transport.Limiter.
 func (l *Limiter) Report(ctx context.Context, permits []transport.Permit, lease time.Duration) error {
