@@ -22,7 +22,7 @@ demo: build
 # With RACE, the workers that test concurrency or faults run under the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 ./internal/... ./manual
+	go test -count=1 ./internal/... ./manual ./scripts/plain
 	go test -count=1 -race $(CONCURRENT)
 	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
 
@@ -44,6 +44,8 @@ fuzz:
 
 lint:
 	$(GOLANGCI_LINT) run
+	for module in internal/testenv/sqsd bench/riverbench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
+	go run ./scripts/plain
 
 chaos:
 	@scripts/install.sh test

@@ -67,7 +67,8 @@ func (b *bench) export() {
 	run := func(args ...string) {
 		must(file.Seek(0, 0))
 		cmd := b.command(b.tools.Msgctl, args...)
-		if cmd.Stdin = file; args[0] == "export" {
+		cmd.Stdin = file
+		if args[0] == "export" {
 			cmd.Stdin, cmd.Stdout = nil, file
 		}
 		took := milliseconds(func() { check(cmd.Run()) })

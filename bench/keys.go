@@ -49,7 +49,8 @@ func (b *bench) ordered() {
 	relay := func(outbox string, hasRun bool) func() float64 {
 		return func() float64 {
 			b.startKeyed("", outbox)
-			if b.reset(); hasRun {
+			b.reset()
+			if hasRun {
 				b.consume("outbox", 0)
 			}
 			b.prepare("outbox", many)

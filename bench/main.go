@@ -45,8 +45,10 @@ func main() {
 func (b *bench) run(names []string, chart string) (err error) {
 	defer func() {
 		failure := recover()
-		if b.close(); failure != nil {
-			if err, _ = failure.(error); err == nil {
+		b.close()
+		if failure != nil {
+			err, _ = failure.(error)
+			if err == nil {
 				panic(failure)
 			}
 		}

@@ -133,7 +133,8 @@ func (b *bench) runAt(q queue, rate int, length time.Duration) (l load) {
 	// A message that has not been handled has waited for longer than any other.
 	waits, behind := b.readWaits(), sent*99/100
 	for _, wait := range slices.Sorted(maps.Keys(waits)) {
-		if accounted += waits[wait]; behind > 0 {
+		accounted += waits[wait]
+		if behind > 0 {
 			l.p99, behind = float64(wait), behind-waits[wait]
 		}
 	}

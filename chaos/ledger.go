@@ -15,22 +15,35 @@ import (
 type account struct {
 	committed, rolledBack int
 	handled, failed       int
+	tolerated
+	inboxAccount
+	// Of the ordered messages. A step that was skipped or taken twice is out of order too.
+	steps, keys, outOfOrder int
+	// Of the handled messages of the first server's tables.
+	recorded, wronglyRecorded int
+	violations
+}
+
+// tolerated counts what the promises allow.
+type tolerated struct {
 	// These are allowed by at-least-once delivery.
 	repeated, doubledAcross int
 	// failedByCrashes counts sound messages that were alone in hand at too many deaths. They are kept.
 	failedByCrashes int
 	charged         int // sound messages that were charged an attempt
 	recovered       int // claims of dead workers, as the log has it
+}
 
-	// Of the messages that pass an inbox.
-	effects, missingEffects, extraEffects int
-	// Of the ordered messages. A step that was skipped or taken twice is out of order too.
-	steps, keys, outOfOrder int
-	// Of the handled messages of the first server's tables.
-	recorded, wronglyRecorded int
-
+// violations counts what they do not.
+type violations struct {
 	lost, phantom, doubled, changedID, wronglyAcked, misrouted, wronglyFailed int
 	lostOrders                                                                []string // the first few, each with its target
+}
+
+// inboxAccount counts the effects of messages.
+type inboxAccount struct {
+	// Of the messages that pass an inbox.
+	effects, missingEffects, extraEffects int
 }
 
 func (a *account) String() string {
@@ -133,13 +146,15 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		return nil, err
 	}
 
-	a := &account{committed: len(orders), rolledBack: undone[0], effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
+	a := &account{committed: len(orders), rolledBack: undone[0]}
+	a.inboxAccount = inboxAccount{effects: effects[0][0], missingEffects: effects[0][1], extraEffects: effects[0][2]}
 	a.steps, a.keys, a.outOfOrder = steps[0][0], steps[0][1], steps[0][2]
 	a.recorded, a.wronglyRecorded = recorded[0][0], recorded[0][1]
 	seen := map[int]bool{}
 	for _, r := range append(nearArrivals, farArrivals...) {
 		// Most orders go to another server, and their failures come back from it.
-		if seen[r.Order] = true; targetOf(r.Order) != "near" && targetOf(r.Order) != "app" && r.Queue != "outbox" {
+		seen[r.Order] = true
+		if targetOf(r.Order) != "near" && targetOf(r.Order) != "app" && r.Queue != "outbox" {
 			a.doubledAcross += r.Times - 1
 		} else {
 			a.doubled += r.Times - 1
@@ -161,13 +176,15 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		if ids[order] != "" && ids[order] != id {
 			a.changedID++
 		}
-		if ids[order], seen[order] = id, true; result == "ack" {
+		ids[order], seen[order] = id, true
+		if result == "ack" {
 			acks[order]++
 		}
 	}
 	kept := map[int]bool{}
 	for _, f := range failures {
-		if kept[f.Order] = true; !f.Died && !alwaysFails(f.Order) {
+		kept[f.Order] = true
+		if !f.Died && !alwaysFails(f.Order) {
 			a.wronglyFailed++
 		}
 	}
@@ -200,7 +217,8 @@ func (a *account) count(order, acks int, kept bool) {
 	case alwaysFails(order):
 		a.wronglyAcked++
 	default:
-		if a.lost++; a.lost <= 50 {
+		a.lost++
+		if a.lost <= 50 {
 			a.lostOrders = append(a.lostOrders, fmt.Sprintf("%d (%s)", order, targetOf(order)))
 		}
 	}

@@ -49,13 +49,15 @@ type world struct {
 }
 
 func (w *world) start(buildFlags []string) (err error) {
-	if w.tools, err = testenv.BuildTools(buildFlags...); err != nil {
+	w.tools, err = testenv.BuildTools(buildFlags...)
+	if err != nil {
 		return err
 	}
 	if err := os.CopyFS(w.tools.Dir, app); err != nil {
 		return err
 	}
-	if w.log, err = os.OpenFile(w.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+	w.log, err = os.OpenFile(w.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
 	}
 	for range 2 {
@@ -66,7 +68,8 @@ func (w *world) start(buildFlags []string) (err error) {
 		}
 		s := &site{server: server}
 		w.sites = append(w.sites, s)
-		if s.proxy, err = testenv.StartProxy(server.Port); err != nil {
+		s.proxy, err = testenv.StartProxy(server.Port)
+		if err != nil {
 			return err
 		}
 	}
@@ -78,7 +81,8 @@ func (w *world) start(buildFlags []string) (err error) {
 		}
 		b := &broker{Broker: started}
 		w.brokers = append(w.brokers, b)
-		if b.proxy, err = testenv.StartProxy(b.Port); err != nil {
+		b.proxy, err = testenv.StartProxy(b.Port)
+		if err != nil {
 			return err
 		}
 	}

@@ -174,7 +174,8 @@ func (a *app) hasTerminal() bool {
 
 // load reads the settings that the command works with, and says what is doubtful about them.
 func (a *app) load(p purpose, handler *config.Handler) (err error) {
-	if a.config, err = a.readSettings(a.signals.stop, p, handler); a.signals.stop.Err() != nil || err != nil {
+	a.config, err = a.readSettings(a.signals.stop, p, handler)
+	if a.signals.stop.Err() != nil || err != nil {
 		return cmp.Or(a.signals.stop.Err(), err)
 	}
 	a.set = connect.NewSet(a.config)

@@ -116,7 +116,8 @@ func describeConfig(c *config.Config) configView {
 		Env: c.Env, Timezone: c.Timezone, IdentityStamps: c.IdentityStamps, Sources: c.Sources,
 		Transports: []transportView{}, Connections: map[string]map[string]any{}, Routing: map[string][]string{},
 	}
-	if v.SettingsFrom = "files"; c.Answered() {
+	v.SettingsFrom = "files"
+	if c.Answered() {
 		v.SettingsFrom = "application"
 	}
 	if c.SymfonyVersion.Known() {
@@ -145,13 +146,16 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType, CheckDurability: !t.MayForget,
 		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
 	}
-	if q := t.Queue; t.Kind == config.Doctrine && t.Err == nil {
+	q := t.Queue
+	if t.Kind == config.Doctrine && t.Err == nil {
 		v.queueView = &queueView{q.Connection, string(q.Table), q.Name, int(q.RedeliverTimeout.Seconds()), q.UseNotify, q.AutoSetup}
 	}
-	if v.Key, v.Fair, v.Limits = t.Key, t.Fair, t.Limit.String(); t.KeyLimit != (config.Limit{}) {
+	v.Key, v.Fair, v.Limits = t.Key, t.Fair, t.Limit.String()
+	if t.KeyLimit != (config.Limit{}) {
 		v.Limits = strings.TrimPrefix(v.Limits+", per_key: {"+t.KeyLimit.String()+"}", ", ")
 	}
-	if v.Timeout = map[string]float64{}; t.History != nil {
+	v.Timeout = map[string]float64{}
+	if t.History != nil {
 		v.History = &historyView{t.History.Retention.Seconds(), append([]string{}, t.History.Fields...)}
 	}
 	for messageType, timeout := range t.Timeouts {
@@ -171,7 +175,8 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	if handler != nil && t.RelayTo == "" && t.Err == nil && !t.InProcess() {
 		v.Handler, v.Sources["handler"] = handler.Kind, handler.Source
 	}
-	if v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err, c.CheckKeys(t))); v.RunBySymfony {
+	v.Problem = errorText(cmp.Or(t.ConsumeErr, t.GaugeErr, err, c.CheckKeys(t)))
+	if v.RunBySymfony {
 		v.Problem = errorText(c.CheckLeftToSymfony(t))
 	} else if t.Unsupported {
 		v.Problem = t.Err.Error()
@@ -200,7 +205,8 @@ func describeConnection(conn *config.Connection, err error) map[string]any {
 	if conn.Listen != nil && conn.ListenErr == nil {
 		v["listen_url"] = conn.Listen.String()
 	}
-	if err = cmp.Or(err, conn.ListenErr); err != nil {
+	err = cmp.Or(err, conn.ListenErr)
+	if err != nil {
 		v["problem"] = err.Error()
 	}
 	return v

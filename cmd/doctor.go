@@ -47,11 +47,13 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	for r := range doctor.Run(ctx, app.config, app.set, opts.maxAge) {
 		status := "ok"
 		if r.Err != nil {
-			if status = "unknown"; !slices.Contains(faults, r.Err.Error()) {
+			status = "unknown"
+			if !slices.Contains(faults, r.Err.Error()) {
 				faults = append(faults, r.Err.Error())
 			}
 		}
-		if problems += len(r.Findings); len(r.Findings) > 0 {
+		problems += len(r.Findings)
+		if len(r.Findings) > 0 {
 			status = "problem"
 		}
 		if opts.format == jsonFormat {

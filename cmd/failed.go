@@ -51,7 +51,8 @@ func (o *selectOptions) load(app *app, p purpose, ids []string, handler *config.
 	if err := cmp.Or(app.refuseEmpty("class-filter", "error-filter", "cause-filter", "original-transport", "to", "export"), fieldsValue(o.filter.Where).refuseEmpty()); err != nil {
 		return err
 	}
-	if o.filter.IDs = ids; len(ids) > 0 && (o.all || o.filter.Narrows()) {
+	o.filter.IDs = ids
+	if len(ids) > 0 && (o.all || o.filter.Narrows()) {
 		return errors.New("ids cannot be combined with --all or a filter: pass one or the other")
 	}
 	return app.load(p, handler)
@@ -122,7 +123,7 @@ func (o *changeOptions) begin(ctx context.Context, app *app, t *config.Transport
 	}
 	cursor := selection.Cursor()
 	if app.wantsProgress() && o.format != jsonFormat && len(o.filter.IDs) == 0 {
-		o.bar = &progressBar{app: app, drawnAt: time.Now()}
+		o.bar = &progressBar{app: app, start: time.Now()}
 		o.bar.total, err = selection.Total(ctx)
 		cursor.Progress = o.bar.draw
 	}
@@ -141,7 +142,8 @@ func (o *changeOptions) newReport(app *app) *failed.Report {
 
 // finish prints how many messages were done, and turns those that were not into the exit status.
 func (o *changeOptions) finish(ctx context.Context, app *app, cursor *browse.Cursor, report *failed.Report, done string, err error) error {
-	if o.bar.erase(); err == nil {
+	o.bar.erase()
+	if err == nil {
 		err = report.Review(ctx)
 	}
 	if report.Taken > 0 {
@@ -153,7 +155,8 @@ func (o *changeOptions) finish(ctx context.Context, app *app, cursor *browse.Cur
 	} else if report.DoneCount == 1 {
 		verb = "was"
 	}
-	switch summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done); {
+	summary := fmt.Sprintf("%s %s %s.", messages(report.DoneCount), verb, done)
+	switch {
 	case err != nil && report.DoneCount == 0:
 	case err == nil && cursor.Count() == 0 && o.filter.Narrows() && cursor.Gaps.Unjudged == 0:
 		return noMatch(cursor, o.filter)

@@ -79,7 +79,8 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	}
 	retry := failed.RetryOptions{DryRun: opts.dryRun, Spread: opts.spread, Fields: opts.set}
 	if opts.to != "" {
-		if retry.To, err = app.config.Transport(opts.to); err != nil {
+		retry.To, err = app.config.Transport(opts.to)
+		if err != nil {
 			return err
 		}
 	}
@@ -112,7 +113,8 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 		return err
 	}
 	cursor.Progress = nil // handlers write to the terminal too
-	if feed.Start(cursor); opts.dryRun {
+	feed.Start(cursor)
+	if opts.dryRun {
 		return opts.finish(ctx, app, cursor, report, "handled", feed.Rehearse(ctx))
 	}
 	app.bufferLog()

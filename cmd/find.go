@@ -102,7 +102,8 @@ func runFind(ctx context.Context, app *app, query browse.Query, format string) e
 	}
 	for _, e := range found.Stored {
 		text := stateOf(e)
-		if line, _, _ := strings.Cut(e.Failure.Message, "\n"); e.State() == "failed" {
+		line, _, _ := strings.Cut(e.Failure.Message, "\n")
+		if e.State() == "failed" {
 			text = "failed: " + clip(line, 120)
 		}
 		t.add("now", e.Transport, clip(cmp.Or(e.Type, undecodableType), 100), clip(e.MessageID, 100), fmt.Sprintf("id %s, %s", e.ID, text))

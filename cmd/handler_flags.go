@@ -75,7 +75,8 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 	h.EndSessions = app.set.EndSessions
 	var err error
 	// The OTEL_* variables may be meant for the application, so a mistake in them does not stop the worker.
-	if opts.Tracer, err = tracing.New(app.signals.stop, version(), app.log); err != nil {
+	opts.Tracer, err = tracing.New(app.signals.stop, version(), app.log)
+	if err != nil {
 		app.log.Warn("running without tracing", "reason", err)
 	}
 	return consume.New(app.signals.abort, app.config, app.set, inputs, *opts)

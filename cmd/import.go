@@ -38,7 +38,7 @@ func runImport(ctx context.Context, app *app, dryRun bool) error {
 	if err := app.load(toWrite, nil); err != nil {
 		return err
 	}
-	importer, bar := &failed.Importer{Config: app.config, Set: app.set, DryRun: dryRun}, &progressBar{app: app, drawnAt: time.Now()}
+	importer, bar := &failed.Importer{Config: app.config, Set: app.set, DryRun: dryRun}, &progressBar{app: app, start: time.Now()}
 	if info, err := app.stdin.Stat(); err == nil && app.wantsProgress() {
 		importer.Progress = func(read int64) {
 			if offset, _ := app.stdin.Seek(0, io.SeekCurrent); offset > 0 { // a pipe does not tell how much is to come
@@ -55,7 +55,8 @@ func runImport(ctx context.Context, app *app, dryRun bool) error {
 		_ = feed.CloseWithError(err)
 	}()
 	count, err := importer.Run(ctx, input)
-	if bar.erase(); err != nil {
+	bar.erase()
+	if err != nil {
 		return err
 	} else if dryRun {
 		return app.printf("%s would be imported.\n", messages(count))

@@ -107,7 +107,8 @@ func newListing(app *app, t *config.Transport) *table {
 
 func addEntries(t *table, entries []*browse.Entry) {
 	for _, e := range entries {
-		switch class := clip(cmp.Or(e.Type, undecodableType), 100); {
+		class := clip(cmp.Or(e.Type, undecodableType), 100)
+		switch {
 		case !e.Pending:
 			t.add(e.ID, class, formatTime(e.Failure.At), clip(e.Failure.Message, 120))
 		case e.Envelope == nil:
@@ -157,7 +158,8 @@ func listEntries(ctx context.Context, app *app, cursor *browse.Cursor) error {
 		if err := cursor.Explain(ctx, entries); err != nil {
 			return err
 		}
-		if addEntries(t, entries); len(t.rows) >= partSize {
+		addEntries(t, entries)
+		if len(t.rows) >= partSize {
 			err, t = app.printTable(t), newListing(app, cursor.Transport)
 		}
 		return err
@@ -181,12 +183,14 @@ func listGroups(ctx context.Context, app *app, cursor *browse.Cursor, format str
 	var objects []any
 	for _, g := range groups {
 		class, object := clip(cmp.Or(g.Type, undecodableType), 100), map[string]any{"type": g.Type, "count": g.Count}
-		if objects = append(objects, object); !byError {
+		objects = append(objects, object)
+		if !byError {
 			t.add(class, strconv.Itoa(g.Count))
 			continue
 		}
 		latest := "-"
-		if object["error_class"], object["error"] = g.ErrorClass, g.Error; !g.Last.IsZero() {
+		object["error_class"], object["error"] = g.ErrorClass, g.Error
+		if !g.Last.IsZero() {
 			object["first_failed_at"], object["last_failed_at"] = g.First.UTC().Format(time.RFC3339), g.Last.UTC().Format(time.RFC3339)
 			latest = formatSpan(max(time.Since(g.Last), 0)) + " ago"
 		}
@@ -223,7 +227,8 @@ func showEntry(app *app, e *browse.Entry) error {
 	}
 	field("Class", cmp.Or(e.Type, undecodableType))
 	field("Message Id", e.ID)
-	if field("message_id", e.MessageID); e.Pending {
+	field("message_id", e.MessageID)
+	if e.Pending {
 		field("State", stateOf(e))
 	}
 	field("Key", e.Key())

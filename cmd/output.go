@@ -132,7 +132,8 @@ func steers(r rune) bool {
 func clip(text string, limit int) string {
 	n := 0
 	for i := range text {
-		if n++; n > limit {
+		n++
+		if n > limit {
 			return text[:i] + "…"
 		}
 	}
@@ -151,7 +152,8 @@ func formatSpan(d time.Duration) string {
 	const day = 24 * time.Hour
 	units, names := []time.Duration{day, time.Hour, time.Minute, time.Second}, "dhms"
 	for i, unit := range units[:3] {
-		if text, rest := fmt.Sprintf("%d%c", d/unit, names[i]), d%unit/units[i+1]; d >= unit && rest > 0 {
+		text, rest := fmt.Sprintf("%d%c", d/unit, names[i]), d%unit/units[i+1]
+		if d >= unit && rest > 0 {
 			return fmt.Sprintf("%s%d%c", text, rest, names[i+1])
 		} else if d >= unit {
 			return text

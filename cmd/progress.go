@@ -1,17 +1,17 @@
 package cmd
 
 import (
-	"fmt"
-	"strings"
 	"time"
+
+	"github.com/schollz/progressbar/v3"
 )
 
 // progressBar is drawn on stderr, if that is a terminal and the work takes a moment.
 type progressBar struct {
-	app     *app
-	total   int64
-	drawnAt time.Time
-	drawn   bool
+	app   *app
+	total int64
+	start time.Time
+	drawn *progressbar.ProgressBar
 }
 
 func (a *app) wantsProgress() bool {
@@ -19,18 +19,19 @@ func (a *app) wantsProgress() bool {
 }
 
 func (b *progressBar) draw(done int64) {
-	const width, interval = 30, 100 * time.Millisecond
-	if time.Since(b.drawnAt) < interval {
+	const interval = 100 * time.Millisecond
+	if time.Since(b.start) < interval {
 		return
 	}
-	total := max(b.total, done, 1)
-	filled := int(done * width / total)
-	b.drawnAt, b.drawn = time.Now(), true
-	_, _ = fmt.Fprintf(b.app.stderr, "\r[%s%s] %d of %d read", strings.Repeat("#", filled), strings.Repeat("-", width-filled), done, total)
+	if b.drawn == nil {
+		b.drawn = progressbar.NewOptions64(max(b.total, 1), progressbar.OptionSetWriter(b.app.stderr), progressbar.OptionThrottle(interval),
+			progressbar.OptionSetWidth(30), progressbar.OptionShowCount(), progressbar.OptionClearOnFinish())
+	}
+	_ = b.drawn.Set64(min(done, b.total))
 }
 
 func (b *progressBar) erase() {
-	if b != nil && b.drawn {
-		_, _ = fmt.Fprint(b.app.stderr, "\r\x1b[K")
+	if b != nil && b.drawn != nil {
+		_ = b.drawn.Clear()
 	}
 }

@@ -75,7 +75,8 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 	}
 	var file *os.File
 	if o.export != "" && !o.dryRun {
-		if file, err = createExport(o.export); err != nil {
+		file, err = createExport(o.export)
+		if err != nil {
 			return fmt.Errorf("%w (nothing was removed)", err)
 		}
 		defer func() { _ = file.Close() }() // each page has been flushed to disk

@@ -136,7 +136,8 @@ func readPayloads(ctx context.Context, input io.Reader, numbered bool, m produce
 		var payload json.RawMessage
 		var id string
 		rest := bytes.TrimLeft(data[dec.InputOffset():], " \t\r\n")
-		switch err = dec.Decode(&payload); {
+		err = dec.Decode(&payload)
+		switch {
 		case errors.Is(err, io.EOF):
 			return ids, nil
 		case err != nil:

@@ -57,7 +57,8 @@ type measurement struct {
 func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m measurement, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.timeout, config.MaxDelay))
 	defer cancel()
-	if m.Report, err = stats.Collect(ctx, app.config, app.set, names); err != nil {
+	m.Report, err = stats.Collect(ctx, app.config, app.set, names)
+	if err != nil {
 		return m, err
 	}
 	var limits stats.Limits
@@ -72,7 +73,8 @@ func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m 
 	}
 	m.faults = m.Judge(limits, names)
 	for _, row := range m.Rows {
-		if m.alarms = append(m.alarms, row.Alarms...); row.Err != nil && !slices.Contains(m.faults, row.Err.Error()) {
+		m.alarms = append(m.alarms, row.Alarms...)
+		if row.Err != nil && !slices.Contains(m.faults, row.Err.Error()) {
 			m.faults = append(m.faults, row.Err.Error())
 		}
 	}
@@ -112,7 +114,8 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 		err = app.printJSON(statsAsJSON(m.Report), "    ")
 	case opts.format == prometheusFormat:
 		var text string
-		if text, err = metrics.Backlog(m.Report); err == nil {
+		text, err = metrics.Backlog(m.Report)
+		if err == nil {
 			err = app.printf("%s", text)
 		}
 	case measured && (!app.quiet || len(m.faults)+len(m.alarms) > 0):

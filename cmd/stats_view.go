@@ -48,7 +48,8 @@ func statsTable(report *stats.Report, header []string, figures func(stats.Row) [
 		if row.Err == nil {
 			cells = figures(row)
 		}
-		if t.add(append([]string{row.Name}, cells...)...); row.Err != nil || len(row.Alarms) > 0 {
+		t.add(append([]string{row.Name}, cells...)...)
+		if row.Err != nil || len(row.Alarms) > 0 {
 			t.alarming = append(t.alarming, i)
 		}
 	}

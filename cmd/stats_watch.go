@@ -22,7 +22,8 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 			return err
 		}
 		throughput, err := throughputText(ctx, app, opts, names)
-		if frame += throughput; err != nil || ctx.Err() != nil {
+		frame += throughput
+		if err != nil || ctx.Err() != nil {
 			return err
 		}
 		if _, height, err := term.GetSize(int(app.stdout.Fd())); err == nil {
@@ -31,7 +32,8 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 				lines = append(lines[:height-1], "…")
 			}
 			// With wrapping off, a line that is too long cannot scroll the frame.
-			if frame = "\x1b[?7l\x1b[H\x1b[K" + strings.Join(lines, "\n\x1b[K") + "\x1b[J\x1b[?7h"; first {
+			frame = "\x1b[?7l\x1b[H\x1b[K" + strings.Join(lines, "\n\x1b[K") + "\x1b[J\x1b[?7h"
+			if first {
 				frame = "\x1b[2J" + frame
 			}
 		} else {
@@ -43,7 +45,8 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 		select {
 		case <-ctx.Done():
 		case <-time.After(interval):
-			if m, err = opts.measure(ctx, app, names); err != nil {
+			m, err = opts.measure(ctx, app, names)
+			if err != nil {
 				m = measurement{Report: &stats.Report{}, faults: errorList{err.Error()}}
 			}
 		}

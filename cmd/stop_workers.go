@@ -43,7 +43,8 @@ func runStopWorkers(ctx context.Context, app *app, wait time.Duration, names []s
 	limited, cancel := context.WithTimeout(ctx, cmp.Or(wait, config.MaxDelay))
 	defer cancel()
 	left, err := f.Wait(limited, asked)
-	if err = cmp.Or(ctx.Err(), err); err != nil {
+	err = cmp.Or(ctx.Err(), err)
+	if err != nil {
 		return err
 	} else if len(left) == 0 {
 		app.donef("They have ended.")

@@ -97,7 +97,8 @@ func (a *app) renderTable(t *table) (string, error) {
 	}
 	alignment := make(tw.Alignment, len(t.header))
 	for i := range alignment {
-		if alignment[i] = tw.AlignLeft; t.numbersFrom > 0 && i >= t.numbersFrom {
+		alignment[i] = tw.AlignLeft
+		if t.numbersFrom > 0 && i >= t.numbersFrom {
 			alignment[i] = tw.AlignRight
 		}
 	}
@@ -116,7 +117,8 @@ func (a *app) renderTable(t *table) (string, error) {
 	err := errors.Join(writer.Bulk(t.rows), writer.Render())
 	lines := strings.Split(out.String(), "\n")
 	for i, line := range lines {
-		if lines[i] = strings.TrimRight(line, " "); slices.Contains(t.alarming, i-1) {
+		lines[i] = strings.TrimRight(line, " ")
+		if slices.Contains(t.alarming, i-1) {
 			lines[i] = a.red(lines[i])
 		}
 	}

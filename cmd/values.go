@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
+
 	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/consume"
@@ -143,17 +145,13 @@ func (v *rangeValue) Type() string { return "N|MIN..MAX" }
 // bytesValue takes Symfony's form of a size, such as 128M.
 type bytesValue int64
 
-var sizeText = regexp.MustCompile(`^(\d+(?:\.\d+)?)([kmgt]?)b?$`)
-
 func (v *bytesValue) Set(text string) error {
-	if m := sizeText.FindStringSubmatch(strings.ToLower(text)); m != nil {
-		n, _ := strconv.ParseFloat(m[1], 64)
-		if n *= math.Pow(1024, float64(slices.Index([]string{"", "k", "m", "g", "t"}, m[2]))); n >= 1 && n < 1<<62 {
-			*v = bytesValue(n)
-			return nil
-		}
+	n, err := units.RAMInBytes(text)
+	if err != nil || n < 1 || n >= 1<<62 {
+		return errors.New("give a size such as 128M")
 	}
-	return errors.New("give a size such as 128M")
+	*v = bytesValue(n)
+	return nil
 }
 
 func (v *bytesValue) String() string { return strconv.FormatInt(int64(*v), 10) }

@@ -64,7 +64,8 @@ type amqpTable map[string]struct{ Value any }
 func (fields amqpTable) table() rabbit.Table {
 	table := rabbit.Table{}
 	for name, field := range fields {
-		if table[name] = field.Value; fmt.Sprintf("%T", field.Value) == "float64" {
+		table[name] = field.Value
+		if fmt.Sprintf("%T", field.Value) == "float64" {
 			table[name] = int64(field.Value.(float64))
 		}
 	}

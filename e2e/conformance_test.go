@@ -230,7 +230,8 @@ func TestTransportWorksWithTheInbox(t *testing.T) {
 		s.symfony("send", "async="+s.dsn)
 		s.waitReady(3)
 		s.ok("consume", "async", "--until-empty", "--sql=INSERT INTO effects VALUES (@message_id)")
-		if s.waitReady(0); s.kind == "doctrine" { // a row has an identity of its own
+		s.waitReady(0)
+		if s.kind == "doctrine" { // a row has an identity of its own
 			equal(t, "effects", s.effectCount(), 2)
 			return
 		}

@@ -65,7 +65,8 @@ func TestEveryHandlerSpendsNoAttemptOnItsDatabasesFaults(t *testing.T) {
 			t.Cleanup(pg.Close)
 			p := projectOn(t, pg)
 			flags := writers[strings.Fields(name)[0]](p)
-			if p.addWrite(); strings.HasSuffix(name, "inbox") {
+			p.addWrite()
+			if strings.HasSuffix(name, "inbox") {
 				p.addInbox()
 			}
 			w := p.start(append([]string{"consume", "async", "--sleep=0.1"}, flags...)...)

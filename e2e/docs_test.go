@@ -68,7 +68,8 @@ func TestCommandsInTheManualRun(t *testing.T) {
 	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|remove|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
 	for _, page := range manualPages() {
 		for _, line := range splitLines(strings.Join(codeBlocks(t, page, "sh"), "")) {
-			if line, _, _ = strings.Cut(line, "  #"); !strings.HasPrefix(line, "msgctl ") || ran[line] {
+			line, _, _ = strings.Cut(line, "  #")
+			if !strings.HasPrefix(line, "msgctl ") || ran[line] {
 				continue
 			}
 			// The examples call their messages 42 and 43.
@@ -77,7 +78,8 @@ func TestCommandsInTheManualRun(t *testing.T) {
 				CASE queue_name WHEN '` + queue + `' THEN 42 + id % 2 ELSE -id END, body, headers, queue_name, created_at, available_at FROM fixture`)
 			ran[line] = true
 			t.Log(line)
-			if p.write("line.sh", strings.Replace(line, "--watch", "--watch | head -n 3", 1)); asks.MatchString(line) && !unasked.MatchString(line) {
+			p.write("line.sh", strings.Replace(line, "--watch", "--watch | head -n 3", 1))
+			if asks.MatchString(line) && !unasked.MatchString(line) {
 				p.launch("y\n", "script", "-qec", "sh line.sh", "/dev/null").wait(0) // it asks
 			} else {
 				p.launch("", "sh", "line.sh").wait(0)

@@ -104,7 +104,8 @@ func TestTroubleWithHistoryStopsNoMessage(t *testing.T) {
 			t.Run(trouble+handler, func(t *testing.T) {
 				t.Parallel()
 				p := newProject(t, withHistory)
-				if p.seed("events", 1, 20); strings.HasPrefix(trouble, "LOCK") {
+				p.seed("events", 1, 20)
+				if strings.HasPrefix(trouble, "LOCK") {
 					p.begin(trouble)
 				} else {
 					p.exec(trouble)

@@ -103,7 +103,8 @@ func TestClaimsAndSettlesNeverScanTheBacklog(t *testing.T) {
 			t.Run(name+" "+version, func(t *testing.T) {
 				t.Parallel()
 				p := projectOn(t, pg).setUp("{symfony_version: '" + version + "', transports: {async: 'doctrine://default?queue_name=async&use_notify=false'}}")
-				if p.bulk = true; strings.HasPrefix(name, "tuned") {
+				p.bulk = true
+				if strings.HasPrefix(name, "tuned") {
 					p.ok("setup-transports", "--tune")
 				}
 				spoil(p)

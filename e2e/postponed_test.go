@@ -43,7 +43,8 @@ func TestBrokenConnectionIdlesNoOtherSlot(t *testing.T) {
 		url := s.serve(func(_ http.ResponseWriter, r *http.Request) {
 			var payload struct{ N int }
 			_ = json.NewDecoder(r.Body).Decode(&payload)
-			switch s.note("seen", fmt.Sprint(payload.N)); payload.N {
+			s.note("seen", fmt.Sprint(payload.N))
+			switch payload.N {
 			case 1:
 				for _, err := os.Stat(s.dir + "/go"); err != nil && r.Context().Err() == nil; _, err = os.Stat(s.dir + "/go") {
 					time.Sleep(20 * time.Millisecond)
@@ -148,7 +149,8 @@ func TestBrokenConnectionCostsAFIFOMessageNotItsPlaceButThenItsRetries(t *testin
 	s.send(1, 2)
 	w := s.start("consume", "async", "--http", s.serve(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if s.note("seen", string(body)); string(body) == `{"n":1}` {
+		s.note("seen", string(body))
+		if string(body) == `{"n":1}` {
 			panic(http.ErrAbortHandler)
 		}
 	}))
@@ -163,7 +165,8 @@ func TestServerThatClosesEveryConnectionCostsNoAttempt(t *testing.T) {
 	p := newProject(t, fastRetries)
 	p.seed("async", 1, 10)
 	w := p.start("consume", "async", "--concurrency=4", "--http", p.serve(func(http.ResponseWriter, *http.Request) {
-		if p.note("seen", "x"); len(p.lines("seen")) < 40 {
+		p.note("seen", "x")
+		if len(p.lines("seen")) < 40 {
 			panic(http.ErrAbortHandler)
 		}
 	}))

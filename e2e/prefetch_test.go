@@ -91,7 +91,8 @@ func TestPrefetchKeepsToTheLimitAndToEachKeysOrder(t *testing.T) {
 // amidQuickJobs returns 200 jobs that succeed at once, and puts each of those named after a stretch of them that is long enough for a series.
 func amidQuickJobs(special ...string) (jobs []string) {
 	for i := range 200 {
-		if jobs = append(jobs, fmt.Sprint("high:ok ", i)); i%50 == 49 && i/50 < len(special) {
+		jobs = append(jobs, fmt.Sprint("high:ok ", i))
+		if i%50 == 49 && i/50 < len(special) {
 			jobs = append(jobs, "high:"+special[i/50])
 		}
 	}

@@ -96,7 +96,8 @@ func TestTargetThatHangsAmidABacklogDoublesNothingElsewhere(t *testing.T) {
 			healthy, hung := emptyProject(t), emptyProject(t)
 			p := newSplitRelay(t, healthy, hung, "doctrine://odd", "n % 100 = 0")
 			hung.hangAt("> 4000", "pg_sleep(60)")
-			if w := p.start("consume", "outbox"); restart {
+			w := p.start("consume", "outbox")
+			if restart {
 				eventually(t, "a forward hangs", func() bool {
 					return hung.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0
 				})

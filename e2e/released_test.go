@@ -111,7 +111,8 @@ func operate(t *testing.T, pg *testenv.Postgres, dump string) (facts []string) {
 		for _, command := range commands {
 			proc := p.start(strings.Fields(command)...)
 			<-proc.exited
-			if facts = append(facts, fmt.Sprint(command, ": exits ", proc.cmd.ProcessState.ExitCode())); strings.HasSuffix(command, "json") {
+			facts = append(facts, fmt.Sprint(command, ": exits ", proc.cmd.ProcessState.ExitCode()))
+			if strings.HasSuffix(command, "json") {
 				facts = append(facts, fields(t, command, proc.stdout.String())...)
 			}
 		}

@@ -25,7 +25,8 @@ transports:
 		contains(t, p.launch("{}\n{}\n{oops", tools.Msgctl, "send", email).wait(1).all(), "line 3", "nothing was sent")
 
 		want := 4
-		if _, err := p.db.Exec(context.Background(), `SELECT msgctl.send('async', 'App\Message\SendEmail', $1)`, fmt.Sprintf(payload, 4)); service == "native_php_serializer" {
+		_, err := p.db.Exec(context.Background(), `SELECT msgctl.send('async', 'App\Message\SendEmail', $1)`, fmt.Sprintf(payload, 4))
+		if service == "native_php_serializer" {
 			contains(t, fmt.Sprint(err), "Symfony would delete a JSON message")
 			want--
 		}

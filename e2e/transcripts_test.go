@@ -104,7 +104,8 @@ func followPage(t *testing.T, name, text string) string {
 			}
 			got += "$ " + command + "\n" + p.transcribe(command)
 		}
-		if got += "```"; steady(got) == steady(block) {
+		got += "```"
+		if steady(got) == steady(block) {
 			return block
 		} else if !golden.Updating() {
 			t.Errorf("the page shows\n%s\nbut the commands print\n%s", block, got)
@@ -125,7 +126,8 @@ func TestTranscriptsInTheManualAreTrue(t *testing.T) {
 			t.Parallel()
 			text, err := os.ReadFile(page)
 			must(t, err)
-			if got := followPage(t, filepath.Base(page), string(text)); golden.Updating() {
+			got := followPage(t, filepath.Base(page), string(text))
+			if golden.Updating() {
 				must(t, os.WriteFile(page, []byte(got), 0o644))
 			}
 		})

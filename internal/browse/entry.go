@@ -116,7 +116,8 @@ func (e *Entry) Record() Record {
 	}
 	r.CreatedAt, r.AvailableAt, r.ClaimedAt = e.Times()
 	postponement := e.Postponement()
-	if r.PostponedSince, r.PostponedBecause = postponement.First, postponement.Reason; !e.Pending {
+	r.PostponedSince, r.PostponedBecause = postponement.First, postponement.Reason
+	if !e.Pending {
 		r.RecordFailure = e.Failure.Record()
 	}
 	return r

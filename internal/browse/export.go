@@ -30,7 +30,8 @@ type Exported struct {
 // ExportLine returns the entry's line of an export.
 func (e *Entry) ExportLine() []byte {
 	line := Exported{Transport: e.Queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers, Body: &e.Body}
-	if created, available, _ := e.Times(); e.Queue.Settings.Broker == nil {
+	created, available, _ := e.Times()
+	if e.Queue.Settings.Broker == nil {
 		line.CreatedAt, line.AvailableAt = created.Format(time.RFC3339Nano), available.Format(time.RFC3339Nano)
 		line.Queue = e.Queue.Settings.Queue.Name
 	}

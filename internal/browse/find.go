@@ -77,7 +77,8 @@ func (s *Scope) Find(ctx context.Context, q Query) (t Timeline) {
 			if len(entries) == 0 {
 				return nil
 			} else if room := q.Limit - len(t.Stored); len(entries) > room || size > maxFoundBytes {
-				if t.Cut, entries = true, entries[:min(room, len(entries))]; size > maxFoundBytes {
+				t.Cut, entries = true, entries[:min(room, len(entries))]
+				if size > maxFoundBytes {
 					return nil
 				}
 			}

@@ -61,7 +61,8 @@ func Groups(ctx context.Context, c *Cursor, byError bool) ([]*Group, error) {
 				}
 				groups[key] = &Group{Type: key[0], ErrorClass: key[1], Error: key[2], values: values}
 			}
-			if groups[key].add(e.Failure.At, values); byError && e.Envelope != nil {
+			groups[key].add(e.Failure.At, values)
+			if byError && e.Envelope != nil {
 				groups[key].addCause(e.Envelope.Causes())
 			}
 		}
@@ -84,7 +85,8 @@ func (g *Group) add(at time.Time, values []string) {
 			g.values[i] = "*"
 		}
 	}
-	if g.Count++; at.After(g.Last) {
+	g.Count++
+	if at.After(g.Last) {
 		g.Last = at
 	}
 	if g.First.IsZero() || !at.IsZero() && at.Before(g.First) {

@@ -24,7 +24,8 @@ type Scope struct {
 func NewScope(ctx context.Context, cfg *config.Config, set *connect.Set, names []string) (s *Scope, err error) {
 	all := len(names) == 0
 	if all && len(cfg.Transports) == 0 {
-		if names, err = implicitNames(ctx, cfg, set); err != nil {
+		names, err = implicitNames(ctx, cfg, set)
+		if err != nil {
 			return nil, err
 		}
 	} else if all {
@@ -39,7 +40,8 @@ func NewScope(ctx context.Context, cfg *config.Config, set *connect.Set, names [
 		case err != nil && len(cfg.Transports) > 0:
 			s.fault(err)
 		case err == nil:
-			if s.transports = append(s.transports, t); cfg.WaitingQueueOf(t) != nil {
+			s.transports = append(s.transports, t)
+			if cfg.WaitingQueueOf(t) != nil {
 				s.transports = append(s.transports, cfg.WaitingQueueOf(t))
 			}
 		}
@@ -50,7 +52,8 @@ func NewScope(ctx context.Context, cfg *config.Config, set *connect.Set, names [
 // implicitNames lists the queues that are in use or have a history, where no transport is configured.
 func implicitNames(ctx context.Context, cfg *config.Config, set *connect.Set) ([]string, error) {
 	names, err := set.QueueNames(ctx)
-	if names = append(names, cfg.FailureTransport); err != nil || !cfg.HasHistory() {
+	names = append(names, cfg.FailureTransport)
+	if err != nil || !cfg.HasHistory() {
 		return names, err
 	}
 	db, err := set.DB(cfg.DefaultConnection)

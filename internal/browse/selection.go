@@ -98,7 +98,8 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport, and failures on Redis, can", t.Name)
 		}
 		q := &Queue{config: cfg, Settings: settings, owner: t, aside: settings != t, pending: len(queues) == 1, Browser: browser}
-		if q.list, err = browser.Browse(ctx, filter.IDs); err != nil {
+		q.list, err = browser.Browse(ctx, filter.IDs)
+		if err != nil {
 			return nil, err
 		}
 		s.Queues = append(s.Queues, q)
@@ -161,7 +162,8 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 		if len(page) == 0 {
 			c.queue, c.after = c.queue+1, nil
 		}
-		if c.read += int64(len(page)); c.Progress != nil {
+		c.read += int64(len(page))
+		if c.Progress != nil {
 			c.Progress(c.read)
 		}
 		for _, m := range page {

@@ -34,12 +34,15 @@ func (ask AskFunc) once() AskFunc {
 // askApplication asks the application for its settings, if it has the bridge. Without an answer, the settings that were
 // read from its files stay in force, and AskErr says why.
 func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
-	if l.Console = l.bridge; l.bridge == nil || ask == nil {
+	l.Console = l.bridge
+	if l.bridge == nil || ask == nil {
 		return
 	}
 	for _, n := range append([]*tree.Node{own}, own.Get("transports").Entries()...) {
-		if r := l.reader(nil); n.Get("handler", BridgeHandler) != nil && l.Console == l.bridge {
-			if h := r.handler(n.Get("handler"), l.Dir); r.err == nil {
+		r := l.reader(nil)
+		if n.Get("handler", BridgeHandler) != nil && l.Console == l.bridge {
+			h := r.handler(n.Get("handler"), l.Dir)
+			if r.err == nil {
 				l.Console = h
 			}
 		}

@@ -86,7 +86,8 @@ func (d *brokerDSN) addToQuery(keys []string, value string) {
 		if key == "" {
 			key = strconv.Itoa(len(n.Items))
 		}
-		if n.Kind = tree.Map; n.Get(key) == nil {
+		n.Kind = tree.Map
+		if n.Get(key) == nil {
 			n.Items = append(n.Items, &tree.Node{Key: key, Source: n.Source, Path: n.Path + "." + key})
 		}
 		n = n.Get(key)

@@ -193,7 +193,8 @@ func LimitQueues(transports []*Transport, names []string) error {
 			continue
 		}
 		known := slices.Clone(a.Consumed)
-		if a.Consumed = slices.DeleteFunc(a.Consumed, func(name string) bool { return len(names) > 0 && !slices.Contains(names, name) }); len(a.Consumed) == 0 {
+		a.Consumed = slices.DeleteFunc(a.Consumed, func(name string) bool { return len(names) > 0 && !slices.Contains(names, name) })
+		if len(a.Consumed) == 0 {
 			return fmt.Errorf("transport %q has no queue to consume, among %q: add it under options.queues", t.Name, known)
 		}
 		found = append(found, a.Consumed...)

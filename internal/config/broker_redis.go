@@ -97,7 +97,8 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 	if r.Stream == "" || r.Group == "" {
 		d.fail(d.node, "the stream or the group is empty: write redis://HOST/STREAM/GROUP")
 	}
-	if ssl := o.Get("ssl"); d.scheme == "rediss" || d.scheme == "valkeys" || d.flag(o.Get("tls"), false) {
+	ssl := o.Get("ssl")
+	if d.scheme == "rediss" || d.scheme == "valkeys" || d.flag(o.Get("tls"), false) {
 		r.TLS = &TLS{
 			CA: cmp.Or(d.file(ssl.Get("cafile")), d.file(ssl.Get("capath"))), CertFile: d.file(ssl.Get("local_cert")), KeyFile: d.file(ssl.Get("local_pk")),
 			PeerName: d.text(ssl.Get("peer_name")), Verify: d.flag(ssl.Get("verify_peer"), true),

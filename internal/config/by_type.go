@@ -28,11 +28,13 @@ func forType[T any](c *Config, values map[string]T, messageType string) (value T
 	value, found = values[messageType]
 	if found || len(values) == 0 {
 		return value, found
-	} else if value, found = values["*"]; found && len(values) == 1 {
+	}
+	if value, found := values["*"]; found && len(values) == 1 {
 		return value, true
 	}
 	for _, pattern := range typePatterns(cmp.Or(c.Answer.Types[messageType], messageType)) {
-		if value, found = values[pattern]; found {
+		value, found = values[pattern]
+		if found {
 			break
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agnivade/levenshtein"
+
 	"msgctl/internal/symfony"
 )
 
@@ -27,27 +29,45 @@ const (
 
 // Config is the resolved settings.
 type Config struct {
-	Env               string
-	Dir               string // of the project, absolute
-	SymfonyVersion    Version
-	DBALVersion       int // Doctrine DBAL's major version; 0 if unknown
+	Env string
+	Dir string // of the project, absolute
+	Platform
+	Storage
+	// Transports are the configured ones, in order. With none, a name means
+	// that queue of messenger_messages.
+	Transports []*Transport
+	Routing    []Route
+	Provenance
+
+	// Console runs the application's commands. It is nil without the bridge.
+	Console *Handler
+	defaults
+}
+
+// Platform is what the application runs on.
+type Platform struct {
+	SymfonyVersion Version
+	DBALVersion    int // Doctrine DBAL's major version; 0 if unknown
+	IdentityStamps bool
+	// HasNewStamps is set if the application is known to have the stamps of Symfony 8.2.
+	HasNewStamps bool
+	StopSignals  []syscall.Signal // the application's stop_worker_on_signals
+}
+
+// Storage is where and how messages are stored.
+type Storage struct {
 	DefaultConnection string
 	Timezone          string         // of the times stored in queue tables
 	Location          *time.Location // of Timezone
 	// FailureTransport names the transport that takes failures by default.
 	FailureTransport string
-	// Transports are the configured ones, in order. With none, a name means
-	// that queue of messenger_messages.
-	Transports     []*Transport
-	Routing        []Route
-	IdentityStamps bool
-	// HasNewStamps is set if the application is known to have the stamps of Symfony 8.2.
-	HasNewStamps bool
-	Sources      Sources          // of the values above
-	StopSignals  []syscall.Signal // the application's stop_worker_on_signals
+	connections      map[string]*Connection
+	connectionsErr   error // why the application may have connections that are missing here
+}
 
-	// Console runs the application's commands. It is nil without the bridge.
-	Console *Handler
+// Provenance is where the settings come from, and what is doubtful about them.
+type Provenance struct {
+	Sources Sources // of the values above
 	// Answer is what the application has told. If it is zero, the application's files were
 	// read, and AskErr says why if the application was asked and failed to answer.
 	Answer symfony.Answer
@@ -55,18 +75,19 @@ type Config struct {
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
 	// ChangeErr is a doubt about the database, which stops only a command that changes messages.
-	ChangeErr error
+	ChangeErr     error
+	options       Options // with which it was loaded
+	dotenvVersion string
+}
 
+// defaults apply to every transport that has no setting of its own.
+type defaults struct {
 	handler         *Handler // for transports without their own
 	handlerErr      error
 	history         *History // for transports without their own
 	handlerOverride *Handler // from a flag or variable: beats every other
 	secrets         []string // that sign messages
-	connections     map[string]*Connection
-	connectionsErr  error    // why the application may have connections that are missing here
 	bridge          *Handler // if the application has the bridge
-	options         Options  // with which it was loaded
-	dotenvVersion   string
 }
 
 // Answered reports whether the application itself has told its settings.
@@ -241,7 +262,7 @@ func (c *Config) withoutStrayFailures(names []string) []string {
 func suggest(word string, known []string) string {
 	best, bestDistance := "", 3
 	for _, candidate := range known {
-		if d := editDistance(strings.ToLower(word), strings.ToLower(candidate)); d < bestDistance {
+		if d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
@@ -253,22 +274,4 @@ func suggest(word string, known []string) string {
 	default:
 		return "use one of " + strings.Join(known, ", ")
 	}
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

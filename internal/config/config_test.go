@@ -151,7 +151,8 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 	} {
 		c, err := load(t, yaml, nil)
 		if err == nil {
-			if _, err = c.Transport("a"); err == nil {
+			_, err = c.Transport("a")
+			if err == nil {
 				err = c.Configured("a").ConsumeErr
 			}
 		}

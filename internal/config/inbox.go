@@ -67,7 +67,8 @@ func (l *loader) readInbox(t *Transport, r *reader, n *tree.Node) {
 	}
 	for _, entry := range keys.Entries() {
 		field := own.text(entry)
-		if in.Keys[strings.TrimPrefix(entry.Key, `\`)] = field; field == "" {
+		in.Keys[strings.TrimPrefix(entry.Key, `\`)] = field
+		if field == "" {
 			own.fail(entry, "name the field of the payload that holds the key")
 		}
 	}

@@ -76,8 +76,10 @@ func loadAs(opts Options, version string) (*Config, error) {
 		return nil, fmt.Errorf(`nobody has chosen the environment "dev", and %s shows that "prod" is in use here: pass --env prod or --env dev, or set APP_ENV`, sign)
 	}
 	l := loader{app: app, Config: &Config{
-		Env: app.Env, Dir: app.Dir, DefaultConnection: defaultConnection, Sources: Sources{},
-		handlerOverride: opts.Handler, connections: map[string]*Connection{}, options: opts, dotenvVersion: version,
+		Env: app.Env, Dir: app.Dir,
+		Storage:    Storage{DefaultConnection: defaultConnection, connections: map[string]*Connection{}},
+		Provenance: Provenance{Sources: Sources{}, options: opts, dotenvVersion: version},
+		defaults:   defaults{handlerOverride: opts.Handler},
 	}}
 	own, err := readFile(opts, l.Env)
 	if err != nil {
@@ -86,7 +88,8 @@ func loadAs(opts Options, version string) (*Config, error) {
 	if _, err := os.Stat(filepath.Join(l.Dir, BridgeFile)); err == nil {
 		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: BridgeFile}
 	}
-	if l.askApplication(opts.Ask, own); opts.appOnly {
+	l.askApplication(opts.Ask, own)
+	if opts.appOnly {
 		own = nil
 	}
 	for _, block := range app.Messenger {
@@ -184,10 +187,11 @@ func (l *loader) readVersions() {
 		l.Warnings = append(l.Warnings, err.Error())
 	}
 	// A branch such as dev-main leaves the version unknown.
-	if l.SymfonyVersion, err = ParseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"])); err == nil {
+	l.SymfonyVersion, err = ParseVersion(cmp.Or(locked["symfony/messenger"], locked["symfony/symfony"]))
+	if err == nil {
 		l.Sources["symfony_version"] = "composer.lock"
-	} else if l.SymfonyVersion, err = ParseVersion(l.Answer.Symfony); err == nil {
-		l.Sources["symfony_version"] = files.AnswerSource
+	} else if told, err := ParseVersion(l.Answer.Symfony); err == nil {
+		l.SymfonyVersion, l.Sources["symfony_version"] = told, files.AnswerSource
 	}
 	major, _, _ := strings.Cut(strings.TrimPrefix(locked["doctrine/dbal"], "v"), ".")
 	l.DBALVersion, _ = strconv.Atoi(major)
@@ -197,7 +201,8 @@ func (l *loader) readScalars() error {
 	r := l.reader(l.Sources)
 	if n := l.settings.Get("symfony_version"); !n.Is(tree.Null) {
 		var err error
-		if l.SymfonyVersion, err = ParseVersion(r.text(n)); err != nil {
+		l.SymfonyVersion, err = ParseVersion(r.text(n))
+		if err != nil {
 			r.fail(n, "%w", err)
 		}
 	}
@@ -205,7 +210,8 @@ func (l *loader) readScalars() error {
 	l.Timezone = cmp.Or(r.text(zone), "UTC")
 	// PostgreSQL reads CET, EET, MET and WET as fixed offsets, while PHP reads them as zones with summer time. Only Go knows "Local".
 	var err error
-	if l.Location, err = time.LoadLocation(l.Timezone); err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
+	l.Location, err = time.LoadLocation(l.Timezone)
+	if err != nil || slices.Contains([]string{"Local", "CET", "EET", "MET", "WET"}, l.Timezone) {
 		r.fail(zone, "%q is not a time zone that PHP and PostgreSQL agree on: give a name such as UTC or Europe/Berlin", l.Timezone)
 	}
 	l.FailureTransport = r.text(l.settings.Get("failure_transport"))

@@ -25,7 +25,8 @@ func (l *loader) readConnections() {
 	} else if len(doctrine) == 0 {
 		l.readDatabaseURL()
 	}
-	if r := l.reader(nil); len(doctrine) > 1 {
+	r := l.reader(nil)
+	if len(doctrine) > 1 {
 		for _, block := range l.app.DBAL {
 			r.text(block.Get("default_connection"))
 		}
@@ -105,7 +106,8 @@ func (l *loader) doctrineConnection(n *tree.Node) *Connection {
 	default:
 		d.params["host"] = cmp.Or(d.params["host"], "localhost")
 	}
-	if err = cmp.Or(err, d.finish()); err != nil {
+	err = cmp.Or(err, d.finish())
+	if err != nil {
 		err = fmt.Errorf("%s: %w", d.Source, err)
 	}
 	conn.Database, conn.Unresolved, conn.err = d, r.err, cmp.Or(r.err, err)

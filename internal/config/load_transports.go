@@ -89,7 +89,8 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	l.readGauges(t, r, n)
 
 	l.readSerializer(t, r, n)
-	if t.DefaultType = strings.TrimPrefix(r.text(n.Get("default_type")), `\`); t.DefaultType != "" && t.Serializer == "php" {
+	t.DefaultType = strings.TrimPrefix(r.text(n.Get("default_type")), `\`)
+	if t.DefaultType != "" && t.Serializer == "php" {
 		r.fail(n.Get("default_type"), "the transport has PHP's serializer, which reads no JSON: give it %s", jsonSerializer)
 	}
 	l.readInbox(t, r, n.Get("inbox"))
@@ -134,7 +135,8 @@ func (l *loader) readSerializer(t *Transport, r *reader, n *tree.Node) {
 	serializer := cmp.Or(n.Get("serializer"), l.settings.Get("serializer", "default_serializer"))
 	format := l.settings.Get("serializer", "symfony_serializer", "format")
 	opaque := n.Get("claim_check")
-	switch t.Serializer, t.Sources["serializer"] = r.textFrom(serializer); {
+	t.Serializer, t.Sources["serializer"] = r.textFrom(serializer)
+	switch {
 	case t.Serializer == "":
 		delete(t.Sources, "serializer")
 	case t.Serializer == phpSerializer:
@@ -146,7 +148,8 @@ func (l *loader) readSerializer(t *Transport, r *reader, n *tree.Node) {
 	default:
 		t.Serializer = "json"
 	}
-	if t.Opaque = !opaque.Is(tree.Null); t.Opaque {
+	t.Opaque = !opaque.Is(tree.Null)
+	if t.Opaque {
 		t.needsPHP(opaque)
 	}
 }
@@ -183,7 +186,8 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 			}
 		}
 		var err error
-		if t.Queue, err = ParseQueue(dsn, options); err != nil {
+		t.Queue, err = ParseQueue(dsn, options)
+		if err != nil {
 			r.fail(dsnNode, "%w", err)
 		}
 		for key := range options {
@@ -193,7 +197,8 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 		}
 	case read != nil:
 		if d := l.parseBrokerDSN(r, dsn, dsnNode, optionsNode); d != nil {
-			if settings := read(d); r.err == nil {
+			settings := read(d)
+			if r.err == nil {
 				t.Broker = settings
 			}
 		}
@@ -219,7 +224,8 @@ func (l *loader) link(t *Transport, n *tree.Node) error {
 		dsn.Key = "dsn"
 		outbox := l.readTransport(&tree.Node{Kind: tree.Map, Key: t.Outbox, Items: []*tree.Node{&dsn}})
 		outbox.Retry, outbox.FailureTransport, outbox.InApp = t.Retry, t.FailureTransport, t.InApp
-		if outbox.Signing = t.Signing; t.Signing.Required && len(l.secrets) == 0 {
+		outbox.Signing = t.Signing
+		if t.Signing.Required && len(l.secrets) == 0 {
 			outbox.NeedsPHP = t.NeedsPHP
 		}
 		l.Transports = append(l.Transports, outbox)

@@ -28,7 +28,8 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 			return "", ""
 		}
 		var found bool
-		if key, found = e.Field(path); !found {
+		key, found = e.Field(path)
+		if !found {
 			return "", path
 		}
 	}

@@ -21,43 +21,79 @@ func Milliseconds(ms float64) time.Duration {
 
 // Transport is the settings of one transport.
 type Transport struct {
-	Name     string
-	Kind     string // the DSN's scheme, or "other" if we do not know it
-	DSN      string // for display, secrets included
-	InApp    bool   // the application has it too
-	Signing  envelope.Signing
-	Inbox    *Inbox // nil if it has none
-	InboxErr error  // why its settings cannot be used
-	Sources  Sources
-	Queue    Queue  // of a Doctrine transport
-	Broker   Broker // of any other that stores messages
-	// Serializer is "php", "json" or an application's service. It is empty
-	// when no setting names any serializer, so that we cannot know.
-	Serializer       string
-	DefaultType      string // of a JSON message without a type header
-	Retry            RetryStrategy
-	FailureTransport string
-	Outbox           string        // the transport that holds its messages first
-	RelayTo          string        // where all of its messages are forwarded
-	RoutingKey       *string       // the routing key of forwarded messages that have none of their own
-	Priority         int           // orders consume --all, highest first
-	MaxWait          time.Duration // by when a message should start; 0 for no deadline
-	Alarm            Alarm
-	Weight           float64    // of each message in the weighted backlog
-	WaitsFor         *Transport // of a waiting queue: the transport that its messages go back to
+	Name string
+	Address
+	InApp bool // the application has it too
+	Format
+	Handling
+	Faults
+	Sources Sources
+	Forwarding
+	Urgency
+	Order
+}
+
+// Address is where a transport keeps its messages.
+type Address struct {
+	Kind     string     // the DSN's scheme, or "other" if we do not know it
+	DSN      string     // for display, secrets included
+	Queue    Queue      // of a Doctrine transport
+	Broker   Broker     // of any other that stores messages
+	WaitsFor *Transport // of a waiting queue: the transport that its messages go back to
 	// MayForget is set by "check_durability: false". The transport is then given a message's only copy, whatever its server keeps.
 	MayForget bool
+}
 
+// Format is how a transport's messages are encoded.
+type Format struct {
+	Signing envelope.Signing
+	// Serializer is "php", "json" or an application's service. It is empty
+	// when no setting names any serializer, so that we cannot know.
+	Serializer  string
+	DefaultType string // of a JSON message without a type header
+	// Opaque is set if only the application can read its messages.
+	Opaque bool
+}
+
+// Handling is how a transport's messages are run, and what follows a failure.
+type Handling struct {
+	Inbox            *Inbox // nil if it has none
+	Retry            RetryStrategy
+	FailureTransport string
+	History          *History                 // nil if it keeps none
+	Timeouts         map[string]time.Duration // by type, as Key is; 0 for no limit
+	appKeepsFailures bool                     // the application gives it a failure transport
+	handler          *Handler
+}
+
+// Forwarding is how a transport takes part in a relay.
+type Forwarding struct {
+	Outbox     string  // the transport that holds its messages first
+	RelayTo    string  // where all of its messages are forwarded
+	RoutingKey *string // the routing key of forwarded messages that have none of their own
+}
+
+// Urgency is how soon a transport's messages are wanted.
+type Urgency struct {
+	Priority int           // orders consume --all, highest first
+	MaxWait  time.Duration // by when a message should start; 0 for no deadline
+	Alarm    Alarm
+	Weight   float64 // of each message in the weighted backlog
+}
+
+// Order is which of a transport's messages may run beside each other.
+type Order struct {
 	// Key gives the payload field by type, or by a pattern as in routing, and "" for a type that is exempt.
 	// It is nil if the transport has no key.
 	Key             map[string]string
 	Ordered, Fair   bool
 	Holds           bool // a failure holds its key, or all of a broker's queue
 	Limit, KeyLimit Limit
+}
 
-	History  *History                 // nil if it keeps none
-	Timeouts map[string]time.Duration // by type, as Key is; 0 for no limit
-
+// Faults are a transport's settings that cannot be honoured. Each stops only the commands that need that setting.
+type Faults struct {
+	InboxErr error // why its settings cannot be used
 	// Err says why the transport cannot be used at all. Unsupported is set if
 	// that is only because of its kind.
 	Err         error
@@ -67,13 +103,7 @@ type Transport struct {
 	// ConsumeErr is a fault in a setting that only a worker needs.
 	ConsumeErr error
 	// NeedsPHP names a setting that only the bridge can honour.
-	NeedsPHP error
-	// Opaque is set if only the application can read its messages.
-	Opaque bool
-
-	appKeepsFailures bool // the application gives it a failure transport
-
-	handler    *Handler
+	NeedsPHP   error
 	handlerErr error
 	keysErr    error
 }
@@ -90,8 +120,14 @@ func (c *Config) newTransport(name string) *Transport {
 	queue := defaultQueue()
 	queue.Connection = c.DefaultConnection
 	return &Transport{
-		Name: name, Kind: Doctrine, Queue: queue, Weight: 1, History: c.history, Sources: Sources{}, FailureTransport: c.FailureTransport,
-		Signing: envelope.Signing{Secrets: c.secrets}, Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
+		Name: name, Sources: Sources{},
+		Address: Address{Kind: Doctrine, Queue: queue},
+		Format:  Format{Signing: envelope.Signing{Secrets: c.secrets}},
+		Urgency: Urgency{Weight: 1},
+		Handling: Handling{
+			History: c.history, FailureTransport: c.FailureTransport,
+			Retry: RetryStrategy{MaxRetries: 3, Delay: time.Second, Multiplier: 2, Jitter: 0.1},
+		},
 	}
 }
 

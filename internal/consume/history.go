@@ -41,8 +41,10 @@ func (w *Worker) historyEntry(j *job, fate outcome.Fate) *transport.HistoryEntry
 		return nil
 	}
 	e := &transport.HistoryEntry{
-		FinishedAt: j.startedAt.Add(j.took), Took: j.took, Attempt: a.Attempt, Transport: a.Origin.Name, MessageID: a.MessageID, Type: a.Type,
-		Outcome: string(fate), Worker: w.name, ErrorClass: o.Cause.Class, Error: outcome.Brief(o.Cause.Message), TraceID: j.span.TraceID(), Fields: a.Fields,
+		Attempt: a.Attempt, Transport: a.Origin.Name, MessageID: a.MessageID, Type: a.Type, Fields: a.Fields,
+		Worker: w.name, TraceID: j.span.TraceID(),
+		Timing:  transport.Timing{FinishedAt: j.startedAt.Add(j.took), Took: j.took},
+		Ending:  transport.Ending{Outcome: string(fate), ErrorClass: o.Cause.Class, Error: outcome.Brief(o.Cause.Message)},
 		Resumed: fate == outcome.Duplicate && (j.Deaths > 0 || a.Attempt > 1 || !j.Postponement().First.IsZero()),
 	}
 	if e.MessageID == "" {

@@ -156,7 +156,8 @@ func (r *reporter) logFate(j *job, fate outcome.Fate) {
 		}
 		r.log.Log(context.Background(), level, text, fields...)
 	}
-	switch cause := outcome.Brief(o.Cause.Message); {
+	cause := outcome.Brief(o.Cause.Message)
+	switch {
 	case fate == claimLost:
 		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
 	case fate == outcome.Retried:

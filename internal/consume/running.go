@@ -52,7 +52,8 @@ func (r *runningJobs) replace(old, since time.Time) {
 func (r *runningJobs) longestFirst() (jobs []runningJob) {
 	r.mu.Lock()
 	for j, since := range r.since {
-		if took := time.Since(since); !since.IsZero() {
+		took := time.Since(since)
+		if !since.IsZero() {
 			jobs = append(jobs, runningJob{j.Source, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: took.Seconds()}, took})
 		}
 	}

@@ -51,7 +51,8 @@ func (w *Worker) start(c sched.Start) {
 	for i, a := range b.attempts {
 		requests[i] = b.request(c.Jobs[i], a)
 	}
-	switch h := first.Route.Handler; {
+	h := first.Route.Handler
+	switch {
 	case len(requests) > 1:
 		h.(handler.Batcher).HandleBatch(w.life.Abort, requests, b.take)
 	case first.NeedsHeldInbox():

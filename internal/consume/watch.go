@@ -82,7 +82,8 @@ func (w *Worker) updateIndex(source int) {
 	for more := true; more && w.life.Taking.Err() == nil; {
 		var changed bool
 		var err error
-		if changed, more, err = s.Index.Update(w.ctx); changed {
+		changed, more, err = s.Index.Update(w.ctx)
+		if changed {
 			w.step(sched.Woken{Source: source})
 		} else if err != nil && w.ctx.Err() == nil {
 			w.logOutage("cannot read the keys of new messages", s.Name, err.Error())

@@ -66,10 +66,12 @@ func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.
 	return func(yield func(Result) bool) {
 		e := &exam{config: cfg, set: set, maxAge: maxAge}
 		for i, check := range checks {
-			if e.result = &(Result{Check: check.name}); i >= firstOnDatabase {
+			e.result = &(Result{Check: check.name})
+			if i >= firstOnDatabase {
 				e.result.Err = e.unreached
 			}
-			if check.run(e, ctx); !yield(*e.result) {
+			check.run(e, ctx)
+			if !yield(*e.result) {
 				return
 			}
 		}

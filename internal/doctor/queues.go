@@ -62,7 +62,8 @@ func (e *exam) noteTable(ctx context.Context, t *config.Transport) {
 			return err
 		})
 	}
-	if e.unreached = cmp.Or(e.unreached, err); !e.ok(err) || shape == nil || shape.CheckQueue() != nil {
+	e.unreached = cmp.Or(e.unreached, err)
+	if !e.ok(err) || shape == nil || shape.CheckQueue() != nil {
 		return
 	}
 	i := slices.IndexFunc(e.tables, func(other *table) bool { return other.db == db && other.name.Key() == t.Queue.Table.Key() })

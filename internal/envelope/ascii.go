@@ -11,7 +11,8 @@ import (
 
 // InASCII returns a message in a form that means the same to Symfony, and that a database of any encoding can store.
 func InASCII(m Encoded, signing Signing) (Encoded, error) {
-	if m.Headers = escapeJSON(m.Headers); isASCII(m.Body) {
+	m.Headers = escapeJSON(m.Headers)
+	if isASCII(m.Body) {
 		return m, nil
 	}
 	e, err := Decode(m)

@@ -14,10 +14,12 @@ func TestMessageInASCIIKeepsItsPayloadAndItsSignature(t *testing.T) {
 			t.Fatal(err)
 		}
 		m, _ := e.Encode(signing)
-		if m, err = InASCII(m, signing); err != nil || !isASCII(m.Body+m.Headers) {
+		m, err = InASCII(m, signing)
+		if err != nil || !isASCII(m.Body+m.Headers) {
 			t.Fatalf("%s: got %q: %v", encoding, m, err)
 		}
-		if e, err = Decode(m); err != nil || e.Verify(signing) != nil {
+		e, err = Decode(m)
+		if err != nil || e.Verify(signing) != nil {
 			t.Fatalf("%s: it no longer decodes and verifies: %v", encoding, err)
 		}
 		var got struct{ Text string }

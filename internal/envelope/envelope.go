@@ -117,7 +117,8 @@ func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 
 func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
 	body := e.body
 	if e.restamped {
-		if body, err = e.codec.encodeBody(); err != nil {
+		body, err = e.codec.encodeBody()
+		if err != nil {
 			return Encoded{}, err
 		}
 	}

@@ -66,7 +66,8 @@ func SetAside(m Encoded, id string, from Origin, reason string, now time.Time) E
 		h = &headers{}
 		h.set(rawHeadersNote, m.Headers)
 	}
-	if h.remove(postponementNotes...); id != "" && !h.has(idHeader) {
+	h.remove(postponementNotes...)
+	if id != "" && !h.has(idHeader) {
 		h.set(idHeader, id)
 	}
 	if !isText(m.Body) {

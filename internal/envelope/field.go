@@ -77,7 +77,8 @@ func wrapped(object []byte, marks ...string) (found []byte, offset int) {
 	}
 	count, marked := 0, false
 	members(object, func(name string, value []byte, at int) {
-		if count++; slices.Contains(marks, name) {
+		count++
+		if slices.Contains(marks, name) {
 			marked = true
 		} else {
 			found, offset = value, at

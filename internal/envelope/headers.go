@@ -46,7 +46,8 @@ func parseHeaders(text string) (*headers, error) {
 		if err != nil || !isName || dec.Decode(&value) != nil {
 			return nil, errBadHeaders
 		}
-		if h.list = append(h.list, header{name, value}); len(h.list) > maxItems {
+		h.list = append(h.list, header{name, value})
+		if len(h.list) > maxItems {
 			return nil, errTooManyHeaders
 		}
 	}

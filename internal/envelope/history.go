@@ -31,7 +31,8 @@ func (e *Envelope) PastAttempts() int {
 	retries, failures := 0, 0
 	for _, s := range e.codec.stamps(redeliveryStamp) {
 		n, _ := strconv.Atoi(s.text("retryCount"))
-		if retries = max(retries, n); n == 0 {
+		retries = max(retries, n)
+		if n == 0 {
 			failures++
 		}
 	}

@@ -51,7 +51,8 @@ func newJSONCodec(body string, h *headers, prefix string) (*jsonCodec, error) {
 		}
 		var list []stamp
 		for item := json.RawMessage(nil); dec.More() && dec.Decode(&item) == nil; item = nil {
-			if list, count = append(list, jsonStamp(item)), count+1; count > maxItems {
+			list, count = append(list, jsonStamp(item)), count+1
+			if count > maxItems {
 				return nil, fmt.Errorf("the message is past the limit of %d stamps", maxItems)
 			}
 		}

@@ -38,7 +38,8 @@ func TestRandomEditsMeanToSymfonyWhatItsOwnWould(t *testing.T) {
 		err := json.Unmarshal(line, &c)
 		for i := 0; i < len(c.Edits) && err == nil; i++ {
 			e, edit := mustDecode(t, c.Encoded), c.Edits[i]
-			switch cause := (Error{Class: "Cause", Message: edit.Text}); edit.Kind {
+			cause := (Error{Class: "Cause", Message: edit.Text})
+			switch edit.Kind {
 			case "retry":
 				e.StampRetry(cause, edit.Delay*time.Millisecond, time.Now())
 			case "fail":
@@ -50,7 +51,8 @@ func TestRandomEditsMeanToSymfonyWhatItsOwnWould(t *testing.T) {
 			}
 			c.Encoded, err = e.Encode(Signing{})
 		}
-		if err = cmp.Or(err, json.NewEncoder(&edited).Encode(c.Encoded)); err != nil {
+		err = cmp.Or(err, json.NewEncoder(&edited).Encode(c.Encoded))
+		if err != nil {
 			t.Fatalf("%v: %s", err, line)
 		}
 	}

@@ -26,7 +26,8 @@ func (e *Envelope) SetField(path, text string) error {
 	case *phpCodec:
 		err = c.setField(strings.Split(path, "."), text)
 	case *jsonCodec:
-		if _, err = e.Payload(); err == nil {
+		_, err = e.Payload()
+		if err == nil {
 			err = c.setField(strings.Split(path, "."), text)
 		}
 	}
@@ -45,7 +46,8 @@ func (c *phpCodec) setField(names []string, text string) error {
 		if _, err := time.Parse(phpDateLayout, text); v.Property("timezone_type") != nil && (name != "date" || err != nil) {
 			return fmt.Errorf("of a date, only the field date can be, with a value such as %q", phpDateLayout)
 		}
-		if v = v.OwnProperty(name); v == nil {
+		v = v.OwnProperty(name)
+		if v == nil {
 			return errNoField
 		}
 	}
@@ -66,7 +68,8 @@ func (c *jsonCodec) setField(names []string, text string) error {
 	old, start := []byte(c.body), 0
 	for _, name := range names {
 		var at int
-		if old, at = child(old, name); old == nil {
+		old, at = child(old, name)
+		if old == nil {
 			return errNoField
 		}
 		start += at

@@ -44,7 +44,8 @@ const (
 // Verify checks the signature, and that there is one if it is required. Only
 // after that can a signed message be changed.
 func (e *Envelope) Verify(s Signing) error {
-	if given := e.headers.get(signatureHeader); e.headers.has(signatureHeader) {
+	given := e.headers.get(signatureHeader)
+	if e.headers.has(signatureHeader) {
 		v2 := strings.HasPrefix(given, v2Prefix)
 		switch valid := func(secret string) bool {
 			return hmac.Equal([]byte(given), []byte(sign(secret, v2, e.body, e.headers)))

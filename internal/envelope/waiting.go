@@ -27,7 +27,8 @@ func ToWaiting(m Encoded, hints *Hints, ascii bool) Encoded {
 		h, note.RawHeaders = &headers{}, &m.Headers
 	}
 	body := m.Body
-	if note.Base64 = !isText(body) || ascii && !isASCII(body); note.Base64 {
+	note.Base64 = !isText(body) || ascii && !isASCII(body)
+	if note.Base64 {
 		body = base64.StdEncoding.EncodeToString([]byte(body))
 	}
 	text, _ := json.Marshal(note)

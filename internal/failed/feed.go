@@ -33,7 +33,8 @@ func (f *Feed) next(ctx context.Context) (*browse.Entry, error) {
 	for ; ; f.waiting = f.waiting[1:] {
 		if len(f.waiting) == 0 {
 			var err error
-			if f.waiting, err = f.cursor.Next(ctx); len(f.waiting) == 0 {
+			f.waiting, err = f.cursor.Next(ctx)
+			if len(f.waiting) == 0 {
 				return nil, err
 			}
 		}
@@ -75,7 +76,8 @@ func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, e
 		if err != nil { // the next call tries the same message
 			return transport.Batch{}, err
 		}
-		if f.waiting = f.waiting[1:]; len(lost) == 0 {
+		f.waiting = f.waiting[1:]
+		if len(lost) == 0 {
 			f.offered[e.Message] = e
 			return transport.Batch{Messages: messages}, nil
 		}
@@ -87,7 +89,8 @@ func (f *Feed) Claim(ctx context.Context, _ transport.Limit) (transport.Batch, e
 func (f *Feed) Settled(m *transport.Message, done bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if e := f.offered[m]; done {
+	e := f.offered[m]
+	if done {
 		f.report.written([]*browse.Entry{e}, nil)
 	} else {
 		f.report.Stay(e, "still failing: see msgctl failed:show")

@@ -72,12 +72,14 @@ func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err 
 			for ; next != nil && next.queue == first.queue && len(page) < browse.PageLimit.Count && size < browse.PageLimit.Bytes; next, err = im.next() {
 				page, last, size = append(page, next.Row), next, size+len(next.Body)+len(next.Headers)
 			}
-			if err = cmp.Or(ctx.Err(), err); err == nil && tx != nil {
+			err = cmp.Or(ctx.Err(), err)
+			if err == nil && tx != nil {
 				if err := first.queue.Restore(ctx, tx, page); err != nil {
 					return fmt.Errorf("lines %d to %d: %w", first.number, last.number, err)
 				}
 			}
-			if count += int64(len(page)); im.Progress != nil {
+			count += int64(len(page))
+			if im.Progress != nil {
 				im.Progress(count)
 			}
 		}
@@ -144,13 +146,16 @@ func (im *Importer) parse(text []byte) (*line, error) {
 	l := &line{number: im.number, Row: postgres.Row{Encoded: envelope.Encoded{Body: *e.Body, Headers: *e.Headers}, MessageID: e.MessageID}}
 	l.ID, _ = strconv.ParseInt(e.ID, 10, 64) // a broker's id is no number
 	var err error
-	if l.CreatedAt, err = im.time("created_at", e.CreatedAt); err != nil {
+	l.CreatedAt, err = im.time("created_at", e.CreatedAt)
+	if err != nil {
 		return nil, err
 	}
-	if l.AvailableAt, err = im.time("available_at", e.AvailableAt); err != nil {
+	l.AvailableAt, err = im.time("available_at", e.AvailableAt)
+	if err != nil {
 		return nil, err
 	}
-	if l.queue, err = im.queue(destination{e.Transport, e.SetAside}); err != nil {
+	l.queue, err = im.queue(destination{e.Transport, e.SetAside})
+	if err != nil {
 		return nil, err
 	}
 	if !e.SetAside && !e.Undecodable { // Symfony would delete a message that an edit has broken
@@ -189,7 +194,8 @@ func (im *Importer) queue(to destination) (*table, error) {
 		t = im.Config.Undecodable(t)
 	}
 	db, err := im.Set.Store(t.Queue.Connection)
-	if im.db = cmp.Or(im.db, db); err != nil {
+	im.db = cmp.Or(im.db, db)
+	if err != nil {
 		return nil, err
 	} else if db != im.db {
 		return nil, fmt.Errorf("transport %q is in another database than the lines before: import each database's lines on their own", t.Name)

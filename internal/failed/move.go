@@ -37,7 +37,8 @@ func Move(ctx context.Context, c *browse.Cursor, to *config.Transport, dryRun bo
 func (r *retrier) moved(e *browse.Entry, to *target) (next transport.Outgoing, err error) {
 	from := r.Transport
 	message, err := e.Decode(from.Opaque, from.DefaultType)
-	if err = cmp.Or(to.err, err); err != nil {
+	err = cmp.Or(to.err, err)
+	if err != nil {
 		return next, err
 	}
 	e.Envelope = message

@@ -15,18 +15,21 @@ import (
 // written to it and synced before it is deleted. A message that a worker holds or has taken is not written.
 func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, report *Report) error {
 	return c.Each(ctx, func(entries []*browse.Entry) (err error) {
-		if entries = report.unclaimed(entries); file != nil {
+		entries = report.unclaimed(entries)
+		if file != nil {
 			entries = browse.Exportable(entries, report.Stay)
 		}
 		var messages, lost []*transport.Message
 		var moves []transport.Move
 		for _, e := range entries {
-			if messages = append(messages, e.Message); file != nil {
+			messages = append(messages, e.Message)
+			if file != nil {
 				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.ExportLine())}}})
 			}
 		}
 		// An interrupt does not cancel the page that is being written, so that the reported count is right.
-		switch ctx := context.WithoutCancel(ctx); {
+		ctx := context.WithoutCancel(ctx)
+		switch {
 		case dryRun || len(entries) == 0:
 		case file != nil:
 			lost, err = entries[0].Queue.Move(ctx, exportFile{file}, moves)
@@ -55,7 +58,8 @@ func (f exportFile) Send(_ context.Context, lines []transport.Outgoing) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.file.Write(page); err == nil {
+	_, err = f.file.Write(page)
+	if err == nil {
 		err = f.file.Sync()
 	}
 	if err != nil {

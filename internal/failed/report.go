@@ -58,7 +58,8 @@ func (r *Report) Stay(e *browse.Entry, reason string) {
 		}
 		r.contested[e.Queue][e.ID] = reason
 	}
-	if s.Count++; len(s.IDs) < maxIDs {
+	s.Count++
+	if len(s.IDs) < maxIDs {
 		s.IDs = append(s.IDs, e.ID)
 	}
 }
@@ -79,7 +80,8 @@ func (r *Report) written(entries []*browse.Entry, lost []*transport.Message) {
 			r.Stay(e, changedReason)
 			continue
 		}
-		if r.DoneCount++; r.Done != nil {
+		r.DoneCount++
+		if r.Done != nil {
 			r.Done(e)
 		}
 	}
@@ -94,7 +96,8 @@ func (r *Report) Review(ctx context.Context) error {
 			list, err := q.Browse(ctx, ids)
 			for after := (*transport.Message)(nil); err == nil; {
 				var page []*transport.Message
-				if page, err = list(ctx, after, browse.PageLimit); len(page) == 0 {
+				page, err = list(ctx, after, browse.PageLimit)
+				if len(page) == 0 {
 					break
 				}
 				for _, after = range page {

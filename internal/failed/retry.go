@@ -65,7 +65,8 @@ func Retry(ctx context.Context, c *browse.Cursor, opts RetryOptions, report *Rep
 	r.prepare = func(e *browse.Entry, to *target) (next transport.Outgoing, err error) {
 		next.Hints = hintsFor(e, to)
 		next.Delay = time.Duration(float64(opts.Spread) * min(1, float64(done)/float64(max(counter.Count(), 1)))).Truncate(time.Second)
-		if next.Encoded, err = r.requeued(e, to); err == nil && to.settings.HoldsKeys() {
+		next.Encoded, err = r.requeued(e, to)
+		if err == nil && to.settings.HoldsKeys() {
 			next.Encoded = next.MarkReturned()
 		}
 		done++
@@ -132,7 +133,8 @@ func (r *retrier) page(ctx context.Context, entries []*browse.Entry) error {
 	var written []*browse.Entry
 	var lost []*transport.Message
 	for i, result := range transport.Settle(ctx, moved[0].Queue, settlements) {
-		switch e := moved[i]; {
+		e := moved[i]
+		switch {
 		case result.Status == transport.Lost:
 			written, lost = append(written, e), append(lost, e.Message)
 		case result.Status == transport.Done:
@@ -205,7 +207,8 @@ func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error
 		e.Envelope.StampRequeue()
 	}
 	next, err := e.Envelope.Encode(to.settings.Signing)
-	switch err = cmp.Or(unverified, err); {
+	err = cmp.Or(unverified, err)
+	switch {
 	case err != nil && e.SetAside && r.To == nil && len(r.Fields) == 0: // the row goes back unchanged, and a worker checks it again
 		return envelope.TakeBack(e.Encoded), nil
 	case err != nil:
@@ -241,7 +244,8 @@ func (r *retrier) target(ctx context.Context, w way) *target {
 	}
 	t = &target{}
 	r.targets[w] = t
-	switch t.settings, t.err = r.locate(w.origin); {
+	t.settings, t.err = r.locate(w.origin)
+	switch {
 	case t.err != nil:
 	case w.returns:
 		t.sender, t.err = r.Set.Open(t.settings)

@@ -43,16 +43,21 @@ const beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout =
 
 // Worker is one msgctl process, or one of the Symfony workers that it supervises.
 type Worker struct {
-	ID, Host            string
-	PID                 int
-	Transports          []string
-	Concurrency         int
-	Rate                float64 // messages a second, over the last few seconds
+	ID, Host   string
+	PID        int
+	Transports []string
+	Activity
 	StartedAt, LastSeen time.Time
 	Silence             time.Duration
-	State               string              // running, paused, standby, stopping or silent
-	Directory, Version  string              // empty if they are not known
-	Running             []transport.Running // at its last heartbeat
+	State               string // running, paused, standby, stopping or silent
+	Directory, Version  string // empty if they are not known
+}
+
+// Activity is what a worker's last heartbeat said.
+type Activity struct {
+	Concurrency int
+	Rate        float64             // messages a second, over the last few seconds
+	Running     []transport.Running // at its last heartbeat
 }
 
 // Process returns the id of the msgctl process, which for a Symfony worker is its supervisor.

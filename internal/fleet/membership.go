@@ -97,7 +97,8 @@ func (p *Membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 
 func (p *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (told transport.Instructions, err error) {
 	if p.conn == nil {
-		if p.conn, err = p.db.Connect(ctx); err != nil {
+		p.conn, err = p.db.Connect(ctx)
+		if err != nil {
 			return told, err
 		}
 	}

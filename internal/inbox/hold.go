@@ -42,7 +42,8 @@ func (h *Hold) take(ctx context.Context) (bool, error) {
 			h.startPings()
 			return true, nil
 		}
-		if work.End(); !pg.GaveUpWaiting(err) {
+		work.End()
+		if !pg.GaveUpWaiting(err) {
 			return false, err
 		}
 	}

@@ -31,7 +31,8 @@ func (in *Inbox) Prune(ctx context.Context, rest int) (total int64, err error) {
 		if err != nil {
 			return total, err
 		}
-		if total += n; n < pruneBatch {
+		total += n
+		if n < pruneBatch {
 			return total, nil
 		}
 		select {

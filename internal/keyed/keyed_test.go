@@ -94,7 +94,8 @@ func TestProgressWaitsForTransactionsThatMayCommitALowerID(t *testing.T) {
 		want    int64
 	}{{5, "", 5}, {9, "a", 5}, {12, "a b", 5}, {15, "b", 9}, {20, "c", 15}, {20, "", 20}, {2, "", 2}} {
 		p.Observe(step.highest, strings.Fields(step.writers))
-		if p.Advance(step.highest); p.Read != step.want {
+		p.Advance(step.highest)
+		if p.Read != step.want {
 			t.Fatalf("%+v: read up to %d", step, p.Read)
 		}
 	}

@@ -84,11 +84,13 @@ func (l Line) Choose(most int) (c Choice) {
 		case e.State == Ready && len(c.Take) < min(most, l.Room):
 			c.Take = append(c.Take, e)
 		case e.State == Ready:
-			if open = false; l.Room <= 0 {
+			open = false
+			if l.Room <= 0 {
 				c.Sleep, c.HasReady = l.RoomIn, true
 			}
 		case l.Ordered:
-			if open = false; e.State == Claimed {
+			open = false
+			if e.State == Claimed {
 				c.Behind = i+1 < len(l.Entries) || l.More
 			} else if len(c.Take) == 0 {
 				c.Sleep, c.HasReady = e.Pause(), e.State == Blocked
@@ -119,7 +121,8 @@ func (l Line) After(c Choice, claimed int) Rest {
 		}
 		r.Empty, r.Front = false, min(r.Front, e.Position)
 		if e.State == Ready {
-			if claimed--; claimed < 0 {
+			claimed--
+			if claimed < 0 {
 				r.Unseen, passed = false, false
 				break
 			}

@@ -42,7 +42,8 @@ func Backlog(report *stats.Report) (string, error) {
 	one := map[bool]float64{true: 1}
 	for _, row := range report.Rows {
 		labels := []string{label(row.Name), string(row.Role)}
-		if up.WithLabelValues(labels...).Set(one[row.Err == nil]); row.Err != nil {
+		up.WithLabelValues(labels...).Set(one[row.Err == nil])
+		if row.Err != nil {
 			continue
 		}
 		alarm.WithLabelValues(labels...).Set(one[len(row.Alarms) > 0])

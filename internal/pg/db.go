@@ -215,7 +215,8 @@ func (db *DB) patiently(ctx context.Context, more time.Duration, fn func(context
 	limited, cancel := context.WithTimeout(ctx, more+Patience<<min(db.timeouts.Load(), maxDoublings))
 	defer cancel()
 	err := fn(limited)
-	switch _, connecting := errors.AsType[*pgconn.ConnectError](err); {
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	switch {
 	case err == nil:
 		db.timeouts.Store(0)
 	case limited.Err() != nil && ctx.Err() == nil:

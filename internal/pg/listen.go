@@ -44,7 +44,8 @@ func (db *DB) Hears(ctx context.Context) (heard bool, err error) {
 	defer cancel()
 	database, sent := *cmp.Or(db.settings.Listen, &db.settings.Database), false
 	cause := listen(listening, database, []config.Queue{{Table: "msgctl_doctor"}}, func(config.Queue) {
-		if heard = sent; heard {
+		heard = sent
+		if heard {
 			cancel()
 			return
 		}

@@ -60,14 +60,16 @@ func (db *DB) BeginWork(ctx context.Context, opts WorkOptions) (*Work, error) {
 	}
 	w := &Work{db: db, options: opts}
 	err := w.Do(ctx, func(ctx context.Context, _ pgx.Tx) (err error) {
-		if w.conn, err = db.acquireForWork(ctx); err != nil {
+		w.conn, err = db.acquireForWork(ctx)
+		if err != nil {
 			return err
 		}
 		if !opts.ForUser || !db.pooled.Load() {
 			w.tx, err = w.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + opts.settingsSQL()})
 			return err
 		}
-		if w.tx, err = w.conn.Begin(ctx); err != nil {
+		w.tx, err = w.conn.Begin(ctx)
+		if err != nil {
 			return err
 		}
 		if err := w.tx.QueryRow(ctx, poolersSettingsSQL).Scan(&w.restorePooler); err != nil {

@@ -35,12 +35,16 @@ func AddSlashes(data []byte) string {
 func StripSlashes(s string) string {
 	out, n := make([]byte, len(s)), 0
 	for i := 0; i < len(s); i, n = i+1, n+1 {
-		if out[n] = s[i]; s[i] != '\\' {
+		out[n] = s[i]
+		if s[i] != '\\' {
 			continue
 		}
-		if i++; i == len(s) {
+		i++
+		if i == len(s) {
 			break
-		} else if out[n] = s[i]; s[i] == '0' {
+		}
+		out[n] = s[i]
+		if s[i] == '0' {
 			out[n] = 0
 		}
 	}

@@ -90,7 +90,8 @@ func (r jsonReader) members() (entries []Entry, err error) {
 			return nil, err
 		}
 		e := Entry{Key: token.(string)}
-		if e.Value, err = r.value(); err != nil {
+		e.Value, err = r.value()
+		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, e)

@@ -71,7 +71,8 @@ func (w *jsonWriter) value(v *Value, depth int) {
 	if w.err != nil {
 		return
 	}
-	switch v = v.follow(); v.Kind {
+	v = v.follow()
+	switch v.Kind {
 	case Null:
 		w.raw("null")
 	case Bool:

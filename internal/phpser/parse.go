@@ -168,17 +168,20 @@ func (p *parser) value(depth int) (*Value, error) {
 	case String:
 		v.Text, err = p.sized(`"`, `";`)
 	case Enum:
-		if v.Text, err = p.sized(`"`, `";`); err == nil && !strings.Contains(v.Text, ":") {
+		v.Text, err = p.sized(`"`, `";`)
+		if err == nil && !strings.Contains(v.Text, ":") {
 			err = p.expected("an enum case")
 		}
 	case Array:
 		err = p.entries(v, depth+1)
 	case Object:
-		if v.Text, err = p.sized(`"`, `"`); err == nil {
+		v.Text, err = p.sized(`"`, `"`)
+		if err == nil {
 			err = p.entries(v, depth+1)
 		}
 	case Custom:
-		if v.Text, err = p.sized(`"`, `"`); err == nil {
+		v.Text, err = p.sized(`"`, `"`)
+		if err == nil {
 			v.payload, err = p.payload(depth + 1)
 		}
 	case ObjectRef, ValueRef:

@@ -66,10 +66,12 @@ func (p *Producer) entranceOf(name string) (*entrance, error) {
 		return nil, err
 	}
 	e := &entrance{}
-	if e.Transport, err = p.config.Entrance(t); err != nil {
+	e.Transport, err = p.config.Entrance(t)
+	if err != nil {
 		return nil, err
 	}
-	if e.sender, err = p.transports.Open(e.Transport); err != nil {
+	e.sender, err = p.transports.Open(e.Transport)
+	if err != nil {
 		return nil, err
 	}
 	if len(p.entrances) >= maxEntrances {
@@ -108,7 +110,8 @@ func (b *Batch) Add(m Message) (string, error) {
 	}
 	names := []string{m.Transport}
 	if m.Transport == "" {
-		if names = b.producer.config.RoutesOf(m.Type); len(names) == 0 {
+		names = b.producer.config.RoutesOf(m.Type)
+		if len(names) == 0 {
 			return "", fmt.Errorf("no routing matches the type %s: name a transport, or add the type under routing in %s", m.Type, config.FileName)
 		}
 	}
@@ -138,7 +141,8 @@ func (b *Batch) addFor(name string, m Message) error {
 	}
 	e.SetTraceContext(b.Trace)
 	stamps := b.producer.config.HasNewStamps
-	if e.Identify(m.ID, stamps); to.Name != name {
+	e.Identify(m.ID, stamps)
+	if to.Name != name {
 		e.Address(name, stamps)
 	}
 	encoded, err := e.Encode(to.Signing)

@@ -74,7 +74,8 @@ func (p *Plan) Check(ctx context.Context, db *pg.DB) (problems []string, err err
 			problems = append(problems, fmt.Sprintf("the msgctl schema is at version %d of %d", version, migrations.Latest()))
 		default:
 			problem, err := p.checkRoutes(ctx, tx)
-			if problems = append(problems, problem); err != nil {
+			problems = append(problems, problem)
+			if err != nil {
 				return err
 			}
 		}

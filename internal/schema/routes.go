@@ -39,7 +39,8 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 		if to, err := p.entrance(cfg, t); err != nil {
 			refusal = pg.Literal(err.Error())
 		} else {
-			if table, queue = to.Queue.Table.SQL(), to.Queue.Name; to.Queue.UseNotify {
+			table, queue = to.Queue.Table.SQL(), to.Queue.Name
+			if to.Queue.UseNotify {
 				channel = string(to.Queue.Table)
 			}
 			if to != t {

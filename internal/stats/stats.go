@@ -66,7 +66,8 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 	}
 	if len(names) == 0 {
 		var err error
-		if names, err = set.QueueNames(ctx); err != nil {
+		names, err = set.QueueNames(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -75,7 +76,8 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 	for i, name := range names {
 		t, err := cfg.Transport(name)
 		if base, aside := strings.CutSuffix(name, config.UndecodableSuffix); t == nil && aside && cfg.TakesFailures(base) {
-			if t, err = cfg.Transport(base); err == nil {
+			t, err = cfg.Transport(base)
+			if err == nil {
 				t = cfg.Undecodable(t)
 			}
 		}
@@ -132,7 +134,8 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	if err == nil {
 		row.Backlog, err = opened.Backlog(ctx)
 	}
-	if row.Err = err; err != nil {
+	row.Err = err
+	if err != nil {
 		return row
 	}
 	// The backlog is reported even if the further measurements below fail.

@@ -9,10 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"msgctl/internal/config"
 )
 
-const shortestBackoff, longestBackoff = time.Second, 30 * time.Second
+// A worker that keeps failing is started again after a delay that grows from the first of these to the second.
+const shortestRespite, longestRespite = time.Second, 30 * time.Second
 
 // Groups returns the transports of each worker.
 func Groups(transports []*config.Transport) (groups [][]*config.Transport) {
@@ -61,12 +64,13 @@ type Worker struct {
 func (w *Worker) Run(stop context.Context) {
 	var ended chan bool // nil while no process runs
 	var endProcess context.CancelFunc
-	var backoff time.Duration
+	respite := &backoff.ExponentialBackOff{InitialInterval: shortestRespite, MaxInterval: longestRespite, Multiplier: 2}
 	var startAt, startedAt time.Time
 	defer w.leave()
 	for first, stopping := true, stop.Done(); ended != nil || stop.Err() == nil; first = false {
 		wantsToRun := ended != nil || !time.Now().Before(startAt)
-		switch w.beat(wantsToRun); {
+		w.beat(wantsToRun)
+		switch {
 		case ended != nil && !w.mayRun:
 			endProcess()
 		case ended == nil && wantsToRun && w.mayRun && stop.Err() == nil:
@@ -79,10 +83,10 @@ func (w *Worker) Run(stop context.Context) {
 			stopping = nil
 		case well := <-ended:
 			endProcess()
-			if backoff = min(max(2*backoff, shortestBackoff), longestBackoff); well || time.Since(startedAt) > longestBackoff {
-				backoff = shortestBackoff
+			if well || time.Since(startedAt) > longestRespite {
+				respite.Reset()
 			}
-			ended, startAt = nil, startedAt.Add(backoff)
+			ended, startAt = nil, startedAt.Add(respite.NextBackOff())
 			w.pid.Store(0)
 		}
 	}
@@ -119,7 +123,8 @@ func (w *Worker) beat(wantsToRun bool) {
 	case !w.Schedule:
 		w.mayRun = true
 	case err == nil:
-		if w.mayRun, w.renewedAt = mayRun, now; mayRun {
+		w.mayRun, w.renewedAt = mayRun, now
+		if mayRun {
 			w.lastNote = ""
 		} else if wantsToRun {
 			w.note(slog.LevelInfo, "another worker runs this schedule, so this one stands by")

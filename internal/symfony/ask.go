@@ -69,7 +69,8 @@ func (a Asker) Ask(ctx context.Context, console Console, env string, variables [
 	if err == nil { // PHP may still be writing its cache, and gets a second to finish
 		defer time.AfterFunc(time.Second, cancel).Stop()
 	}
-	switch <-exited; {
+	<-exited
+	switch {
 	case err == nil && answer.Settings != nil:
 		return &answer, nil
 	case ctx.Err() != nil:

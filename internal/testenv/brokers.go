@@ -50,7 +50,8 @@ func (b *Broker) Crash() { b.stop(syscall.SIGKILL) }
 // Close ends the broker and removes its files.
 func (b *Broker) Close() {
 	b.Crash()
-	if b.daemon.Close(); b.helper != nil {
+	b.daemon.Close()
+	if b.helper != nil {
 		b.helper.Close()
 	}
 }
@@ -61,7 +62,8 @@ func newBroker(name string) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{daemon: d, CAFile: filepath.Join(d.dir, "cert.pem")}
-	if b.TLSPort, err = FreePort(); err != nil {
+	b.TLSPort, err = FreePort()
+	if err != nil {
 		return nil, err
 	}
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -124,7 +126,8 @@ func StartRabbitMQ() (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.helper, err = newDaemon("epmd"); err != nil {
+	b.helper, err = newDaemon("epmd")
+	if err != nil {
 		return nil, err
 	}
 	peerPort, err := FreePort()

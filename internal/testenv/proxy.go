@@ -90,7 +90,8 @@ func (p *Proxy) pump(l *link, from, to net.Conn) {
 			continue
 		}
 		if err == nil && from == l.client {
-			if p.Sent.Add(1); p.breakCommit(l, buf[:n]) {
+			p.Sent.Add(1)
+			if p.breakCommit(l, buf[:n]) {
 				break
 			}
 		}
@@ -134,7 +135,8 @@ func (p *Proxy) Cut() {
 
 // SetRefusing starts or ends a spell in which the server seems to be down.
 func (p *Proxy) SetRefusing(refusing bool) {
-	if p.refusing.Store(refusing); refusing {
+	p.refusing.Store(refusing)
+	if refusing {
 		p.Cut()
 	}
 }
@@ -144,7 +146,8 @@ func (p *Proxy) SetRefusing(refusing bool) {
 func (p *Proxy) SetSilent(silent bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.silent = silent; silent {
+	p.silent = silent
+	if silent {
 		for l := range p.links {
 			l.silent.Store(true)
 		}

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 )
 
 // StartSQS builds and starts the emulator in sqsd.
@@ -14,7 +15,12 @@ func StartSQS() (*Broker, error) {
 		return nil, err
 	}
 	program := filepath.Join(b.dir, "sqsd")
-	if err := run(exec.Command("go", "build", "-ldflags=-w", "-o", program, "msgctl/internal/testenv/sqsd")); err != nil {
+	here, err := exec.Command("go", "list", "-f", "{{.Dir}}", "msgctl/internal/testenv").Output()
+	if err != nil {
+		return nil, err
+	}
+	source := filepath.Join(strings.TrimSpace(string(here)), "sqsd") // a module of its own
+	if err := run(exec.Command("go", "build", "-C", source, "-ldflags=-w", "-o", program)); err != nil {
 		return nil, err
 	}
 	b.dsn = func(port int, name string) string {

@@ -41,14 +41,16 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 	if err := os.WriteFile(tools.Peer, peerScript, 0o600); err != nil {
 		return nil, err
 	}
-	if tools.PHPCache, err = cacheLibraries(dir); err != nil {
+	tools.PHPCache, err = cacheLibraries(dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := Symfony.Use(); err != nil {
 		return nil, err
 	}
 	args := append(append([]string{"build", "-ldflags=-w"}, buildFlags...), "-o", tools.Msgctl, "msgctl")
-	if tools.Fast = tools.Msgctl; slices.Contains(buildFlags, "-race") {
+	tools.Fast = tools.Msgctl
+	if slices.Contains(buildFlags, "-race") {
 		tools.Fast += "-fast"
 		if err := run(exec.Command("go", "build", "-ldflags=-w", "-o", tools.Fast, "msgctl")); err != nil {
 			return nil, err
@@ -86,7 +88,8 @@ func FreePort() (port int, err error) {
 	for range 100 {
 		var l net.Listener
 		port = 10_000 + rand.IntN(20_000)
-		if l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+		l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+		if err == nil {
 			return port, l.Close()
 		}
 	}
@@ -106,10 +109,12 @@ type daemon struct {
 
 func newDaemon(name string) (d *daemon, err error) {
 	d = &daemon{}
-	if d.Port, err = FreePort(); err != nil {
+	d.Port, err = FreePort()
+	if err != nil {
 		return nil, err
 	}
-	if d.dir, err = os.MkdirTemp("", "msgctl-"+name+"-"); err != nil || os.Geteuid() != 0 {
+	d.dir, err = os.MkdirTemp("", "msgctl-"+name+"-")
+	if err != nil || os.Geteuid() != 0 {
 		return d, err
 	}
 	account, err := user.Lookup("nobody")

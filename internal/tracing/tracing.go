@@ -134,7 +134,8 @@ func (s *Span) TraceID() string {
 
 // End completes the span. The cause is zero after a success.
 func (s *Span) End(at time.Time, outcome string, cause envelope.Error) {
-	if s.span.SetAttributes(attribute.String("msgctl.outcome", outcome)); cause != (envelope.Error{}) {
+	s.span.SetAttributes(attribute.String("msgctl.outcome", outcome))
+	if cause != (envelope.Error{}) {
 		s.span.SetAttributes(semconv.ErrorTypeKey.String(printable(cmp.Or(cause.Class, "_OTHER"))))
 		s.span.SetStatus(codes.Error, printable(cause.Message))
 	}

@@ -7,15 +7,26 @@ import (
 
 // HistoryEntry is one attempt or forward.
 type HistoryEntry struct {
-	FinishedAt                 time.Time
-	Waited, Took               time.Duration // Waited is 0 if it is not known
+	Timing
 	Attempt                    int
 	Transport, MessageID, Type string
-	Outcome, Worker, Target    string
-	ErrorClass, Error, TraceID string
-	Fields                     map[string]string
+	Worker, TraceID            string
+	Ending
+	Fields map[string]string
 	// Resumed is set if an earlier attempt may have succeeded without leaving an entry.
 	Resumed bool
+}
+
+// Ending is what became of an attempt.
+type Ending struct {
+	Outcome, Target   string
+	ErrorClass, Error string
+}
+
+// Timing is when an attempt ran.
+type Timing struct {
+	FinishedAt   time.Time
+	Waited, Took time.Duration // Waited is 0 if it is not known
 }
 
 // The outcomes that code outside the worker goes by.

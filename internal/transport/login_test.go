@@ -13,7 +13,8 @@ func TestOnlyAnUnbrokenRunOfRejectionsCounts(t *testing.T) {
 	now, rejectedFor, rejections := time.Now(), -1, 0
 	for range 10_000 {
 		answer := ErrLogin
-		if rejectedFor++; random.IntN(15) == 0 {
+		rejectedFor++
+		if random.IntN(15) == 0 {
 			answer, rejectedFor = []error{nil, ErrUnreachable}[random.IntN(2)], -1
 		}
 		now = now.Add(time.Second)

@@ -80,7 +80,8 @@ func Settle(ctx context.Context, from Receiver, settlements []*Settlement) []Res
 	results := make([]Result, len(settlements))
 	for i, settlement := range settlements {
 		result, notDone := s.results[settlement]
-		if results[i] = result; !notDone {
+		results[i] = result
+		if !notDone {
 			results[i].Status = Done
 		}
 	}
@@ -104,7 +105,8 @@ func (s *settler) settle(ctx context.Context, op operation, group []*Settlement)
 		stored := func(m *Settlement) bool { return m.operation().delete }
 		if taken := slices.DeleteFunc(slices.Clone(group), func(m *Settlement) bool { return !stored(m) }); len(taken) > 0 {
 			s.settle(ctx, operation{delete: true}, taken)
-			if group = slices.DeleteFunc(slices.Clone(group), stored); result.Status == Refused && len(group) == 1 {
+			group = slices.DeleteFunc(slices.Clone(group), stored)
+			if result.Status == Refused && len(group) == 1 {
 				s.settle(ctx, op, group) // on its own, for an error that is certainly about it
 				return
 			}
@@ -196,7 +198,8 @@ func SendFollowUps(ctx context.Context, parents []*Settlement, out Outbound) err
 			if own.To == out.To {
 				parent.FollowUps[i].Messages = nil
 				for _, m := range own.Messages {
-					if position++; !Stored(err, position) {
+					position++
+					if !Stored(err, position) {
 						parent.FollowUps[i].Messages = append(parent.FollowUps[i].Messages, m)
 					}
 				}

@@ -61,23 +61,28 @@ type Message struct {
 	Claimed bool
 	// Waited is how long it had been available when it was read: negative if it is delayed, and 0 if that is not known.
 	Waited time.Duration
-	// Deaths counts the workers that died holding the message. SoleDeaths counts those of
-	// them that held nothing else, and whose death is yet to be counted as an attempt.
-	Deaths, SoleDeaths int
+	Delivery
 	// Hints is set by a broker.
 	Hints *envelope.Hints
-	// NearLimit is set if its broker has counted a redelivery of it, and will drop it after too many.
-	NearLimit bool
 	// Sent is set by a Move once another server has stored the message's replacement. Only the removal of the original is then left to do.
 	Sent    bool
 	Receipt Receipt
-	// Key is set by a claim that goes by keys, and Permit by a Limiter.
-	Key    string
-	Permit int64
 	// History, if set, is written by a table in the transaction that settles the message.
 	History *HistoryEntry
 
 	madeUpID string
+}
+
+// Delivery is what a claim knows of a message beyond its content.
+type Delivery struct {
+	// Deaths counts the workers that died holding the message. SoleDeaths counts those of
+	// them that held nothing else, and whose death is yet to be counted as an attempt.
+	Deaths, SoleDeaths int
+	// NearLimit is set if its broker has counted a redelivery of it, and will drop it after too many.
+	NearLimit bool
+	// Key is set by a claim that goes by keys, and Permit by a Limiter.
+	Key    string
+	Permit int64
 }
 
 // Receipt is the transport's own record of a Message that it handed out.

@@ -71,7 +71,8 @@ func (r *reader) node(y *yaml.Node, path string) (*Node, error) {
 	if y.Kind == yaml.AliasNode {
 		y = y.Alias
 	}
-	if r.nodes++; r.nodes > maxNodes || slices.Contains(r.open, y) {
+	r.nodes++
+	if r.nodes > maxNodes || slices.Contains(r.open, y) {
 		return nil, fmt.Errorf("%s: aliases expand to more than %d values: write the settings out", n.Source, maxNodes)
 	}
 	r.open = append(r.open, y)

@@ -92,11 +92,15 @@ func (m Message) AfterRefusal(o Outcome, refusal transport.Result) Outcome {
 
 // inASCII rewrites an outcome's message in ASCII, for a database whose encoding lacks one of the message's characters.
 func (m Message) inASCII(o Outcome) Outcome {
-	var err error
 	if o.Fate == SetAside {
 		o.Next.Encoded = envelope.AsideInASCII(o.Next.Encoded)
-	} else if o.Next.Encoded, err = envelope.InASCII(o.Next.Encoded, o.To.Signing); err != nil {
-		return m.setAside("", fmt.Errorf("the encoding of the database lacks one of its characters (%w), after this failure: %s", err, o.Cause.Message))
+		return o
 	}
+	ascii, err := envelope.InASCII(o.Next.Encoded, o.To.Signing)
+	if err != nil {
+		err = fmt.Errorf("the encoding of the database lacks one of its characters (%w), after this failure: %s", err, o.Cause.Message)
+		return m.setAside("", err)
+	}
+	o.Next.Encoded = ascii
 	return o
 }

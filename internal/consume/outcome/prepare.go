@@ -41,7 +41,8 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 		return nil, m.setAside("", fmt.Errorf("msgctl died %d times in a row as it read this message: give it more memory", m.SoleDeaths))
 	}
 	e, err := m.decode(m.Message)
-	if m.describe(e); err != nil {
+	m.describe(e)
+	if err != nil {
 		return nil, m.setAside("", err)
 	}
 	if m.SoleDeaths > 0 && !m.Once {
@@ -86,11 +87,13 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 		return refuse("it has a ChainStamp, whose further messages only a PHP worker can dispatch: use the bridge")
 	default:
 		request = &handler.Request{}
-		if request.Record, err = e.Record(m.ID, name); err != nil {
+		request.Record, err = e.Record(m.ID, name)
+		if err != nil {
 			return nil, m.setAside(e.MessageID(), err)
 		}
 	}
-	if request.Entry, err = m.inboxEntry(e, name, r); err != nil {
+	request.Entry, err = m.inboxEntry(e, name, r)
+	if err != nil {
 		return nil, m.afterError(e, handler.Fail, inboxClass, err)
 	}
 	request.Timeout = m.timeout(e, r)

@@ -41,7 +41,8 @@ func (a *Attempt) timeoutError() envelope.Error {
 }
 
 func (a *Attempt) after(result handler.Result) Outcome {
-	switch e := a.envelope; {
+	e := a.envelope
+	switch {
 	case result.Verdict == handler.NotStarted:
 		return Outcome{}
 	case result.Verdict == handler.Limited:
@@ -152,7 +153,8 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 // encode completes an outcome with the edited message.
 func (m Message) encode(e *envelope.Envelope, o Outcome) Outcome {
 	var err error
-	if o.Next.Encoded, err = e.Encode(o.To.Signing); err != nil {
+	o.Next.Encoded, err = e.Encode(o.To.Signing)
+	if err != nil {
 		if o.Cause.Message != "" {
 			err = fmt.Errorf("%w, after this failure: %s", err, o.Cause.Message)
 		}

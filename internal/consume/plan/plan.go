@@ -163,7 +163,8 @@ func (p *planner) source(in Input) (*Source, error) {
 	if err := cmp.Or(errSelf, errFailure, errAside); err != nil {
 		return nil, err
 	}
-	if s.Route, err = p.route(t); err != nil {
+	s.Route, err = p.route(t)
+	if err != nil {
 		return nil, err
 	}
 	// The serializers may differ if the application encodes a failed message itself.

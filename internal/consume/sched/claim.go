@@ -201,7 +201,8 @@ func (s *Scheduler) leftAlone(src *source) bool {
 
 func (s *Scheduler) ask(t *table, c Command) {
 	var claim Claim
-	if claim, t.claiming = c.(Claim); t.claiming {
+	claim, t.claiming = c.(Claim)
+	if t.claiming {
 		s.sources[claim.Source].overtaking = false
 	}
 	t.busy, t.askedAt, s.round.latest = true, s.now, t

@@ -176,7 +176,8 @@ func (w *world) judgeEnd() {
 }
 
 func (w *world) noteFinished(e Finished) {
-	if w.running -= len(e.Jobs); !e.More {
+	w.running -= len(e.Jobs)
+	if !e.More {
 		w.busy, w.idleAt = w.busy-1, w.now
 	}
 	for _, r := range e.Results {

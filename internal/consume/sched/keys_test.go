@@ -31,10 +31,12 @@ type permit struct {
 }
 
 func (w *world) addKeysAndLimits(src *simSource) {
-	if src.Ordered = w.chance(20); src.Ordered {
+	src.Ordered = w.chance(20)
+	if src.Ordered {
 		src.CanPeek, src.lastOfKey = false, map[int]*message{}
 	}
-	if src.Limited = src.batchOf == 0 && w.chance(15); src.Limited {
+	src.Limited = src.batchOf == 0 && w.chance(15)
+	if src.Limited {
 		src.concurrency, src.rate = oneOf(w, 1, 3, MaxBatch), oneOf(w, 5, 200)
 		src.Window = oneOf(w, 0, time.Second)
 	}
@@ -46,14 +48,16 @@ func (w *world) joinLine(src *simSource, m *message) {
 	if !src.relays {
 		key = w.random.IntN(5)
 	}
-	if m.before, src.lastOfKey[key] = src.lastOfKey[key], m; m.before != nil {
+	m.before, src.lastOfKey[key] = src.lastOfKey[key], m
+	if m.before != nil {
 		m.before.next = m
 	}
 }
 
 // remove takes a message out of its source. It may hold its key for a while.
 func (w *world) remove(m *message, hold time.Duration) {
-	if m.gone = true; m.next != nil {
+	m.gone = true
+	if m.next != nil {
 		m.next.freeAt = w.now.Add(hold)
 	}
 }
@@ -92,7 +96,8 @@ func (w *world) room(src *simSource) (count int, rest time.Duration) {
 			started++
 		}
 	}
-	if count = min(src.concurrency-running, src.rate-started); count <= 0 {
+	count = min(src.concurrency-running, src.rate-started)
+	if count <= 0 {
 		src.fullAt = w.now
 	}
 	if started >= src.rate {

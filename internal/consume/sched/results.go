@@ -53,7 +53,8 @@ func (e Settled) apply(s *Scheduler) {
 func (s *Scheduler) forgetSettled(src *source) {
 	src.jobs = slices.DeleteFunc(src.jobs, func(j *Job) bool {
 		if j.state == settled {
-			if s.held, s.bytes = s.held-1, s.bytes-j.Size; src.Limited {
+			s.held, s.bytes = s.held-1, s.bytes-j.Size
+			if src.Limited {
 				src.done = append(src.done, s.permitOf(j))
 			}
 		}

@@ -93,23 +93,37 @@ type Scheduler struct {
 	sources []*source
 	targets []targetState
 
-	begun         bool
+	begun bool
+	turn
+	load
+	scale    scale
+	scaledAt time.Time
+	round    round
+	progress
+	shutdown shutdown
+}
+
+// turn is the Step that is under way.
+type turn struct {
 	now, deadline time.Time
 	commands      []Command
+}
 
-	queue        []*Job // that are claimed, in the order in which they start
-	isolated     *Job   // that is kept apart from all others, in any state
-	held, bytes  int    // of all jobs
-	running      int    // jobs, in busy slots
-	busy         int
-	batches      batches
-	scale        scale
-	scaledAt     time.Time
-	round        round
+// load is the jobs that the worker holds.
+type load struct {
+	queue       []*Job // that are claimed, in the order in which they start
+	isolated    *Job   // that is kept apart from all others, in any state
+	held, bytes int    // of all jobs
+	running     int    // jobs, in busy slots
+	busy        int
+	batches     batches
+}
+
+// progress is what has been done.
+type progress struct {
 	done, failed int       // toward Limit and FailureLimit
 	lent         int       // the most messages that the relays under way may forward
 	progressAt   time.Time // when a message last had an outcome other than waiting
-	shutdown     shutdown
 }
 
 type source struct {
@@ -117,23 +131,32 @@ type source struct {
 	index int
 	table *table
 	pool  *pool
-	jobs  []*Job // oldest first
+	sourceLoad
 	batchSizer
 	claimState
 	relayState
 	refreshState
 	permitState
-	writes []*writeQueue
+	rests
+}
 
+// sourceLoad is the jobs of one source.
+type sourceLoad struct {
+	jobs           []*Job // oldest first
+	writes         []*writeQueue
 	running, ready int       // its jobs in slots, and its messages at the last count
 	staleAt        time.Time // when its jobs that have not started go back
-	unavailable    unavailable
-	limitedUntil   time.Time // by a limit on its rate
+}
+
+// rests say for how long a source is not to be asked.
+type rests struct {
+	unavailable  unavailable
+	limitedUntil time.Time // by a limit on its rate
 }
 
 // New returns a scheduler that holds nothing.
 func New(config Config, now time.Time) *Scheduler {
-	s := &Scheduler{config: config, scale: scale{slots: config.Slots.Min}, scaledAt: now, progressAt: now}
+	s := &Scheduler{config: config, scale: scale{slots: config.Slots.Min}, scaledAt: now, progress: progress{progressAt: now}}
 	tables, pools := map[int]*table{}, map[int]*pool{0: {ready: math.MaxInt32}}
 	for i, settings := range config.Sources {
 		if tables[settings.Table] == nil {

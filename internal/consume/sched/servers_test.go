@@ -104,7 +104,8 @@ func (w *world) claim(c Claim) {
 				m.mayRepeat = true
 			}
 			m.holder = &delivery{message: m}
-			if w.extend(m.holder); src.Limited {
+			w.extend(m.holder)
+			if src.Limited {
 				w.grant(src, m.holder)
 			}
 			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Suspect: m.deaths > 0, Data: m.holder}), bytes+m.size
@@ -134,7 +135,8 @@ func (w *world) relay(c Relay) {
 			for _, m := range w.ready(src, count, 0, c.Skip) {
 				if works && arrived && !m.refused {
 					m.mayRepeat, m.holder, sent = true, nil, sent+1
-					if w.remove(m, 0); src.Limited {
+					w.remove(m, 0)
+					if src.Limited {
 						src.permits = append(src.permits, &permit{of: &delivery{over: true}, startedAt: w.now})
 					}
 				}
@@ -159,7 +161,8 @@ func (w *world) start(jobs []*Job) {
 		w.begin(j)
 	}
 	giveBack := func(answer Finished) {
-		if answer.BatchSize = max(src.BatchSize, 1+src.prefetch); !answer.More {
+		answer.BatchSize = max(src.BatchSize, 1+src.prefetch)
+		if !answer.More {
 			w.leaveProcess(src)
 		}
 		for _, j := range rest {
@@ -179,7 +182,8 @@ func (w *world) start(jobs []*Job) {
 		answer := Finished{Jobs: slices.Clone(jobs)}
 		for _, j := range jobs {
 			d := deliveryOf(j)
-			switch d.running = false; {
+			d.running = false
+			switch {
 			case interrupted:
 			case src.batchOf > 0:
 				d.result, src.batch = Result{Kind: Deferred, Took: d.took}, append(src.batch, j)
@@ -196,12 +200,14 @@ func (w *world) start(jobs []*Job) {
 			answer.More, rest = true, nil
 			defer w.start(next)
 		}
-		if giveBack(answer); len(src.batch) >= src.batchOf {
+		giveBack(answer)
+		if len(src.batch) >= src.batchOf {
 			w.resolve(src)
 		}
 	}
 	w.after(took, func() { finish(false) })
-	if w.interrupts = append(w.interrupts, func() { finish(true) }); len(w.interrupts) > 10_000 {
+	w.interrupts = append(w.interrupts, func() { finish(true) })
+	if len(w.interrupts) > 10_000 {
 		w.interrupts = w.interrupts[5000:]
 	}
 }
@@ -210,7 +216,8 @@ func (w *world) resolve(src *simSource) {
 	for len(src.batch) > 0 {
 		j, d := src.batch[0], deliveryOf(src.batch[0])
 		d.result, src.batch, w.running = w.handle(d), src.batch[1:], w.running-1
-		if w.idleAt = w.now; d.result.Kind >= Handled {
+		w.idleAt = w.now
+		if d.result.Kind >= Handled {
 			w.counted++
 		}
 		w.step(Resolved{j, d.result})
@@ -225,7 +232,8 @@ func (w *world) handle(d *delivery) Result {
 	case w.now.Before(d.unavailableTill):
 		r.Kind, r.PostponedAt, src.postponedAt = Postponed, d.postponedAt, w.now
 	case d.failures > 0:
-		if d.failures--; d.failures == 1 { // to the failure transport
+		d.failures--
+		if d.failures == 1 { // to the failure transport
 			return Result{Kind: Failed, Target: 0, Took: d.took}
 		}
 		r.Kind, r.Target = Failed, NoTarget
@@ -240,7 +248,8 @@ func (w *world) handle(d *delivery) Result {
 }
 
 func (w *world) drop(d *delivery) {
-	if d.over, d.overAt, w.bytes = true, w.now, w.bytes-d.size; d.holder == d {
+	d.over, d.overAt, w.bytes = true, w.now, w.bytes-d.size
+	if d.holder == d {
 		d.holder = nil
 	}
 }
@@ -250,7 +259,8 @@ func (w *world) refresh(c Refresh) {
 		answer := Refreshed{Refresh: c, Failed: failed}
 		for _, j := range c.Jobs {
 			d := deliveryOf(j)
-			if d.refreshing = false; d.holder != d {
+			d.refreshing = false
+			if d.holder != d {
 				answer.Lost = append(answer.Lost, j)
 			} else if works {
 				w.extend(d)
@@ -265,7 +275,8 @@ func (w *world) settle(c Settle) {
 		answer := Settled{Settle: c, Left: map[*Job]Result{}, SourceFailed: sourceFailed, TargetFailed: targetFailed}
 		for _, j := range c.Jobs {
 			d := deliveryOf(j)
-			if d.writing = false; c.GiveBack {
+			d.writing = false
+			if c.GiveBack {
 				d.result = Result{Kind: GivenBack}
 			}
 			if works && d.holder == d && d.refused && d.result.Kind == Forwarded {

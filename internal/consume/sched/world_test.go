@@ -146,8 +146,10 @@ func (w *world) newServer(faulty bool) *server {
 func (w *world) addSource(index int, faulty bool) {
 	src := &simSource{lease: oneOf(w, 4*time.Second, 15*time.Second, time.Hour), relays: w.chance(25), notifies: w.chance(70)}
 	src.Table, src.Weight, src.MaxWait = w.random.IntN(len(w.tables)), 1, oneOf(w, 0, 0, 0, 3*time.Second)
-	if src.CanPeek = src.Table > 0; src.relays {
-		if src.Skippable, src.Required = []int{1, 2}, []int{1, 2}; src.CanPeek {
+	src.CanPeek = src.Table > 0
+	if src.relays {
+		src.Skippable, src.Required = []int{1, 2}, []int{1, 2}
+		if src.CanPeek {
 			src.RelaySize = MaxBatch
 		}
 	} else if w.chance(20) {
@@ -182,8 +184,10 @@ func (w *world) addSource(index int, faulty bool) {
 				m := &message{source: index, size: size, readyAt: w.now, took: 1 + w.upTo(took), target: oneOf(w, NoTarget, NoTarget, NoTarget, 1)}
 				if src.relays {
 					m.target = oneOf(w, 1, 2)
-				} else if m.failures = oneOf(w, 0, 0, 0, 0, 0, 0, 1, 3); count > 100 {
-					m.failures, m.target = 0, NoTarget
+				} else if count <= 100 {
+					m.failures = oneOf(w, 0, 0, 0, 0, 0, 0, 1, 3)
+				} else {
+					m.target = NoTarget
 					if (src.Ordered || src.prefetch > 0) && w.random.IntN(300) == 0 {
 						m.failures, m.target, m.took = oneOf(w, 0, 1, 3), oneOf(w, NoTarget, 1), oneOf(w, m.took, time.Second)
 					}
@@ -191,14 +195,17 @@ func (w *world) addSource(index int, faulty bool) {
 				if w.chance(unavailable) && !src.relays {
 					m.unavailableTill = w.now.Add(busyTime)
 				}
-				if m.refused = w.random.IntN(400) == 0; faulty && w.chance(2) && (count < 100 || src.Ordered && w.chance(10)) {
+				m.refused = w.random.IntN(400) == 0
+				if faulty && w.chance(2) && (count < 100 || src.Ordered && w.chance(10)) {
 					m.deaths = oneOf(w, 1, 2)
 				}
-				if src.messages = append(src.messages, m); src.Ordered && (count < 100 || !src.relays) {
+				src.messages = append(src.messages, m)
+				if src.Ordered && (count < 100 || !src.relays) {
 					w.joinLine(src, m)
 				}
 			}
-			if w.arrivedAt = w.now; src.notifies {
+			w.arrivedAt = w.now
+			if src.notifies {
 				w.step(Woken{index})
 			}
 		})

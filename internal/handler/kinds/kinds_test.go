@@ -54,7 +54,8 @@ func newHandler(t *testing.T, kind, text string) (*rig, string) {
 		r.logLines = append(r.logLines, string(line))
 	}
 	set := Set{options: Options{Options: options}}
-	if r.Handler, err = set.make(key{Handler: &config.Handler{Kind: kind, Text: text, Dir: r.dir}}); err != nil {
+	r.Handler, err = set.make(key{Handler: &config.Handler{Kind: kind, Text: text, Dir: r.dir}})
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { stop(); r.Close(); _ = out.Close() })
@@ -206,7 +207,8 @@ func TestRequestThatBreaksItsConnectionIsNotSentOnEveryIdleOne(t *testing.T) {
 		clients.Go(func() { h.Handle(t.Context(), request("{}")) })
 	}
 	clients.Wait()
-	if got := expect(t, h, request("break"), handler.Broken, "gave no answer"); posts.Load() > 2 {
+	got := expect(t, h, request("break"), handler.Broken, "gave no answer")
+	if posts.Load() > 2 {
 		t.Fatalf("%d posts gave %+v", posts.Load(), got)
 	}
 }

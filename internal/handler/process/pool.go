@@ -128,10 +128,7 @@ func (p *Pool[P]) addKeeper(bootFirst func(context.Context) (P, error)) {
 }
 
 func (p *Pool[P]) keep(boot func(context.Context) (P, error)) {
-	respite := backoff.NewExponentialBackOff()
-	respite.InitialInterval, respite.MaxInterval = shortestRespite, longestRespite
-	respite.Multiplier, respite.RandomizationFactor = 2, 0.1
-	respite.Reset()
+	respite := &backoff.ExponentialBackOff{InitialInterval: shortestRespite, MaxInterval: longestRespite, Multiplier: 2}
 	for {
 		start := time.Now()
 		used, err := p.serve(boot)

@@ -54,7 +54,8 @@ func (e *environment) dotenvValue(text string) (value, rest string, err error) {
 	for text != "" && text[0] != '\n' {
 		var part string
 		if m := singleQuote.FindStringSubmatch(text); m != nil {
-			if part, text = m[1], text[len(m[0]):]; e.deferred {
+			part, text = m[1], text[len(m[0]):]
+			if e.deferred {
 				part = escapeLiteral(part)
 			}
 		} else if m := doubleQuote.FindStringSubmatch(text); m != nil {
@@ -65,7 +66,8 @@ func (e *environment) dotenvValue(text string) (value, rest string, err error) {
 		} else {
 			var bare string
 			bare, text = barePart(text)
-			if part, err = e.expand(bare); strings.ContainsAny(bare, " \t") && !strings.Contains(bare, "$") {
+			part, err = e.expand(bare)
+			if strings.ContainsAny(bare, " \t") && !strings.Contains(bare, "$") {
 				err = errors.New("has spaces in its value: put it in quotes")
 			}
 		}
@@ -134,13 +136,15 @@ func interpolate(text string, find func(name string) variable, assigned map[stri
 			err = fmt.Errorf("needs %w", v.err)
 		}
 		if v.value == "" && fallback != "" {
-			if v.value = fallback[2:]; strings.ContainsAny(v.value, `'"{$`) {
+			v.value = fallback[2:]
+			if strings.ContainsAny(v.value, `'"{$`) {
 				err = fmt.Errorf(`has a quote, "{" or "$" in the default of %s: write a plain default`, name)
 			} else if fallback[1] == '=' {
 				assigned[name] = v
 			}
 		}
-		if size += len(v.value); size > maxExpansion {
+		size += len(v.value)
+		if size > maxExpansion {
 			err = errors.New("expands to more than 1 MiB: write it out")
 			return ""
 		}

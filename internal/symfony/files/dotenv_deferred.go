@@ -75,7 +75,8 @@ func (e *environment) fill(name string, values, assigned map[string]variable) va
 		}
 		return cmp.Or(assigned[other], values[other])
 	}, assigned)
-	if v.value = value; err != nil {
+	v.value = value
+	if err != nil {
 		v.value, v.err = "", fmt.Errorf("%s: %s %w", v.source, name, err)
 	}
 	return v

@@ -67,7 +67,8 @@ func TestVersionDecidesWhenReferencesAreFilledIn(t *testing.T) {
 func FuzzDotenv(f *testing.F) {
 	f.Add("A='x'\"$A\\\"\"y # z\nexport B=${A:-d}")
 	f.Fuzz(func(t *testing.T, text string) {
-		if readDotenvIn(true, text); strings.ContainsAny(text, "'\r") {
+		readDotenvIn(true, text)
+		if strings.ContainsAny(text, "'\r") {
 			readDotenv(text) // must end, and not panic
 		} else if got := readDotenv("A='" + text + "'").files["A"]; got.value != text {
 			t.Fatalf("single quotes gave %+v", got)

@@ -85,7 +85,8 @@ func (x *expansion) process(expression string) (any, error) {
 		}
 		return string(data), nil
 	}
-	if value, err = convert(text); err != nil {
+	value, err = convert(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s is not valid for %s: correct it", rest, processor)
 	}
 	return value, nil

@@ -73,7 +73,8 @@ func (x *expansion) text(text string, pattern *regexp.Regexp) (_ string, failure
 			return "%"
 		}
 		var value any
-		if value, failure = x.placeholder(match[1:len(match)-1], strings.Contains(text, "@")); failure != nil {
+		value, failure = x.placeholder(match[1:len(match)-1], strings.Contains(text, "@"))
+		if failure != nil {
 			return ""
 		}
 		part, ok := scalar(value)
@@ -87,7 +88,8 @@ func (x *expansion) text(text string, pattern *regexp.Regexp) (_ string, failure
 var plainParameter = regexp.MustCompile(`^[a-z]+[._][a-z_.]+$`)
 
 func (x *expansion) placeholder(name string, mayBePassword bool) (any, error) {
-	if x.steps++; x.steps > maxSteps {
+	x.steps++
+	if x.steps > maxSteps {
 		return nil, fmt.Errorf("the value takes more than %d placeholders to resolve: write it out", maxSteps)
 	}
 	if inner, isEnv := strings.CutPrefix(name, "env("); isEnv && strings.HasSuffix(inner, ")") {

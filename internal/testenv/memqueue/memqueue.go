@@ -55,7 +55,8 @@ func (q *Queue) before(ctx context.Context, call, body string) error {
 func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 	results := make([]error, len(messages))
 	for i, m := range messages {
-		if results[i] = q.before(ctx, "send", m.Body); results[i] == nil {
+		results[i] = q.before(ctx, "send", m.Body)
+		if results[i] == nil {
 			q.mu.Lock()
 			q.last++
 			q.rows = append(q.rows, &row{Encoded: m.Encoded, id: strconv.Itoa(q.last), dueAt: time.Now().Add(m.Delay)})

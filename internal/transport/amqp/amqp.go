@@ -142,7 +142,8 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	err := w.in.do(ctx, 0, func(ch *channel) error {
 		for _, name := range w.settings.Consumed {
 			n, err := ch.count(name)
-			if ready.Add(int64(n)); err != nil {
+			ready.Add(int64(n))
+			if err != nil {
 				return err
 			}
 		}

@@ -48,7 +48,8 @@ func publishing(m envelope.Encoded, hints *envelope.Hints) (p rabbit.Publishing,
 		var value any
 		dec := json.NewDecoder(bytes.NewReader(raw))
 		dec.UseNumber()
-		if size += len(name) + 5*len(raw)/4 + 16; dec.Decode(&value) != nil || len(name) > maxShort {
+		size += len(name) + 5*len(raw)/4 + 16
+		if dec.Decode(&value) != nil || len(name) > maxShort {
 			return p, 0, broker.Refused("the name of the header %.50q is past AMQP's limit of %d bytes: shorten it", name, maxShort)
 		}
 		p.Headers[name] = field(value)
@@ -56,7 +57,8 @@ func publishing(m envelope.Encoded, hints *envelope.Hints) (p rabbit.Publishing,
 	p.ContentType, _ = p.Headers[contentType].(string)
 	delete(p.Headers, contentType)
 	for name, property := range properties(&p) {
-		if *property = cmp.Or(hints.Attribute(name), *property); len(*property) > maxShort {
+		*property = cmp.Or(hints.Attribute(name), *property)
+		if len(*property) > maxShort {
 			return p, 0, broker.Refused("its %s is past AMQP's limit of %d bytes: shorten it", name, maxShort)
 		}
 		size += len(*property)
@@ -146,6 +148,6 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	return &transport.Message{
 		ID: strconv.FormatUint(d.DeliveryTag, 10), Encoded: envelope.Encoded{Body: string(d.Body), Headers: string(text)},
 		Size: len(d.Body) + len(text), Hints: hints, Receipt: &receipt{channel: ch, tag: d.DeliveryTag, redeliveries: redeliveries},
-		NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil,
+		Delivery: transport.Delivery{NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil},
 	}
 }

@@ -33,13 +33,15 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel
 		for empty := 0; empty < len(queues) && len(messages) < limit.Count && limit.Bytes > 0; {
 			w.next = (w.next + 1) % len(queues)
 			d, found, err := ch.Get(queues[w.next], false)
-			if empty++; err != nil {
+			empty++
+			if err != nil {
 				return err
 			} else if !found {
 				continue
 			}
 			m := received(ch, queues[w.next], &d)
-			if empty, messages, limit.Bytes = 0, append(messages, m), limit.Bytes-m.Size; time.Since(start) > claimTime {
+			empty, messages, limit.Bytes = 0, append(messages, m), limit.Bytes-m.Size
+			if time.Since(start) > claimTime {
 				break
 			}
 		}

@@ -40,7 +40,8 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrde
 			return nil
 		})
 		if err == nil {
-			if results = append(results, own...); w.nacked.Load() {
+			results = append(results, own...)
+			if w.nacked.Load() {
 				err = w.full()
 			}
 		}
@@ -124,7 +125,8 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 		hints = &envelope.Hints{}
 	}
 	// A message that came from this transport goes straight back to its own queue, so that no other queue gets it twice.
-	switch at = (address{s.Exchange.Name, s.DefaultKey}); {
+	at = (address{s.Exchange.Name, s.DefaultKey})
+	switch {
 	case hints.Again && hints.Queue != "":
 		at = address{key: hints.Queue}
 	case hints.Again && len(s.Queues) == 1:

@@ -21,11 +21,13 @@ type socket struct {
 func (s *socket) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.waiting = append(s.waiting, data...); s.gathering.Load() && len(s.waiting) < gatherSize {
+	s.waiting = append(s.waiting, data...)
+	if s.gathering.Load() && len(s.waiting) < gatherSize {
 		return len(data), nil
 	}
 	_, err := s.Conn.Write(s.waiting)
-	if s.waiting = s.waiting[:0]; cap(s.waiting) > 4*gatherSize {
+	s.waiting = s.waiting[:0]
+	if cap(s.waiting) > 4*gatherSize {
 		s.waiting = nil
 	}
 	if err != nil {

@@ -52,7 +52,8 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, check 
 		for _, m := range messages {
 			hints := cmp.Or(m.Hints, &envelope.Hints{})
 			packet, err := broker.Pack(m.Encoded)
-			if c.extend(); err == nil {
+			c.extend()
+			if err == nil {
 				_, err = beanstalk.NewTube(c.Conn, cmp.Or(hints.Queue, w.settings.Tube)).Put([]byte(packet), priority(hints), wholeSeconds(m.Delay), w.settings.TTR)
 			}
 			switch {
@@ -135,7 +136,8 @@ func (w *Driver) each(ctx context.Context, messages []*transport.Message, act fu
 	}
 	err = w.do(ctx, &w.in, func(c *connection) error {
 		for _, m := range messages {
-			if c.extend(); cutOff(m) {
+			c.extend()
+			if cutOff(m) {
 				lost = append(lost, m)
 			} else if err := act(m, m.Receipt.(*receipt)); errors.Is(err, beanstalk.ErrNotFound) {
 				lost = append(lost, m)

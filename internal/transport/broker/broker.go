@@ -174,7 +174,8 @@ func (t *Transport) replace(ctx context.Context, messages []*transport.Message, 
 func Poll(ctx context.Context, h transport.Holder, idle func() bool, wake func()) {
 	const interval = 100 * time.Millisecond
 	for pause := interval; Sleep(ctx, pause); {
-		if pause = interval; !idle() {
+		pause = interval
+		if !idle() {
 			continue
 		}
 		if n, err := h.CountReady(ctx, 1); err != nil {

@@ -65,7 +65,8 @@ func Outcome(results []error) error {
 		if earlier, ok := errors.AsType[*transport.PartialError](err); ok { // its Stored is about another list of messages
 			err = earlier.Err
 		}
-		if partial.Stored[i] = err == nil; err != nil && (partial.Err == nil || errors.Is(partial.Err, transport.ErrRefused)) {
+		partial.Stored[i] = err == nil
+		if err != nil && (partial.Err == nil || errors.Is(partial.Err, transport.ErrRefused)) {
 			partial.Err = err
 		}
 	}

@@ -105,7 +105,8 @@ func (o *Ordered) Move(ctx context.Context, to transport.Sender, moves []transpo
 	if to != transport.Sender(o.Transport) {
 		return o.removeFirst(o.Transport.Move(ctx, to, moves))
 	}
-	if o.out, o.dueAt = false, time.Now().Add(moves[0].Delay); len(o.read) > 0 {
+	o.out, o.dueAt = false, time.Now().Add(moves[0].Delay)
+	if len(o.read) > 0 {
 		o.read[0].Encoded = moves[0].Encoded
 	}
 	return nil, nil
@@ -122,7 +123,8 @@ func (o *Ordered) removeFirst(lost []*transport.Message, err error) ([]*transpor
 	if err != nil {
 		return nil, err
 	}
-	if o.out, o.dueAt = false, (time.Time{}); len(lost) > 0 {
+	o.out, o.dueAt = false, (time.Time{})
+	if len(lost) > 0 {
 		o.read = nil
 	}
 	o.read = o.read[min(1, len(o.read)):]

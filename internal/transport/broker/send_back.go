@@ -30,7 +30,8 @@ func (t *Transport) SendBack(ctx context.Context, wake func(), report func(error
 		if wasIdle := t.Waiting.idle.Swap(idle); idle && !wasIdle {
 			wake()
 		}
-		if after = nil; len(page) > 0 {
+		after = nil
+		if len(page) > 0 {
 			after, err = page[len(page)-1], t.sendPage(writing, page, report)
 			wake()
 		}

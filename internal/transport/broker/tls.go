@@ -18,7 +18,8 @@ func TLS(settings *config.TLS, host string) (_ *tls.Config, err error) {
 	}
 	c := &tls.Config{ServerName: cmp.Or(settings.PeerName, host), InsecureSkipVerify: !settings.Verify}
 	if settings.CA != "" {
-		if c.RootCAs, err = readAuthorities(settings.CA); err != nil {
+		c.RootCAs, err = readAuthorities(settings.CA)
+		if err != nil {
 			return nil, err
 		}
 	}

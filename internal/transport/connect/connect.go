@@ -175,7 +175,8 @@ func (s *Set) hasWorker(ctx context.Context, t *config.Transport) bool {
 
 // Intake opens a transport for a worker, with its key, its limits and its history.
 func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake, err error) {
-	if in.Receiver, err = s.Open(t); err != nil {
+	in.Receiver, err = s.Open(t)
+	if err != nil {
 		return in, err
 	}
 	if b, isBroker := in.Receiver.(*broker.Transport); isBroker && t.Ordered {

@@ -45,7 +45,8 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 		return batch, err
 	}
 	err = q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		if batch.Messages, err = q.take(ctx, tx, statement, limit); err != nil {
+		batch.Messages, err = q.take(ctx, tx, statement, limit)
+		if err != nil {
 			return err
 		}
 		if len(batch.Messages) > 0 {

@@ -46,7 +46,8 @@ func (c *cursor) position(limit transport.Limit) *position {
 func (c *cursor) advance(taken []*transport.Message, fromStart bool, took time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.at = nil; len(taken) > 0 {
+	c.at = nil
+	if len(taken) > 0 {
 		last := receiptOf(taken[len(taken)-1])
 		c.at = &position{last.availableAt, last.id}
 	}

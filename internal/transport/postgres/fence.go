@@ -92,7 +92,8 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 		}
 		return ok
 	}
-	if lost = slices.DeleteFunc(slices.Clone(messages), keepOurs); len(locked) > len(ours) {
+	lost = slices.DeleteFunc(slices.Clone(messages), keepOurs)
+	if len(locked) > len(ours) {
 		if err := q.followRewrite(ctx, tx, lost); err != nil {
 			return nil, nil, err
 		}
@@ -124,7 +125,8 @@ func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transp
 func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
 	err = q.transactLong(ctx, pg.BeginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
-		if ours, lost, err = q.lock(ctx, tx, messages); len(ours) == 0 {
+		ours, lost, err = q.lock(ctx, tx, messages)
+		if len(ours) == 0 {
 			return err
 		}
 		return write(ctx, tx, ours)

@@ -40,14 +40,21 @@ type KeyedQueue struct {
 	log       *slog.Logger
 	lines     source
 	holds     *source // nil unless failures hold keys
+	upkeep
+	recent
+}
 
+// upkeep is how far this worker has come with checking the index.
+type upkeep struct {
 	knowsFirsts atomic.Bool // it has once found the index built, and read all the failures
 	swept       atomic.Bool // it has once checked the whole index
-
 	updating    sync.Mutex
 	sweepAt     time.Time
 	holdChecked holdPlace // the last that a sweep has checked
+}
 
+// recent is what this worker has lately seen of the keys.
+type recent struct {
 	mu      sync.Mutex
 	warned  map[string]bool      // of the types that lack their field
 	locked  map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
@@ -67,7 +74,8 @@ func (s *source) sql(statement string) string { return s.queue.sql(s.macros.Repl
 
 // Keyed returns the transport for a queue that is config.Transport.Indexed.
 func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
-	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log, warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string][]int64{}}
+	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log}
+	k.recent = recent{warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string][]int64{}}
 	k.keyed = k
 	failure, err := cfg.FailureTransportOf(t)
 	if err != nil {

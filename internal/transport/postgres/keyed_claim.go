@@ -42,7 +42,8 @@ func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch tr
 	if err := k.countLapses(ctx); err != nil {
 		return batch, err
 	}
-	if batch, err = k.claim(ctx, limit); err != nil || len(batch.Messages) > 0 || limit.MinAge > 0 {
+	batch, err = k.claim(ctx, limit)
+	if err != nil || len(batch.Messages) > 0 || limit.MinAge > 0 {
 		return batch, err
 	}
 	checking := limit.Thorough && !k.swept.Load() && len(k.heldKeys()) == 0
@@ -68,7 +69,8 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 		}
 		ids := lines.ids(limit.Count)
 		if len(ids) > 0 {
-			if batch.Messages, err = k.claimChosen(ctx, tx, lines, ids, limit.Bytes); err != nil {
+			batch.Messages, err = k.claimChosen(ctx, tx, lines, ids, limit.Bytes)
+			if err != nil {
 				return err
 			}
 		}
@@ -92,7 +94,8 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 		err = tx.QueryRow(ctx, k.lines.sql(nextWakeSQL), limit.Thorough).Scan(&wait, &batch.Unsure)
 		batch.NextDue = max(time.Duration(max(wait, 0)*float64(time.Second)), time.Millisecond)
 		for _, l := range lines {
-			if batch.Unsure = batch.Unsure || l.choice.HasReady; l.choice.Behind || l.choice.HasReady && l.choice.Sleep == 0 {
+			batch.Unsure = batch.Unsure || l.choice.HasReady
+			if l.choice.Behind || l.choice.HasReady && l.choice.Sleep == 0 {
 				batch.NextDue = min(batch.NextDue, recheck)
 			}
 		}
@@ -224,7 +227,8 @@ func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limi
 			l.choice = l.Choose(l.wanted)
 			wanted -= len(l.choice.Take)
 		}
-		if all = append(all, page...); last {
+		all = append(all, page...)
+		if last {
 			break
 		}
 	}

@@ -87,7 +87,8 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	checked := make([]int, len(page))
 	for i, l := range page {
 		keys[i], fronts[i], depths[i], l.Room = l.key, l.front, l.stale+l.wanted, math.MaxInt
-		if checked[i] = depths[i]; l.Ordered { // a relay takes the rest only as far as it can lock them
+		checked[i] = depths[i]
+		if l.Ordered { // a relay takes the rest only as far as it can lock them
 			checked[i] = l.stale + min(l.wanted, frontSize)
 		}
 	}
@@ -102,7 +103,8 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 		var wait pgtype.Float8
 		_, err := pgx.ForEachRow(rows, []any{&n, &place, &e.ID, &e.Position, &free, &wait, &blocked}, func() error {
 			l := page[n-1]
-			if l.More = len(l.Entries) == depths[n-1]; l.More {
+			l.More = len(l.Entries) == depths[n-1]
+			if l.More {
 				l.Further = e.Position
 				return nil
 			}
@@ -164,7 +166,8 @@ func (k *KeyedQueue) advance(ctx context.Context, tx pgx.Tx, all lines) (unseen 
 		if c.Sleep == keyed.Forever {
 			sleep = -1
 		}
-		switch unseen = unseen || rest.Unseen; {
+		unseen = unseen || rest.Unseen
+		switch {
 		case rest.Empty:
 			emptied = append(emptied, l.place)
 		case next != l.turn.turn || rest.Front != l.front || rest.Stale != l.stale || sleep != 0:

@@ -98,7 +98,8 @@ func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, read func
 	}
 	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, after, scanPage.Count, scanPage.Bytes)
 	_, err = pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
-		if page, bytes = append(page, new(row)), bytes+row.size; len(page)-begun == 250 {
+		page, bytes = append(page, new(row)), bytes+row.size
+		if len(page)-begun == 250 {
 			readRest()
 		}
 		return nil

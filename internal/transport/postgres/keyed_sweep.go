@@ -99,7 +99,8 @@ func (k *KeyedQueue) sweep(ctx context.Context) (changed bool, err error) {
 	if err == nil && k.lines.swept && (k.holds == nil || k.holds.swept) {
 		k.swept.Store(true)
 	}
-	if k.sweepAt = time.Now(); mended < manyMended {
+	k.sweepAt = time.Now()
+	if mended < manyMended {
 		k.sweepAt = k.sweepAt.Add(max(sweepRest*min(time.Since(start), 100*time.Millisecond), sweepInterval))
 	}
 	return changed, err
@@ -118,7 +119,8 @@ func (s *source) nextRange(ctx context.Context, tx pgx.Tx, progress *keyed.Progr
 	if missed.Valid {
 		progress.Read = missed.Int64 - 1
 	}
-	if s.sweepID = to; to == math.MaxInt64 {
+	s.sweepID = to
+	if to == math.MaxInt64 {
 		s.sweepID, s.swept = 0, true
 	}
 	return from, to, nil
@@ -135,7 +137,8 @@ func (k *KeyedQueue) mendLines(ctx context.Context, tx pgx.Tx, batch *pgx.Batch,
 	fronts := map[string]int64{}
 	rows, _ := tx.Query(ctx, k.lines.sql(wrongEntriesSQL), k.lines.names, from, to)
 	_, err = pgx.ForEachRow(rows, []any{&id, &key, &position, &isGone, &dueAt}, func() error {
-		if mended++; mended == 1 {
+		mended++
+		if mended == 1 {
 			batch.Queue(k.lines.sql(lockLinesSQL))
 		}
 		switch front, known := fronts[key]; {

@@ -16,7 +16,8 @@ func TestIndexKeepsItsReleasedID(t *testing.T) {
 		},
 		"7193239979781637287": func(t *config.Transport) { t.Fair, t.DefaultType, t.Key = true, "A", map[string]string{"*": "tenant"} },
 	} {
-		settings := &config.Transport{Name: "orders", Queue: config.Queue{Table: config.DefaultTable, Name: "default"}}
+		settings := &config.Transport{Name: "orders"}
+		settings.Queue = config.Queue{Table: config.DefaultTable, Name: "default"}
 		change(settings)
 		if got := indexID(settings, failures); got != want {
 			t.Errorf("got %s, want %s", got, want)

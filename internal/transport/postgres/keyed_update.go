@@ -104,7 +104,8 @@ func (k *KeyedQueue) update(ctx context.Context, sweepNow bool) (changed, more b
 	defer k.updating.Unlock()
 	var mended bool
 	if sweepNow || time.Now().After(k.sweepAt) {
-		if mended, err = k.sweep(ctx); err != nil {
+		mended, err = k.sweep(ctx)
+		if err != nil {
 			return false, false, err
 		}
 	}
@@ -135,12 +136,14 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more,
 	}
 	var failures, rows []*scanned
 	if k.holds != nil {
-		if failures, more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure); err != nil {
+		failures, more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure)
+		if err != nil {
 			return false, false, false, err
 		}
 	}
 	if !more {
-		if rows, more, err = k.readArrivals(ctx, tx, state, now); err != nil {
+		rows, more, err = k.readArrivals(ctx, tx, state, now)
+		if err != nil {
 			return false, false, false, err
 		}
 		state.Built = state.Built || !more
@@ -148,7 +151,8 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more,
 	}
 
 	var batch pgx.Batch
-	if changed = len(rows) > 0 || len(ended) > 0 && !more; changed || len(failures) > 0 {
+	changed = len(rows) > 0 || len(ended) > 0 && !more
+	if changed || len(failures) > 0 {
 		batch.Queue(k.lines.sql(lockLinesSQL))
 	}
 	if len(failures) > 0 {
@@ -159,7 +163,8 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more,
 	if len(ended) > 0 && !more {
 		batch.Queue(k.lines.sql(endHoldsSQL), ended)
 	}
-	if k.queueState(&batch, state); batch.Len() == 0 {
+	k.queueState(&batch, state)
+	if batch.Len() == 0 {
 		return false, more, knowsFirsts, nil
 	}
 	return changed, more, knowsFirsts, tx.SendBatch(ctx, &batch).Close()
@@ -176,7 +181,8 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 		return nil, false, err
 	}
 	before := state.Lines.Read
-	if rows, more, err = k.lines.scan(ctx, tx, &state.Lines, k.readMessage); err != nil {
+	rows, more, err = k.lines.scan(ctx, tx, &state.Lines, k.readMessage)
+	if err != nil {
 		return nil, false, err
 	}
 	// New rows and due entries are each read a page at a time. If either list has more,
@@ -220,10 +226,12 @@ func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexSt
 func (k *KeyedQueue) readMessage(row *scanned) {
 	t, retried := k.transport, false
 	var skimmed bool
-	if row.Key, skimmed = t.SkimKey(row.Encoded); !skimmed {
+	row.Key, skimmed = t.SkimKey(row.Encoded)
+	if !skimmed {
 		e := row.decode(t.DefaultType)
 		var missing string
-		if row.Key, missing = k.config.KeyOf(t, e); missing != "" && !t.Ordered && k.isFirstToLack(e.Type()) {
+		row.Key, missing = k.config.KeyOf(t, e)
+		if missing != "" && !t.Ordered && k.isFirstToLack(e.Type()) {
 			k.log.Warn("a type of message lacks the field of its key, so it has no turn of its own and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
 		}
 		retried = e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
@@ -296,7 +304,8 @@ func (k *KeyedQueue) queueTurns(batch *pgx.Batch, fronts map[string]int64) {
 	keys := slices.SortedFunc(maps.Keys(fronts), func(a, b string) int { return cmp.Compare(fronts[a], fronts[b]) })
 	positions, turns, now := make([]int64, len(keys)), make([]int64, len(keys)), time.Now().UnixMicro()
 	for i, key := range keys {
-		if positions[i], turns[i] = fronts[key], fronts[key]; k.transport.Fair {
+		positions[i], turns[i] = fronts[key], fronts[key]
+		if k.transport.Fair {
 			turns[i] = now + int64(i)
 		}
 	}

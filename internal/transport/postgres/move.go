@@ -50,7 +50,8 @@ func (q *Queue) Move(ctx context.Context, to transport.Sender, moves []transport
 		case target.settings.Table.SQL() == q.settings.Table.SQL() && target.settings.Name == q.settings.Name:
 			return q.rewrite(ctx, tx, ours, moves)
 		default:
-			if err = q.copyTo(ctx, tx, ours, target, moves); err == nil && q.keyed != nil {
+			err = q.copyTo(ctx, tx, ours, target, moves)
+			if err == nil && q.keyed != nil {
 				err = q.keyed.holdIfFailed(ctx, tx, ours, target)
 			}
 		}
@@ -113,7 +114,8 @@ func (q *Queue) copyTo(ctx context.Context, tx pgx.Tx, ours held, target *Queue,
 
 // asTarget marks the error of a write to q as the target's, unless the whole database is at fault.
 func (q *Queue) asTarget(err error) error {
-	if err = q.explain(err); err != nil && !pg.IsOutage(err) {
+	err = q.explain(err)
+	if err != nil && !pg.IsOutage(err) {
 		return &transport.TargetError{Err: err}
 	}
 	return err

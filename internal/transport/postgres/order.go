@@ -35,7 +35,8 @@ func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 		}); err != nil {
 			return "", err
 		}
-		if order = (claimOrder{"available_at", time.Now()}); indexed {
+		order = (claimOrder{"available_at", time.Now()})
+		if indexed {
 			order.columns += ", delivered_at"
 		}
 		q.db.claimOrders.Store(q.table, order)

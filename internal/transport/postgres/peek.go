@@ -35,7 +35,8 @@ func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon t
 	batch.Queue(q.sql(statement), names, leases, horizon).Query(func(rows pgx.Rows) error {
 		var wait *time.Duration
 		_, err := pgx.ForEachRow(rows, []any{&wait}, func() error {
-			if waits = append(waits, transport.Unknown); wait != nil {
+			waits = append(waits, transport.Unknown)
+			if wait != nil {
 				waits[len(waits)-1] = *wait
 			}
 			return nil

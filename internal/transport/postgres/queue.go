@@ -115,6 +115,15 @@ type receipt struct {
 	queue   *Queue
 	message *transport.Message
 	id      int64
+	fence
+	blame
+	createdAt, availableAt pgtype.Timestamp
+	database, key          string
+	headersUnread          bool // they are past the limit by themselves
+}
+
+// fence is what shows that a row is still the one that was read.
+type fence struct {
 	// After a refresh of unknown outcome, the row has either of these.
 	version, nextVersion version
 	// inUse is held by a refresh, and by a handler's transaction while that has the row locked.
@@ -122,12 +131,13 @@ type receipt struct {
 	checksum int64
 	// ctid is where the row was when it was locked and read. Once that transaction has ended, the row may have moved.
 	ctid pgtype.TID
+}
+
+// blame is what is known of the deaths that a row was present at.
+type blame struct {
 	// looked is set once msgctl.suspects has been asked about the row, and recovered if that table lists
 	// it. uncounted is set if a death is blamed on the row and has not yet been counted as an attempt.
 	looked, recovered, uncounted bool
-	createdAt, availableAt       pgtype.Timestamp
-	database, key                string
-	headersUnread                bool // they are past the limit by themselves
 }
 
 func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }

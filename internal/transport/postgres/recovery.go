@@ -126,7 +126,8 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	rows, _ := tx.Query(ctx, noteSQL, c.member.ID, q.settings.Table.Key(), q.settings.Name, versions, c.onlyTable, c.member.Timeout, ids, count == 1)
 	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &soleDeaths}, func() error {
 		// Once a slot may be reading the message, it must not change.
-		if m, r := byID[id], receiptOf(byID[id]); !r.looked && r.createdAt == createdAt {
+		m, r := byID[id], receiptOf(byID[id])
+		if !r.looked && r.createdAt == createdAt {
 			m.Deaths, m.SoleDeaths = deaths, soleDeaths
 			r.recovered, r.uncounted = true, soleDeaths > 0
 		}
@@ -230,7 +231,8 @@ func (c *Claims) release(ctx context.Context, worker string, table config.Table)
 			if err != nil {
 				return err
 			}
-			if names = append(names, n.Queue); tag.RowsAffected() > 0 {
+			names = append(names, n.Queue)
+			if tag.RowsAffected() > 0 {
 				q.queueNotify(&batch)
 			}
 		}

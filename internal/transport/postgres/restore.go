@@ -61,7 +61,8 @@ func (q *Queue) Restore(ctx context.Context, tx pgx.Tx, rows []Row) error {
 			ids[i] = 0
 		}
 		delete(free, row.ID)
-		if r.id, r.createdAt = ids[i], stored(row.CreatedAt); row.MessageID != "" && r.Fingerprint(row.Body) != row.MessageID {
+		r.id, r.createdAt = ids[i], stored(row.CreatedAt)
+		if row.MessageID != "" && r.Fingerprint(row.Body) != row.MessageID {
 			row.Encoded = row.WithMessageID(row.MessageID)
 		}
 		bodies, headers = append(bodies, row.Body), append(headers, row.Headers)

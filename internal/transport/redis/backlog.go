@@ -103,7 +103,8 @@ func (w *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
 		oldest = min(oldest, int64(z.Score))
 	}
 	for _, entry := range first.Val() {
-		if oldest = min(oldest, addedAt(entry)); g.Lag <= 0 {
+		oldest = min(oldest, addedAt(entry))
+		if g.Lag <= 0 {
 			g.Lag, err = countScript.Run(ctx, w.client, w.keys, g.Name, g.LastDeliveredID).Int64()
 		}
 		b.Ready += g.Lag

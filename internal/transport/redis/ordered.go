@@ -35,14 +35,17 @@ func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (trans
 
 func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	s := w.settings
-	if batch.NextDue, err = w.promote(ctx, limit); err != nil {
+	batch.NextDue, err = w.promote(ctx, limit)
+	if err != nil {
 		return batch, err
 	}
 	count := max(min(limit.Count, maxRead, limit.Bytes/(w.largest+1)), 1)
 	ids, err := inOrderScript.Run(ctx, w.client, w.keys, s.Group, w.consumer, s.RedeliverTimeout.Milliseconds(), count).StringSlice()
 	if err != nil || len(ids) == 0 {
 		return batch, err
-	} else if batch.Unsure = ids[0] == ""; batch.Unsure {
+	}
+	if ids[0] == "" {
+		batch.Unsure = true
 		if !strings.HasPrefix(ids[1], ownPrefix) {
 			batch.Warning = fmt.Sprintf("the consumer %.100q holds an earlier message, which is taken over after redeliver_timeout: if it has died, lower that option", ids[1])
 		}

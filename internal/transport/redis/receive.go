@@ -54,7 +54,8 @@ func (w *Driver) promote(ctx context.Context, limit transport.Limit) (time.Durat
 
 func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	s := w.settings
-	if batch.NextDue, err = w.promote(ctx, limit); err != nil {
+	batch.NextDue, err = w.promote(ctx, limit)
+	if err != nil {
 		return batch, err
 	}
 	if limit.MinAge > 0 {
@@ -168,7 +169,8 @@ func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Durati
 	if len(ids) == 0 {
 		return nil, err
 	}
-	if ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids}).Result(); err != nil {
+	ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids}).Result()
+	if err != nil {
 		return nil, err
 	}
 	return w.entriesOf(ctx, ids)
@@ -183,7 +185,8 @@ func (w *Driver) entriesOf(ctx context.Context, ids []string) (entries []goredis
 	}
 	_, err = pipe.Exec(ctx)
 	for i := 0; i < len(ids) && err == nil; i++ {
-		if entries = append(entries, reads[i].Val()...); len(reads[i].Val()) == 0 { // a producer has trimmed it, and Redis 6 still lists it
+		entries = append(entries, reads[i].Val()...)
+		if len(reads[i].Val()) == 0 { // a producer has trimmed it, and Redis 6 still lists it
 			err = w.client.XAck(ctx, s.Stream, s.Group, ids[i]).Err()
 		}
 	}
@@ -255,13 +258,15 @@ func (w *Driver) Watch(ctx context.Context, wake func()) {
 	for rest := time.Duration(0); broker.Sleep(ctx, rest); {
 		last := "0"
 		entries, err := listener.XRevRangeN(ctx, w.settings.Stream, "+", "-", 1).Result()
-		if wake(); len(entries) > 0 {
+		wake()
+		if len(entries) > 0 {
 			last = entries[0].ID
 		}
 		if err == nil {
 			err = listener.XRead(ctx, &goredis.XReadArgs{Streams: []string{w.settings.Stream, last}, Count: 1, Block: time.Minute}).Err()
 		}
-		if rest = 5 * time.Millisecond; err != nil && !errors.Is(err, goredis.Nil) {
+		rest = 5 * time.Millisecond
+		if err != nil && !errors.Is(err, goredis.Nil) {
 			rest = time.Second
 		}
 	}

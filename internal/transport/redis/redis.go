@@ -35,7 +35,11 @@ type Driver struct {
 	logins   transport.Logins
 	claimed  atomic.Bool // ever, so that Redis may know the consumer
 	largest  int         // of the entries that ClaimInOrder read last
+	claims
+}
 
+// claims is what the driver holds, and since when Redis has been answering.
+type claims struct {
 	mu          sync.Mutex
 	held        map[string]bool
 	steadySince time.Time // the end of the last fault; zero during one
@@ -54,7 +58,7 @@ func Open(s *config.Redis) (*Driver, error) {
 		return nil, err
 	}
 	w := &Driver{
-		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, held: map[string]bool{},
+		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, claims: claims{held: map[string]bool{}},
 		client: goredis.NewClient(&goredis.Options{
 			Addr: s.Host, Username: s.User, Password: s.Password, DB: s.Database, TLSConfig: secure, Protocol: 2, DisableIdentity: true,
 			MaxRetries: -1, DialerRetries: 1, DialTimeout: broker.Patience / 2, ReadTimeout: broker.Patience, ContextTimeoutEnabled: true,
@@ -165,7 +169,8 @@ func (w *Driver) explain(err error) error {
 }
 
 func (w *Driver) describe(err error) error {
-	switch server := w.settings.Server(); {
+	server := w.settings.Server()
+	switch {
 	case lacksGroup(err):
 		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, w.settings.Stream, w.settings.Group)
 	case says(err, "CROSSSLOT", "MOVED ", "CLUSTERDOWN"):

@@ -67,7 +67,8 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 		}
 		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // which PhpSerializer undoes
 	}
-	if e.MessageBody = &m.Body; w.settings.FIFO() {
+	e.MessageBody = &m.Body
+	if w.settings.FIFO() {
 		sum := sha256.Sum256([]byte(m.Body + m.Headers))
 		e.MessageGroupId, e.MessageDeduplicationId = new(cmp.Or(identifier(hints.Group), defaultGroup)), new(cmp.Or(identifier(hints.Deduplication), hex.EncodeToString(sum[:])))
 		if hints.Again { // it must not pass for a duplicate of itself
@@ -80,7 +81,8 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox", longest)
 	}
 	// As in Symfony, the queue's own delay applies to a new message, and not to one that comes round again.
-	if e.DelaySeconds = int32(broker.Seconds(m.Delay)); e.DelaySeconds == 0 && hints.Again && !w.settings.FIFO() {
+	e.DelaySeconds = int32(broker.Seconds(m.Delay))
+	if e.DelaySeconds == 0 && hints.Again && !w.settings.FIFO() {
 		e.DelaySeconds = noDelay
 	}
 	if hints.Trace != "" {

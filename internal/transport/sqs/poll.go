@@ -116,7 +116,8 @@ func (w *Driver) startPoll(count int, wait time.Duration) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.empty = !found && started.err == nil && started.start.After(p.changed)
-		if close(started.done); p.wake != nil {
+		close(started.done)
+		if p.wake != nil {
 			p.wake()
 		}
 		if len(started.messages) > 0 {

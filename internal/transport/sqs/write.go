@@ -22,10 +22,12 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 	filled := 0
 	for i, m := range messages {
 		var size int
-		if entries[i], size, results[i] = w.entry(m); results[i] != nil {
+		entries[i], size, results[i] = w.entry(m)
+		if results[i] != nil {
 			continue
 		}
-		if entries[i].Id, filled = new(strconv.Itoa(i)), filled+size; len(batches) == 0 || len(batches[len(batches)-1]) == maxBatch || filled > maxSize {
+		entries[i].Id, filled = new(strconv.Itoa(i)), filled+size
+		if len(batches) == 0 || len(batches[len(batches)-1]) == maxBatch || filled > maxSize {
 			batches, filled = append(batches, nil), size
 		}
 		batches[len(batches)-1] = append(batches[len(batches)-1], i)
@@ -45,7 +47,8 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 			}
 			return err
 		})
-		if err = w.giveUp(ctx, abandon, err); err != nil {
+		err = w.giveUp(ctx, abandon, err)
+		if err != nil {
 			for _, i := range batch {
 				results[i] = err
 			}
