@@ -7,13 +7,15 @@ linters:
     - depguard
     - errorlint
     - forbidigo
+    - lll
     - unconvert
     - wastedassign
   exclusions:
     rules:
       - {linters: [forbidigo], path-except: internal/consume/sched/}
-      - {linters: [forbidigo], path: _test\.go}
+      - {linters: [forbidigo, lll], path: _test\.go}
   settings:
+    lll: {line-length: 140}
     forbidigo:
       forbid: [{pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the scheduler reads no clock}]
     staticcheck:
@@ -28,23 +30,34 @@ linters:
           files: ['!$test', '!**/bench/**', '!**/chaos/**']
           deny: [{pkg: msgctl/internal/testenv}]
         reports:
-          files: ['**/internal/{doctor,metrics,search,tracing,supervise,console,consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}, {pkg: msgctl/internal/search}]
+          files: ['**/internal/**', '!**/internal/{doctor,metrics}/**']
+          deny: [{pkg: msgctl/internal/doctor}, {pkg: msgctl/internal/metrics}]
         commands:
-          files: ['**/internal/{consume,failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/failed}, {pkg: msgctl/internal/fleet}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}]
+          files: ['**/internal/{consume,browse,schema,stats,handler,inbox,produce,transport,fleet,history,pg,config,envelope,phpser}/**', '!$test']
+          deny: [{pkg: msgctl/internal/failed}, {pkg: msgctl/internal/schema}, {pkg: msgctl/internal/stats}, {pkg: msgctl/internal/supervise}]
         worker:
-          files: ['**/internal/{failed,fleet,schema,stats,handler,inbox,produce,transport,config,envelope,phpser}/**']
+          files: ['**/internal/{failed,browse,schema,stats,handler,inbox,produce,transport,fleet,history,pg,config,envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/consume}]
+        kinds:
+          files: ['**/internal/consume/**']
+          deny:
+            - {pkg: msgctl/internal/handler/bridge, desc: &traits the worker knows only a handler's traits}
+            - {pkg: msgctl/internal/handler/exec, desc: *traits}
+            - {pkg: msgctl/internal/handler/http, desc: *traits}
+            - {pkg: msgctl/internal/handler/sql, desc: *traits}
+            - {pkg: msgctl/internal/handler/worker, desc: *traits}
         handler:
-          files: ['**/internal/{inbox,produce,transport,config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/handler}]
+          files: ['**/internal/{inbox,produce,transport,fleet,history,pg,config,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/handler}, {pkg: msgctl/internal/browse}]
         inbox:
-          files: ['**/internal/{inbox,produce,transport,config,envelope,phpser}/**']
+          files: ['**/internal/{inbox,produce,transport,fleet,history,pg,config,envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/inbox}, {pkg: msgctl/internal/produce}]
+        connections:
+          files: ['**/internal/**', '**/cmd/**', '!**/internal/{pg,testenv}/**', '!$test']
+          deny: [{pkg: github.com/jackc/pgx/v5/pgxpool, desc: only pg opens connections}]
         transport:
-          files: ['**/internal/{config,envelope,phpser}/**']
-          deny: [{pkg: msgctl/internal/transport}]
+          files: ['**/internal/{config,symfony,envelope,phpser}/**']
+          deny: [{pkg: msgctl/internal/transport}, {pkg: msgctl/internal/pg}]
         config:
           files: ['**/internal/{envelope,phpser}/**']
           deny: [{pkg: msgctl/internal/config}]

@@ -55,7 +55,8 @@ func (b *bench) backlog() {
 			return first
 		}
 	}
-	f = b.compare("Counting 1,000,000 rows", "ms", side{"A bare count(*)", replay(&counts)}, side{"msgctl stats, start-up included", replay(&stats)})
+	f = b.compare("Counting 1,000,000 rows", "ms", side{"A bare count(*)", replay(&counts)},
+		side{"msgctl stats, start-up included", replay(&stats)})
 	b.target("over the bare count", ratio(f[1], f[0]), 5, 2)
 	f = b.compare("Peak resident memory", "MB", side{"Draining 1,000,000", replay(&draining)}, side{"Idle", func() float64 {
 		start := time.Now()

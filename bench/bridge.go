@@ -58,10 +58,13 @@ func (b *bench) shopSides(shop *bench, n int, handled func(out string, n int)) [
 		}}
 	}
 	return []side{
-		byDefault:  timed("messenger:consume", few, few, func(limit string) string { return shop.console("messenger:consume", "async", limit) }),
-		fetching:   timed("messenger:consume "+fetchSize, min(n/2, 15_000), min(n/2, 15_000), func(limit string) string { return shop.console("messenger:consume", "async", fetchSize, limit) }),
-		bridged:    timed("msgctl, through the bridge", n, n, func(string) string { return shop.exec(b.tools.Msgctl, "consume", "async", "--until-empty", "-q") }),
-		fromMemory: timed("Limit: Symfony's Worker fed from memory", 0, n, func(limit string) string { return shop.console("messenger:consume", "memory", limit) }),
+		byDefault: timed("messenger:consume", few, few, func(limit string) string { return shop.console("messenger:consume", "async", limit) }),
+		fetching: timed("messenger:consume "+fetchSize, min(n/2, 15_000), min(n/2, 15_000),
+			func(limit string) string { return shop.console("messenger:consume", "async", fetchSize, limit) }),
+		bridged: timed("msgctl, through the bridge",
+			n, n, func(string) string { return shop.exec(b.tools.Msgctl, "consume", "async", "--until-empty", "-q") }),
+		fromMemory: timed("Limit: Symfony's Worker fed from memory",
+			0, n, func(limit string) string { return shop.console("messenger:consume", "memory", limit) }),
 	}
 }
 
@@ -75,12 +78,13 @@ func (b *bench) bridge() {
 	const n = 10_000
 	effects := func(_ string, n int) { b.expectEffects(n) }
 	shop := b.shop("Insert")
-	f = b.compare("An application's handler that inserts a row", "messages/s", append(b.shopSides(shop, n, effects), side{"Limit: PHP inserting in a loop", func() float64 {
-		b.reset()
-		b.sql(effectsSQL + "; CHECKPOINT")
-		defer b.expectEffects(n)
-		return n * 1000 / milliseconds(func() { shop.exec("php", "bin/insert.php", fmt.Sprint(n)) })
-	}})...)
+	f = b.compare("An application's handler that inserts a row",
+		"messages/s", append(b.shopSides(shop, n, effects), side{"Limit: PHP inserting in a loop", func() float64 {
+			b.reset()
+			b.sql(effectsSQL + "; CHECKPOINT")
+			defer b.expectEffects(n)
+			return n * 1000 / milliseconds(func() { shop.exec("php", "bin/insert.php", fmt.Sprint(n)) })
+		}})...)
 	b.target("over the loop", ratio(f[bridged], f[fromMemory+1]), 0.9, 0.95)
 	b.report("over "+fetchSize, ratio(f[bridged], f[fetching]))
 	b.draw("A Symfony handler that inserts a row", f[:fromMemory]...)
@@ -91,13 +95,14 @@ func (b *bench) orm() {
 	const n = 5000
 	shop := b.shop("Persist")
 	sides := b.shopSides(shop, n, func(_ string, n int) { b.expectEffects(n) })
-	f := b.compare("An application's handler that saves an entity through the ORM", "messages/s", append(sides, side{"msgctl, with an inbox", func() float64 {
-		shop.write("msgctl.yaml", "transports: {async: {inbox: true}}")
-		defer shop.write("msgctl.yaml", "")
-		rate := sides[bridged].measure()
-		expect("entries", b.number("SELECT count(*) FROM messenger_inbox"), n)
-		return rate
-	}})...)
+	f := b.compare("An application's handler that saves an entity through the ORM",
+		"messages/s", append(sides, side{"msgctl, with an inbox", func() float64 {
+			shop.write("msgctl.yaml", "transports: {async: {inbox: true}}")
+			defer shop.write("msgctl.yaml", "")
+			rate := sides[bridged].measure()
+			expect("entries", b.number("SELECT count(*) FROM messenger_inbox"), n)
+			return rate
+		}})...)
 	b.report("over "+fetchSize, ratio(f[bridged], f[fetching]))
 	b.report("with an inbox, over "+fetchSize, ratio(f[fromMemory+1], f[fetching]))
 	b.draw("A Symfony handler that saves an entity", f[byDefault], f[fetching], f[bridged], f[fromMemory+1])

@@ -31,9 +31,10 @@ func (b *bench) symfonySides(queue string, arrived func(n int), flags ...string)
 // The bare statements take 1,000 rows at a time, and are planned as msgctl's are.
 const (
 	pinPlansSQL = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off`
-	oldestSQL   = `ctid = ANY(ARRAY(SELECT ctid FROM messenger_messages WHERE queue_name = $1 AND delivered_at IS NULL ORDER BY available_at LIMIT 1000 FOR UPDATE SKIP LOCKED))`
-	claimSQL    = `UPDATE messenger_messages SET delivered_at = now() WHERE ` + oldestSQL + ` RETURNING ctid, body, headers`
-	deleteSQL   = `DELETE FROM messenger_messages WHERE ctid = ANY($1)`
+	oldestSQL   = `ctid = ANY(ARRAY(SELECT ctid FROM messenger_messages WHERE queue_name = $1
+  AND delivered_at IS NULL ORDER BY available_at LIMIT 1000 FOR UPDATE SKIP LOCKED))`
+	claimSQL  = `UPDATE messenger_messages SET delivered_at = now() WHERE ` + oldestSQL + ` RETURNING ctid, body, headers`
+	deleteSQL = `DELETE FROM messenger_messages WHERE ctid = ANY($1)`
 )
 
 // bare returns the rate at which one connection drains a queue, with a batch for each call.
@@ -119,8 +120,9 @@ func (b *bench) idleTransports() {
 
 // The table is the one that peer.php's handler fills.
 const (
-	effectsSQL = `CREATE TABLE peer_handled (id bigserial PRIMARY KEY, transport text, class text, n bigint, message_id text, handled_at timestamptz DEFAULT clock_timestamp())`
-	insertSQL  = `INSERT INTO peer_handled (transport, class, n, message_id) VALUES (@transport, @type, (@payload->>'n')::bigint, @message_id)`
+	effectsSQL = `CREATE TABLE peer_handled (id bigserial PRIMARY KEY, transport text,
+  class text, n bigint, message_id text, handled_at timestamptz DEFAULT clock_timestamp())`
+	insertSQL = `INSERT INTO peer_handled (transport, class, n, message_id) VALUES (@transport, @type, (@payload->>'n')::bigint, @message_id)`
 )
 
 func (b *bench) expectEffects(want int) {

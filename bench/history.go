@@ -13,7 +13,8 @@ const keptFields = "history: {fields: [n]}"
 
 // addEntriesSQL adds the entries $1 to $2, each of the age $3.
 const addEntriesSQL = `
-INSERT INTO msgctl.history SELECT now() - $3::interval, 1, 0.01, 1, 'async', md5(n::text), 'App\Message\OrderPlaced', 'handled', 'host:1', '', '', '', '', jsonb_build_object('n', n::text)
+INSERT INTO msgctl.history SELECT now() - $3::interval, 1, 0.01, 1, 'async', md5(n::text),
+  'App\Message\OrderPlaced', 'handled', 'host:1', '', '', '', '', jsonb_build_object('n', n::text)
 FROM generate_series($1::int, $2::int) n`
 
 func (b *bench) history() {
@@ -32,7 +33,9 @@ func (b *bench) history() {
 			return rate
 		}
 	}
-	f := b.compare("One no-op worker", "messages/s", side{"without history", handle("", 0)}, side{"with history and one field", handle(keptFields, 0)},
+	f := b.compare("One no-op worker", "messages/s", side{"without history", handle("", 0)}, side{
+		"with history and one field", handle(keptFields, 0),
+	},
 		side{"and pruning as many entries as it adds", handle(keptFields, many)})
 	b.target("with history over without", ratio(f[1], f[0]), 0.75, 0.9)
 }
@@ -47,15 +50,16 @@ func (b *bench) find() {
 		b.sql(addEntriesSQL, size[0], size[1], time.Hour)
 		b.sql("ANALYZE msgctl.history; CHECKPOINT")
 		n := 0
-		figures = append(figures, b.compare("Finding a message by a field, start-up included", "ms", side{fmt.Sprint("among ", size[1], " entries"), func() float64 {
-			const searches = 20
-			return milliseconds(func() {
-				for range searches {
-					n = (n + 104_729) % size[1]
-					expect("entries found", strings.Count(b.exec(b.tools.Msgctl, "find", fmt.Sprint("n=", n), "--format=json"), `"outcome"`), 1)
-				}
-			}) / searches
-		}})...)
+		figures = append(figures, b.compare("Finding a message by a field, start-up included",
+			"ms", side{fmt.Sprint("among ", size[1], " entries"), func() float64 {
+				const searches = 20
+				return milliseconds(func() {
+					for range searches {
+						n = (n + 104_729) % size[1]
+						expect("entries found", strings.Count(b.exec(b.tools.Msgctl, "find", fmt.Sprint("n=", n), "--format=json"), `"outcome"`), 1)
+					}
+				}) / searches
+			}})...)
 	}
 	b.target("the large over the small", ratio(figures[1], figures[0]), 2, 1.2)
 }
@@ -72,7 +76,8 @@ func (b *bench) export() {
 			cmd.Stdin, cmd.Stdout = nil, file
 		}
 		took := milliseconds(func() { check(cmd.Run()) })
-		b.target(fmt.Sprintf("%s in %.0f s: peak MB", args[0], took/1000), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024/1e6, 100, 64)
+		b.target(fmt.Sprintf("%s in %.0f s: peak MB", args[0], took/1000),
+			float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024/1e6, 100, 64)
 	}
 	fmt.Println("\n1,000,000 messages to a file and back")
 	b.prepare("async", million)

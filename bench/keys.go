@@ -12,7 +12,8 @@ import (
 // addKeyedSQL adds the messages $1 to $2. Their key is their customerId, which Symfony wrote as "customer-1".
 const addKeyedSQL = `
 INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
-SELECT replace(replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), 'customer-1', $3 || lpad((n % $4)::text, 10 - length($3), '0')), headers, queue_name, created_at, available_at
+SELECT replace(replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), 'customer-1',
+  $3 || lpad((n % $4)::text, 10 - length($3), '0')), headers, queue_name, created_at, available_at
 FROM original, generate_series($1::int, $2::int) n`
 
 // startKeyed makes empty tables, where async and the outbox have further settings.
@@ -76,7 +77,8 @@ func (b *bench) hotKey() {
 			b.sql("ANALYZE messenger_messages; CHECKPOINT")
 			last, start := b.number("SELECT coalesce(max(id), 0) FROM messenger_messages"), time.Now()
 			memory, _ := b.peakMemory(func() bool {
-				b.waitForNone(fmt.Sprint("SELECT count(*) FROM messenger_messages WHERE id = ", last, " AND ", last, " > (SELECT coalesce(max((progress::json->'lines'->>'read')::bigint), 0) FROM msgctl.key_indexes)"))
+				b.waitForNone(fmt.Sprint("SELECT count(*) FROM messenger_messages WHERE id = ",
+					last, " AND ", last, " > (SELECT coalesce(max((progress::json->'lines'->>'read')::bigint), 0) FROM msgctl.key_indexes)"))
 				reading = max(reading, time.Since(start).Seconds())
 				b.addKeyed(many, "c", 1000)
 				rate = many * 1000 / milliseconds(func() {
@@ -88,7 +90,8 @@ func (b *bench) hotKey() {
 			return rate
 		}
 	}
-	f := b.compare("Four no-op workers, with 1,000 ordered keys", "messages/s", side{"alone", beside(0)}, side{"beside a key with 1,000,000 waiting", beside(million)})
+	f := b.compare("Four no-op workers, with 1,000 ordered keys",
+		"messages/s", side{"alone", beside(0)}, side{"beside a key with 1,000,000 waiting", beside(million)})
 	b.target("beside it over alone", ratio(f[1], f[0]), 0.5, 0.9)
 	b.target("peak memory in MB", peak, 100, 64)
 	fmt.Printf("  Reading the keys of 1,000,000 rows took up to %.0f s.\n", reading)
@@ -148,7 +151,8 @@ func (b *bench) fairness() {
 			})[0] - float64(sent.UnixMicro())/1e6
 		}
 	}
-	f := b.compare("A small tenant's wait behind 100,000 messages", "s", side{"which have waited for 5 s", after(5 * time.Second)}, side{"which were committed just before", after(0)})
+	f := b.compare("A small tenant's wait behind 100,000 messages",
+		"s", side{"which have waited for 5 s", after(5 * time.Second)}, side{"which were committed just before", after(0)})
 	b.target("once they have waited", f[0].median(), 2, 0.5)
 	b.target("just after them", f[1].median(), 2, 0.5)
 }

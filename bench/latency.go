@@ -27,7 +27,8 @@ func (b *bench) p99(noticed func() time.Time) float64 {
 	for range warmUp + samples {
 		time.Sleep(10 * time.Millisecond) // so that it is idle
 		b.sql(`BEGIN; INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
-			VALUES ('{"padding":"' || repeat('x', 586) || '"}', '{"type":"A"}', 'async', '2020-01-01', date_trunc('second', now() AT TIME ZONE 'UTC'));
+			VALUES ('{"padding":"' || repeat('x', 586) || '"}', '{"type":"A"}',
+  'async', '2020-01-01', date_trunc('second', now() AT TIME ZONE 'UTC'));
 			NOTIFY messenger_messages, 'async'`)
 		start := time.Now()
 		b.sql("COMMIT")

@@ -34,7 +34,8 @@ func (b *bench) outboxBody() string {
 func (b *bench) relays() {
 	f := b.compare("Relay within PostgreSQL", "messages/s", append(b.relaySides(many, func(n int) {
 		b.expectRows("async", n)
-		expect("different messages", b.number("SELECT count(DISTINCT substring(body from strpos(body, '\"n\\\";i:') for 14)) FROM messenger_messages WHERE body NOT LIKE '%OutboxStamp%'"), n)
+		expect("different messages", b.number("SELECT count(DISTINCT substring(body from strpos(body, "+
+			"'\"n\\\";i:') for 14)) FROM messenger_messages WHERE body NOT LIKE '%OutboxStamp%'"), n)
 	}), side{"msgctl, to two targets in turn", func() float64 {
 		b.reset()
 		b.fill("outbox", many)
@@ -69,19 +70,20 @@ func (b *bench) redisWith(appendfsync string) {
 		expect("entries", int(must(client.XLen(b.ctx, "async").Result())), n)
 		check(client.FlushAll(b.ctx).Err())
 	}
-	f := b.compare("Relay to Redis with appendfsync "+appendfsync, "messages/s", append(b.relaySides(many, arrived), side{"Limit: Redis fed from memory", func() float64 {
-		defer arrived(many)
-		start := time.Now()
-		for range many / 1000 {
-			must(client.Pipelined(b.ctx, func(pipe redis.Pipeliner) error {
-				for range 1000 {
-					pipe.XAdd(b.ctx, &redis.XAddArgs{Stream: "async", Values: []any{"message", body}})
-				}
-				return nil
-			}))
-		}
-		return many / time.Since(start).Seconds()
-	}})...)
+	f := b.compare("Relay to Redis with appendfsync "+appendfsync,
+		"messages/s", append(b.relaySides(many, arrived), side{"Limit: Redis fed from memory", func() float64 {
+			defer arrived(many)
+			start := time.Now()
+			for range many / 1000 {
+				must(client.Pipelined(b.ctx, func(pipe redis.Pipeliner) error {
+					for range 1000 {
+						pipe.XAdd(b.ctx, &redis.XAddArgs{Stream: "async", Values: []any{"message", body}})
+					}
+					return nil
+				}))
+			}
+			return many / time.Since(start).Seconds()
+		}})...)
 	b.report("over "+fetchSize, ratio(f[3], f[1]))
 }
 

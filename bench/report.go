@@ -109,10 +109,12 @@ func (b *bench) chart() string {
 			if strings.HasPrefix(f.name, "msgctl") {
 				colour = "#1a6fb5"
 			}
-			fmt.Fprintf(&out, "<text x='20' y='%d'>%s</text><rect x='%d' y='%d' width='%d' height='14' fill='%s'/><text x='%d' y='%d'>%.0f/s</text>\n",
+			fmt.Fprintf(&out, "<text x='20' y='%d'>%s</text><rect x='%d' y='%d' "+
+				"width='%d' height='14' fill='%s'/><text x='%d' y='%d'>%.0f/s</text>\n",
 				y+12, f.name, left, y, length, colour, left+length+6, y+12, f.median())
 			y += step
 		}
 	}
-	return fmt.Sprintf("<svg xmlns='http://www.w3.org/2000/svg' width='720' height='%d' font-family='sans-serif' font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n", y+10, out.String())
+	return fmt.Sprintf("<svg xmlns='http://www.w3.org/2000/svg' width='720' height='%d' font-family='sans-serif' "+
+		"font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n", y+10, out.String())
 }

@@ -27,8 +27,10 @@ const (
 const (
 	sentAtSQL = `(extract(epoch FROM statement_timestamp()) * 1000)::bigint`
 	sendSQL   = `
-WITH m AS MATERIALIZED (SELECT replace(body, '"n\";i:1;', '"n\";i:' || ` + sentAtSQL + ` || ';') AS body, headers, date_trunc('second', now() AT TIME ZONE 'UTC') AS at FROM original),
-sent AS (INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, 'async', at, at FROM m, generate_series(1, $1))
+WITH m AS MATERIALIZED (SELECT replace(body, '"n\";i:1;', '"n\";i:' || ` + sentAtSQL +
+		` || ';') AS body, headers, date_trunc('second', now() AT TIME ZONE 'UTC') AS at FROM original),
+sent AS (INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
+  SELECT body, headers, 'async', at, at FROM m, generate_series(1, $1))
 SELECT pg_notify('messenger_messages', 'async')`
 	sendToRiverSQL = `
 WITH m AS MATERIALIZED (SELECT jsonb_build_object('n', ` + sentAtSQL + `, 'body', body) AS args FROM original)
@@ -37,9 +39,11 @@ INSERT INTO riverbench.river_job (args, kind, max_attempts) SELECT args, 'noop',
 
 // These give the seconds for which the oldest message has waited.
 const (
-	oldestWaitSQL        = `SELECT coalesce(extract(epoch FROM now() AT TIME ZONE 'UTC' - min(available_at)), 0)::int FROM messenger_messages WHERE queue_name = 'async'`
+	oldestWaitSQL = `SELECT coalesce(extract(epoch FROM now() AT TIME ZONE 'UTC' - min(available_at)), 0)::int
+  FROM messenger_messages WHERE queue_name = 'async'`
 	oldestWaitInRiverSQL = `
-SELECT coalesce(extract(epoch FROM now() - min(scheduled_at)), 0)::int FROM riverbench.river_job WHERE state = 'available' AND queue = 'default' AND priority = 1`
+SELECT coalesce(extract(epoch FROM now() - min(scheduled_at)), 0)::int
+  FROM riverbench.river_job WHERE state = 'available' AND queue = 'default' AND priority = 1`
 )
 
 // At its end, the worker prints how many messages have waited for each number of milliseconds. riverbench does the same.
@@ -76,13 +80,16 @@ func (b *bench) sustained() {
 	fmt.Printf("\nProducers and consumers together, for %v\n", 10*b.trial)
 	_, river := b.sustainedRate(queue{
 		name: "River", table: "riverbench.river_job", send: sendToRiverSQL, oldestWait: oldestWaitInRiverSQL,
-		left:  "SELECT count(*) FROM riverbench.river_job WHERE state IN ('available', 'running')",
-		ready: "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'", command: []string{b.buildRiver(), "-dsn", b.url, "-waits", "waits"},
+		left:    "SELECT count(*) FROM riverbench.river_job WHERE state IN ('available', 'running')",
+		ready:   "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'",
+		command: []string{b.buildRiver(), "-dsn", b.url, "-waits", "waits"},
 	})
 	ours, _ := b.sustainedRate(queue{
 		name: "msgctl", table: "messenger_messages", send: sendSQL, oldestWait: oldestWaitSQL,
 		left:  "SELECT count(*) FROM messenger_messages WHERE queue_name = 'async'",
-		ready: "SELECT count(*) FROM msgctl.workers", command: []string{b.tools.Msgctl, "consume", "async", "-q", bestConcurrency, "--worker=php waits.php"},
+		ready: "SELECT count(*) FROM msgctl.workers", command: []string{
+			b.tools.Msgctl, "consume", "async", "-q", bestConcurrency, "--worker=php waits.php",
+		},
 	})
 	b.target("over the most that River may sustain", float64(ours)/float64(river), 1.5, 3)
 }
@@ -103,7 +110,8 @@ func (b *bench) sustainedRate(q queue) (confirmed, most int) {
 	// The highest rate of a minute leaves nothing over for the checkpoints of a longer run.
 	for rate := low * 9 / 10; rate >= precision; rate = rate * 4 / 5 {
 		if l := b.runAt(q, rate, 10*b.trial); l.keptUp {
-			fmt.Printf("  %-8s %6d messages/s  kept up  p99 wait %.0f ms  WAL %.0f bytes a message  table %.0f MB  %d vacuums\n", q.name, rate, l.p99, l.walBytes, l.sizeMB, l.vacuums)
+			fmt.Printf("  %-8s %6d messages/s  kept up  p99 wait %.0f ms  WAL %.0f bytes a message  table %.0f MB  %d vacuums\n",
+				q.name, rate, l.p99, l.walBytes, l.sizeMB, l.vacuums)
 			return rate, max(rate, most)
 		}
 		most = rate

@@ -109,7 +109,9 @@ func (b *bench) waiting() {
 			return []float64{handled / took.Seconds(), megabytes, float64(connections), float64(spent.Microseconds()) / handled}
 		}}
 	}
-	f := b.compareAll("32 handlers that wait 20 ms on the network", []string{"messages/s, where 1,600 is the limit", "MB of all the workers' processes", "connections", "µs of the database's CPU for each message"},
+	f := b.compareAll("32 handlers that wait 20 ms on the network", []string{
+		"messages/s, where 1,600 is the limit", "MB of all the workers' processes", "connections", "µs of the database's CPU for each message",
+	},
 		fleet("32 of messenger:consume", callers, "php", "bin/console", "messenger:consume", "async"),
 		fleet("32 with "+fetchSize, callers, "php", "bin/console", "messenger:consume", "async", fetchSize),
 		fleet("msgctl --concurrency=32", 1, b.tools.Msgctl, "consume", "async", "-q", fmt.Sprint("--concurrency=", callers)),

@@ -55,7 +55,8 @@ const prefetching = `--worker=php worker.php ',"prefetch":250'`
 const multiplySQL = `
 WITH original AS (DELETE FROM messenger_messages WHERE queue_name = $1 RETURNING *)
 INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
-SELECT replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), headers, queue_name, created_at, available_at FROM original, generate_series(1, $2) n`
+SELECT replace(body, '"n\";i:1;', '"n\";i:' || n || ';'), headers, queue_name,
+  created_at, available_at FROM original, generate_series(1, $2) n`
 
 type bench struct {
 	ctx    context.Context
@@ -184,7 +185,9 @@ func (b *bench) symfony(processes, n int, queue string, flags ...string) float64
 	var running sync.WaitGroup
 	for i := range outputs {
 		running.Go(func() {
-			args := []string{b.tools.Peer, "consume", queue + "=doctrine://default?use_notify=false&queue_name=" + queue, "--until-empty", "--sleep=0"}
+			args := []string{
+				b.tools.Peer, "consume", queue + "=doctrine://default?use_notify=false&queue_name=" + queue, "--until-empty", "--sleep=0",
+			}
 			outputs[i], _ = b.command("php", append(args, flags...)...).CombinedOutput()
 		})
 	}

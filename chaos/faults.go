@@ -113,7 +113,8 @@ func memoryAlarm(w *world, r *rand.Rand) error {
 func lockTable(w *world, r *rand.Rand) error {
 	server, span := pick(r, w.sites).server, between(r, 200*time.Millisecond, 7*time.Second)
 	w.lasting.Go(func() {
-		_ = server.Exec("postgres", fmt.Sprintf("BEGIN; LOCK messenger_messages; SELECT pg_sleep(%f); COMMIT", span.Seconds())) // the server may be made to crash
+		// the server may be made to crash
+		_ = server.Exec("postgres", fmt.Sprintf("BEGIN; LOCK messenger_messages; SELECT pg_sleep(%f); COMMIT", span.Seconds()))
 	})
 	return nil
 }
@@ -121,7 +122,8 @@ func lockTable(w *world, r *rand.Rand) error {
 // slowTarget delays every insert into the second server's queues, by a little or by seconds. See app/schema.sql.
 func slowTarget(w *world, r *rand.Rand) error {
 	delay := pick(r, []time.Duration{50 * time.Millisecond, 400 * time.Millisecond, 3 * time.Second, 12 * time.Second})
-	return w.sites[1].server.Exec("postgres", fmt.Sprintf("INSERT INTO delays VALUES (%f, now() + '%f s')", delay.Seconds(), between(r, time.Second, 4*time.Second).Seconds()))
+	return w.sites[1].server.Exec("postgres", fmt.Sprintf("INSERT INTO delays VALUES (%f, now() + '%f s')",
+		delay.Seconds(), between(r, time.Second, 4*time.Second).Seconds()))
 }
 
 func swallow(b *broker, r *rand.Rand) error {

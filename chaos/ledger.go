@@ -86,7 +86,8 @@ SELECT ARRAY[(SELECT count(*) FROM made), (SELECT count(*) FROM (TABLE owed EXCE
 // recordedSQL counts the messages that are owed one handled entry, and those that have another number of them.
 const recordedSQL = `
 WITH owed AS (SELECT n FROM orders WHERE n / 5 % 5 IN (0, 4) EXCEPT SELECT (body::json->>'n')::int FROM messenger_messages),
-  made AS (SELECT (fields->>'n')::int AS n, count(*) FROM msgctl.history WHERE outcome = 'handled' AND transport IN ('near', 'app') GROUP BY 1)
+  made AS (SELECT (fields->>'n')::int AS n, count(*) FROM msgctl.history
+    WHERE outcome = 'handled' AND transport IN ('near', 'app') GROUP BY 1)
 SELECT ARRAY[count(owed.n) + (SELECT count(*) FROM steps), count(*) FILTER (WHERE owed.n IS NULL OR made.count IS DISTINCT FROM 1)
   + abs((SELECT count(*) FROM msgctl.history WHERE outcome = 'handled' AND transport = 'steps') - (SELECT count(*) FROM steps))]
 FROM owed FULL JOIN made USING (n)`
@@ -134,7 +135,8 @@ func (w *world) account(ctx context.Context) (*account, error) {
 		Died  bool
 	}
 	failures, err3 := query(ctx, near, pgx.RowToStructByPos[failure],
-		"SELECT (body::json->>'n')::int, headers LIKE '%WorkerDied%' FROM messenger_messages WHERE queue_name LIKE 'failed%' AND body::jsonb ? 'n'")
+		"SELECT (body::json->>'n')::int, "+
+			"headers LIKE '%WorkerDied%' FROM messenger_messages WHERE queue_name LIKE 'failed%' AND body::jsonb ? 'n'")
 	nearArrivals, err4 := query(ctx, near, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	farArrivals, err5 := query(ctx, far, pgx.RowToStructByPos[arrival], arrivalsSQL)
 	ledger, err6 := os.ReadFile(w.path("ledger"))

@@ -56,7 +56,8 @@ func run(ctx context.Context, opts options) (err error) {
 			return err
 		}
 		time.Sleep(between(random, 0, 200*time.Millisecond))
-		struck = append(struck, fmt.Sprintf("%s after %d orders: %s", time.Now().UTC().Format(time.RFC3339Nano), opts.messages*(i+1)/opts.faults, f.name))
+		struck = append(struck,
+			fmt.Sprintf("%s after %d orders: %s", time.Now().UTC().Format(time.RFC3339Nano), opts.messages*(i+1)/opts.faults, f.name))
 		if err := f.strike(w, random); err != nil {
 			return fmt.Errorf("%s: %w", f.name, err)
 		}

@@ -136,11 +136,13 @@ func (w *world) installShop() error {
 		return err
 	}
 	autoload, err := os.ReadFile(shop + "/autoload.php")
-	const serializer = "require_once 'Symfony/Component/Serializer/autoload.php';\nrequire_once 'Symfony/Component/PropertyAccess/autoload.php';\n"
+	const serializer = "require_once 'Symfony/Component/Serializer/autoload.php';\nrequire_once " +
+		"'Symfony/Component/PropertyAccess/autoload.php';\n"
 	if err := errors.Join(err, os.WriteFile(shop+"/autoload.php", append(autoload, serializer...), 0o600)); err != nil {
 		return err
 	}
-	if err := errors.Join(w.command(w.tools.Msgctl, "setup-bridge", "--project-dir=shop").Run(), w.command("php", "shop/bin/console", "cache:warmup").Run()); err != nil {
+	if err := errors.Join(w.command(w.tools.Msgctl, "setup-bridge", "--project-dir=shop").Run(),
+		w.command("php", "shop/bin/console", "cache:warmup").Run()); err != nil {
 		return fmt.Errorf("install the shop: %w\n%s", err, w.logTail())
 	}
 	return nil
@@ -169,7 +171,8 @@ func (w *world) logTail() []byte {
 func (w *world) keepEvidence(out io.Writer, faults []string) {
 	dir, err := os.MkdirTemp("", "msgctl-chaos-")
 	if err == nil && w.tools != nil {
-		err = errors.Join(os.Rename(w.path("log"), dir+"/log"), os.Rename(w.path("ledger"), dir+"/ledger"), os.WriteFile(dir+"/faults", []byte(strings.Join(faults, "\n")), 0o600))
+		err = errors.Join(os.Rename(w.path("log"), dir+"/log"), os.Rename(w.path("ledger"), dir+"/ledger"),
+			os.WriteFile(dir+"/faults", []byte(strings.Join(faults, "\n")), 0o600))
 	}
 	_, _ = fmt.Fprintf(out, "The log, the ledger and the faults are in %s (error: %v).\n", dir, err)
 }

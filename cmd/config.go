@@ -144,7 +144,8 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		MaxRetries: t.Retry.MaxRetries, Delay: t.Retry.Delay.Milliseconds(), Multiplier: t.Retry.Multiplier,
 		MaxDelay: t.Retry.MaxDelay.Milliseconds(), Jitter: t.Retry.Jitter, Serializer: t.Serializer,
 		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType, CheckDurability: !t.MayForget,
-		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required, Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
+		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required,
+		Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
 	}
 	q := t.Queue
 	if t.Kind == config.Doctrine && t.Err == nil {
@@ -253,9 +254,11 @@ func printConfig(app *app, v configView) error {
 		out.WriteString("\ntransport " + printable(t.Name) + "\n")
 		values := map[string]any{
 			"max_retries": t.MaxRetries, "delay": t.Delay, "multiplier": t.Multiplier, "max_delay": t.MaxDelay, "jitter": t.Jitter,
-			"failure_transport": t.FailureTransport, "serializer": t.Serializer, "handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
+			"failure_transport": t.FailureTransport, "serializer": t.Serializer,
+			"handler": t.Handler, "default_type": t.DefaultType, "outbox": t.Outbox,
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
-			"key": byTypeText(t.Key), "timeout": byTypeText(t.Timeout), "history": false, "ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
+			"key": byTypeText(t.Key), "timeout": byTypeText(t.Timeout), "history": false,
+			"ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
 			"check_durability": t.CheckDurability,
 		}
 		if h := t.History; h != nil {

@@ -49,7 +49,8 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	flags.BoolVar(&opts.UntilEmpty, "until-empty", false, "stop when no message is ready; delayed ones are not waited for")
 	flags.VarP(count(&opts.Limit), "limit", "l", "stop after so many messages")
 	flags.VarP(count(&opts.FailureLimit), "failure-limit", "f", "stop after so many failed attempts")
-	flags.VarP((*bytesValue)(&opts.MemoryLimit), "memory-limit", "m", "restart a worker or bridge process that grows past this; with neither, stop")
+	flags.VarP((*bytesValue)(&opts.MemoryLimit),
+		"memory-limit", "m", "restart a worker or bridge process that grows past this; with neither, stop")
 	flags.VarP((*secondsValue)(&opts.TimeLimit), "time-limit", "t", "stop after this long")
 	flags.Var((*secondsValue)(&opts.Sleep), "sleep", "poll this often when idle")
 	flags.Var(countValue{&opts.FetchSize, consume.MaxBatch}, "fetch-size", "claim so many messages at a time, in place of self-sized batches")
@@ -146,7 +147,8 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	worker.Close()
 	if err == nil {
 		app.log.Info("stopped", "handled", sum[outcome.Handled], "forwarded", sum[outcome.Forwarded], "retried", sum[outcome.Retried],
-			"failed", sum[outcome.Failed], "set_aside", sum[outcome.SetAside], "postponed", sum[outcome.Postponed], "duplicates", sum[outcome.Duplicate])
+			"failed", sum[outcome.Failed], "set_aside", sum[outcome.SetAside],
+			"postponed", sum[outcome.Postponed], "duplicates", sum[outcome.Duplicate])
 	}
 	return err
 }

@@ -44,7 +44,9 @@ func chooseTransports(app *app, opts consumeOptions, names []string) (own, symfo
 }
 
 func namedOrAll(cfg *config.Config, opts consumeOptions, names []string) ([]*config.Transport, error) {
-	all := slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return t.InProcess() && (!opts.all || !t.IsSchedule()) })
+	all := slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool {
+		return t.InProcess() && (!opts.all || !t.IsSchedule())
+	})
 	switch {
 	case opts.all && len(names) > 0:
 		return nil, errors.New("--all and transport names exclude each other: pass one")

@@ -36,7 +36,9 @@ func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop fun
 }
 
 // superviseSymfony runs Symfony's workers for the transports until ctx ends. The wait function returns once those workers have exited.
-func superviseSymfony(ctx context.Context, app *app, opts consume.Options, transports []*config.Transport, requestStop func()) (wait func(), err error) {
+func superviseSymfony(
+	ctx context.Context, app *app, opts consume.Options, transports []*config.Transport, requestStop func(),
+) (wait func(), err error) {
 	if len(transports) == 0 {
 		return func() {}, nil
 	}
@@ -53,7 +55,9 @@ func superviseSymfony(ctx context.Context, app *app, opts consume.Options, trans
 
 	var running sync.WaitGroup
 	for i, group := range supervise.Groups(transports) {
-		w := &supervise.Worker{Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop}
+		w := &supervise.Worker{
+			Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop,
+		}
 		w.Consume = func(ctx context.Context, started func(int)) bool {
 			return console.Consume(ctx, w.Transports, started)
 		}

@@ -48,7 +48,8 @@ func (o *selectOptions) addFailureFlags(flags *pflag.FlagSet) {
 
 // load checks the selection and loads the settings. It connects to nothing.
 func (o *selectOptions) load(app *app, p purpose, ids []string, handler *config.Handler) error {
-	if err := cmp.Or(app.refuseEmpty("class-filter", "error-filter", "cause-filter", "original-transport", "to", "export"), fieldsValue(o.filter.Where).refuseEmpty()); err != nil {
+	if err := cmp.Or(app.refuseEmpty("class-filter", "error-filter", "cause-filter", "original-transport", "to", "export"),
+		fieldsValue(o.filter.Where).refuseEmpty()); err != nil {
 		return err
 	}
 	o.filter.IDs = ids

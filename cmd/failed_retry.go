@@ -85,7 +85,8 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 		}
 	}
 	if len(opts.set) > 0 && t.Serializer == "json" {
-		app.notef("JSON does not tell an enum from text. If you set an enum, give one of its values exactly: Symfony's own worker deletes a message with any other.")
+		app.notef("JSON does not tell an enum from text. If you set an enum, give one of its values exactly: " +
+			"Symfony's own worker deletes a message with any other.")
 	}
 	cursor, err := opts.begin(ctx, app, t, "Requeue")
 	if err != nil {

@@ -5,10 +5,13 @@ import "github.com/spf13/cobra"
 func newFailedShowCommand(app *app) *cobra.Command {
 	var opts listOptions
 	cmd := &cobra.Command{
-		Use:     "failed:show [id...]",
-		Short:   "List failed messages, or show some in full",
-		Long:    "List failed messages, delayed and undecodable ones included, or show some in full. Times are UTC.",
-		Example: "  msgctl failed:show --stats\n  msgctl failed:show --error-filter timeout\n  msgctl failed:show 42\n  msgctl failed:show --all --format json",
+		Use:   "failed:show [id...]",
+		Short: "List failed messages, or show some in full",
+		Long:  "List failed messages, delayed and undecodable ones included, or show some in full. Times are UTC.",
+		Example: `  msgctl failed:show --stats
+  msgctl failed:show --error-filter timeout
+  msgctl failed:show 42
+  msgctl failed:show --all --format json`,
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			t, err := opts.resolve(app, toRead, ids, nil)
 			if err != nil {

@@ -97,7 +97,8 @@ func runFind(ctx context.Context, app *app, query browse.Query, format string) e
 		state, text := describeAttempt(e)
 		t.add(formatTime(e.FinishedAt), e.Transport, clip(cmp.Or(e.Type, undecodableType), 100), e.MessageID, text)
 		objects = append(objects, attemptJSON{
-			state, e.Outcome, e.FinishedAt.UTC(), e.MessageID, e.Transport, e.Type, e.Attempt, e.Worker, e.Waited.Seconds(), e.Took.Seconds(), e.Target, e.ErrorClass, e.Error, e.TraceID, e.Fields,
+			state, e.Outcome, e.FinishedAt.UTC(), e.MessageID, e.Transport, e.Type, e.Attempt, e.Worker,
+			e.Waited.Seconds(), e.Took.Seconds(), e.Target, e.ErrorClass, e.Error, e.TraceID, e.Fields,
 		})
 	}
 	for _, e := range found.Stored {

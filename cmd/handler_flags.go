@@ -27,8 +27,10 @@ func addHandlerFlags(flags *pflag.FlagSet, opts *consume.Options) {
 	flags.String("http", "", "post each payload to this `URL`, signed with MSGCTL_HTTP_SECRET")
 	flags.String("sql", "", "run this `statement` for each message, with @payload bound")
 	flags.Var((*rangeValue)(&opts.Concurrency), "concurrency", "messages to handle at once; a range follows the backlog")
-	flags.Var((*secondsValue)(&opts.HeartbeatTimeout), "heartbeat-timeout", "the silence after which other workers take over this one's messages")
-	flags.Var(optionalSeconds{&opts.HandlerTimeout}, "handler-timeout", "end a handler that runs longer, and retry its message; 0 for never (default 30s for http, else never)")
+	flags.Var((*secondsValue)(&opts.HeartbeatTimeout),
+		"heartbeat-timeout", "the silence after which other workers take over this one's messages")
+	flags.Var(optionalSeconds{&opts.HandlerTimeout},
+		"handler-timeout", "end a handler that runs longer, and retry its message; 0 for never (default 30s for http, else never)")
 	flags.Var((*secondsValue)(&opts.StopTimeout), "stop-timeout", "in a stop, wait only this long for handlers and their processes")
 	flags.VarPF((*secondsValue)(&opts.Keepalive), "keepalive", "", "refresh claims at least this often").NoOptDefVal = "5"
 	fromEnvironment(flags, "exec", "worker", "http", "sql", "concurrency", "handler-timeout", "stop-timeout", "keepalive", "heartbeat-timeout")

@@ -15,9 +15,10 @@ import (
 func newImportCommand(app *app) *cobra.Command {
 	var force, dryRun bool
 	cmd := &cobra.Command{
-		Use:     "import",
-		Short:   "Put exported messages back",
-		Long:    "Read the lines of an export from stdin, and write each message straight to its transport's table. It takes all of them or none.",
+		Use:   "import",
+		Short: "Put exported messages back",
+		Long: "Read the lines of an export from stdin, " +
+			"and write each message straight to its transport's table. It takes all of them or none.",
 		Example: "  msgctl import --dry-run < low.jsonl\n  msgctl import --force < low.jsonl",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {

@@ -133,7 +133,8 @@ func findInInboxes(ctx context.Context, app *app, inboxes []*inbox.Inbox, id str
 		}
 	}
 	if len(objects) == 0 {
-		return problemf("no inbox has %.200q: it has not been handled, or its entry has been pruned; a type under inbox.key is found by its key", id)
+		return problemf("no inbox has %.200q: it has not been handled, or its entry has been pruned; a type under inbox.key is found by its key",
+			id)
 	}
 	return app.printEither(format, t, objects)
 }

@@ -17,7 +17,8 @@ func (e exitedWith) Error() string { return fmt.Sprintf("exit status %d", int(e)
 // that waits for them. So the worker runs as a child, and this process only passes signals on and reaps.
 func runAsInit() error {
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("start the worker from PID 1: %w: run msgctl under an init, such as tini", err)

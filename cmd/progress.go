@@ -27,7 +27,8 @@ func (b *progressBar) draw(done int64) {
 		b.drawn = progressbar.NewOptions64(max(b.total, 1), progressbar.OptionSetWriter(b.app.stderr), progressbar.OptionThrottle(interval),
 			progressbar.OptionSetWidth(30), progressbar.OptionShowCount(), progressbar.OptionClearOnFinish())
 	}
-	_ = b.drawn.Set64(min(done, b.total))
+	b.drawn.ChangeMax64(max(b.total, done+1)) // the total may be only an estimate
+	_ = b.drawn.Set64(done)
 }
 
 func (b *progressBar) erase() {

@@ -129,7 +129,8 @@ func newRootCommand(app *app) *cobra.Command {
 	}
 	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app),
 		newFindCommand(app), newRemoveCommand(app), newExportCommand(app), newImportCommand(app),
-		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app), newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
+		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app),
+		newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
 	addBuiltIns(root)
 	return root
 }

@@ -86,5 +86,6 @@ func listCommand(cursor *browse.Cursor) string {
 }
 
 func notFound(cursor *browse.Cursor, ids []string) error {
-	return fmt.Errorf("no message in %q has the id %s: see what there is with %s", cursor.Transport.Name, clip(strings.Join(ids, ", "), 200), listCommand(cursor))
+	return fmt.Errorf("no message in %q has the id %s: see what there is with %s",
+		cursor.Transport.Name, clip(strings.Join(ids, ", "), 200), listCommand(cursor))
 }

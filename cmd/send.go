@@ -109,7 +109,8 @@ func sentSoFar(err error, count, transports int) string {
 // noteUnattended ends a command that may have left delayed messages of a broker in PostgreSQL.
 func noteUnattended(ctx context.Context, app *app) {
 	for _, name := range app.set.Unattended(context.WithoutCancel(ctx)) {
-		app.tell(fmt.Errorf("no msgctl worker consumes %q, and only one can send its delayed messages to the broker: start msgctl consume for it", name))
+		app.tell(fmt.Errorf("no msgctl worker consumes %q, and only one can send its delayed messages to the broker: start msgctl consume for it",
+			name))
 	}
 }
 

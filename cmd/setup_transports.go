@@ -64,7 +64,8 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 		return err
 	}
 	if opts.tune && !opts.check && !app.config.SymfonyVersion.AtLeast(7, 4) {
-		app.warn("before Symfony 7.4, Doctrine's diff and messenger:setup-transports may drop the claim index: take that out of the migration, and run only msgctl's setup")
+		app.warn("before Symfony 7.4, Doctrine's diff and messenger:setup-transports may drop the claim index: " +
+			"take that out of the migration, and run only msgctl's setup")
 	}
 	switch {
 	case opts.dryRun:

@@ -30,7 +30,9 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 		return err
 	}
 	if len(args) == 0 {
-		queues := slices.DeleteFunc(slices.Clone(app.config.Transports), func(t *config.Transport) bool { return t.InProcess() || app.config.TakesFailures(t.Name) })
+		queues := slices.DeleteFunc(slices.Clone(app.config.Transports), func(t *config.Transport) bool {
+			return t.InProcess() || app.config.TakesFailures(t.Name)
+		})
 		if len(queues) != 1 {
 			return errors.New("no transport is named: give one of those that msgctl stats lists")
 		}

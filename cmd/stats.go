@@ -31,7 +31,11 @@ func newStatsCommand(app *app) *cobra.Command {
 		Long: `Show the backlog of each transport. Count is Symfony's number: the ready messages, and those whose claim has expired.
 A transport past a limit or its alarm gives exit status 2, and one that cannot be measured 1, after the rest is printed.
 --max-age and --max-count skip failure transports that are not named. With -q, no table is printed while all is well.`,
-		Example: "  msgctl stats\n  msgctl stats -q --env prod --max-age 5m --max-failed 10    # in cron\n  msgctl stats --watch\n  msgctl stats --by type --since 6h\n  msgctl stats high low --format json",
+		Example: `  msgctl stats
+  msgctl stats -q --env prod --max-age 5m --max-failed 10    # in cron
+  msgctl stats --watch
+  msgctl stats --by type --since 6h
+  msgctl stats high low --format json`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runStats(cmd.Context(), app, opts, names)
 		},
@@ -86,7 +90,8 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 		return errors.New("--watch is a view for people: leave it or --format out")
 	}
 	switch byType := opts.by == "type"; {
-	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count", "max-failed"}, app.flags.Changed) || opts.format == prometheusFormat):
+	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count", "max-failed"}, app.flags.Changed) ||
+		opts.format == prometheusFormat):
 		return errors.New("--by type goes with neither --watch, the limits nor --format prometheus: leave it out")
 	case !byType && app.flags.Changed("since"):
 		return errors.New("--since goes with --by type: add that")

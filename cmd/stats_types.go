@@ -34,7 +34,9 @@ func runStatsByType(ctx context.Context, app *app, opts statsOptions, names []st
 	if err != nil {
 		return err
 	}
-	t := &table{header: []string{"Transport", "Type", "Backlog", "Handled", "Failure rate", "Wait p50", "Wait p95", "Run p50", "Run p95"}, numbersFrom: 2}
+	t := &table{
+		header: []string{"Transport", "Type", "Backlog", "Handled", "Failure rate", "Wait p50", "Wait p95", "Run p50", "Run p95"}, numbersFrom: 2,
+	}
 	var objects []any
 	for _, row := range scope.ByType(ctx, opts.since) {
 		v := typeJSON{Transport: row.Transport, Type: row.Type, Backlog: row.Backlog}
@@ -81,7 +83,8 @@ func throughputText(ctx context.Context, app *app, opts statsOptions, names []st
 	window := max(opts.watch, 10*time.Second)
 	t := &table{header: []string{"Transport", "Type", "Handled", "Failure rate"}, numbersFrom: 2}
 	for _, row := range scope.Recent(ctx, window) {
-		t.add(row.Transport, clip(cmp.Or(row.Type, undecodableType), 100), fmt.Sprintf("%.1f/s", float64(row.Handled)/window.Seconds()), percentage(row.FailureRate()))
+		t.add(row.Transport, clip(cmp.Or(row.Type, undecodableType), 100),
+			fmt.Sprintf("%.1f/s", float64(row.Handled)/window.Seconds()), percentage(row.FailureRate()))
 	}
 	if len(scope.Faults) > 0 {
 		return "\n" + app.red(printable(scope.Faults[0])) + "\n", nil

@@ -24,8 +24,13 @@ func printStats(app *app, report *stats.Report) error {
 	if len(report.Rows) == 0 {
 		return app.printf("There are no messages.\n")
 	}
-	text, err := app.renderTable(statsTable(report, []string{"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers"}, func(row stats.Row) []string {
-		return []string{figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight), figure(row.Expired), oldestText(row), consumersText(row.Consumers)}
+	text, err := app.renderTable(statsTable(report, []string{
+		"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers",
+	}, func(row stats.Row) []string {
+		return []string{
+			figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight),
+			figure(row.Expired), oldestText(row), consumersText(row.Consumers),
+		}
 	}))
 	if err != nil {
 		return err
@@ -164,7 +169,8 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 			Inbox   *int64     `json:"inbox_entries,omitempty"`
 			Alarms  []string   `json:"alarms,omitempty"`
 		}{
-			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed, known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
+			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed,
+			known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
 			(*consumersJSON)(row.Consumers), (*heldJSON)(row.Held), int64(row.Longest.Seconds), row.Role, row.InboxEntries, row.Alarms,
 		}
 		if row.Err != nil {

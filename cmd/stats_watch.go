@@ -58,7 +58,9 @@ func watchStats(ctx context.Context, app *app, opts statsOptions, names []string
 
 func watchFrame(app *app, m measurement, trends map[string]*stats.Trend, interval time.Duration) (string, error) {
 	now := time.Now()
-	frame, err := app.renderTable(statsTable(m.Report, []string{"Count", "Oldest", "Workers", "Change", "Empty in", "Trend"}, func(row stats.Row) []string {
+	frame, err := app.renderTable(statsTable(m.Report, []string{
+		"Count", "Oldest", "Workers", "Change", "Empty in", "Trend",
+	}, func(row stats.Row) []string {
 		if trends[row.Name] == nil {
 			trends[row.Name] = &stats.Trend{}
 		}
@@ -72,7 +74,10 @@ func watchFrame(app *app, m measurement, trends map[string]*stats.Trend, interva
 		if left, drains := trend.TimeToDrain(); drains && row.Count() > 0 {
 			empty = formatSpan(left)
 		}
-		return []string{figure(row.Count()), oldestText(row), consumersText(row.Consumers), change, empty, fmt.Sprintf("%*s", stats.TrendSize, trend.Sparkline())}
+		return []string{
+			figure(row.Count()), oldestText(row), consumersText(row.Consumers),
+			change, empty, fmt.Sprintf("%*s", stats.TrendSize, trend.Sparkline()),
+		}
 	}))
 	frame = fmt.Sprintf("%s UTC, every %v. Ctrl-C ends it.\n\n%s\n", formatTime(now), interval, frame)
 	if len(m.Rows) > 0 {

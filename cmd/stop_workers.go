@@ -24,7 +24,8 @@ Workers that start later are not affected. Symfony's workers need php bin/consol
 			return runStopWorkers(cmd.Context(), app, wait, names)
 		},
 	}
-	cmd.Flags().VarPF((*secondsValue)(&wait), "wait", "", "return when they have ended, or exit 2 after this long; 0 waits for ever").NoOptDefVal = "0"
+	cmd.Flags().VarPF((*secondsValue)(&wait),
+		"wait", "", "return when they have ended, or exit 2 after this long; 0 waits for ever").NoOptDefVal = "0"
 	return cmd
 }
 
@@ -52,7 +53,8 @@ func runStopWorkers(ctx context.Context, app *app, wait time.Duration, names []s
 	}
 	var causes errorList
 	for _, w := range left {
-		causes = append(causes, fmt.Sprintf("the worker of %s, process %d on %s, is still running after %v", strings.Join(w.Transports, " "), w.PID, w.Host, wait))
+		causes = append(causes, fmt.Sprintf("the worker of %s, process %d on %s, is still running after %v",
+			strings.Join(w.Transports, " "), w.PID, w.Host, wait))
 	}
 	return problem{causes}
 }

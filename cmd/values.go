@@ -31,7 +31,8 @@ func joinOptionalValues(args []string) []string {
 	joined := []string{}
 	for _, arg := range args {
 		last := len(joined) - 1
-		if _, err := config.ParseDuration(arg); err == nil && last >= 0 && (slices.Contains([]string{"--keepalive", "--no-reset", "--watch", "--wait"}, joined[last])) {
+		_, err := config.ParseDuration(arg)
+		if err == nil && last >= 0 && (slices.Contains([]string{"--keepalive", "--no-reset", "--watch", "--wait"}, joined[last])) {
 			joined[last] += "=" + arg
 		} else {
 			joined = append(joined, arg)

@@ -18,9 +18,10 @@ import (
 func newWorkersCommand(app *app) *cobra.Command {
 	var format string
 	cmd := &cobra.Command{
-		Use:     "workers [transport...]",
-		Short:   "List the running msgctl workers",
-		Long:    "List the msgctl workers on every host, or those of some transports. Of Symfony's workers, only those that msgctl has started are seen.\nWith -v, it also lists what each handler is running, and for how long.",
+		Use:   "workers [transport...]",
+		Short: "List the running msgctl workers",
+		Long: "List the msgctl workers on every host, or those of some transports. Of Symfony's workers, " +
+			"only those that msgctl has started are seen.\nWith -v, it also lists what each handler is running, and for how long.",
 		Example: "  msgctl workers\n  msgctl workers -v\n  msgctl workers high --format json",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runWorkers(cmd.Context(), app, format, names)
@@ -74,7 +75,10 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 		}
 		if format == jsonFormat {
 			second := func(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
-			line := workerJSON{w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100, second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version, w.Running}
+			line := workerJSON{
+				w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100,
+				second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version, w.Running,
+			}
 			if err := app.printJSON(line, ""); err != nil {
 				return err
 			}

@@ -1,4 +1,5 @@
-// Command manual describes msgctl's commands: with no argument as docs/reference/commands.md, on stdout, and with a directory as man pages there.
+// Command manual describes msgctl's commands: with no argument as
+// docs/reference/commands.md, on stdout, and with a directory as man pages there.
 package main
 
 import (
@@ -37,7 +38,8 @@ func reference(root *cobra.Command) string {
 		if flags := c.LocalFlags().FlagUsagesWrapped(120); flags != "" {
 			usage += "\n" + flags
 		}
-		text += fmt.Sprintf("\n## %s\n\n```\n%s```\n\n```sh\n%s\n```\n", c.Name(), usage, strings.ReplaceAll(strings.TrimSpace(c.Example), "\n  ", "\n"))
+		text += fmt.Sprintf("\n## %s\n\n```\n%s```\n\n```sh\n%s\n```\n",
+			c.Name(), usage, strings.ReplaceAll(strings.TrimSpace(c.Example), "\n  ", "\n"))
 	}
 	return text
 }

@@ -106,7 +106,10 @@ type Record struct {
 
 // Record describes the entry. Its payload is null if it cannot be read.
 func (e *Entry) Record() Record {
-	r := Record{Record: envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1}, Key: e.Key(), WaitsFor: e.WaitsFor, State: e.State()}
+	r := Record{
+		Record: envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1},
+		Key:    e.Key(), WaitsFor: e.WaitsFor, State: e.State(),
+	}
 	if e.Envelope != nil {
 		r.Record, _ = e.Envelope.Record(e.ID, e.Transport)
 		r.PastAttempts, r.Stamps = e.Envelope.PastAttempts(), e.Envelope.Stamps()

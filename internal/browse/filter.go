@@ -24,7 +24,8 @@ type Filter struct {
 
 // Narrows reports whether anything but ids and the limit is set.
 func (f Filter) Narrows() bool {
-	return f.Class != "" || f.Error != "" || f.Cause != "" || len(f.Where) > 0 || f.OriginalTransport != "" || !f.After.IsZero() || !f.Before.IsZero()
+	return f.Class != "" || f.Error != "" || f.Cause != "" || len(f.Where) > 0 ||
+		f.OriginalTransport != "" || !f.After.IsZero() || !f.Before.IsZero()
 }
 
 // Answer is what a filter says of a message. The answer to several conditions is the lowest of theirs.
@@ -59,7 +60,8 @@ func (f Filter) matches(e *Entry) Answer {
 		judge(f.Class != "", e.Envelope != nil, func() bool { return e.isOfClass(strings.TrimPrefix(f.Class, `\`)) }),
 		judge(f.Error != "", readable, func() bool { return strings.Contains(e.Failure.Message, f.Error) }),
 		judge(f.Cause != "", readable, func() bool { return e.hasCause(f.Cause) }),
-		judge(f.OriginalTransport != "", e.Pending || e.Failure.Transport != "", func() bool { return f.OriginalTransport == e.Failure.Transport }),
+		judge(f.OriginalTransport != "", e.Pending || e.Failure.Transport != "",
+			func() bool { return f.OriginalTransport == e.Failure.Transport }),
 		judge(!f.After.IsZero(), e.Pending || !at.IsZero(), func() bool { return !at.IsZero() && !at.Before(f.After) }),
 		judge(!f.Before.IsZero(), e.Pending || !at.IsZero(), func() bool { return !at.IsZero() && !at.After(f.Before) }),
 		e.Has(f.Where))
@@ -67,7 +69,8 @@ func (f Filter) matches(e *Entry) Answer {
 
 func (e *Entry) hasCause(text string) bool {
 	return strings.Contains(e.Failure.Message, text) ||
-		e.Envelope != nil && slices.ContainsFunc(e.Envelope.Causes(), func(cause envelope.Error) bool { return strings.Contains(cause.Message, text) })
+		e.Envelope != nil &&
+			slices.ContainsFunc(e.Envelope.Causes(), func(cause envelope.Error) bool { return strings.Contains(cause.Message, text) })
 }
 
 // Has answers whether the payload has all these fields, with these values.

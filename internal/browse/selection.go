@@ -95,7 +95,8 @@ func Select(ctx context.Context, cfg *config.Config, set *connect.Set, t *config
 		}
 		browser, ok := opened.(transport.Browser)
 		if !ok || !CanSelect(cfg, t) {
-			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: only those of a doctrine:// transport, and failures on Redis, can", t.Name)
+			return nil, fmt.Errorf("the messages of transport %q cannot be read without taking them: "+
+				"only those of a doctrine:// transport, and failures on Redis, can", t.Name)
 		}
 		q := &Queue{config: cfg, Settings: settings, owner: t, aside: settings != t, pending: len(queues) == 1, Browser: browser}
 		q.list, err = browser.Browse(ctx, filter.IDs)

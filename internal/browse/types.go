@@ -74,7 +74,8 @@ func (s *Scope) sorted(byKey map[[2]string]*TypeRow) (rows []TypeRow) {
 	for i, t := range s.transports {
 		place[t.Name] = i
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(byKey), func(a, b [2]string) int { return cmp.Or(place[a[0]]-place[b[0]], cmp.Compare(a[1], b[1])) }) {
+	for _, key := range slices.SortedFunc(maps.Keys(byKey),
+		func(a, b [2]string) int { return cmp.Or(place[a[0]]-place[b[0]], cmp.Compare(a[1], b[1])) }) {
 		rows = append(rows, *byKey[key])
 	}
 	return rows

@@ -79,9 +79,11 @@ func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
 	switch file := l.app.MessengerInPHP; {
 	case retyped:
 	case file != "" && l.AskErr != nil:
-		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: until the application starts, repeat its transports and failure_transport in %s", file, FileName)
+		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: "+
+			"until the application starts, repeat its transports and failure_transport in %s", file, FileName)
 	case file != "":
-		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: run msgctl setup-bridge, or repeat its transports and failure_transport in %s", file, FileName)
+		return fmt.Errorf("%s: framework.messenger is configured in a file that needs PHP: "+
+			"run msgctl setup-bridge, or repeat its transports and failure_transport in %s", file, FileName)
 	case l.AskErr == nil:
 	case len(l.appSettings.Get("transports").Entries()) == 0:
 		return errors.New("the application's files name no transport, but a bundle or a PHP file may")

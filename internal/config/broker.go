@@ -49,7 +49,8 @@ type brokerDSN struct {
 
 // brokerURL does not match a DSN with an "@" in its path or in a query key, or with a query key that has no value.
 // Those suggest that an unescaped password has spilled into parts of the DSN that errors may quote.
-var brokerURL = regexp.MustCompile(`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*=[^&#]*|&)*))?$`)
+var brokerURL = regexp.MustCompile(
+	`^([\w+.-]+):(?://)?(?:([^:/?#]*)(:[^/?#]*)?@)?(\[[^\]]*\]|[^:/?#@,]*)(?::(\d*))?(/[^?#@,]*)?(?:\?((?:[^=&@#]*=[^&#]*|&)*))?$`)
 
 // redisLogin matches everything before the "@" of a Redis DSN. Symfony reads that as the
 // user and password even if it holds a "/", as a password in base64 often does.
@@ -67,7 +68,8 @@ func (l *loader) parseBrokerDSN(r *reader, dsn string, node, options *tree.Node)
 		return nil
 	}
 	d := &brokerDSN{
-		reader: r, node: node, dir: l.Dir, scheme: m[1], user: percentDecode(m[2]), password: percentDecode(strings.TrimPrefix(m[3], ":")), hasPassword: m[3] != "",
+		reader: r, node: node, dir: l.Dir, scheme: m[1], user: percentDecode(m[2]),
+		password: percentDecode(strings.TrimPrefix(m[3], ":")), hasPassword: m[3] != "",
 		host: strings.Trim(m[4], "[]"), port: m[5], options: options, query: &tree.Node{Kind: tree.Map, Source: node.Source, Path: node.Path},
 	}
 	if path := strings.Trim(m[6], "/"); path != "" {

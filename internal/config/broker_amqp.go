@@ -94,7 +94,8 @@ func (q AMQPEntity) IsQuorum() bool { return q.Arguments["x-queue-type"] == "quo
 func (a *AMQP) checkDeliveryLimit() error {
 	for _, q := range a.Queues {
 		if q.Arguments["x-delivery-limit"] == int64(0) && q.Arguments["x-dead-letter-exchange"] == nil {
-			return fmt.Errorf("the queue %q has an x-delivery-limit of 0, so RabbitMQ would drop the messages of a worker that dies: raise it, or add a dead-letter exchange", q.Name)
+			return fmt.Errorf("the queue %q has an x-delivery-limit of 0, so RabbitMQ would drop the messages of a worker that dies: "+
+				"raise it, or add a dead-letter exchange", q.Name)
 		}
 	}
 	return nil
@@ -125,7 +126,11 @@ func readAMQP(d *brokerDSN) Broker {
 		Password: cmp.Or(d.password, d.text(o.Get("password")), "guest"), ConnectionName: d.textOr(o.Get("connection_name"), "msgctl"),
 	}
 	if d.scheme == "amqps" {
-		port, a.TLS = "5671", &TLS{CA: d.file(o.Get("cacert")), CertFile: d.file(o.Get("cert")), KeyFile: d.file(o.Get("key")), Verify: d.flag(o.Get("verify"), true)}
+		port = "5671"
+		a.TLS = &TLS{
+			CA: d.file(o.Get("cacert")), CertFile: d.file(o.Get("cert")), KeyFile: d.file(o.Get("key")),
+			Verify: d.flag(o.Get("verify"), true),
+		}
 	}
 	a.Host = d.address(d.textOr(o.Get("host"), d.host), d.textOr(o.Get("port"), cmp.Or(d.port, port)))
 
@@ -145,7 +150,8 @@ func readAMQP(d *brokerDSN) Broker {
 	for _, n := range queues.Entries() {
 		q := d.amqpEntity(n.Key, n)
 		if bindings := n.Get("bindings"); bindings != nil {
-			d.fail(bindings, "msgctl cannot bind a queue in this way: use binding_keys and binding_arguments, or give the transport's options in %s", FileName)
+			d.fail(bindings, "msgctl cannot bind a queue in this way: use binding_keys and binding_arguments, or give the transport's options in %s",
+				FileName)
 		}
 		if !n.Is(tree.Scalar) {
 			d.only(n, amqpQueueOptions)
@@ -162,7 +168,9 @@ func readAMQP(d *brokerDSN) Broker {
 
 func (d *brokerDSN) amqpEntity(name string, n *tree.Node) AMQPEntity {
 	e := AMQPEntity{Name: name, Flags: int(d.integer(n.Get("flags"), AMQPDurable, 0, math.MaxInt32)), Arguments: d.values(n.Get("arguments"))}
-	for _, key := range []string{"x-delay", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl", "x-delivery-limit"} {
+	for _, key := range []string{
+		"x-delay", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl", "x-delivery-limit",
+	} {
 		if argument := n.Get("arguments", key); !argument.Is(tree.Null) {
 			e.Arguments[key] = d.integer(argument, 0, -1, 1<<53)
 		}

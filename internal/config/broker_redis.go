@@ -64,8 +64,9 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 	r := &Redis{
 		User: d.user, Password: d.password, Database: int(d.integer(o.Get("dbindex"), 0, 0, math.MaxInt32)),
 		Stream: d.textOr(o.Get("stream"), "messages"), Group: d.textOr(o.Get("group"), "symfony"),
-		Serializer: int(d.integer(o.Get("serializer"), RedisPHP, 0, RedisJSON)), MaxEntries: int(d.integer(o.Get("stream_max_entries"), 0, 0, math.MaxInt32)),
-		AutoSetup: d.flag(o.Get("auto_setup"), true), DeleteAfterAck: d.flag(o.Get("delete_after_ack"), l.SymfonyVersion != Version{5, 4}),
+		Serializer: int(d.integer(o.Get("serializer"), RedisPHP, 0, RedisJSON)),
+		MaxEntries: int(d.integer(o.Get("stream_max_entries"), 0, 0, math.MaxInt32)),
+		AutoSetup:  d.flag(o.Get("auto_setup"), true), DeleteAfterAck: d.flag(o.Get("delete_after_ack"), l.SymfonyVersion != Version{5, 4}),
 		RedeliverTimeout: time.Duration(d.integer(o.Get("redeliver_timeout"), 3600, 1, math.MaxInt32)) * time.Second,
 	}
 	if r.Serializer == 2 || r.Serializer == 3 {
@@ -100,7 +101,8 @@ func (l *loader) readRedis(d *brokerDSN) Broker {
 	ssl := o.Get("ssl")
 	if d.scheme == "rediss" || d.scheme == "valkeys" || d.flag(o.Get("tls"), false) {
 		r.TLS = &TLS{
-			CA: cmp.Or(d.file(ssl.Get("cafile")), d.file(ssl.Get("capath"))), CertFile: d.file(ssl.Get("local_cert")), KeyFile: d.file(ssl.Get("local_pk")),
+			CA:       cmp.Or(d.file(ssl.Get("cafile")), d.file(ssl.Get("capath"))),
+			CertFile: d.file(ssl.Get("local_cert")), KeyFile: d.file(ssl.Get("local_pk")),
 			PeerName: d.text(ssl.Get("peer_name")), Verify: d.flag(ssl.Get("verify_peer"), true),
 			AnyName: !d.flag(ssl.Get("verify_peer_name"), true), AllowSelfSigned: d.flag(ssl.Get("allow_self_signed"), false),
 		}

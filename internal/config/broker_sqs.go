@@ -57,8 +57,10 @@ var (
 func readSQS(d *brokerDSN) Broker {
 	o := d.only(tree.Merge(d.options, d.query), sqsOptions)
 	s := &SQS{
-		Endpoint: d.text(o.Get("endpoint")), Region: d.textOr(o.Get("region"), "eu-west-1"), Account: d.text(o.Get("account")), Queue: d.textOr(o.Get("queue_name"), "messages"),
-		AccessKey: cmp.Or(d.user, d.text(o.Get("access_key"))), SecretKey: cmp.Or(d.password, d.text(o.Get("secret_key"))), SessionToken: d.text(o.Get("session_token")),
+		Endpoint: d.text(o.Get("endpoint")), Region: d.textOr(o.Get("region"), "eu-west-1"),
+		Account: d.text(o.Get("account")), Queue: d.textOr(o.Get("queue_name"), "messages"),
+		AccessKey: cmp.Or(d.user, d.text(o.Get("access_key"))),
+		SecretKey: cmp.Or(d.password, d.text(o.Get("secret_key"))), SessionToken: d.text(o.Get("session_token")),
 		WaitTime:          time.Duration(max(1, d.integer(o.Get("wait_time"), 20, 0, 20))) * time.Second,
 		VisibilityTimeout: time.Duration(d.integer(o.Get("visibility_timeout"), 0, 0, 12*3600)) * time.Second,
 		Attributes:        d.texts(o.Get("queue_attributes")), Tags: d.texts(o.Get("queue_tags")),

@@ -207,7 +207,8 @@ func (c *Config) SameStore(a, b *Transport) bool {
 
 // SameTable reports whether two transports are queues of one table. A move between them is as safe as leaving a message where it is.
 func (c *Config) SameTable(a, b *Transport) bool {
-	return a.Broker == nil && b.Broker == nil && a.Queue.Table.Key() == b.Queue.Table.Key() && c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
+	return a.Broker == nil && b.Broker == nil && a.Queue.Table.Key() == b.Queue.Table.Key() &&
+		c.SameDatabase(a.Queue.Connection, b.Queue.Connection)
 }
 
 // SameDatabase reports whether two connections lead to one database.
@@ -250,7 +251,8 @@ func (c *Config) selectAmong(patterns []string, narrow func(matches []string) []
 	return selected, nil
 }
 
-// withoutStrayFailures leaves out the failure transports that a pattern has caught beside other transports. A failed message runs only on request.
+// withoutStrayFailures leaves out the failure transports that a pattern has caught beside other transports.
+// A failed message runs only on request.
 func (c *Config) withoutStrayFailures(names []string) []string {
 	if others := slices.DeleteFunc(slices.Clone(names), c.TakesFailures); len(others) > 0 {
 		return others

@@ -47,7 +47,8 @@ var (
 	postgresSchemes = []string{"postgresql", "postgres", "pgsql", "pdo-pgsql", "pdo_pgsql"}
 	// databaseURL is as lenient as PHP's parse_url, which Go's url.Parse is not:
 	// a password may hold any character but / ? #, and a host may be an escaped path.
-	databaseURL = regexp.MustCompile(`^([\w+.-]+)://(?:([^:/?#]*)(?::([^/?#]*))?@)?((?:(?:\[[^\]]*\]|[^:/?#,]*)(?::\d*)?,?)*)(?:/([^?#@]*))?(?:\?([^#]*))?$`)
+	databaseURL = regexp.MustCompile(
+		`^([\w+.-]+)://(?:([^:/?#]*)(?::([^/?#]*))?@)?((?:(?:\[[^\]]*\]|[^:/?#,]*)(?::\d*)?,?)*)(?:/([^?#@]*))?(?:\?([^#]*))?$`)
 	hostAndPort = regexp.MustCompile(`^\[?(.*?)\]?(?::(\d*))?$`)
 	percentCode = regexp.MustCompile(`%[[:xdigit:]]{2}`)
 )
@@ -78,7 +79,9 @@ func (d Database) readURL(raw string) error {
 		parts := hostAndPort.FindStringSubmatch(address)
 		hosts, ports = append(hosts, parts[1]), append(ports, parts[2])
 	}
-	for key, value := range map[string]string{"user": m[2], "password": m[3], "host": strings.Join(hosts, ","), "port": strings.Join(ports, ","), "dbname": m[5]} {
+	for key, value := range map[string]string{
+		"user": m[2], "password": m[3], "host": strings.Join(hosts, ","), "port": strings.Join(ports, ","), "dbname": m[5],
+	} {
 		if strings.Trim(value, ",") != "" || key == "password" && value != "" {
 			d.params[key] = percentDecode(value)
 		}
@@ -114,7 +117,8 @@ func (d Database) finish() error {
 	case p["dbname"] == "":
 		return errors.New("names no database: add its name, as in postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
 	case strings.Contains(p["options"], "search_path"): // msgctl and the application could end up in different tables
-		return errors.New("options sets search_path, which Doctrine ignores in a URL: set it with ALTER ROLE, or write table_name as SCHEMA.TABLE")
+		return errors.New("options sets search_path, which Doctrine ignores in a URL: " +
+			"set it with ALTER ROLE, or write table_name as SCHEMA.TABLE")
 	}
 	p["dbname"] += p["dbname_suffix"]
 	if err := d.readFurtherSettings(); err != nil {

@@ -69,8 +69,10 @@ func (c *Config) keysProblem(t *Transport) string {
 		return "is on a broker, which cannot hold a key: " + recipe
 	case t.Ordered && (t.Kind == "beanstalkd" || t.Kind == "sqs" && !t.KeepsOrder()):
 		return "is on a broker that does not keep the order of its messages: remove ordered, or use RabbitMQ, Redis or an SQS FIFO queue"
-	case t.Ordered && amqp != nil && (len(amqp.Consumed) != 1 || slices.ContainsFunc(amqp.Queues, func(q AMQPEntity) bool { return q.Arguments["x-max-priority"] != nil })):
-		return "has several queues or priorities, between which RabbitMQ keeps no order: give it one queue with no x-max-priority, or remove ordered"
+	case t.Ordered && amqp != nil && (len(amqp.Consumed) != 1 ||
+		slices.ContainsFunc(amqp.Queues, func(q AMQPEntity) bool { return q.Arguments["x-max-priority"] != nil })):
+		return "has several queues or priorities, between which RabbitMQ keeps no order: " +
+			"give it one queue with no x-max-priority, or remove ordered"
 	case t.Key == nil && (needsKey || t.Ordered && len(c.RelayTargets(t)) == 0):
 		return `has no key for ordered, fair or per_key to go by: name a field of the payload, as in "key: orderId"`
 	case t.Key != nil && t.Opaque:
@@ -85,10 +87,14 @@ func (c *Config) keysProblem(t *Transport) string {
 	if err != nil || !t.HoldsKeys() {
 		return ""
 	} else if !c.sameDatabase(t, failure) || failure.Opaque {
-		return fmt.Sprintf(`can hold a key only if msgctl can read its failures in the same database: move %q there, or set "ordered: {on_failure: continue}"`, failure.Name)
+		return fmt.Sprintf(
+			`can hold a key only if msgctl can read its failures in the same database: move %q there, or set "ordered: {on_failure: continue}"`,
+			failure.Name)
 	} else if t.Key != nil && t.Serializer != failure.Serializer && t.Serializer != "" && failure.Serializer != "" {
 		// Another serializer may give the field another name or another form.
-		return fmt.Sprintf(`can hold a key only if its failures have the same serializer: give it a failure transport with the %s serializer, or set "ordered: {on_failure: continue}"`, t.Serializer)
+		return fmt.Sprintf(
+			`can hold a key only if its failures have the same serializer: `+
+				`give it a failure transport with the %s serializer, or set "ordered: {on_failure: continue}"`, t.Serializer)
 	}
 	return ""
 }

@@ -73,7 +73,8 @@ func loadAs(opts Options, version string) (*Config, error) {
 		return nil, filesErr
 	}
 	if sign := app.SignOfProduction(); sign != "" && opts.Unattended {
-		return nil, fmt.Errorf(`nobody has chosen the environment "dev", and %s shows that "prod" is in use here: pass --env prod or --env dev, or set APP_ENV`, sign)
+		return nil, fmt.Errorf(
+			`nobody has chosen the environment "dev", and %s shows that "prod" is in use here: pass --env prod or --env dev, or set APP_ENV`, sign)
 	}
 	l := loader{app: app, Config: &Config{
 		Env: app.Env, Dir: app.Dir,
@@ -223,7 +224,8 @@ func (l *loader) readScalars() error {
 	for _, n := range cmp.Or(l.settings.Get("stop_worker_on_signals"), &tree.Node{}).Items {
 		name := strings.TrimLeft(n.Text, `\`) // the text may come from a !php/const tag
 		number, _ := strconv.Atoi(name)
-		if signal := cmp.Or(syscall.Signal(number), unix.SignalNum(name)); signal != 0 && signal != syscall.SIGALRM { // Symfony uses SIGALRM for its keepalive
+		// Symfony uses SIGALRM for its keepalive
+		if signal := cmp.Or(syscall.Signal(number), unix.SignalNum(name)); signal != 0 && signal != syscall.SIGALRM {
 			l.StopSignals = append(l.StopSignals, signal)
 		}
 	}

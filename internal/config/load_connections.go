@@ -21,7 +21,8 @@ func (l *loader) readConnections() {
 	}
 	if file := l.app.DBALInPHP; file != "" {
 		clear(l.connections) // it may override any of them
-		l.connectionsErr = fmt.Errorf("%s: doctrine.dbal is configured in a file that needs PHP: run msgctl setup-bridge, set database_url in %s, or pass --database-url", file, FileName)
+		l.connectionsErr = fmt.Errorf("%s: doctrine.dbal is configured in a file that needs PHP: "+
+			"run msgctl setup-bridge, set database_url in %s, or pass --database-url", file, FileName)
 	} else if len(doctrine) == 0 {
 		l.readDatabaseURL()
 	}
@@ -65,7 +66,8 @@ func (l *loader) doctrineConnections() []*tree.Node {
 		name := l.reader(nil).text(block.Get("default_connection"))
 		connections := block.Get("connections")
 		// A single connection is written directly under dbal.
-		if connections == nil && slices.ContainsFunc(block.Items, func(n *tree.Node) bool { return n.Key == "url" || slices.Contains(dbalKeys, n.Key) }) {
+		if connections == nil &&
+			slices.ContainsFunc(block.Items, func(n *tree.Node) bool { return n.Key == "url" || slices.Contains(dbalKeys, n.Key) }) {
 			single := *block
 			single.Key = cmp.Or(name, defaultConnection)
 			connections = &tree.Node{Kind: tree.Map, Items: []*tree.Node{&single}}

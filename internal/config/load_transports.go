@@ -81,7 +81,9 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	own := l.reader(nil) // the keys inside these settings must not be noted in the transport's Sources
 	t.History, t.Timeouts = own.history(n.Get("history"), t.History), readByType(n.Get("timeout"), own.timeout)
 	r.err = cmp.Or(r.err, own.err)
-	for key, setting := range map[string]*tree.Node{"history": cmp.Or(n.Get("history"), l.settings.Get("history")), "timeout": n.Get("timeout")} {
+	for key, setting := range map[string]*tree.Node{
+		"history": cmp.Or(n.Get("history"), l.settings.Get("history")), "timeout": n.Get("timeout"),
+	} {
 		if !setting.Is(tree.Null) {
 			t.Sources[key] = setting.Source
 		}
@@ -127,7 +129,8 @@ func (l *loader) readGauges(t *Transport, r *reader, n *tree.Node) {
 
 func (t *Transport) needsPHP(setting *tree.Node) {
 	if t.NeedsPHP == nil {
-		t.NeedsPHP = setting.Errorf("the setting needs the application's PHP code: run msgctl setup-bridge, and give transport %q no other handler or relay", t.Name)
+		t.NeedsPHP = setting.Errorf("the setting needs the application's PHP code: "+
+			"run msgctl setup-bridge, and give transport %q no other handler or relay", t.Name)
 	}
 }
 
@@ -179,7 +182,8 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 		}
 		options := map[string]string{}
 		for _, option := range optionsNode.Entries() {
-			if slices.Contains(strings.Fields(doctrineOptions.symfonyOnly), option.Key) { // msgctl does not need the value, so an error in it is ignored
+			// msgctl does not need the value, so an error in it is ignored
+			if slices.Contains(strings.Fields(doctrineOptions.symfonyOnly), option.Key) {
 				options[option.Key] = l.reader(t.Sources).text(option)
 			} else {
 				options[option.Key] = r.text(option)
@@ -236,7 +240,8 @@ func (l *loader) link(t *Transport, n *tree.Node) error {
 		}
 	}
 	if target := l.Configured(t.RelayTo); t.RoutingKey != nil && (target == nil || target.Err == nil && target.Kind != "amqp") {
-		return n.Get("relay_to", "routing_key").Errorf("only an amqp:// transport has routing keys: name one in relay_to.transport, or remove the key")
+		return n.Get("relay_to", "routing_key").
+			Errorf("only an amqp:// transport has routing keys: name one in relay_to.transport, or remove the key")
 	}
 	return nil
 }

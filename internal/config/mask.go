@@ -16,7 +16,10 @@ var (
 	// furtherPassword is a password that follows another value, as in sslmode=require;sslpassword=secret.
 	furtherPassword = regexp.MustCompile(`(?i)((?:[; +]|%3B|%20)\w*password(?:=|%3D))[^&]*`)
 	// plainKeys are known to hold no secret. Every other value in a query is masked.
-	plainKeys = slices.Concat(doctrineOptions.names(), []string{"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream", "group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]", "region", "tube_name", "ttr"})
+	plainKeys = slices.Concat(doctrineOptions.names(), []string{
+		"serverVersion", "charset", "sslmode", "host", "port", "dbname", "user", "application_name", "stream",
+		"group", "consumer", "dbindex", "vhost", "exchange[name]", "exchange[type]", "region", "tube_name", "ttr",
+	})
 )
 
 // MaskDSN hides the secrets in a DSN or URL. If it cannot parse the text, it hides all of it.

@@ -30,7 +30,9 @@ type Queue struct {
 }
 
 func defaultQueue() Queue {
-	return Queue{Connection: defaultConnection, Table: DefaultTable, Name: "default", RedeliverTimeout: time.Hour, UseNotify: true, AutoSetup: true}
+	return Queue{
+		Connection: defaultConnection, Table: DefaultTable, Name: "default", RedeliverTimeout: time.Hour, UseNotify: true, AutoSetup: true,
+	}
 }
 
 // DSN returns the queue's address in the form that ParseQueue reads.

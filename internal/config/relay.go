@@ -22,7 +22,8 @@ func (c *Config) refuseRelayCycles() error {
 			for _, t := range path[i:] {
 				names = append(names, t.Name)
 			}
-			return fmt.Errorf("the relay %s -> %s leads back to the queue that it starts from: change relay_to, outbox or a queue_name", strings.Join(names, " -> "), next.Name)
+			return fmt.Errorf("the relay %s -> %s leads back to the queue that it starts from: change relay_to, outbox or a queue_name",
+				strings.Join(names, " -> "), next.Name)
 		}
 		if cleared[next] {
 			return nil

@@ -35,7 +35,8 @@ func (l *loader) readSigning(t *Transport, r *reader, n *tree.Node) {
 	case t.Signing.Required && len(l.secrets) == 0:
 		r.fail(n, "msgctl has no secret to sign with: set APP_SECRET, or serializer.signing_secret")
 	case t.Signing.Required && t.InApp && !inApp:
-		l.Warnings = append(l.Warnings, fmt.Sprintf("transport %q has sign only in %s, which PHP never reads: what the application sends unsigned will be set aside", t.Name, FileName))
+		l.Warnings = append(l.Warnings, fmt.Sprintf("transport %q has sign only in %s, which PHP never reads: "+
+			"what the application sends unsigned will be set aside", t.Name, FileName))
 	}
 }
 

@@ -30,7 +30,8 @@ func (w *Worker) startSpan(j *job, o outcome.Outcome) {
 	}
 	j.span = w.opts.Tracer.Start(tracing.Operation{
 		Forward: o.Fate == outcome.Forwarded, Transport: at.Name, Kind: at.Kind,
-		MessageID: cmp.Or(a.MessageID, j.Receipt.Fingerprint(j.Body), j.ID), Type: a.Type, Attempt: a.Attempt, Parent: a.Parent, Start: j.startedAt,
+		MessageID: cmp.Or(a.MessageID, j.Receipt.Fingerprint(j.Body), j.ID),
+		Type:      a.Type, Attempt: a.Attempt, Parent: a.Parent, Start: j.startedAt,
 	})
 }
 

@@ -10,7 +10,8 @@ import (
 // holdLapse is how long a hold is reported after its message was last tried. Another worker may have the message by then.
 const holdLapse = time.Minute
 
-// holds are the messages that keep ordered brokers waiting. Only their worker knows of them, so it tells the fleet. Any goroutine may call it.
+// holds are the messages that keep ordered brokers waiting.
+// Only their worker knows of them, so it tells the fleet. Any goroutine may call it.
 type holds struct {
 	mu       sync.Mutex
 	bySource map[string]hold

@@ -21,7 +21,9 @@ import (
 const claimLost outcome.Fate = "claim_lost"
 
 // Outcomes are the values of Observation.Outcome.
-var Outcomes = []outcome.Fate{outcome.Handled, outcome.Forwarded, outcome.Duplicate, outcome.Retried, outcome.Failed, outcome.SetAside, outcome.Postponed, claimLost}
+var Outcomes = []outcome.Fate{
+	outcome.Handled, outcome.Forwarded, outcome.Duplicate, outcome.Retried, outcome.Failed, outcome.SetAside, outcome.Postponed, claimLost,
+}
 
 // Observation is what became of one message. A duration that is not known is 0.
 type Observation struct {

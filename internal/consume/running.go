@@ -54,7 +54,11 @@ func (r *runningJobs) longestFirst() (jobs []runningJob) {
 	for j, since := range r.since {
 		took := time.Since(since)
 		if !since.IsZero() {
-			jobs = append(jobs, runningJob{j.Source, transport.Running{Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: took.Seconds()}, took})
+			jobs = append(jobs, runningJob{
+				j.Source, transport.Running{
+					Transport: j.Source.Name, ID: j.ID, MessageID: j.about.MessageID, Type: j.about.Type, Seconds: took.Seconds(),
+				}, took,
+			})
 		}
 	}
 	r.mu.Unlock()

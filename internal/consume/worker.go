@@ -22,7 +22,9 @@ import (
 // Transports is how the worker reaches what the settings describe.
 type Transports interface {
 	plan.Transports
-	Watch(ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error))
+	Watch(
+		ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error),
+	)
 	Join(transport.Member, []*config.Transport) []transport.Membership
 	Rejections() []transport.Rejection
 }

@@ -36,7 +36,8 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 			refused := j.outcome
 			j.set(j.AfterRefusal(refused, result))
 			if j.outcome.Fate == outcome.Postponed && refused.Fate != outcome.Postponed {
-				w.log.Error("a transport refused a message, which stays where it is and will run again", "transport", s.Name, "id", j.ID, "error", j.outcome.Cause.Message)
+				w.log.Error("a transport refused a message, which stays where it is and will run again",
+					"transport", s.Name, "id", j.ID, "error", j.outcome.Cause.Message)
 			}
 		}
 		answer.Left[c.Jobs[i]] = w.resultOf(j)

@@ -6,7 +6,8 @@ import (
 	"msgctl/internal/config"
 )
 
-const dropOverride = "Remove that setting from " + config.FileName + " and from msgctl's flags and variables, or change it in the application too."
+const dropOverride = "Remove that setting from " + config.FileName +
+	" and from msgctl's flags and variables, or change it in the application too."
 
 // application names what would run differently under msgctl than under messenger:consume, or not at all.
 func (e *exam) application(context.Context) {
@@ -25,7 +26,8 @@ func (e *exam) application(context.Context) {
 		bridged := h != nil && h.Kind == config.BridgeHandler && ours.RelayTo == ""
 		switch theirs := app.Configured(ours.Name); {
 		case theirs == nil && bridged && !e.config.TakesFailures(ours.Name):
-			e.find("Add it to the application, or give it another handler.", "the bridge is to handle transport %q, which the application does not have", ours.Name)
+			e.find("Add it to the application, or give it another handler.",
+				"the bridge is to handle transport %q, which the application does not have", ours.Name)
 		case theirs == nil:
 		case e.config.LeftToSymfony(ours):
 			if err := e.config.CheckLeftToSymfony(ours); err != nil {
@@ -39,16 +41,20 @@ func (e *exam) application(context.Context) {
 
 func (e *exam) compare(app *config.Config, ours, theirs *config.Transport, bridged bool) {
 	if a, b := placeOf(e.config, ours), placeOf(app, theirs); a != b && a != "" && b != "" {
-		e.find(dropOverride+" Two addresses of one server, such as a pooler's, do no harm.", "the application keeps transport %q in %s, and msgctl looks in %s", ours.Name, b, a)
+		e.find(dropOverride+" Two addresses of one server, such as a pooler's, do no harm.",
+			"the application keeps transport %q in %s, and msgctl looks in %s", ours.Name, b, a)
 	}
 	if ours.Serializer != theirs.Serializer {
-		e.find(dropOverride, "the application writes transport %q with the serializer %s, and msgctl expects %s", ours.Name, theirs.Serializer, ours.Serializer)
+		e.find(dropOverride, "the application writes transport %q with the serializer %s, and msgctl expects %s",
+			ours.Name, theirs.Serializer, ours.Serializer)
 	}
 	if bridged && ours.Retry != theirs.Retry {
-		e.find(dropOverride, "the application's retry_strategy decides for transport %q, and msgctl has another, which counts only when PHP dies", ours.Name)
+		e.find(dropOverride, "the application's retry_strategy decides for transport %q, and msgctl has another, which counts only when PHP dies",
+			ours.Name)
 	}
 	if ours.FailureTransport != theirs.FailureTransport && app.Configured(theirs.FailureTransport) != nil {
-		e.find(dropOverride, "the application keeps the failures of transport %q in %q, and msgctl in %q", ours.Name, theirs.FailureTransport, ours.FailureTransport)
+		e.find(dropOverride, "the application keeps the failures of transport %q in %q, and msgctl in %q",
+			ours.Name, theirs.FailureTransport, ours.FailureTransport)
 	}
 }
 

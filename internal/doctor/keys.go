@@ -25,7 +25,8 @@ func (e *exam) keys(ctx context.Context) {
 			}
 			for _, l := range slices.SortedFunc(maps.Keys(lacking), lack.compare) {
 				e.find("Correct the transport's key, or exempt that type there with ~.",
-					"%d of the messages of %q are a %.200s without the field %q of their key, so they %s", lacking[l], t.Name, l.messageType, l.field, fate)
+					"%d of the messages of %q are a %.200s without the field %q of their key, so they %s",
+					lacking[l], t.Name, l.messageType, l.field, fate)
 			}
 		}
 	}

@@ -89,7 +89,8 @@ func (e *exam) encoding(ctx context.Context) {
 			if (t.Serializer == "php" || t.Serializer == "json") && !t.Opaque && t.Name != config.FallbackFailureQueue &&
 				e.ok(table.scan(ctx, encodingSQL, []any{t.Queue.Name, t.Serializer == "json"}, &n)) && n > 0 {
 				e.find("Let only msgctl consume it until they are gone, and have their producer use that serializer.",
-					"transport %q has the %s serializer, and %d of its rows have another encoding, which Symfony before 8.1 deletes", t.Name, t.Serializer, n)
+					"transport %q has the %s serializer, and %d of its rows have another encoding, which Symfony before 8.1 deletes",
+					t.Name, t.Serializer, n)
 			}
 		}
 	}
@@ -98,11 +99,13 @@ func (e *exam) encoding(ctx context.Context) {
 func (e *exam) listen(ctx context.Context) {
 	for i, t := range e.tables {
 		notifies := slices.ContainsFunc(t.transports, func(t *config.Transport) bool { return t.Queue.UseNotify })
-		if !notifies || slices.ContainsFunc(e.tables[:i], func(other *table) bool { return other.db == t.db && other.transports[0].Queue.UseNotify }) {
+		if !notifies || slices.ContainsFunc(e.tables[:i],
+			func(other *table) bool { return other.db == t.db && other.transports[0].Queue.UseNotify }) {
 			continue
 		}
 		if heard, err := t.db.Hears(ctx); e.ok(err) && !heard {
-			e.find("Set listen_url to a direct connection, or use_notify to false.", "LISTEN hears nothing in %s, as behind a pooler, so new messages wait for the next poll", t.db.Database())
+			e.find("Set listen_url to a direct connection, or use_notify to false.",
+				"LISTEN hears nothing in %s, as behind a pooler, so new messages wait for the next poll", t.db.Database())
 		}
 	}
 }
@@ -161,7 +164,8 @@ func (e *exam) unnamedQueue(ctx context.Context) {
 				return waiting != nil && waiting.Queue.Name == name && waiting.Queue.Table.Key() == t.name.Key()
 			})
 			if !waits && !slices.ContainsFunc(t.transports, func(t *config.Transport) bool { return t.Queue.Name == base }) {
-				e.find("Add a transport for it, and consume or move its messages.", "table %q has rows in the queue %q, which no transport names", string(t.name), name)
+				e.find("Add a transport for it, and consume or move its messages.",
+					"table %q has rows in the queue %q, which no transport names", string(t.name), name)
 			}
 		}
 	}

@@ -39,9 +39,11 @@ func (e *exam) failureTransport(context.Context) {
 		switch failure, _ := e.config.FailureTransportOf(t); {
 		case failure == nil || failure == t:
 		case failure.Name == config.FallbackFailureQueue:
-			e.find("Set failure_transport to a doctrine:// transport.", "transport %q has no failure transport, so Symfony's workers drop a message after its last retry", t.Name)
+			e.find("Set failure_transport to a doctrine:// transport.",
+				"transport %q has no failure transport, so Symfony's workers drop a message after its last retry", t.Name)
 		case failure.Err == nil && failure.Kind != config.Doctrine && failure.Kind != "redis":
-			e.find("Give it a doctrine:// or a redis:// DSN.", "the failure transport %q is %s, so msgctl cannot list or retry failures there", failure.Name, failure.Kind)
+			e.find("Give it a doctrine:// or a redis:// DSN.",
+				"the failure transport %q is %s, so msgctl cannot list or retry failures there", failure.Name, failure.Kind)
 		}
 	}
 }
@@ -71,7 +73,8 @@ func (e *exam) inboxRetention(context.Context) {
 				continue
 			}
 			if timeout := from.RedeliverTimeout(); t.Inbox.Retention <= timeout {
-				e.find("Raise inbox.retention well above that.", "the inbox of %q forgets after %v, and %q may redeliver after %v", t.Name, t.Inbox.Retention, from.Name, timeout)
+				e.find("Raise inbox.retention well above that.",
+					"the inbox of %q forgets after %v, and %q may redeliver after %v", t.Name, t.Inbox.Retention, from.Name, timeout)
 			}
 		}
 	}

@@ -20,7 +20,10 @@ const (
 	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )
 
-var failureNotes = []string{originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note, hintsNote, returnedNote, firstReadyNote, retriesNote, OverdueNote}
+var failureNotes = []string{
+	originNote, transportNote, reasonNote, timeNote, rawHeadersNote, base64Note,
+	hintsNote, returnedNote, firstReadyNote, retriesNote, OverdueNote,
+}
 
 // maxNotedHeaders is the size of headers past which SetAside adds no notes. Quoting the headers could
 // make them six times as large, and the message would then be too large to read.

@@ -65,7 +65,8 @@ func (e *Envelope) SenderHints() (*Hints, error) {
 	for _, class := range slices.Sorted(maps.Keys(carried)) {
 		raw, _ := base64.StdEncoding.DecodeString(carried[class])
 		list, err := phpser.Parse(string(raw))
-		if err != nil || list.Kind != phpser.Array || len(list.Entries) == 0 || list.Entries[len(list.Entries)-1].Value.Resolve().Class() != class {
+		if err != nil || list.Kind != phpser.Array || len(list.Entries) == 0 ||
+			list.Entries[len(list.Entries)-1].Value.Resolve().Class() != class {
 			return nil, fmt.Errorf("its OutboxStamp does not hold a list of %.200q under that name: dispatch it again", class)
 		}
 		if err := hints.read(list.Entries[len(list.Entries)-1].Value.Resolve()); err != nil {

@@ -49,7 +49,8 @@ func New(encoding Encoding, messageType string, payload []byte) (*Envelope, erro
 		return e, nil
 	}
 	if !phpser.IsClassName(messageType) {
-		return nil, fmt.Errorf("the type %q is not a PHP class name, which this transport's serializer needs: correct it, or give the transport Symfony's JSON serializer", messageType)
+		return nil, fmt.Errorf("the type %q is not a PHP class name, which this transport's serializer needs: "+
+			"correct it, or give the transport Symfony's JSON serializer", messageType)
 	}
 	message, err := phpser.ObjectFromJSON(messageType, body.Bytes(), func(class string) bool { return mayCreate(messageType, class) })
 	if err != nil {

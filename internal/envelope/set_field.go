@@ -77,7 +77,9 @@ func (c *jsonCodec) setField(names []string, text string) error {
 	for inner, at := wrapped(old, "$class"); inner != nil; inner, at = wrapped(old, "$class") {
 		old, start = inner, start+at
 	}
-	kind, known := map[byte]phpser.Kind{'"': phpser.String, 't': phpser.Bool, 'f': phpser.Bool, 'n': phpser.Null, '{': phpser.Object, '[': phpser.Array}[old[0]]
+	kind, known := map[byte]phpser.Kind{
+		'"': phpser.String, 't': phpser.Bool, 'f': phpser.Bool, 'n': phpser.Null, '{': phpser.Object, '[': phpser.Array,
+	}[old[0]]
 	if !known && bytes.ContainsAny(old, ".eE") {
 		kind = phpser.Float
 	} else if !known {

@@ -20,7 +20,8 @@ const (
 
 var (
 	errNoSecret  = errors.New("the message is signed, and msgctl has no secret: set APP_SECRET, or serializer.signing_secret")
-	errUntrusted = errors.New("the transport takes only messages with a full v2 signature, and this one has none: dispatch it again from a producer that signs")
+	errUntrusted = errors.New("the transport takes only messages with a full v2 signature, and this one has none: " +
+		"dispatch it again from a producer that signs")
 )
 
 // Signing is what one transport does about signatures. It matches Symfony's SigningSerializer.

@@ -11,7 +11,8 @@ import (
 // that stamp's target. If it has none, the result is "", or else the target of such a stamp inside its payload.
 func (m Encoded) SkimTarget() (target string, ok bool) {
 	mentions := func(class string) bool { return strings.Contains(m.Body, class[len(messenger+`Stamp\`):]) }
-	if m.Headers != "[]" || !strings.HasPrefix(m.Body, "O:") || slices.ContainsFunc([]string{redeliveryStamp, errorDetailsStamp, sentToFailureStamp}, mentions) {
+	if m.Headers != "[]" || !strings.HasPrefix(m.Body, "O:") ||
+		slices.ContainsFunc([]string{redeliveryStamp, errorDetailsStamp, sentToFailureStamp}, mentions) {
 		return "", false
 	} else if !mentions(outboxStamp) {
 		return "", true

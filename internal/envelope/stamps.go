@@ -185,5 +185,6 @@ func TargetMarks(target string) (inBody string, inHeaders []string) {
 // MarkedFor reports whether a query for TargetMarks finds the message.
 func (m Encoded) MarkedFor(target string) bool {
 	inBody, inHeaders := TargetMarks(target)
-	return strings.Contains(m.Body, inBody) || slices.ContainsFunc(inHeaders, func(mark string) bool { return strings.Contains(m.Headers, mark) })
+	return strings.Contains(m.Body, inBody) ||
+		slices.ContainsFunc(inHeaders, func(mark string) bool { return strings.Contains(m.Headers, mark) })
 }

@@ -62,14 +62,16 @@ type line struct {
 
 // Run returns how many messages it has written, or would have.
 func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err error) {
-	im.lines, im.targets = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder()))), map[destination]*table{}
+	im.targets = map[destination]*table{}
+	im.lines = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())))
 	im.lines.Buffer(nil, maxLine)
 	next, err := im.next()
 	copyAll := func(tx pgx.Tx) error {
 		for next != nil && err == nil {
 			first, last, size := next, next, 0
 			var page []postgres.Row
-			for ; next != nil && next.queue == first.queue && len(page) < browse.PageLimit.Count && size < browse.PageLimit.Bytes; next, err = im.next() {
+			for ; next != nil && next.queue == first.queue && len(page) < browse.PageLimit.Count &&
+				size < browse.PageLimit.Bytes; next, err = im.next() {
 				page, last, size = append(page, next.Row), next, size+len(next.Body)+len(next.Headers)
 			}
 			err = cmp.Or(ctx.Err(), err)
@@ -160,7 +162,8 @@ func (im *Importer) parse(text []byte) (*line, error) {
 	}
 	if !e.SetAside && !e.Undecodable { // Symfony would delete a message that an edit has broken
 		if err := browse.Readable(l.Encoded, l.queue.settings); err != nil {
-			return nil, fmt.Errorf("its message cannot be decoded (%w): take the line as it was exported, and change fields with failed:retry --set", err)
+			return nil, fmt.Errorf("its message cannot be decoded (%w): take the line as it was exported, and change fields with failed:retry --set",
+				err)
 		}
 	}
 	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
@@ -187,7 +190,8 @@ func (im *Importer) queue(to destination) (*table, error) {
 	case err != nil:
 		return nil, err
 	case t.Kind != config.Doctrine:
-		return nil, fmt.Errorf("transport %q is not a table: write the name of a doctrine:// transport in its place, and move the messages on from there", t.Name)
+		return nil, fmt.Errorf("transport %q is not a table: "+
+			"write the name of a doctrine:// transport in its place, and move the messages on from there", t.Name)
 	case to.setAside && !im.Config.TakesFailures(t.Name):
 		return nil, fmt.Errorf("the message was set aside, and %q is not a failure transport: name one that is", t.Name)
 	case to.setAside:

@@ -24,7 +24,9 @@ func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, r
 		for _, e := range entries {
 			messages = append(messages, e.Message)
 			if file != nil {
-				moves = append(moves, transport.Move{From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.ExportLine())}}})
+				moves = append(moves, transport.Move{
+					From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.ExportLine())}},
+				})
 			}
 		}
 		// An interrupt does not cancel the page that is being written, so that the reported count is right.

@@ -172,7 +172,8 @@ func hintsFor(e *browse.Entry, to *target) (hints *envelope.Hints) {
 func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error) {
 	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only if the operator gives its id and --to.
 	if e.Envelope == nil && (r.To == nil || len(r.Filter.IDs) == 0) {
-		return envelope.Encoded{}, errors.New("it cannot be decoded: mend the row, use --handle if the serializer is your own, or give its id and --to to move it as it is")
+		return envelope.Encoded{}, errors.New("it cannot be decoded: " +
+			"mend the row, use --handle if the serializer is your own, or give its id and --to to move it as it is")
 	}
 	switch {
 	case to.err != nil:
@@ -180,12 +181,14 @@ func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error
 	case r.Config.SameQueue(to.settings, e.Queue.Settings):
 		return envelope.Encoded{}, fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
 	case e.Envelope == nil && len(r.Fields) > 0:
-		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: leave --set out, or dispatch it again from the application")
+		return envelope.Encoded{}, errors.New("it cannot be decoded, so no field can be set: " +
+			"leave --set out, or dispatch it again from the application")
 	case e.Envelope == nil:
 		return envelope.TakeBack(e.Encoded), nil
 	}
 	if len(r.Fields) > 0 && (e.Queue.Settings.Opaque || to.settings.Opaque) {
-		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: leave --set out, or dispatch it again from the application")
+		return envelope.Encoded{}, errors.New("only the application can read it, so no field can be set: " +
+			"leave --set out, or dispatch it again from the application")
 	} else if err := r.checkSerializer(e, to); err != nil {
 		return envelope.Encoded{}, fmt.Errorf("%w: use --handle, or Symfony's messenger:failed:retry", err)
 	}
@@ -272,6 +275,7 @@ func (r *retrier) locate(origin envelope.Origin) (*config.Transport, error) {
 	case origin.Transport == "":
 		return nil, errors.New("it does not say where it failed: pass --to")
 	default:
-		return nil, fmt.Errorf("it failed on transport %.200q, whose queue is not known: pass --to, or configure that transport", origin.Transport)
+		return nil, fmt.Errorf("it failed on transport %.200q, whose queue is not known: pass --to, or configure that transport",
+			origin.Transport)
 	}
 }

@@ -23,7 +23,8 @@ SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() 
     WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END,
   coalesce(directory, ''), coalesce(version, ''), coalesce(running, '[]')::json
 FROM msgctl.workers w
-WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id)) AND ($1::text[] IS NULL OR queues::text[] && $1)
+WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id))
+  AND ($1::text[] IS NULL OR queues::text[] && $1)
 ORDER BY host, started_at`
 
 // stopSQL marks silent workers too, so that one which comes back still stops. A msgctl process and its Symfony workers stop together.
@@ -88,7 +89,9 @@ func Of(cfg *config.Config, set Homes, transports []*config.Transport) (*Fleet, 
 	f := &Fleet{queues: map[*pg.DB][]string{}}
 	all := len(transports) == 0
 	if all {
-		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool { return (t.InProcess() || t.Err != nil) && !cfg.LeftToSymfony(t) })
+		transports = slices.DeleteFunc(slices.Clone(cfg.Transports), func(t *config.Transport) bool {
+			return (t.InProcess() || t.Err != nil) && !cfg.LeftToSymfony(t)
+		})
 	}
 	if len(transports) == 0 {
 		db, err := set.DB(cfg.DefaultConnection)

@@ -33,9 +33,11 @@ WITH beat AS (
   RETURNING stop_requested, version IS NULL AS lacks_release),
 silent AS (
   UPDATE msgctl.workers SET steady_since = now() WHERE id IN (
-    SELECT id FROM msgctl.workers w WHERE id <> $1 AND now() - seen_at > timeout / 3 AND steady_since <= greatest(seen_at, pg_postmaster_start_time())
+    SELECT id FROM msgctl.workers w WHERE id <> $1 AND now() - seen_at > timeout / 3
+      AND steady_since <= greatest(seen_at, pg_postmaster_start_time())
       AND EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id) FOR UPDATE SKIP LOCKED))
-SELECT stop_requested, lacks_release, EXISTS (SELECT ` + AbandonedSQL + `), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
+SELECT stop_requested, lacks_release, EXISTS (SELECT ` + AbandonedSQL +
+	`), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
 
 // noteReleaseSQL takes a worker's id, directory and version.
 const noteReleaseSQL = `UPDATE msgctl.workers SET directory = $2, version = $3 WHERE id = $1`

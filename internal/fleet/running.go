@@ -14,8 +14,10 @@ import (
 const noteRunningSQL = `UPDATE msgctl.workers SET running = nullif($2, 'null') WHERE id = $1`
 
 const runningSQL = `
-SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch FROM now() - seen_at)::float8 AS seconds, coalesce(r.holds_up, false), host, pid
-FROM msgctl.workers w, json_to_recordset(running::json) r(transport text, id text, message_id text, type text, seconds float8, holds_up bool)
+SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch
+  FROM now() - seen_at)::float8 AS seconds, coalesce(r.holds_up, false), host, pid
+FROM msgctl.workers w, json_to_recordset(running::json) r(transport text,
+  id text, message_id text, type text, seconds float8, holds_up bool)
 WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND r.transport = $2 ORDER BY 5 DESC`
 
 // noteRunning records what the handlers are running, after a heartbeat. The list is only for display, so an error is ignored.
@@ -33,7 +35,8 @@ func (p *Membership) noteRunning(ctx context.Context, running []transport.Runnin
 	p.notedRunning = len(running) > 0 || err != nil
 }
 
-// Running returns what the live workers' handlers are running of a transport, the longest first. It has nothing if the msgctl schema cannot be read.
+// Running returns what the live workers' handlers are running of a transport, the longest first.
+// It has nothing if the msgctl schema cannot be read.
 func Running(ctx context.Context, db *pg.DB, t *config.Transport) (running []transport.RunningAt, err error) {
 	err = db.ReadIfSetUp(ctx, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, runningSQL, Key(t), t.Name)

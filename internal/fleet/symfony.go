@@ -26,7 +26,8 @@ VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
 ON CONFLICT (id) DO UPDATE SET seen_at = clock_timestamp(), pid = excluded.pid, concurrency = excluded.concurrency
 RETURNING concurrency > 0, stop_requested, version IS NULL`
 
-// symfonyKey names a transport that is left to Symfony. Applications that share a database may each have a scheduler_default, so it includes the home queue.
+// symfonyKey names a transport that is left to Symfony.
+// Applications that share a database may each have a scheduler_default, so it includes the home queue.
 func symfonyKey(home, t *config.Transport) string {
 	return "symfony/" + QueueKey(home.Queue) + "/" + t.Name
 }
@@ -75,7 +76,8 @@ func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (may
 		lacksRelease := false
 		_, err := tx.Exec(ctx, takeTurnsSQL, m.keys[0])
 		if err == nil {
-			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule).Scan(&mayRun, &stop, &lacksRelease)
+			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule).
+				Scan(&mayRun, &stop, &lacksRelease)
 		}
 		if lacksRelease {
 			_, err = tx.Exec(ctx, noteReleaseSQL, m.ID, m.Directory, m.Version)

@@ -24,20 +24,25 @@ const (
 
 // addHistorySQL is for entries whose age is $1, so that all times are on the database's clock.
 const addHistorySQL = `
-INSERT INTO msgctl.history (finished_at, waited, took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields)
-SELECT clock_timestamp() - age, nullif(waited, 0), took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, nullif(fields, '')::jsonb
-FROM unnest($1::interval[], $2::float8[], $3::float8[], $4::int[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[])
+INSERT INTO msgctl.history (finished_at, waited, took, attempt, transport,
+  message_id, type, outcome, worker, target, error_class, error, trace_id, fields)
+SELECT clock_timestamp() - age, nullif(waited, 0), took, attempt, transport, message_id,
+  type, outcome, worker, target, error_class, error, trace_id, nullif(fields, '')::jsonb
+FROM unnest($1::interval[], $2::float8[], $3::float8[], $4::int[], $5::text[], $6::text[], $7::text[],
+  $8::text[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[])
   e(age, waited, took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields)`
 
 // creditSQL turns a "duplicate" entry into "handled" if the message has no such entry. That is needed after a
 // crash between a handler's commit and its settlement, when only the inbox shows that the message was handled.
 const creditSQL = `
-UPDATE msgctl.history SET outcome = 'handled' WHERE ctid = (SELECT ctid FROM msgctl.history WHERE message_id = $1 AND transport || '' = $2 AND outcome = 'duplicate' LIMIT 1)
+UPDATE msgctl.history SET outcome = 'handled' WHERE ctid = (SELECT ctid FROM msgctl.history
+  WHERE message_id = $1 AND transport || '' = $2 AND outcome = 'duplicate' LIMIT 1)
   AND NOT EXISTS (SELECT FROM msgctl.history WHERE message_id = $1 AND transport || '' = $2 AND outcome = 'handled')`
 
 const pruneHistorySQL = `
 DELETE FROM msgctl.history WHERE ctid = ANY(ARRAY(SELECT old.ctid FROM unnest($1::text[], $2::interval[]) t(name, retention), LATERAL (
-  SELECT ctid FROM msgctl.history WHERE transport = t.name COLLATE "C" AND finished_at < now() - t.retention ORDER BY finished_at LIMIT $3 FOR UPDATE SKIP LOCKED) old LIMIT $3))`
+  SELECT ctid FROM msgctl.history WHERE transport = t.name COLLATE "C" AND finished_at < now() - t.retention
+    ORDER BY finished_at LIMIT $3 FOR UPDATE SKIP LOCKED) old LIMIT $3))`
 
 // History implements transport.History.
 type History struct {
@@ -107,7 +112,8 @@ func historyColumns(entries []*transport.HistoryEntry) []any {
 	for i, e := range entries {
 		ages[i], waits[i], times[i], attempts[i] = now.Sub(e.FinishedAt), e.Waited.Seconds(), e.Took.Seconds(), int32(min(e.Attempt, 1<<30))
 		for column, text := range [...]string{
-			pg.Indexable(e.Transport), pg.Indexable(e.MessageID), pg.Indexable(e.Type), e.Outcome, pg.Indexable(e.Worker), pg.Indexable(e.Target), pg.Indexable(e.ErrorClass), pg.Storable(e.Error), e.TraceID, keptFields(e.Fields),
+			pg.Indexable(e.Transport), pg.Indexable(e.MessageID), pg.Indexable(e.Type), e.Outcome, pg.Indexable(e.Worker),
+			pg.Indexable(e.Target), pg.Indexable(e.ErrorClass), pg.Storable(e.Error), e.TraceID, keptFields(e.Fields),
 		} {
 			texts[column][i] = text
 		}

@@ -19,13 +19,16 @@ SELECT message_id FROM matching WHERE finished_at >= $2 GROUP BY message_id ORDE
 
 const entriesSQL = `
 WITH matching AS MATERIALIZED (SELECT * FROM msgctl.history WHERE message_id = ANY($1))
-SELECT finished_at, make_interval(secs => coalesce(waited, 0)), make_interval(secs => took), attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields, false
+SELECT finished_at, make_interval(secs => coalesce(waited, 0)), make_interval(secs => took), attempt,
+  transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields, false
 FROM matching WHERE finished_at >= $2 ORDER BY finished_at DESC LIMIT $3`
 
 const typesSQL = `
-SELECT transport, type, count(*) FILTER (WHERE outcome IN ('handled', 'forwarded')), count(*) FILTER (WHERE outcome NOT IN ('handled', 'forwarded')),
+SELECT transport, type, count(*) FILTER (WHERE outcome IN ('handled', 'forwarded')),
+  count(*) FILTER (WHERE outcome NOT IN ('handled', 'forwarded')),
   percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY waited), percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY took)
-FROM msgctl.history WHERE transport = ANY($1) AND finished_at >= now() - $2::interval AND outcome <> 'duplicate' GROUP BY 1, 2 ORDER BY count(*) DESC LIMIT 10000`
+FROM msgctl.history WHERE transport = ANY($1) AND finished_at >= now() - $2::interval
+  AND outcome <> 'duplicate' GROUP BY 1, 2 ORDER BY count(*) DESC LIMIT 10000`
 
 // transportsSQL skips from one name to the next in the index.
 const transportsSQL = `
@@ -78,13 +81,15 @@ func ByType(ctx context.Context, db *pg.DB, transports []string, since time.Dura
 
 // canKeepHistorySQL asks only about rights. Any other trouble with the history is logged, and stops no message.
 const canKeepHistorySQL = `
-SELECT coalesce(bool_and(has_table_privilege(to_regclass('msgctl.history'), p)), true) FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p`
+SELECT coalesce(bool_and(has_table_privilege(to_regclass('msgctl.history'), p)), true)
+  FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p`
 
 // Check implements transport.History.
 func (h *History) Check(ctx context.Context) error {
 	allowed, err := query(ctx, h.db, pgx.RowTo[bool], canKeepHistorySQL)
 	if err == nil && !allowed[0] {
-		return pg.Problem("this role cannot keep the history in %s: grant it SELECT, INSERT, UPDATE and DELETE on msgctl.history, or turn history off",
+		return pg.Problem("this role cannot keep the history in %s: "+
+			"grant it SELECT, INSERT, UPDATE and DELETE on msgctl.history, or turn history off",
 			h.db.Database())
 	}
 	return err

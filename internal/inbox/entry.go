@@ -37,7 +37,8 @@ func (in *Inbox) EntryOf(e *envelope.Envelope, anonymous bool) (Entry, error) {
 	field, listed := in.Keys[strings.TrimPrefix(e.Type(), `\`)]
 	if !listed {
 		if anonymous {
-			return Entry{}, errors.New("it has no message id, so the inbox could not tell a redelivery: send it through msgctl, give it a message_id header, or list its type under inbox.key")
+			return Entry{}, errors.New("it has no message id, so the inbox could not tell a redelivery: " +
+				"send it through msgctl, give it a message_id header, or list its type under inbox.key")
 		}
 		return Entry{in, StoredID(e.MessageID())}, nil
 	}
@@ -47,7 +48,8 @@ func (in *Inbox) EntryOf(e *envelope.Envelope, anonymous bool) (Entry, error) {
 	}
 	value := keyValue(payload, field)
 	if strings.TrimSpace(value) == "" {
-		return Entry{}, fmt.Errorf("the inbox deduplicates %s on the field %q, which is missing, empty, or neither a string nor a number: have the producer fill it in", e.Type(), field)
+		return Entry{}, fmt.Errorf("the inbox deduplicates %s on the field %q, which is missing, "+
+			"empty, or neither a string nor a number: have the producer fill it in", e.Type(), field)
 	}
 	return Entry{in, KeyID(e.Type(), value)}, nil
 }

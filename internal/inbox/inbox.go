@@ -19,7 +19,8 @@ const nowSQL = `date_trunc('second', now() AT TIME ZONE 'UTC')`
 
 // checkSQL touches no row, but fails if a privilege, a column or the primary key is missing.
 const checkSQL = `
-INSERT INTO {table} (consumer, message_id, handled_at) SELECT '', '', ` + nowSQL + ` WHERE false ON CONFLICT (consumer, message_id) DO NOTHING;
+INSERT INTO {table} (consumer, message_id, handled_at) SELECT '', '', ` +
+	nowSQL + ` WHERE false ON CONFLICT (consumer, message_id) DO NOTHING;
 SELECT FROM {table} WHERE false FOR UPDATE; DELETE FROM {table} WHERE false`
 
 // Inbox is one transport's entries.
@@ -52,7 +53,8 @@ func (in *Inbox) sql(statement string) string {
 // CheckShape refuses a table that is not an inbox.
 func CheckShape(shape *postgres.Shape) error {
 	return shape.CheckColumns([]postgres.Column{
-		{Name: "consumer", Types: postgres.TextTypes}, {Name: "message_id", Types: postgres.TextTypes}, {Name: "handled_at", Types: postgres.TimeTypes},
+		{Name: "consumer", Types: postgres.TextTypes}, {Name: "message_id", Types: postgres.TextTypes},
+		{Name: "handled_at", Types: postgres.TimeTypes},
 	})
 }
 

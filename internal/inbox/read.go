@@ -35,7 +35,8 @@ const exactSize = 200_000
 func (in *Inbox) Size(ctx context.Context) (n int64, err error) {
 	const entriesSQL = `SELECT FROM {table} WHERE consumer = $1`
 	err = in.DB.Read(ctx, func(tx pgx.Tx) error {
-		if err := tx.QueryRow(ctx, in.sql(`SELECT count(*) FROM (`+entriesSQL+` LIMIT $2) some_entries`), in.Consumer, exactSize).Scan(&n); err != nil || n < exactSize {
+		err := tx.QueryRow(ctx, in.sql(`SELECT count(*) FROM (`+entriesSQL+` LIMIT $2) some_entries`), in.Consumer, exactSize).Scan(&n)
+		if err != nil || n < exactSize {
 			return err
 		}
 		var plans [1]struct {
@@ -43,7 +44,7 @@ func (in *Inbox) Size(ctx context.Context) (n int64, err error) {
 				Rows int64 `json:"Plan Rows"`
 			}
 		}
-		err := tx.QueryRow(ctx, in.sql(`EXPLAIN (FORMAT JSON) `+entriesSQL), in.Consumer).Scan(&plans)
+		err = tx.QueryRow(ctx, in.sql(`EXPLAIN (FORMAT JSON) `+entriesSQL), in.Consumer).Scan(&plans)
 		n = max(n, plans[0].Plan.Rows)
 		return err
 	})

@@ -31,13 +31,17 @@ type byType struct {
 func newByType(with promauto.Factory) *byType {
 	labels := []string{"transport", "type"}
 	return &byType{
-		labels:   map[[2]string]string{},
-		outcomes: with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_type_outcomes_total", Help: "Messages of a type by what became of them."}, append(labels, "outcome")),
+		labels: map[[2]string]string{},
+		outcomes: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "msgctl_type_outcomes_total", Help: "Messages of a type by what became of them.",
+		}, append(labels, "outcome")),
 		handling: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "msgctl_type_handling_seconds", Help: "How long an attempt at a type took.", Buckets: prometheus.ExponentialBuckets(0.001, 1.5, 38),
+			Name: "msgctl_type_handling_seconds", Help: "How long an attempt at a type took.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 1.5, 38),
 		}, labels),
 		waiting: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "msgctl_type_waiting_seconds", Help: "How long a message of a type had been available when it was claimed.", Buckets: prometheus.ExponentialBuckets(1, 1.5, 26),
+			Name: "msgctl_type_waiting_seconds", Help: "How long a message of a type had been available when it was claimed.",
+			Buckets: prometheus.ExponentialBuckets(1, 1.5, 26),
 		}, labels),
 	}
 }

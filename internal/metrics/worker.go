@@ -30,14 +30,19 @@ func NewWorker(transports []string) *Worker {
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with := promauto.With(m.registry)
 	m.types = newByType(with)
-	m.outcomes = with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_outcomes_total", Help: "Messages by what became of them."}, []string{"transport", "outcome"})
+	m.outcomes = with.NewCounterVec(prometheus.CounterOpts{
+		Name: "msgctl_outcomes_total", Help: "Messages by what became of them.",
+	}, []string{"transport", "outcome"})
 	m.handling = with.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "msgctl_handling_seconds", Help: "How long an attempt took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 11),
 	}, []string{"transport"})
 	m.waiting = with.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "msgctl_waiting_seconds", Help: "How long a message had been available when it was claimed.", Buckets: []float64{1, 2, 5, 15, 60, 300, 900, 3600, 21600},
+		Name: "msgctl_waiting_seconds", Help: "How long a message had been available when it was claimed.",
+		Buckets: []float64{1, 2, 5, 15, 60, 300, 900, 3600, 21600},
 	}, []string{"transport"})
-	m.restarts = with.NewCounterVec(prometheus.CounterOpts{Name: "msgctl_restarts_total", Help: "Long-lived handler processes that ended, by why."}, []string{"reason"})
+	m.restarts = with.NewCounterVec(prometheus.CounterOpts{
+		Name: "msgctl_restarts_total", Help: "Long-lived handler processes that ended, by why.",
+	}, []string{"reason"})
 	for _, reason := range process.RestartReasons {
 		m.restarts.WithLabelValues(reason)
 	}
@@ -72,11 +77,17 @@ func (m *Worker) Serve(address string, worker *consume.Worker) (stop func(), err
 		return nil, fmt.Errorf("%w: give --listen a free address, such as 127.0.0.1:9464", err)
 	}
 	with := promauto.With(m.registry)
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_slots", Help: "How many messages the worker may handle at once."}, func() float64 { return float64(worker.Slots()) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_ready", Help: "Whether the worker runs, and reaches its transports."}, func() float64 {
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_slots", Help: "How many messages the worker may handle at once."}, func() float64 {
+		return float64(worker.Slots())
+	})
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "msgctl_ready", Help: "Whether the worker runs, and reaches its transports.",
+	}, func() float64 {
 		return map[bool]float64{true: 1}[worker.Ready() == nil]
 	})
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_longest_running_seconds", Help: "For how long the oldest of the running handlers has run."}, func() float64 {
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "msgctl_longest_running_seconds", Help: "For how long the oldest of the running handlers has run.",
+	}, func() float64 {
 		return append(worker.Running(), transport.Running{})[0].Seconds
 	})
 	mux := http.NewServeMux()

@@ -137,15 +137,18 @@ func explain(db config.Database, err error) error {
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	if !fromServer {
-		return say(transport.ErrUnreachable, "cannot reach PostgreSQL at %s (%s): check that it is running, and the address in %s", db.Host(), networkCause(err), db.Source)
+		return say(transport.ErrUnreachable, "cannot reach PostgreSQL at %s (%s): check that it is running, and the address in %s",
+			db.Host(), networkCause(err), db.Source)
 	}
 	switch code, class := pgErr.Code, pgErr.Code[:min(2, len(pgErr.Code))]; {
 	case code == unknownDatabase:
 		return say(nil, "database %q does not exist at %s: create it, or correct %s", db.Name(), db.Host(), db.Source)
 	case connecting && code == protocolViolation && poolerIsBusy.MatchString(pgErr.Message):
-		return say(transport.ErrUnreachable, "the pooler at %s takes no connection just now (%s): check its limits and its log, and try again", db.Host(), pgErr.Message)
+		return say(transport.ErrUnreachable, "the pooler at %s takes no connection just now (%s): check its limits and its log, and try again",
+			db.Host(), pgErr.Message)
 	case class == "28" || connecting && (code == protocolViolation || code == insufficientPrivilege):
-		return say(transport.ErrLogin, "%s refused the login (%s): check the user, password and database in %s", db.Host(), pgErr.Message, db.Source)
+		return say(transport.ErrLogin, "%s refused the login (%s): check the user, password and database in %s",
+			db.Host(), pgErr.Message, db.Source)
 	case code == insufficientPrivilege:
 		return say(nil, "%s in %s: grant the role what docs/reference/database.md lists", pgErr.Message, db)
 	case code == undefinedColumn:
@@ -153,7 +156,8 @@ func explain(db config.Database, err error) error {
 	case code == ReadOnlyState:
 		return say(transport.ErrUnreachable, "%s is read-only: point %s at the primary", db, db.Source)
 	case code == lockNotAvailable:
-		return say(transport.ErrUnreachable, "gave up waiting for a lock in %s: find the session that holds it in pg_stat_activity, and try again", db)
+		return say(transport.ErrUnreachable,
+			"gave up waiting for a lock in %s: find the session that holds it in pg_stat_activity, and try again", db)
 	case IsServerFault(code) || slices.Contains(limitClasses, class):
 		return say(transport.ErrUnreachable, "%s: %s (SQLSTATE %s): check the server's log, and try again", db, pgErr.Message, code)
 	case code == untranslatable:

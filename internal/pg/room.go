@@ -16,9 +16,11 @@ import (
 const roomSQL = `
 SELECT name, size - used - kept, pg_backend_pid() FROM (
   SELECT 'max_connections', setting::int, (SELECT sum(numbackends) FROM pg_stat_database)::int,
-    setting::int / 10 + current_setting('superuser_reserved_connections')::int + coalesce(current_setting('reserved_connections', true)::int, 0)
+    setting::int / 10 + current_setting('superuser_reserved_connections')::int + coalesce(current_setting('reserved_connections',
+      true)::int, 0)
   FROM pg_settings WHERE name = 'max_connections'
-  UNION ALL SELECT 'the CONNECTION LIMIT of the role', rolconnlimit, (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)::int, 0
+  UNION ALL SELECT 'the CONNECTION LIMIT of the role', rolconnlimit,
+    (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)::int, 0
   FROM pg_roles WHERE rolname = session_user AND rolconnlimit >= 0 AND NOT rolsuper
   UNION ALL SELECT 'the CONNECTION LIMIT of the database', datconnlimit, pg_stat_get_db_numbackends(oid), datconnlimit / 10
   FROM pg_database WHERE datname = current_database() AND datconnlimit >= 0 AND current_setting('is_superuser') = 'off'

@@ -13,7 +13,8 @@ var needsSlash = [256]bool{0: true, '\'': true, '"': true, '\\': true}
 // AddSlashes is PHP's addslashes.
 func AddSlashes(data []byte) string {
 	var out strings.Builder
-	out.Grow(len(data) + bytes.Count(data, []byte{0}) + bytes.Count(data, []byte("'")) + bytes.Count(data, []byte(`"`)) + bytes.Count(data, []byte(`\`)))
+	out.Grow(len(data) + bytes.Count(data, []byte{0}) + bytes.Count(data, []byte("'")) +
+		bytes.Count(data, []byte(`"`)) + bytes.Count(data, []byte(`\`)))
 	start := 0
 	for i, c := range data {
 		if !needsSlash[c] {

@@ -20,7 +20,8 @@ type folded struct {
 // mayHaveReferences may report a reference that is not there, but never misses one. A
 // reference follows a key or, in a Serializable's payload, a brace or another value.
 func mayHaveReferences(data string) bool {
-	return slices.ContainsFunc([]string{";r:", ";R:", "{r:", "{R:", "}r:", "}R:"}, func(mark string) bool { return strings.Contains(data, mark) })
+	return slices.ContainsFunc([]string{";r:", ";R:", "{r:", "{R:", "}r:", "}R:"},
+		func(mark string) bool { return strings.Contains(data, mark) })
 }
 
 // fold checks n entries, and gives v their text from start on.

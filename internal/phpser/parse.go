@@ -273,7 +273,9 @@ func (p *parser) payload(depth int) (*payload, error) {
 		return nil, err
 	}
 	end := p.pos - 1
-	inner := parser{data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare, room: p.room, folds: p.folds, scratch: p.scratch}
+	inner := parser{
+		data: p.data[:end], pos: end - len(raw), numbered: p.numbered, spare: p.spare, room: p.room, folds: p.folds, scratch: p.scratch,
+	}
 	defer func() { p.spare, p.room = inner.spare, inner.room }()
 	var values []*Value
 	for inner.pos < end {

@@ -28,7 +28,8 @@ func (b *Batch) AddFollowUps(list json.RawMessage, parentTransport, parentID str
 			DelayMS         float64 `json:"delay_ms"`
 		}{Payload: []byte("{}")}
 		if err := dec.Decode(&entry); err != nil {
-			return fmt.Errorf("dispatch entry %d is not of the form {type, payload, transport, delay_ms}: %s", n, strings.TrimPrefix(err.Error(), "json: "))
+			return fmt.Errorf("dispatch entry %d is not of the form {type, payload, transport, delay_ms}: %s",
+				n, strings.TrimPrefix(err.Error(), "json: "))
 		}
 		m := Message{Type: entry.Type, Payload: entry.Payload, Transport: entry.Transport, Delay: config.Milliseconds(entry.DelayMS)}
 		if parentID != "" {

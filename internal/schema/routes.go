@@ -59,11 +59,13 @@ func (p *Plan) entrance(cfg *config.Config, t *config.Transport) (*config.Transp
 	case err != nil:
 		return nil, fmt.Errorf("transport %q takes no message from outside the application: msgctl send says why", t.Name)
 	case to.Kind != config.Doctrine || !cfg.SameDatabase(to.Queue.Connection, p.Connection):
-		return nil, fmt.Errorf("transport %q is not in this database: give it an outbox here, or send to a transport here that has relay_to", t.Name)
+		return nil, fmt.Errorf("transport %q is not in this database: give it an outbox here, or send to a transport here that has relay_to",
+			t.Name)
 	case to.Signing.Required:
 		return nil, fmt.Errorf("transport %q takes only signed messages, and the database has no secret: use msgctl send", t.Name)
 	case to.Serializer == string(envelope.PHP):
-		return nil, fmt.Errorf("transport %q has PHP's serializer, so Symfony would delete a JSON message: give it messenger.transport.symfony_serializer, or use msgctl send", to.Name)
+		return nil, fmt.Errorf("transport %q has PHP's serializer, so Symfony would delete a JSON message: "+
+			"give it messenger.transport.symfony_serializer, or use msgctl send", to.Name)
 	default:
 		return to, nil
 	}

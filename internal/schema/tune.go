@@ -22,7 +22,8 @@ const tuningSQL = `
 SELECT coalesce(reloptions, '{}'),
   ARRAY(SELECT (SELECT string_agg(pg_get_indexdef(indexrelid, n, true), ', ') FROM generate_series(1, indnkeyatts) n)
     FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
-  coalesce((SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid AND i.relname = lower($2) AND NOT indisvalid), ''),
+  coalesce((SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+    WHERE indrelid = c.oid AND i.relname = lower($2) AND NOT indisvalid), ''),
   EXISTS (SELECT FROM pg_stat_progress_create_index WHERE relid = c.oid AND datname = current_database())
 FROM pg_class c WHERE oid = to_regclass($1)`
 
@@ -54,7 +55,8 @@ func (t Tuning) statements(table config.Table) (all []string) {
 		if t.broken != "" {
 			all = append(all, "DROP INDEX CONCURRENTLY IF EXISTS "+t.broken)
 		}
-		all = append(all, fmt.Sprintf("CREATE INDEX CONCURRENTLY IF NOT EXISTS %s ON %s (%s)", indexName(string(table), ClaimIndex), table.SQL(), ClaimIndex))
+		all = append(all, fmt.Sprintf("CREATE INDEX CONCURRENTLY IF NOT EXISTS %s ON %s (%s)",
+			indexName(string(table), ClaimIndex), table.SQL(), ClaimIndex))
 	}
 	missing := slices.DeleteFunc(slices.Clone(autovacuum), func(option string) bool {
 		name, _, _ := strings.Cut(option, "=")

@@ -30,7 +30,8 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		if row.settings.GaugeErr != nil {
 			unmeasured, limits = append(unmeasured, row.settings.GaugeErr.Error()), config.Alarm{}
 		}
-		if row.Role != Failure || slices.Contains(named, row.Name) || slices.Contains(named, strings.TrimSuffix(row.Name, config.UndecodableSuffix)) {
+		if row.Role != Failure || slices.Contains(named, row.Name) ||
+			slices.Contains(named, strings.TrimSuffix(row.Name, config.UndecodableSuffix)) {
 			limits = config.Alarm{MaxAge: cmp.Or(given.MaxAge, limits.MaxAge), MaxCount: cmp.Or(given.MaxCount, limits.MaxCount)}
 		}
 		if row.Role == Failure { // a failed message counts in every state, even when it is delayed
@@ -52,7 +53,8 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		case row.OldestAge == transport.Unknown:
 			unmeasured = append(unmeasured, fmt.Sprintf("transport %q cannot tell how long a message has waited: limit its count instead", row.Name))
 		case row.Waited() > *limits.MaxAge:
-			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q is late: its oldest message has waited %v, past the limit of %v", row.Name, row.Waited(), *limits.MaxAge))
+			row.Alarms = append(row.Alarms, fmt.Sprintf("transport %q is late: its oldest message has waited %v, past the limit of %v",
+				row.Name, row.Waited(), *limits.MaxAge))
 		}
 	}
 	return unmeasured

@@ -33,7 +33,8 @@ type Asker struct {
 // Ask is a config.AskFunc. The answer comes on a pipe of its own. All else that PHP
 // prints is thrown away, since it may hold a secret and would spoil the caller's output.
 func (a Asker) Ask(ctx context.Context, console Console, env string, variables []string) (*Answer, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, a.Timeout, fmt.Errorf("it had not started after %v: see whether php bin/console list is as slow", a.Timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, a.Timeout,
+		fmt.Errorf("it had not started after %v: see whether php bin/console list is as slow", a.Timeout))
 	defer cancel()
 	answers, pipe, err := os.Pipe()
 	if err != nil {
@@ -44,7 +45,8 @@ func (a Asker) Ask(ctx context.Context, console Console, env string, variables [
 	args := console.Command(append([]string{"msgctl:settings", "--no-interaction", "--env=" + env, "--"}, variables...)...)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.SysProcAttr = console.Dir, &syscall.SysProcAttr{Setpgid: true}
-	cmd.Env, cmd.ExtraFiles = append(append(cmd.Environ(), bridge.Variable), a.Env...), []*os.File{pipe, pipe} // PHP reads nothing from the second descriptor
+	// PHP reads nothing from the second descriptor
+	cmd.Env, cmd.ExtraFiles = append(append(cmd.Environ(), bridge.Variable), a.Env...), []*os.File{pipe, pipe}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if a.Visitor {
 		tidy, err := spareCache(cmd, env)
@@ -76,6 +78,7 @@ func (a Asker) Ask(ctx context.Context, console Console, env string, variables [
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	default:
-		return nil, fmt.Errorf("its console ended with %v: run php bin/console list to see its error, and whether it has msgctl:settings; after msgctl setup-bridge, that takes a cache:clear", cmd.ProcessState)
+		return nil, fmt.Errorf("its console ended with %v: run php bin/console list to see its error, "+
+			"and whether it has msgctl:settings; after msgctl setup-bridge, that takes a cache:clear", cmd.ProcessState)
 	}
 }

@@ -67,7 +67,9 @@ func newBroker(name string) (*Broker, error) {
 		return nil, err
 	}
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(24 * time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(24 * time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}
 	cert, errCert := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	der, errKey := x509.MarshalPKCS8PrivateKey(key)
 	return b, errors.Join(errCert, errKey,
@@ -131,7 +133,8 @@ func StartRabbitMQ() (*Broker, error) {
 		return nil, err
 	}
 	peerPort, err := FreePort()
-	err = errors.Join(err, b.helper.start(listening(b.helper.Port), RabbitMQ.Program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(b.helper.Port)),
+	err = errors.Join(err, b.helper.start(listening(b.helper.Port),
+		RabbitMQ.Program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(b.helper.Port)),
 		b.write("plugins", "[].\n"), b.write("rabbitmq.conf", fmt.Sprintf(`listeners.tcp.1 = 127.0.0.1:%d
 listeners.ssl.1 = 127.0.0.1:%d
 ssl_options.certfile = %[3]s/cert.pem
@@ -145,9 +148,11 @@ max_message_size = 4000000
 		return nil, err
 	}
 	b.env = []string{
-		"HOME=" + b.dir, "RABBITMQ_NODENAME=test@localhost", fmt.Sprint("ERL_EPMD_PORT=", b.helper.Port), fmt.Sprint("RABBITMQ_DIST_PORT=", peerPort),
+		"HOME=" + b.dir, "RABBITMQ_NODENAME=test@localhost",
+		fmt.Sprint("ERL_EPMD_PORT=", b.helper.Port), fmt.Sprint("RABBITMQ_DIST_PORT=", peerPort),
 		"RABBITMQ_MNESIA_BASE=" + b.dir + "/data", "RABBITMQ_LOG_BASE=" + b.dir, "RABBITMQ_CONFIG_FILE=" + b.dir + "/rabbitmq.conf",
-		"RABBITMQ_ENABLED_PLUGINS_FILE=" + b.dir + "/plugins", "RABBITMQ_CONF_ENV_FILE=" + b.dir + "/none", "RABBITMQ_ADVANCED_CONFIG_FILE=" + b.dir + "/none",
+		"RABBITMQ_ENABLED_PLUGINS_FILE=" + b.dir + "/plugins",
+		"RABBITMQ_CONF_ENV_FILE=" + b.dir + "/none", "RABBITMQ_ADVANCED_CONFIG_FILE=" + b.dir + "/none",
 		// With this the script becomes the server, which then gets our signals.
 		"RABBITMQ_ALLOW_INPUT=true", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput +Bi +sbwt none +sbwtdcpu none +sbwtdio none",
 	}

@@ -37,7 +37,8 @@ func StartPostgres(stack Stack, settings ...string) (*Postgres, error) {
 	if err := d.write("password", Password); err != nil {
 		return nil, err
 	}
-	initdb := d.command(p.Program("initdb"), "-D", "data", "-U", User, "--pwfile=password", "--auth=md5", "--encoding=UTF8", "--locale=C", "--no-sync")
+	initdb := d.command(p.Program("initdb"), "-D", "data", "-U", User,
+		"--pwfile=password", "--auth=md5", "--encoding=UTF8", "--locale=C", "--no-sync")
 	if err := run(initdb); err != nil {
 		return nil, err
 	}

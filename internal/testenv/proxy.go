@@ -47,7 +47,9 @@ func StartProxy(port int) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{Port: listener.Addr().(*net.TCPAddr).Port, listener: listener, target: "127.0.0.1:" + strconv.Itoa(port), links: map[*link]bool{}}
+	p := &Proxy{
+		Port: listener.Addr().(*net.TCPAddr).Port, listener: listener, target: "127.0.0.1:" + strconv.Itoa(port), links: map[*link]bool{},
+	}
 	go func() {
 		for {
 			client, err := listener.Accept()

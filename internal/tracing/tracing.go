@@ -64,7 +64,8 @@ func New(ctx context.Context, version string, log *slog.Logger) (*Tracer, error)
 	if err != nil {
 		return nil, err
 	}
-	service, err := resource.New(ctx, resource.WithAttributes(semconv.ServiceName("msgctl")), resource.WithTelemetrySDK(), resource.WithHost(), resource.WithFromEnv())
+	service, err := resource.New(ctx, resource.WithAttributes(semconv.ServiceName("msgctl")),
+		resource.WithTelemetrySDK(), resource.WithHost(), resource.WithFromEnv())
 	if err != nil {
 		report(err) // the rest of it can be used
 	}
@@ -105,7 +106,8 @@ func (t *Tracer) Start(op Operation) *Span {
 		name, kind = "send", trace.SpanKindProducer
 	}
 	_, span := t.tracer.Start(ctx, name+" "+op.Transport, trace.WithSpanKind(kind), trace.WithTimestamp(op.Start), trace.WithAttributes(
-		semconv.MessagingSystemNameKey.String(cmp.Or(systems[op.Kind], op.Kind)), semconv.MessagingOperationName(name), semconv.MessagingOperationTypeKey.String(name),
+		semconv.MessagingSystemNameKey.String(cmp.Or(systems[op.Kind], op.Kind)),
+		semconv.MessagingOperationName(name), semconv.MessagingOperationTypeKey.String(name),
 		semconv.MessagingDestinationName(op.Transport), semconv.MessagingMessageID(printable(op.MessageID)),
 		attribute.String("msgctl.message.type", printable(op.Type)), attribute.Int("msgctl.attempt", op.Attempt)))
 	return &Span{span}
@@ -142,7 +144,8 @@ func (s *Span) End(at time.Time, outcome string, cause envelope.Error) {
 	s.span.End(trace.WithTimestamp(at))
 }
 
-// ids derives the trace of a message without a parent from its message id. All its spans then share a trace, with nothing written to the message.
+// ids derives the trace of a message without a parent from its message id.
+// All its spans then share a trace, with nothing written to the message.
 type ids struct{}
 
 type messageID struct{}

@@ -47,7 +47,8 @@ func Parse(file string, data []byte) (*Node, error) {
 	if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %s: correct the YAML (indent with spaces, and quote a value that starts with %%)", file, strings.TrimPrefix(err.Error(), "yaml: "))
+		return nil, fmt.Errorf("%s: %s: correct the YAML (indent with spaces, and quote a value that starts with %%)",
+			file, strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	if err := dec.Decode(&extra); !errors.Is(err, io.EOF) && (err != nil || extra.Content[0].ShortTag() != "!!null") {
 		return nil, fmt.Errorf("%s: holds more than one YAML document: remove the \"---\" between them", file)

@@ -65,7 +65,8 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	}
 	if field := m.missingKey(e); field != "" {
 		return nil, m.afterError(e, handler.Fail, noKeyClass, fmt.Errorf(
-			"it has no field %q, which is the key of the ordered transport %q: correct key, or exempt its type there with ~", field, m.About.Origin.Name))
+			"it has no field %q, which is the key of the ordered transport %q: correct key, or exempt its type there with ~",
+			field, m.About.Origin.Name))
 	}
 	var request *handler.Request
 	switch target, stamped := e.OutboxTarget(); {
@@ -192,7 +193,8 @@ func (m Message) inboxEntry(e *envelope.Envelope, name string, r *plan.Route) (i
 	case in == nil:
 		return inbox.Entry{}, opened.Err
 	case r.DB != nil && r.DB != in.DB:
-		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there", in.Consumer)
+		return inbox.Entry{}, fmt.Errorf("it counts in the inbox of %q, which is on another connection than this handler: put it back there",
+			in.Consumer)
 	default:
 		return in.EntryOf(e, m.MadeUpID() != "")
 	}

@@ -79,7 +79,8 @@ func (a *Attempt) followUps(list []byte) ([]transport.Outbound, error) {
 			if entry.CommitsWith(sender) {
 				return nil
 			}
-			return fmt.Errorf("transport %q cannot commit with the inbox of %q: give it an outbox on the connection %q, or dispatch to a doctrine:// transport there", name, entry.Consumer, entry.Connection)
+			return fmt.Errorf("transport %q cannot commit with the inbox of %q: "+
+				"give it an outbox on the connection %q, or dispatch to a doctrine:// transport there", name, entry.Consumer, entry.Connection)
 		}
 	}
 	err := batch.AddFollowUps(list, a.Request.Transport, a.Request.MessageID)
@@ -139,7 +140,8 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 	case result.Verdict == handler.Undecodable:
 		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
 	case s.Failure != s.Self && s.Route.Decodes && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
-		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s", s.Failure.Name, result.Error.Message))
+		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s",
+			s.Failure.Name, result.Error.Message))
 	case s.Failure == s.Self:
 		o.Next.Delay = exhaustedDelay
 		e.StampStillFailed(result.Error, exhaustedDelay, now)

@@ -208,7 +208,8 @@ func sameSerializer(from, to *config.Transport) error {
 	if from.Serializer == "" || to.Serializer == "" || from.Serializer == to.Serializer {
 		return nil
 	}
-	return fmt.Errorf("transport %q uses the %s serializer and %q uses %s, and only PHP can convert between them: give both the same serializer",
+	return fmt.Errorf("transport %q uses the %s serializer and %q uses %s, "+
+		"and only PHP can convert between them: give both the same serializer",
 		from.Name, from.Serializer, to.Name, to.Serializer)
 }
 

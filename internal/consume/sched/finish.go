@@ -152,7 +152,8 @@ func (s *Scheduler) finish(j *Job, r Result) {
 	}
 }
 
-// settle starts the writes that are due. While the slots have work, or more is on its way, outcomes gather for a moment to share a transaction.
+// settle starts the writes that are due. While the slots have work,
+// or more is on its way, outcomes gather for a moment to share a transaction.
 func (s *Scheduler) settle(src *source) {
 	for _, q := range src.writes {
 		// No handler has run for a forward, so it can be released while its

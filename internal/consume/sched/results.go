@@ -90,7 +90,8 @@ func (e Probed) apply(s *Scheduler) {
 // closed reports whether a target takes nothing from a source just now. A stalled
 // write of another source does not count, because that source may be what hangs.
 func (s *Scheduler) closed(src *source, target int) bool {
-	return s.targets[target].down || slices.ContainsFunc(src.writes, func(q *writeQueue) bool { return q.target == target && s.stalled(src, q) })
+	return s.targets[target].down ||
+		slices.ContainsFunc(src.writes, func(q *writeQueue) bool { return q.target == target && s.stalled(src, q) })
 }
 
 func (s *Scheduler) closedAmong(src *source, targets []int) (closed []int) {

@@ -56,7 +56,8 @@ func parseStatement(text string) (*statement, error) {
 	for i, arg := range args {
 		p, known := arg.(parameter)
 		if !known {
-			return nil, fmt.Errorf("its parameter number %d has an unknown name: use @payload, @message_id, @type, @transport, @attempt or @traceparent", i+1)
+			return nil, fmt.Errorf("its parameter number %d has an unknown name: "+
+				"use @payload, @message_id, @type, @transport, @attempt or @traceparent", i+1)
 		}
 		s.oids, s.parameters = append(s.oids, p.oid), append(s.parameters, p)
 	}

@@ -38,10 +38,11 @@ var (
 	// A file is parsed only if it matches relevantYAML or relevantXML, so that a mistake in an unrelated file cannot fail a command.
 	relevantYAML   = regexp.MustCompile(`\b(messenger|dbal|parameters|imports|secret)['"]?\s*:`)
 	relevantXML    = regexp.MustCompile(`\b(messenger|dbal|import)\b`)
-	messengerInPHP = regexp.MustCompile(`->\s*messenger\s*\(|['"]messenger['"]\s*(?:=>|\]\s*[=\[])|extension\(\s*['"]messenger['"]|\bMessengerConfig\b`)
-	dbalInPHP      = regexp.MustCompile(`->\s*dbal\s*\(|['"]dbal['"]\s*(?:=>|\]\s*[=\[])`)
-	importInPHP    = regexp.MustCompile(`->\s*import\s*\(`)
-	braces         = regexp.MustCompile(`\{([^{}]*)\}`)
+	messengerInPHP = regexp.MustCompile(
+		`->\s*messenger\s*\(|['"]messenger['"]\s*(?:=>|\]\s*[=\[])|extension\(\s*['"]messenger['"]|\bMessengerConfig\b`)
+	dbalInPHP   = regexp.MustCompile(`->\s*dbal\s*\(|['"]dbal['"]\s*(?:=>|\]\s*[=\[])`)
+	importInPHP = regexp.MustCompile(`->\s*import\s*\(`)
+	braces      = regexp.MustCompile(`\{([^{}]*)\}`)
 )
 
 // Read reads the application in dir. An env that is not empty overrides APP_ENV.
@@ -79,7 +80,8 @@ func Read(dir, env, version string, lookupEnv func(string) (string, bool)) (*App
 	return a, err
 }
 
-// SignOfProduction returns a file which shows that the project runs in "prod", if the environment is "dev" only because nobody has chosen one.
+// SignOfProduction returns a file which shows that the project runs in "prod",
+// if the environment is "dev" only because nobody has chosen one.
 func (a *App) SignOfProduction() string {
 	if a.Env != "dev" || !a.env.committed {
 		return ""

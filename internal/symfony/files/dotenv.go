@@ -36,7 +36,8 @@ func (e *environment) readDotenv(file, text string) {
 			}
 			e.files[m[1]], e.order = v, append(e.order, m[1])
 		} else if m := malformed.FindStringSubmatch(text); m != nil {
-			e.files[m[1]] = variable{err: fmt.Errorf("%s:%d: %s is not of the form NAME=value, or an invisible character precedes it: type the line again", file, line, m[1])}
+			e.files[m[1]] = variable{err: fmt.Errorf("%s:%d: %s is not of the form NAME=value, "+
+				"or an invisible character precedes it: type the line again", file, line, m[1])}
 		}
 		line += strings.Count(text[:len(text)-len(rest)], "\n")
 		text = rest

@@ -70,7 +70,8 @@ func (e *environment) fill(name string, values, assigned map[string]variable) va
 	value, err := interpolate(v.value, func(other string) variable {
 		if value, set := e.real(other); set {
 			return variable{value: escapeLiteral(value)}
-		} else if other == name && strings.Contains(e.files[name].value, name) { // a variable that refers to itself gets the text of the first file that set it
+		} else if other == name &&
+			strings.Contains(e.files[name].value, name) { // a variable that refers to itself gets the text of the first file that set it
 			return variable{value: strings.ReplaceAll(e.overridden[name], "$", "\x00")}
 		}
 		return cmp.Or(assigned[other], values[other])

@@ -124,7 +124,8 @@ func (e *environment) readDump() bool {
 	}
 	frame := dumpFrame.FindStringSubmatch(text)
 	if frame == nil || strings.TrimSpace(dumpEntry.ReplaceAllString(frame[1], "")) != "" {
-		e.unreadable = cmp.Or(e.unreadable, fmt.Errorf("%s is more than a list of strings, so it needs PHP: write it again with composer dump-env, or set real environment variables", file))
+		e.unreadable = cmp.Or(e.unreadable, fmt.Errorf("%s is more than a list of strings, so it needs PHP: "+
+			"write it again with composer dump-env, or set real environment variables", file))
 		return true
 	}
 	unquote := strings.NewReplacer(`\\`, `\`, `\'`, `'`)

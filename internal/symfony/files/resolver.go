@@ -101,7 +101,8 @@ func (x *expansion) placeholder(name string, mayBePassword bool) (any, error) {
 	if mayBePassword && !plainParameter.MatchString(name) {
 		return nil, errors.New("text between two percent signs names an unknown parameter: write each percent sign of a password as %%")
 	}
-	return nil, fmt.Errorf("the parameter %q is not in any YAML file: define it in config/services.yaml, or give the value in msgctl.yaml", name)
+	return nil, fmt.Errorf("the parameter %q is not in any YAML file: define it in config/services.yaml, or give the value in msgctl.yaml",
+		name)
 }
 
 func (x *expansion) parameter(name string) (any, error) {
@@ -128,7 +129,8 @@ func (x *expansion) parameter(name string) (any, error) {
 func (x *expansion) variable(name string) (any, error) {
 	v, set := x.env.lookup(name)
 	if file := x.env.secret(name); v.value == "" && v.err == nil && file != "" {
-		return nil, fmt.Errorf("%s is in the secrets vault (%s), which needs PHP: run msgctl setup-bridge or bin/console secrets:decrypt-to-local, or set it as a real environment variable", name, file)
+		return nil, fmt.Errorf("%s is in the secrets vault (%s), which needs PHP: "+
+			"run msgctl setup-bridge or bin/console secrets:decrypt-to-local, or set it as a real environment variable", name, file)
 	}
 	switch fallback := "env(" + name + ")"; {
 	case set:

@@ -82,7 +82,9 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 	return batch, nil
 }
 
-func (q *Queue) each(ctx context.Context, call string, messages []*transport.Message, act func(index int)) (lost []*transport.Message, err error) {
+func (q *Queue) each(
+	ctx context.Context, call string, messages []*transport.Message, act func(index int),
+) (lost []*transport.Message, err error) {
 	if err := q.before(ctx, call, ""); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,8 @@ func Flag(t *testing.T, file, piece, replacement string) string {
 	dir := t.TempDir()
 	overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/faulty.go"}})
 	faulty := strings.Replace(string(source), piece, replacement, 1)
-	if err := errors.Join(os.WriteFile(dir+"/faulty.go", []byte(faulty), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600)); err != nil {
+	err = errors.Join(os.WriteFile(dir+"/faulty.go", []byte(faulty), 0o600), os.WriteFile(dir+"/overlay.json", overlay, 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	return "-overlay=" + dir + "/overlay.json"

@@ -24,7 +24,8 @@ func main() {
 			for _, scope := range resource.ScopeSpans().All() {
 				for _, s := range scope.Spans().All() {
 					check(json.NewEncoder(file).Encode(map[string]any{
-						"name": s.Name(), "kind": s.Kind().String(), "trace": s.TraceID().String(), "id": s.SpanID().String(), "parent": s.ParentSpanID().String(),
+						"name": s.Name(), "kind": s.Kind().String(), "trace": s.TraceID().String(),
+						"id": s.SpanID().String(), "parent": s.ParentSpanID().String(),
 						"state": s.TraceState().AsRaw(), "status": s.Status().Code().String(), "error": s.Status().Message(),
 						"attributes": s.Attributes().AsRaw(), "resource": resource.Resource().Attributes().AsRaw(),
 					}))
@@ -36,7 +37,9 @@ func main() {
 	check(err)
 	factory := otlpreceiver.NewFactory()
 	config := factory.CreateDefaultConfig()
-	check(confmap.NewFromStringMap(map[string]any{"protocols::http::endpoint": "127.0.0.1:" + os.Args[1], "protocols::grpc::endpoint": "127.0.0.1:" + os.Args[2]}).Unmarshal(config))
+	check(confmap.NewFromStringMap(map[string]any{
+		"protocols::http::endpoint": "127.0.0.1:" + os.Args[1], "protocols::grpc::endpoint": "127.0.0.1:" + os.Args[2],
+	}).Unmarshal(config))
 	receiver, err := factory.CreateTraces(context.Background(), receivertest.NewNopSettings(factory.Type()), config, sink)
 	check(err)
 	check(receiver.Start(context.Background(), componenttest.NewNopHost()))

@@ -168,7 +168,9 @@ func (e *emulator) batch(action string, input object) object {
 			fail(output["Code"], true)
 		} else {
 			e.groups.Store(output["MessageId"], entry["MessageGroupId"])
-			successful = append(successful, object{"Id": entry["Id"], "MessageId": output["MessageId"], "MD5OfMessageBody": output["MD5OfMessageBody"]})
+			successful = append(successful, object{
+				"Id": entry["Id"], "MessageId": output["MessageId"], "MD5OfMessageBody": output["MD5OfMessageBody"],
+			})
 		}
 	}
 	return object{"Successful": successful, "Failed": failed}

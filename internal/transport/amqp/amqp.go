@@ -56,7 +56,8 @@ func (w *Driver) Setup(ctx context.Context) error {
 			if x.Flags&config.AMQPPassive != 0 {
 				declare = ch.ExchangeDeclarePassive
 			}
-			if err := declare(x.Name, x.Type, x.Flags&config.AMQPDurable != 0, x.Flags&config.AMQPAutoDelete != 0, x.Flags&config.AMQPInternal != 0, false, table(x.Arguments)); err != nil {
+			if err := declare(x.Name, x.Type, x.Flags&config.AMQPDurable != 0, x.Flags&config.AMQPAutoDelete != 0,
+				x.Flags&config.AMQPInternal != 0, false, table(x.Arguments)); err != nil {
 				return err
 			}
 			for _, b := range x.Bindings {
@@ -70,7 +71,8 @@ func (w *Driver) Setup(ctx context.Context) error {
 			if q.Flags&config.AMQPPassive != 0 {
 				declare = ch.QueueDeclarePassive
 			}
-			if _, err := declare(q.Name, q.Flags&config.AMQPDurable != 0, q.Flags&config.AMQPAutoDelete != 0, q.Flags&config.AMQPExclusive != 0, false, table(q.Arguments)); err != nil {
+			if _, err := declare(q.Name, q.Flags&config.AMQPDurable != 0, q.Flags&config.AMQPAutoDelete != 0,
+				q.Flags&config.AMQPExclusive != 0, false, table(q.Arguments)); err != nil {
 				return err
 			}
 			for _, b := range q.Bindings {
@@ -108,7 +110,8 @@ func (r refusal) Send(context.Context, []transport.Outgoing) error { return r.er
 func (w *Driver) CheckSend(ctx context.Context) error {
 	for _, q := range w.settings.Queues {
 		if q.Drops() && q.Arguments["x-max-length-bytes"] != nil && q.Arguments["x-overflow"] != "reject-publish" {
-			return broker.Problem("the queue %q would drop its oldest messages at x-max-length-bytes: give it \"x-overflow: reject-publish\"", q.Name)
+			return broker.Problem("the queue %q would drop its oldest messages at x-max-length-bytes: give it \"x-overflow: reject-publish\"",
+				q.Name)
 		}
 	}
 	return w.out.do(ctx, 0, func(ch *channel) error {

@@ -190,7 +190,8 @@ func (l *link) explain(err error) error {
 	switch {
 	case ok && e.Code == rabbit.NotFound:
 		return broker.Problem("%s: %s: run msgctl setup-transports", l.server(), e.Reason)
-	case ok && (e.Code == rabbit.AccessRefused || e.Code == rabbit.PreconditionFailed || e.Code == rabbit.ResourceLocked || e.Code == rabbit.CommandInvalid):
+	case ok && (e.Code == rabbit.AccessRefused || e.Code == rabbit.PreconditionFailed ||
+		e.Code == rabbit.ResourceLocked || e.Code == rabbit.CommandInvalid):
 		return broker.Problem("%s: %s: correct the transport's options, or the broker's settings", l.server(), e.Reason)
 	case ok && e.Code == rabbit.FrameError && strings.HasSuffix(e.Reason, os.ErrDeadlineExceeded.Error()): // the client keeps only its text
 		return broker.CannotReach(l.server(), context.DeadlineExceeded)

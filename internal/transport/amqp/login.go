@@ -9,7 +9,8 @@ import (
 	"msgctl/internal/transport/broker"
 )
 
-// answeredLogin has the broker say so when it refuses a login. By default it only closes the socket, as a starting broker or a proxy does too.
+// answeredLogin has the broker say so when it refuses a login.
+// By default it only closes the socket, as a starting broker or a proxy does too.
 type answeredLogin struct {
 	rabbit.Authentication
 	properties rabbit.Table // of the connection

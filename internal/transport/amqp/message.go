@@ -26,7 +26,8 @@ const (
 // properties gives the fields of a publishing that AmqpStamp's text attributes set.
 func properties(p *rabbit.Publishing) map[string]*string {
 	return map[string]*string{
-		"content_type": &p.ContentType, "content_encoding": &p.ContentEncoding, "app_id": &p.AppId, "message_id": &p.MessageId, "user_id": &p.UserId,
+		"content_type": &p.ContentType, "content_encoding": &p.ContentEncoding,
+		"app_id": &p.AppId, "message_id": &p.MessageId, "user_id": &p.UserId,
 		"expiration": &p.Expiration, "type": &p.Type, "reply_to": &p.ReplyTo, "correlation_id": &p.CorrelationId,
 	}
 }
@@ -43,7 +44,9 @@ func publishing(m envelope.Encoded, hints *envelope.Hints) (p rabbit.Publishing,
 	} else {
 		headers = own
 	}
-	p = rabbit.Publishing{Body: []byte(m.Body), DeliveryMode: rabbit.Persistent, Timestamp: time.Now(), Headers: make(rabbit.Table, len(headers))}
+	p = rabbit.Publishing{
+		Body: []byte(m.Body), DeliveryMode: rabbit.Persistent, Timestamp: time.Now(), Headers: make(rabbit.Table, len(headers)),
+	}
 	for name, raw := range headers {
 		var value any
 		dec := json.NewDecoder(bytes.NewReader(raw))
@@ -117,7 +120,8 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	hints := &envelope.Hints{Again: true, Queue: queue, Attributes: map[string]json.RawMessage{}}
 	// Left out are user_id, which only its own user may send, and expiration, which would end a retry's delay early.
 	for name, value := range properties(&rabbit.Publishing{
-		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, AppId: d.AppId, MessageId: d.MessageId, Type: d.Type, ReplyTo: d.ReplyTo, CorrelationId: d.CorrelationId,
+		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, AppId: d.AppId,
+		MessageId: d.MessageId, Type: d.Type, ReplyTo: d.ReplyTo, CorrelationId: d.CorrelationId,
 	}) {
 		if *value != "" {
 			hints.Attributes[name], _ = json.Marshal(*value)
@@ -132,7 +136,8 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	headers := map[string]json.RawMessage{}
 	for name, value := range d.Headers {
 		// These headers are left out because the broker acts on them. It would copy a retry to other queues, or drop it as part of a cycle.
-		brokers := name == "CC" || name == deliveryCount || name == "x-acquired-count" || strings.HasPrefix(name, "x-") && strings.Contains(name, "-death")
+		brokers := name == "CC" || name == deliveryCount || name == "x-acquired-count" ||
+			strings.HasPrefix(name, "x-") && strings.Contains(name, "-death")
 		if raw, isBytes := value.([]byte); isBytes {
 			value = string(raw)
 		}

@@ -143,7 +143,8 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 	case len(at.key) > maxShort:
 		return at, nil, broker.Refused("the routing key is past AMQP's limit of %d bytes: shorten it", maxShort)
 	case p.frameSize > 0 && headerSize > p.frameSize-1024: // the broker would close the connection
-		return at, nil, broker.Refused("its headers are past the broker's frame_max of %d bytes: use PHP's serializer, which keeps stamps in the body", p.frameSize)
+		return at, nil, broker.Refused("its headers are past the broker's frame_max of %d bytes: "+
+			"use PHP's serializer, which keeps stamps in the body", p.frameSize)
 	}
 	if err := p.checkRoom(at); err != nil {
 		return at, nil, err

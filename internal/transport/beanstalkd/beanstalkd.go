@@ -145,7 +145,8 @@ func (w *Driver) Backlog(ctx context.Context) (b transport.Backlog, err error) {
 	err = w.do(ctx, &w.in, func(c *connection) error {
 		stats, err := beanstalk.NewTube(c.Conn, w.settings.Tube).Stats()
 		b = transport.Backlog{
-			Ready: number(stats, "current-jobs-ready"), Delayed: number(stats, "current-jobs-delayed"), InFlight: number(stats, "current-jobs-reserved"), OldestAge: transport.Unknown,
+			Ready: number(stats, "current-jobs-ready"), Delayed: number(stats, "current-jobs-delayed"),
+			InFlight: number(stats, "current-jobs-reserved"), OldestAge: transport.Unknown,
 		}
 		if errors.Is(err, beanstalk.ErrNotFound) {
 			return nil

@@ -54,7 +54,8 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, check 
 			packet, err := broker.Pack(m.Encoded)
 			c.extend()
 			if err == nil {
-				_, err = beanstalk.NewTube(c.Conn, cmp.Or(hints.Queue, w.settings.Tube)).Put([]byte(packet), priority(hints), wholeSeconds(m.Delay), w.settings.TTR)
+				_, err = beanstalk.NewTube(c.Conn, cmp.Or(hints.Queue, w.settings.Tube)).
+					Put([]byte(packet), priority(hints), wholeSeconds(m.Delay), w.settings.TTR)
 			}
 			switch {
 			case errors.Is(err, beanstalk.ErrJobTooBig):
@@ -77,7 +78,8 @@ func (w *Driver) Lease() time.Duration { return time.Duration(w.lease.Load()) }
 // Claim implements transport.Holder.
 func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	err = w.do(ctx, &w.in, func(c *connection) error {
-		for start := time.Now(); len(batch.Messages) < limit.Count && limit.Bytes > 0 && (len(batch.Messages) == 0 || time.Since(start) < claimTime); {
+		for start := time.Now(); len(batch.Messages) < limit.Count && limit.Bytes > 0 &&
+			(len(batch.Messages) == 0 || time.Since(start) < claimTime); {
 			id, body, err := beanstalk.NewTubeSet(c.Conn, w.settings.Tube).Reserve(0)
 			if errors.Is(err, beanstalk.ErrDeadline) { // the server gives no job while one of ours is about to expire
 				batch.Unsure, batch.NextDue = true, claimTime
@@ -129,7 +131,9 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 }
 
 // each acts on the jobs that are still reserved, and returns the others.
-func (w *Driver) each(ctx context.Context, messages []*transport.Message, act func(*transport.Message, *receipt) error) (lost []*transport.Message, err error) {
+func (w *Driver) each(
+	ctx context.Context, messages []*transport.Message, act func(*transport.Message, *receipt) error,
+) (lost []*transport.Message, err error) {
 	cutOff := func(m *transport.Message) bool { return m.Receipt.(*receipt).conn.closed.Load() }
 	if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return !cutOff(m) }) {
 		return messages, nil

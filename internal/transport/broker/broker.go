@@ -113,7 +113,9 @@ func (t *Transport) Move(ctx context.Context, to transport.Sender, moves []trans
 	})
 }
 
-func (t *Transport) move(ctx context.Context, moves []transport.Move, send func(context.Context, []transport.Outgoing) error) ([]*transport.Message, error) {
+func (t *Transport) move(
+	ctx context.Context, moves []transport.Move, send func(context.Context, []transport.Outgoing) error,
+) ([]*transport.Message, error) {
 	messages := make([]*transport.Message, len(moves))
 	for i, move := range moves {
 		messages[i] = move.From

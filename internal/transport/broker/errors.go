@@ -49,7 +49,8 @@ func CannotReach(server string, err error) error {
 		return err
 	}
 	cause, class := err.Error(), transport.ErrUnreachable
-	if op, ok := errors.AsType[*net.OpError](err); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) || ok && op.Timeout() {
+	op, ok := errors.AsType[*net.OpError](err)
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) || ok && op.Timeout() {
 		cause, class = "no answer in time", errors.Join(class, context.DeadlineExceeded)
 	} else if ok {
 		cause = op.Err.Error()

@@ -64,7 +64,8 @@ func verifyLoosely(chain []*x509.Certificate, c *tls.Config, settings *config.TL
 		options.Roots = x509.NewCertPool()
 		options.Roots.AddCert(leaf)
 	}
-	if _, err := leaf.Verify(options); err != nil || settings.AnyName || leaf.Subject.CommonName == c.ServerName { // PHP still reads the common name
+	// PHP still reads the common name
+	if _, err := leaf.Verify(options); err != nil || settings.AnyName || leaf.Subject.CommonName == c.ServerName {
 		return err
 	}
 	return leaf.VerifyHostname(c.ServerName)

@@ -154,7 +154,8 @@ func (s *Set) Rejections() (all []transport.Rejection) {
 	return all
 }
 
-// Unattended returns the transports for which this process has left delayed messages in PostgreSQL, and that have no worker to send them on.
+// Unattended returns the transports for which this process has left
+// delayed messages in PostgreSQL, and that have no worker to send them on.
 func (s *Set) Unattended(ctx context.Context) (names []string) {
 	for _, t := range s.config.Transports {
 		if b := s.brokers[t.Name]; b != nil && b.Waiting.WasUsed() && !s.hasWorker(ctx, t) {
@@ -299,7 +300,9 @@ func (s *Set) byHome(transports []*config.Transport) map[*postgres.Store][]*conf
 // Watch calls wake with the name of a transport that may have a new message, or with "" if any may,
 // until ctx ends. The transports must have been opened. Watch uses one connection for each database.
 // It also sends delayed messages from PostgreSQL back to their brokers when they are due.
-func (s *Set) Watch(ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error)) {
+func (s *Set) Watch(
+	ctx context.Context, transports []*config.Transport, wake func(transportName string), report func(text, transportName string, err error),
+) {
 	var listeners sync.WaitGroup
 	for db, group := range s.byHome(transports) {
 		var queues []config.Queue

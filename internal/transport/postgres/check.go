@@ -11,7 +11,8 @@ import (
 // deniedSequenceSQL names a table's sequence, if we lack the privilege to use it.
 const deniedSequenceSQL = `
 SELECT coalesce((SELECT s FROM pg_attribute a, pg_get_serial_sequence(a.attrelid::regclass::text, a.attname) s
-  WHERE a.attrelid = to_regclass({table_name}) AND a.attname = 'id' AND a.attidentity = '' AND NOT has_sequence_privilege(s, 'USAGE, UPDATE')), '')`
+  WHERE a.attrelid = to_regclass({table_name}) AND a.attname = 'id'
+    AND a.attidentity = '' AND NOT has_sequence_privilege(s, 'USAGE, UPDATE')), '')`
 
 // These touch no row, but meet every check of privileges and columns.
 const (

@@ -25,7 +25,8 @@ SELECT *, {running_size} - size AS before FROM (
 
 // claimSQL stops once it has $3 bytes.
 var claimSQL = `
-UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + strings.Replace(lockReadySQL, "{columns}", "", 1) + `) sized WHERE before < $3))
+UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` +
+	strings.Replace(lockReadySQL, "{columns}", "", 1) + `) sized WHERE before < $3))
 RETURNING {message}, ctid`
 
 // nextDueSQL shares the claim's transaction and so its now(): no row comes due between the two.
@@ -65,7 +66,9 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit transport.Limit) ([]*transport.Message, error) {
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
 	for from := q.cursor.position(limit); ; from = nil {
-		position, args, start := "{unclaimed}", []any{q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders}, time.Now()
+		position := "{unclaimed}"
+		args := []any{q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders}
+		start := time.Now()
 		if from != nil {
 			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}

@@ -24,7 +24,8 @@ const lockSQL = `SELECT id, xmin, {checksum}, ctid FROM ONLY {table} WHERE id = 
 const rewrittenSQL = `xmin = ANY(ARRAY(SELECT c.xmin FROM pg_class c WHERE c.oid = to_regclass({table_name})
   OR c.oid = ANY(ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass({table_name})))))`
 
-const findRewrittenSQL = `SELECT id, xmin, {checksum}, delivered_at FROM ONLY {table} WHERE id = ANY($1) AND ` + rewrittenSQL + ` ORDER BY id`
+const findRewrittenSQL = `SELECT id, xmin, {checksum}, delivered_at FROM ONLY {table} WHERE id = ANY($1) AND ` +
+	rewrittenSQL + ` ORDER BY id`
 
 // These address rows that lockSQL holds, whose ctid cannot change.
 const (
@@ -122,7 +123,9 @@ func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transp
 }
 
 // fenced calls write in a transaction, with the rows that are still ours. more is added to the usual time limit.
-func (q *Queue) fenced(ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error) (lost []*transport.Message, err error) {
+func (q *Queue) fenced(
+	ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error,
+) (lost []*transport.Message, err error) {
 	err = q.transactLong(ctx, pg.BeginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
 		ours, lost, err = q.lock(ctx, tx, messages)
@@ -169,7 +172,9 @@ func stopUsing(messages []*transport.Message) {
 }
 
 // settle is a fenced write after which the messages are held no longer.
-func (q *Queue) settle(ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error) ([]*transport.Message, error) {
+func (q *Queue) settle(
+	ctx context.Context, messages []*transport.Message, write func(context.Context, pgx.Tx, held) error,
+) ([]*transport.Message, error) {
 	lost, err := q.fenced(ctx, messages, 0, write)
 	if err == nil {
 		q.forget(messages)

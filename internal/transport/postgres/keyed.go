@@ -83,11 +83,15 @@ func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger
 	}
 	id := indexID(t, failure.Queue)
 	newSource := func(q *Queue, entries, worthScanning string, names ...string) source {
-		return source{queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{worth_scanning}", worthScanning, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'")}
+		return source{
+			queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries,
+				"{worth_scanning}", worthScanning, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'"),
+		}
 	}
 	k.lines = newSource(k.Queue, "msgctl.key_lines", "true", t.Queue.Name)
 	if t.Holds {
-		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", anyFailedSQL, failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
+		k.holds = new(newSource(db.Queue(failure.Queue), "msgctl.key_holds", anyFailedSQL,
+			failure.Queue.Name, cfg.Undecodable(failure).Queue.Name))
 	}
 	return k, nil
 }
@@ -95,7 +99,8 @@ func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger
 // indexID differs for other settings, so that old and new workers can run side by side. It is stored, so for the same
 // settings it must never change. It hashes printed values, and a change of their types would therefore change it too.
 func indexID(t *config.Transport, failures config.Queue) string {
-	text := fmt.Append(nil, fleet.QueueKey(t.Queue), t.Name, t.Key, t.Ordered, t.Holds, t.Fair, t.RelayTo, t.DefaultType, fleet.QueueKey(failures))
+	text := fmt.Append(nil, fleet.QueueKey(t.Queue), t.Name, t.Key, t.Ordered,
+		t.Holds, t.Fair, t.RelayTo, t.DefaultType, fleet.QueueKey(failures))
 	sum := sha256.Sum256(text)
 	return strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
 }
@@ -104,7 +109,8 @@ func indexID(t *config.Transport, failures config.Queue) string {
 const tryKeysSQL = `
 INSERT INTO {entries} SELECT * FROM {entries} WHERE false; DELETE FROM {entries} WHERE false; SELECT FROM {entries} WHERE false FOR UPDATE;`
 
-const sequenceCacheSQL = `SELECT coalesce(max(seqcache), 1) FROM pg_sequence WHERE seqrelid = to_regclass(pg_get_serial_sequence({table_name}, 'id'))`
+const sequenceCacheSQL = `SELECT coalesce(max(seqcache), 1) FROM pg_sequence
+  WHERE seqrelid = to_regclass(pg_get_serial_sequence({table_name}, 'id'))`
 
 // CheckReceive implements transport.Receiver.
 func (k *KeyedQueue) CheckReceive(ctx context.Context) error {
@@ -117,7 +123,8 @@ func (k *KeyedQueue) CheckReceive(ctx context.Context) error {
 		err = k.db.Read(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, k.sql(sequenceCacheSQL)).Scan(&cache) })
 	}
 	if cache > 1 {
-		return pg.Problem("the ids of table %q are not given out in order, which the key of transport %q needs: run ALTER SEQUENCE with CACHE 1 on its sequence", string(k.settings.Table), k.transport.Name)
+		return pg.Problem("the ids of table %q are not given out in order, which the key of transport %q needs: "+
+			"run ALTER SEQUENCE with CACHE 1 on its sequence", string(k.settings.Table), k.transport.Name)
 	}
 	return err
 }
@@ -148,7 +155,8 @@ func (k *KeyedQueue) transactKeys(ctx context.Context, begin string, fn func(con
 const holdSQL = `
 INSERT INTO msgctl.key_holds (index_id, id, created_at, gone, key)
 SELECT i.id, -m.id, now(), true, coalesce((SELECT key FROM msgctl.key_lines WHERE index_id = i.id AND id = m.id), m.key COLLATE "C")
-FROM unnest($1::bigint[], $2::text[]) m(id, key), (SELECT {index} UNION SELECT id FROM msgctl.key_indexes WHERE queue = $3) i(id) ON CONFLICT DO NOTHING`
+FROM unnest($1::bigint[], $2::text[]) m(id, key), (SELECT {index} UNION SELECT id
+  FROM msgctl.key_indexes WHERE queue = $3) i(id) ON CONFLICT DO NOTHING`
 
 // holdIfFailed is part of the transaction that moves messages to another queue of this database.
 func (k *KeyedQueue) holdIfFailed(ctx context.Context, tx pgx.Tx, moved held, to *Queue) error {

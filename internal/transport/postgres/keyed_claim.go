@@ -27,13 +27,15 @@ SELECT *, {running_size} - size AS before FROM (
   WHERE {unpaused}) locked`
 
 const claimChosenSQL = `
-UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` + lockChosenSQL + `) sized WHERE before < $3))
+UPDATE ONLY {table} SET delivered_at = (SELECT {now}) WHERE ctid = ANY(ARRAY(SELECT ctid FROM (` +
+	lockChosenSQL + `) sized WHERE before < $3))
 RETURNING {message}, ctid`
 
 // nextWakeSQL gives the seconds until a key wakes or a delayed message is due, and whether a key sleeps that has a ready message.
 const nextWakeSQL = `
 SELECT coalesce(extract(epoch FROM least(now() + interval '1 day',
-    (SELECT min(sleeps_until) FROM msgctl.key_turns WHERE index_id = {index}), (SELECT min(due_at) FROM msgctl.key_lines WHERE index_id = {index}))), 0)::float8
+    (SELECT min(sleeps_until) FROM msgctl.key_turns WHERE index_id = {index}),
+      (SELECT min(due_at) FROM msgctl.key_lines WHERE index_id = {index}))), 0)::float8
     - extract(epoch FROM clock_timestamp())::float8,
   $1 AND EXISTS (SELECT FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until < 'infinity' AND has_ready)`
 
@@ -105,7 +107,9 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 }
 
 // claimChosen returns the messages in the order of ids, each with its key, and counts them in their lines.
-func (k *KeyedQueue) claimChosen(ctx context.Context, tx pgx.Tx, lines lines, ids []int64, maxBytes int) (taken []*transport.Message, err error) {
+func (k *KeyedQueue) claimChosen(
+	ctx context.Context, tx pgx.Tx, lines lines, ids []int64, maxBytes int,
+) (taken []*transport.Message, err error) {
 	rows, _ := tx.Query(ctx, k.sql(claimChosenSQL), ids, k.settings.Name, maxBytes)
 	claimed, err := k.collectPlaced(ctx, tx, rows)
 	if err != nil {

@@ -20,19 +20,22 @@ UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE ctid = ANY(ARRAY(
   SELECT ctid FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until <= now() ORDER BY sleeps_until LIMIT 5000))`
 
 const turnsSQL = `
-SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
+SELECT ctid, key, turn, front, stale FROM msgctl.key_turns WHERE index_id = {index}
+  AND sleeps_until IS NULL AND (turn, key) > ($1, $2) ORDER BY turn, key LIMIT $3`
 
 // linesSQL reads the front of each key's line. $1 has the keys, $2 their front positions, and $3 how many entries to read. It
 // reads one entry more, to show whether the line goes on. For the first $8 entries it also gives the state of the message's row.
 // It does not look for rows that this worker has just deleted. Their ids are in $7, where each key's part runs from $9 to $10.
 const linesSQL = `
 SELECT k.n, e.ctid, e.id, e.position, m.free, m.wait, m.blocked
-FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[], $9::int[], $10::int[]) WITH ORDINALITY k(key, front, depth, checked, first, last, n),
+FROM unnest($1::text[], $2::bigint[], $3::int[], $8::int[], $9::int[],
+  $10::int[]) WITH ORDINALITY k(key, front, depth, checked, first, last, n),
   LATERAL (SELECT ctid, id, position, created_at, row_number() OVER (ORDER BY position ROWS CURRENT ROW) AS n FROM msgctl.key_lines
     WHERE index_id = {index} AND key = k.key COLLATE "C" AND position >= k.front ORDER BY position LIMIT k.depth + 1) e
   LEFT JOIN LATERAL (SELECT {unclaimed} AS free, date_part('epoch', available_at) - (SELECT date_part('epoch', {clock})) AS wait,
       body LIKE ANY($5) OR headers LIKE ANY($6) AS blocked
-    FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL(($7::bigint[])[k.first:k.last]) AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
+    FROM ONLY {table} WHERE e.n <= k.checked AND e.id <> ALL(($7::bigint[])[k.first:k.last])
+      AND id = e.id AND created_at = e.created_at AND queue_name || '' = $4 OFFSET 0) m ON true`
 
 // heldSQL must run after linesSQL, so that it sees the hold of every failed message that linesSQL found to be gone.
 const heldSQL = `
@@ -46,7 +49,8 @@ const (
 	moveTurnsSQL     = `
 UPDATE msgctl.key_turns t SET turn = u.turn, front = u.front, stale = u.stale, has_ready = u.has_ready,
   sleeps_until = CASE WHEN u.sleep > 0 THEN now() + make_interval(secs => u.sleep) WHEN u.sleep < 0 THEN 'infinity' END
-FROM unnest($1::tid[], $2::bigint[], $3::bigint[], $4::int[], $5::float8[], $6::bool[]) u(place, turn, front, stale, sleep, has_ready) WHERE t.ctid = u.place`
+FROM unnest($1::tid[], $2::bigint[], $3::bigint[], $4::int[], $5::float8[],
+  $6::bool[]) u(place, turn, front, stale, sleep, has_ready) WHERE t.ctid = u.place`
 )
 
 // frontSize is how many messages at the front of an ordered line are compared with the table at once.
@@ -96,7 +100,8 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	var n int
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
 	deleted, firsts, lasts := k.takeDeleted(keys)
-	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, deleted, checked, firsts, lasts).Query(func(rows pgx.Rows) error {
+	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies,
+		skipHeaders, deleted, checked, firsts, lasts).Query(func(rows pgx.Rows) error {
 		var e keyed.Entry
 		var place pgtype.TID
 		var free, blocked pgtype.Bool

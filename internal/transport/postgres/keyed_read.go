@@ -11,7 +11,8 @@ import (
 )
 
 // failedSQL holds for a row h of msgctl.key_holds whose message is still in the failure queues $1.
-const failedSQL = `h.index_id = {index} AND h.key <> '' AND EXISTS (SELECT FROM ONLY {table} f WHERE f.id = h.id AND f.created_at = h.created_at AND f.queue_name = ANY($1))`
+const failedSQL = `h.index_id = {index} AND h.key <> '' AND EXISTS (SELECT FROM ONLY {table} f
+  WHERE f.id = h.id AND f.created_at = h.created_at AND f.queue_name = ANY($1))`
 
 const heldKeysSQL = `SELECT DISTINCT key FROM msgctl.key_holds h WHERE ` + failedSQL
 
@@ -38,14 +39,17 @@ func (k *KeyedQueue) Held(ctx context.Context) (*transport.Held, error) {
 // firstFailuresSQL and firstInLineSQL give an id, or 0, for each of the keys $2.
 const (
 	firstFailuresSQL = `
-SELECT coalesce((SELECT min(h.id) FROM msgctl.key_holds h WHERE h.key = k.key COLLATE "C" AND ` + failedSQL + `), 0) FROM unnest($2::text[]) k(key)`
+SELECT coalesce((SELECT min(h.id) FROM msgctl.key_holds h WHERE h.key = k.key COLLATE "C" AND ` +
+		failedSQL + `), 0) FROM unnest($2::text[]) k(key)`
 	firstInLineSQL = `
 SELECT coalesce((SELECT e.id FROM msgctl.key_lines e WHERE e.index_id = {index} AND e.key = k.key COLLATE "C" AND e.position IS NOT NULL
-  AND EXISTS (SELECT FROM ONLY {table} m WHERE m.id = e.id AND m.created_at = e.created_at AND m.queue_name = ANY($1)) ORDER BY e.position LIMIT 1), 0)
+  AND EXISTS (SELECT FROM ONLY {table} m WHERE m.id = e.id AND m.created_at = e.created_at
+    AND m.queue_name = ANY($1)) ORDER BY e.position LIMIT 1), 0)
 FROM unnest($2::text[]) k(key)`
 )
 
-// Obstacles says what the messages of each key wait for, as far as a worker has read them. The caller tells the first in line from the others.
+// Obstacles says what the messages of each key wait for, as far as a worker has read them.
+// The caller tells the first in line from the others.
 func (k *KeyedQueue) Obstacles(ctx context.Context, keys []string) ([]transport.Obstacle, error) {
 	obstacles := make([]transport.Obstacle, len(keys))
 	var batch pgx.Batch

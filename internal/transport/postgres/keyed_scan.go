@@ -24,7 +24,8 @@ const highestIDSQL = `SELECT coalesce(max(id), 0) FROM ONLY {table}`
 const writersSQL = `
 SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
   WHERE relation IN (SELECT unnest(ARRAY[to_regclass({table_name}), to_regclass(pg_get_serial_sequence({table_name}, 'id'))])::oid)
-    AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`
+    AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`
 
 // unindexedSQL holds for a row m of the queues $1 that the index lacks.
 const unindexedSQL = `queue_name || '' = ANY($1) AND (m.id > (SELECT coalesce(max(id), 0) FROM {entries} WHERE index_id = {index})
@@ -35,10 +36,12 @@ const anyFailedSQL = `EXISTS (SELECT FROM ONLY {table} WHERE queue_name = ANY($1
 
 // scanSQL reads up to $3 rows that the index lacks, after the id $2. It stops once it has $4 bytes.
 var scanSQL = fmt.Sprintf(`
-SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d THEN headers ELSE '' END, size, created_at,
+SELECT id, CASE WHEN size <= %[1]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[1]d
+  THEN headers ELSE '' END, size, created_at,
   date_part('epoch', available_at AT TIME ZONE {zone}), available_at > created_at, NOT {unclaimed}
 FROM (SELECT *, {running_size} - size AS before FROM (
-  SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m WHERE {worth_scanning} AND id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
+  SELECT id, body, headers, {size} AS size, created_at, available_at, delivered_at FROM ONLY {table} m
+    WHERE {worth_scanning} AND id > $2 AND %[2]s ORDER BY id LIMIT $3) page) sized
 WHERE before < $4`, envelope.MaxSize, unindexedSQL)
 
 // scanned is a row that the index lacks.
@@ -61,7 +64,9 @@ func (row *scanned) decode(defaultType string) *envelope.Envelope {
 
 // scan returns the next rows that the index lacks, in the order of their ids, and reports whether there may be more.
 // They come from one snapshot, so no row is seen before another that was committed earlier.
-func (s *source) scan(ctx context.Context, tx pgx.Tx, progress *keyed.Progress, read func(*scanned)) (rows []*scanned, more bool, err error) {
+func (s *source) scan(
+	ctx context.Context, tx pgx.Tx, progress *keyed.Progress, read func(*scanned),
+) (rows []*scanned, more bool, err error) {
 	var highest int64
 	var writers []string
 	var batch pgx.Batch
@@ -97,7 +102,9 @@ func (s *source) readPage(ctx context.Context, tx pgx.Tx, after int64, read func
 		})
 	}
 	rows, _ := tx.Query(ctx, s.sql(scanSQL), s.names, after, scanPage.Count, scanPage.Bytes)
-	_, err = pgx.ForEachRow(rows, []any{&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed}, func() error {
+	_, err = pgx.ForEachRow(rows, []any{
+		&row.ID, &row.Body, &row.Headers, &row.size, &row.createdAt, &row.At, &row.Delayed, &row.claimed,
+	}, func() error {
 		page, bytes = append(page, new(row)), bytes+row.size
 		if len(page)-begun == 250 {
 			readRest()

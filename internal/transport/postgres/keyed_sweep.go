@@ -37,33 +37,42 @@ FROM (SELECT * FROM msgctl.key_lines WHERE index_id = {index} AND id > $2 AND id
   LEFT JOIN LATERAL (SELECT available_at AT TIME ZONE {zone} AS available_at FROM ONLY {table}
     WHERE id = e.id AND created_at = e.created_at AND queue_name || '' = ANY($1) OFFSET 0) m ON true
   LEFT JOIN LATERAL (SELECT * FROM msgctl.key_turns WHERE index_id = {index} AND key = e.key ORDER BY key OFFSET 0) t ON true
-WHERE CASE WHEN e.position IS NULL THEN m.available_at IS NULL OR greatest(m.available_at, now() + interval '1 s') <> greatest(e.due_at, now() + interval '1 s')
+WHERE CASE WHEN e.position IS NULL THEN m.available_at IS NULL
+  OR greatest(m.available_at, now() + interval '1 s') <> greatest(e.due_at, now() + interval '1 s')
   WHEN t.key IS NULL OR e.position < t.front THEN true
   WHEN m.available_at IS NULL THEN e.position > t.front OR t.sleeps_until IS NOT NULL
   WHEN e.position > t.front OR t.sleeps_until IS NULL OR t.has_ready THEN false
-  WHEN t.sleeps_until = 'infinity' THEN NOT EXISTS (SELECT FROM msgctl.key_holds WHERE index_id = {index} AND key = e.key AND key <> '' ORDER BY key, id OFFSET 0)
+  WHEN t.sleeps_until = 'infinity' THEN NOT EXISTS (SELECT FROM msgctl.key_holds
+    WHERE index_id = {index} AND key = e.key AND key <> '' ORDER BY key, id OFFSET 0)
   ELSE t.sleeps_until > m.available_at + interval '0.1 s' END`
 
 const (
 	dropByIDSQL = `DELETE FROM msgctl.key_lines WHERE index_id = {index} AND id = ANY($1)`
 	setDueSQL   = `UPDATE msgctl.key_lines SET due_at = $2 WHERE index_id = {index} AND id = $1 AND position IS NULL`
-	wakeKeysSQL = `UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE index_id = {index} AND key = ANY($1) AND coalesce(sleeps_until > now(), false)`
+	wakeKeysSQL = `UPDATE msgctl.key_turns SET sleeps_until = NULL WHERE index_id = {index}
+  AND key = ANY($1) AND coalesce(sleeps_until > now(), false)`
 
 	holdsInRangeSQL   = `SELECT ARRAY(SELECT id FROM msgctl.key_holds WHERE index_id = {index} AND id > $1 AND id <= $2 ORDER BY id)`
-	nextKeyedHoldsSQL = `SELECT key, id FROM msgctl.key_holds WHERE index_id = {index} AND key <> '' AND (key, id) > ($1, $2) ORDER BY key, id LIMIT $3`
+	nextKeyedHoldsSQL = `SELECT key, id FROM msgctl.key_holds WHERE index_id = {index}
+  AND key <> '' AND (key, id) > ($1, $2) ORDER BY key, id LIMIT $3`
 
-	// markHoldsSQL also gives the lowest id of a failed message that has left by a change of its queue_name, which no scan for new rows would find.
+	// markHoldsSQL also gives the lowest id of a failed message that has
+	// left by a change of its queue_name, which no scan for new rows would find.
 	markHoldsSQL = `
 WITH marked AS (UPDATE msgctl.key_holds h SET gone = true WHERE index_id = {index} AND id = ANY($2) AND NOT gone
-  AND NOT EXISTS (SELECT FROM ONLY {table} WHERE id = h.id AND created_at = h.created_at AND queue_name || '' = ANY($1) OFFSET 0) RETURNING id)
+  AND NOT EXISTS (SELECT FROM ONLY {table} WHERE id = h.id AND created_at = h.created_at
+    AND queue_name || '' = ANY($1) OFFSET 0) RETURNING id)
 SELECT count(*), (SELECT min(id) FROM marked WHERE EXISTS (SELECT FROM ONLY {table} WHERE id = marked.id OFFSET 0)) FROM marked`
 
 	// pruneIndexSQL removes, a page at a time, an index that no worker has used for a day.
 	pruneIndexSQL = `
 WITH old AS (SELECT id FROM msgctl.key_indexes WHERE used_at < now() - interval '1 day' AND id <> {index} LIMIT 1 FOR UPDATE SKIP LOCKED),
-  l AS (DELETE FROM msgctl.key_lines WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_lines WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
-  t AS (DELETE FROM msgctl.key_turns WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_turns WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
-  h AS (DELETE FROM msgctl.key_holds WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
+  l AS (DELETE FROM msgctl.key_lines
+    WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_lines WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
+  t AS (DELETE FROM msgctl.key_turns
+    WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_turns WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
+  h AS (DELETE FROM msgctl.key_holds
+    WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
   emptied AS (SELECT NOT EXISTS (TABLE l UNION ALL TABLE t UNION ALL TABLE h) AS done),
   kept AS (UPDATE msgctl.key_indexes SET progress = '' WHERE id = (TABLE old) AND NOT (TABLE emptied))
 DELETE FROM msgctl.key_indexes WHERE id = (TABLE old) AND (TABLE emptied)`

@@ -28,9 +28,11 @@ const (
 INSERT INTO msgctl.key_indexes (id, queue, last_position, progress) VALUES ({index}, $1, $2, $3)
 ON CONFLICT (id) DO UPDATE SET last_position = excluded.last_position, progress = excluded.progress, used_at = now()`
 
-	goneHoldsSQL  = `SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index} AND gone ORDER BY created_at LIMIT 5000), extract(epoch FROM now())::float8`
+	goneHoldsSQL = `SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index}
+  AND gone ORDER BY created_at LIMIT 5000), extract(epoch FROM now())::float8`
 	dueEntriesSQL = `
-SELECT id, key, created_at, extract(epoch FROM due_at)::float8 FROM msgctl.key_lines WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
+SELECT id, key, created_at, extract(epoch FROM due_at)::float8 FROM msgctl.key_lines
+  WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
 
 	addHoldsSQL = `
 INSERT INTO msgctl.key_holds (index_id, id, created_at, key) SELECT {index}, * FROM unnest($1::bigint[], $2::timestamp[], $3::text[])
@@ -47,7 +49,8 @@ FROM unnest($1::bigint[], $2::timestamp[], $3::text[], $4::bigint[], $5::float8[
 	// addTurnsSQL changes a key that has a turn already only if a message goes to its front.
 	addTurnsSQL = `
 INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, * FROM unnest($1::text[], $2::bigint[], $3::bigint[])
-ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front, turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
+ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front,
+  turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
 
 	// keepFirstSQL runs after the arrivals $2 have been added, which are retried or were claimed. It looks in one
 	// snapshot at those arrivals and at the first messages of their keys $1, and moves the claimed ones to the
@@ -171,7 +174,9 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more,
 }
 
 // readArrivals returns the next new rows and the delayed ones that have come due, with their positions.
-func (k *KeyedQueue) readArrivals(ctx context.Context, tx pgx.Tx, state *indexState, until float64) (rows []*scanned, more bool, err error) {
+func (k *KeyedQueue) readArrivals(
+	ctx context.Context, tx pgx.Tx, state *indexState, until float64,
+) (rows []*scanned, more bool, err error) {
 	found, _ := tx.Query(ctx, k.lines.sql(dueEntriesSQL), scanPage.Count)
 	due, err := pgx.CollectRows(found, func(r pgx.CollectableRow) (*scanned, error) {
 		row := &scanned{Arrival: keyed.Arrival{Delayed: true}}
@@ -232,9 +237,11 @@ func (k *KeyedQueue) readMessage(row *scanned) {
 		var missing string
 		row.Key, missing = k.config.KeyOf(t, e)
 		if missing != "" && !t.Ordered && k.isFirstToLack(e.Type()) {
-			k.log.Warn("a type of message lacks the field of its key, so it has no turn of its own and no limit per key", "transport", t.Name, "type", e.Type(), "field", missing)
+			k.log.Warn("a type of message lacks the field of its key, so it has no turn of its own and no limit per key",
+				"transport", t.Name, "type", e.Type(), "field", missing)
 		}
-		retried = e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) || t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
+		retried = e != nil && (e.RetryCount() > 0 || t.Holds && e.HasFailed()) ||
+			t.Holds && row.IsReturned() || !row.Postponement().First.IsZero()
 	}
 	switch {
 	case !t.Ordered || row.Key == "":
@@ -294,7 +301,8 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT
 	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
 	if len(ahead) > 0 {
-		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead, keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, frontSize)
+		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead,
+			keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, frontSize)
 	}
 	k.queueTurns(batch, fronts)
 }

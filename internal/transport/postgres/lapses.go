@@ -11,7 +11,8 @@ import (
 // takeLapsedNotesSQL removes the notes of other workers on a queue that are older than the lease $4, in the whole seconds that claims have.
 const takeLapsedNotesSQL = `
 DELETE FROM msgctl.claims WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.claims
-  WHERE worker <> $1 AND table_name = $2 AND queue_name = $3 AND noted_at < date_trunc('second', now() - $4::interval) FOR UPDATE SKIP LOCKED))
+  WHERE worker <> $1 AND table_name = $2 AND queue_name = $3
+    AND noted_at < date_trunc('second', now() - $4::interval) FOR UPDATE SKIP LOCKED))
 RETURNING versions::xid[], alone`
 
 const notedRowsSQL = `SELECT id, created_at FROM ONLY {table} WHERE queue_name = $1 AND delivered_at IS NOT NULL AND xmin = ANY($2)`

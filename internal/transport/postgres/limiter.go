@@ -30,13 +30,15 @@ const tryLimitsSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('msgctl 
 
 const prunePermitsSQL = `
 DELETE FROM msgctl.permits WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.permits
-  WHERE queue = $1 AND started_at < now() - $2::interval AND coalesce(running_until < now(), true) ORDER BY started_at LIMIT 5000 FOR UPDATE SKIP LOCKED))`
+  WHERE queue = $1 AND started_at < now() - $2::interval AND coalesce(running_until < now(), true)
+    ORDER BY started_at LIMIT 5000 FOR UPDATE SKIP LOCKED))`
 
 // Both statements give the number of running messages, the number that started within
 // the window $2, and the seconds until the first of those starts leaves the window.
 const (
 	usageSQL = `
-SELECT (SELECT count(*) FROM msgctl.permits WHERE queue = $1 AND running_until > now()), count(*), coalesce(extract(epoch FROM min(started_at) + $2::interval - now()), 0)::float8
+SELECT (SELECT count(*) FROM msgctl.permits WHERE queue = $1 AND running_until > now()),
+  count(*), coalesce(extract(epoch FROM min(started_at) + $2::interval - now()), 0)::float8
 FROM msgctl.permits WHERE queue = $1 AND started_at > now() - $2::interval`
 	keyUsageSQL = `
 SELECT u.* FROM unnest($3::text[]) k(key), LATERAL (

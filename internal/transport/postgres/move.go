@@ -21,7 +21,8 @@ FROM (SELECT $4::interval AS delay) d WHERE m.ctid = $1`
 // unless it has to go to another database.
 const (
 	storedSQL     = `SELECT coalesce($2::text, headers) AS headers, body FROM ONLY {table} WHERE ctid = $1`
-	copyPrefixSQL = `INSERT INTO {table} (headers, queue_name, created_at, available_at, body) SELECT headers, $3::text, {now}, {now}, body FROM `
+	copyPrefixSQL = `INSERT INTO {table} (headers, queue_name, created_at, available_at, body)
+  SELECT headers, $3::text, {now}, {now}, body FROM `
 )
 
 // newHeaders returns nil for a move that has to keep the stored ones.
@@ -128,7 +129,9 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 	for i, move := range moves {
 		messages[i] = move.Outgoing
 		if move.From.Oversized() {
-			if err := tx.QueryRow(ctx, q.sql(storedSQL), ours[receiptOf(move.From)], newHeaders(move)).Scan(&messages[i].Headers, &messages[i].Body); err != nil {
+			// OISTED
+			err := tx.QueryRow(ctx, q.sql(storedSQL), ours[receiptOf(move.From)], newHeaders(move)).Scan(&messages[i].Headers, &messages[i].Body)
+			if err != nil {
 				return err
 			}
 		}

@@ -14,7 +14,8 @@ import (
 // The EXISTS spares an empty queue a scan through the others' rows, where the table lacks the composite index.
 // Its OFFSET keeps the planner from reading the whole table into a hash.
 var peekSQL = `
-SELECT CASE WHEN EXISTS (SELECT FROM {table} WHERE queue_name = q.name OFFSET 0) AND ` + unpausedSQL("{table_key} || '/' || q.name") + ` THEN (
+SELECT CASE WHEN EXISTS (SELECT FROM {table} WHERE queue_name = q.name OFFSET 0) AND ` +
+	unpausedSQL("{table_key} || '/' || q.name") + ` THEN (
   SELECT greatest(available_at, {clock}) - {clock} FROM {table}
   WHERE queue_name = q.name AND available_at <= (now() + $3::interval) AT TIME ZONE {zone} AND ` + unclaimedSQL("q.lease") + `
   ORDER BY {order} LIMIT 1) END

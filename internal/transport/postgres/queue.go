@@ -66,13 +66,16 @@ func (db *Store) Queue(settings config.Queue) *Queue {
 		"{unclaimed}", strings.ReplaceAll(unclaimed, "{zone}", zone),
 		"{clock}", "(now() AT TIME ZONE "+zone+")",
 		// A delayed row is due at the next whole second, so that it is never early.
-		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+zone+") ELSE (SELECT "+now+") END",
+		"{due}", "CASE WHEN delay > interval '0' THEN date_trunc('second', (now() + delay + interval '999999 microseconds') AT TIME ZONE "+
+			zone+") ELSE (SELECT "+now+") END",
 		"{unpaused}", unpausedSQL(pg.Literal(fleet.QueueKey(settings))),
 		"{size}", size,
 		"{running_size}", "(sum(size::float8) OVER (ROWS UNBOUNDED PRECEDING))::bigint", // a sum of bigint is a slow numeric
 		"{checksum}", checksumSQL,
-		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
-%[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT current_database()), %[4]s`, size, envelope.MaxSize, zone, checksumSQL),
+		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body
+  ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
+%[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT current_database()), %[4]s`,
+			size, envelope.MaxSize, zone, checksumSQL),
 	)}
 }
 
@@ -200,7 +203,8 @@ func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, 
 	r.message = m
 	var now time.Time
 	var headers pgtype.Text
-	err := row.Scan(&r.id, &r.version.xmin, &m.Body, &headers, &m.Size, &r.createdAt, &r.availableAt, &r.version.deliveredAt, &now, &r.database, &r.checksum, last)
+	err := row.Scan(&r.id, &r.version.xmin, &m.Body, &headers, &m.Size, &r.createdAt,
+		&r.availableAt, &r.version.deliveredAt, &now, &r.database, &r.checksum, last)
 	m.Headers, r.headersUnread = headers.String, !headers.Valid
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {

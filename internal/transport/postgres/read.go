@@ -21,8 +21,10 @@ import (
 const backlogSQL = `
 SELECT ready, delayed, in_flight, expired, postponed, noted, least(ready_since, overdue_since),
   coalesce(CASE WHEN ready > 0 THEN at - extract(epoch FROM (
-    SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity' AND delivered_at IS NULL) AT TIME ZONE {zone}) END, 0)::float8,
-  coalesce(at - extract(epoch FROM first_claim AT TIME ZONE {zone}), 0)::float8, coalesce(at - extract(epoch FROM last_claim AT TIME ZONE {zone}), 0)::float8, now()
+    SELECT min(available_at) FROM {table} WHERE queue_name = $1 AND available_at > '-infinity'
+      AND delivered_at IS NULL) AT TIME ZONE {zone}) END, 0)::float8,
+  coalesce(at - extract(epoch FROM first_claim AT TIME ZONE {zone}), 0)::float8,
+    coalesce(at - extract(epoch FROM last_claim AT TIME ZONE {zone}), 0)::float8, now()
 FROM (SELECT floor(extract(epoch FROM now())) AS at) clock,
   (SELECT count(ready_since) FILTER (WHERE available_at > $2 AND delivered_at IS NULL) AS postponed, count(ready_since) AS noted,
       min(ready_since) AS ready_since, min(overdue_since) AS overdue_since
@@ -79,8 +81,9 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 		if err := tx.QueryRow(ctx, q.sql("SELECT {now}")).Scan(&now); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &b.Postponed, &b.PostponedInAnyState,
-			&readySince, &age, &firstClaim, &lastClaim, &clock)
+		return tx.QueryRow(ctx, q.sql(backlogSQL), q.settings.Name, now).
+			Scan(&b.Ready, &b.Delayed, &b.InFlight, &b.Expired, &b.Postponed, &b.PostponedInAnyState,
+				&readySince, &age, &firstClaim, &lastClaim, &clock)
 	})
 	if since, err := time.Parse(time.RFC3339, readySince.String); err == nil {
 		age = max(age, clock.Sub(since).Seconds())

@@ -41,7 +41,8 @@ SELECT c.queue_name, c.versions::xid[], c.noted_at, c.only_table, c.alone AND gr
 	// changes every xmin. The rows are then known only by a delivered_at within 6 seconds before the time of the note, $3.
 	recoverSQL = `
 UPDATE ONLY {table} SET delivered_at = NULL WHERE queue_name = $1 AND delivered_at IS NOT NULL
-  AND (xmin = ANY($2) OR delivered_at BETWEEN (($3::timestamptz - interval '6 s') AT TIME ZONE {zone}) AND ($3 AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
+  AND (xmin = ANY($2) OR delivered_at BETWEEN (($3::timestamptz - interval '6 s') AT TIME ZONE {zone})
+    AND ($3 AT TIME ZONE {zone}) AND ` + rewrittenSQL + `)
 RETURNING id, created_at`
 
 	// countDeathSQL counts a death for each message. It blames a message only if the worker held no
@@ -123,7 +124,8 @@ func (q *Queue) note(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	var id int64
 	var createdAt pgtype.Timestamp
 	var deaths, soleDeaths int
-	rows, _ := tx.Query(ctx, noteSQL, c.member.ID, q.settings.Table.Key(), q.settings.Name, versions, c.onlyTable, c.member.Timeout, ids, count == 1)
+	rows, _ := tx.Query(ctx, noteSQL, c.member.ID, q.settings.Table.Key(),
+		q.settings.Name, versions, c.onlyTable, c.member.Timeout, ids, count == 1)
 	_, err := pgx.ForEachRow(rows, []any{&id, &createdAt, &deaths, &soleDeaths}, func() error {
 		// Once a slot may be reading the message, it must not change.
 		m, r := byID[id], receiptOf(byID[id])

@@ -27,7 +27,8 @@ WHERE wanted BETWEEN 1 AND (SELECT pg_sequence_last_value(pg_get_serial_sequence
 
 const restoreSQL = `
 INSERT INTO {table} (id, body, headers, queue_name, created_at, available_at) OVERRIDING SYSTEM VALUE
-SELECT coalesce(nullif(id, 0), nextval((SELECT pg_get_serial_sequence({table_name}, 'id')::regclass))), body, headers, $1::text, created_at, available_at
+SELECT coalesce(nullif(id, 0), nextval((SELECT pg_get_serial_sequence({table_name}, 'id')::regclass))),
+  body, headers, $1::text, created_at, available_at
 FROM unnest($2::bigint[], $3::text[], $4::text[], $5::timestamp[], $6::timestamp[]) m(id, body, headers, created_at, available_at)`
 
 // Restoring calls fn in a transaction for Restore, for as long as ctx allows.

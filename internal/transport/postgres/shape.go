@@ -20,7 +20,8 @@ const shapeSQL = `
 SELECT c.relkind IN ('r', 'p'), c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid), c.relpersistence = 'u',
   ARRAY(SELECT command FROM unnest('{r,w,d}'::text[]) command WHERE row_security_active(c.oid) AND NOT coalesce((
     SELECT bool_and(polpermissive) AND bool_or(pg_get_expr(polqual, polrelid) = 'true') FROM pg_policy
-    WHERE polrelid = c.oid AND polcmd::text IN ('*', command) AND EXISTS (SELECT FROM unnest(polroles) r WHERE r = 0 OR pg_has_role(r, 'USAGE'))), false)),
+    WHERE polrelid = c.oid AND polcmd::text IN ('*', command)
+      AND EXISTS (SELECT FROM unnest(polroles) r WHERE r = 0 OR pg_has_role(r, 'USAGE'))), false)),
   EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'notify_trigger'),
   (SELECT jsonb_object_agg(attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL))
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND NOT attisdropped)
@@ -101,7 +102,8 @@ func (s *Shape) CheckQueue() error {
 }
 
 func (s *Shape) hidesRows() error {
-	return s.problem("has row security, which may hide messages from this role: give the role BYPASSRLS, or a policy FOR ALL with USING (true)")
+	return s.problem("has row security, which may hide messages from this role: " +
+		"give the role BYPASSRLS, or a policy FOR ALL with USING (true)")
 }
 
 // checkDurable refuses a table that could forget a message's only copy.

@@ -67,7 +67,8 @@ return {waiting, all, earliest}`)
 // addPostponed reads only the messages that are next, since Redis does nothing else meanwhile.
 func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
 	const sample = 1000
-	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group, time.Now().UnixMilli(), sample, envelope.ReadySinceNote, envelope.OverdueNote).Slice()
+	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group,
+		time.Now().UnixMilli(), sample, envelope.ReadySinceNote, envelope.OverdueNote).Slice()
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,9 @@ func (w *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
 	now, pipe := time.Now(), w.client.Pipeline()
 	until := strconv.FormatInt(now.UnixMilli(), 10)
 	first := pipe.XRangeN(ctx, w.settings.Stream, "("+g.LastDeliveredID, "+", 1)
-	due, delayed, soonest := pipe.ZCount(ctx, w.keys[1], "-inf", until), pipe.ZCount(ctx, w.keys[1], "("+until, "+inf"), pipe.ZRangeWithScores(ctx, w.keys[1], 0, 0)
+	due := pipe.ZCount(ctx, w.keys[1], "-inf", until)
+	delayed := pipe.ZCount(ctx, w.keys[1], "("+until, "+inf")
+	soonest := pipe.ZRangeWithScores(ctx, w.keys[1], 0, 0)
 	if _, err := pipe.Exec(ctx); err != nil {
 		return b, err
 	}

@@ -77,7 +77,9 @@ func (l *listing) entries(ctx context.Context, from string, count int) (page []*
 	group, _, err := l.group(ctx)
 	var pending []goredis.XPendingExt
 	if err == nil { // the count leaves room for pending ids whose entries are gone
-		pending, err = l.client.XPendingExt(ctx, &goredis.XPendingExtArgs{Stream: s.Stream, Group: s.Group, Start: entries[0].ID, End: next, Count: 1 << 20}).Result()
+		pending, err = l.client.XPendingExt(ctx, &goredis.XPendingExtArgs{
+			Stream: s.Stream, Group: s.Group, Start: entries[0].ID, End: next, Count: 1 << 20,
+		}).Result()
 	}
 	if err != nil && !lacksGroup(err) {
 		return nil, next, err
@@ -94,7 +96,9 @@ func (l *listing) entries(ctx context.Context, from string, count int) (page []*
 }
 
 func (l *listing) members(ctx context.Context, from string, count int) (page []*transport.Message, err error) {
-	start, found := slices.BinarySearchFunc(l.delayed, from, func(z goredis.Z, id string) int { return transport.CompareIDs(z.Member.(string), id) })
+	start, found := slices.BinarySearchFunc(l.delayed, from, func(z goredis.Z, id string) int {
+		return transport.CompareIDs(z.Member.(string), id)
+	})
 	if found {
 		start++
 	}

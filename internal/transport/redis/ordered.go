@@ -47,7 +47,8 @@ func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch
 	if ids[0] == "" {
 		batch.Unsure = true
 		if !strings.HasPrefix(ids[1], ownPrefix) {
-			batch.Warning = fmt.Sprintf("the consumer %.100q holds an earlier message, which is taken over after redeliver_timeout: if it has died, lower that option", ids[1])
+			batch.Warning = fmt.Sprintf("the consumer %.100q holds an earlier message, "+
+				"which is taken over after redeliver_timeout: if it has died, lower that option", ids[1])
 		}
 		return batch, nil
 	}

@@ -32,7 +32,9 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Ba
 	return w.claimBy(ctx, limit, w.claim)
 }
 
-func (w *Driver) claimBy(ctx context.Context, limit transport.Limit, claim func(context.Context, transport.Limit) (transport.Batch, error)) (transport.Batch, error) {
+func (w *Driver) claimBy(
+	ctx context.Context, limit transport.Limit, claim func(context.Context, transport.Limit) (transport.Batch, error),
+) (transport.Batch, error) {
 	w.claimed.Store(true)
 	batch, err := claim(ctx, limit)
 	if lacksGroup(err) && w.settings.AutoSetup { // a restart without persistence has taken it
@@ -76,7 +78,9 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit) (batch transp
 		if err != nil || count <= 0 {
 			return batch, err
 		}
-		streams, err := w.client.XReadGroup(ctx, &goredis.XReadGroupArgs{Group: s.Group, Consumer: w.consumer, Streams: []string{s.Stream, ">"}, Count: int64(count), Block: -1}).Result()
+		streams, err := w.client.XReadGroup(ctx, &goredis.XReadGroupArgs{
+			Group: s.Group, Consumer: w.consumer, Streams: []string{s.Stream, ">"}, Count: int64(count), Block: -1,
+		}).Result()
 		if errors.Is(err, goredis.Nil) {
 			return batch, nil
 		} else if err != nil {
@@ -157,7 +161,9 @@ func (w *Driver) serverUptime(ctx context.Context) time.Duration {
 // That consumer may be this worker, after a read whose reply never came.
 func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Duration, count int) ([]goredis.XMessage, error) {
 	s := w.settings
-	pending, err := w.client.XPendingExt(ctx, &goredis.XPendingExtArgs{Stream: s.Stream, Group: s.Group, Consumer: consumer, Idle: idle, Start: "-", End: "+", Count: int64(count)}).Result()
+	pending, err := w.client.XPendingExt(ctx, &goredis.XPendingExtArgs{
+		Stream: s.Stream, Group: s.Group, Consumer: consumer, Idle: idle, Start: "-", End: "+", Count: int64(count),
+	}).Result()
 	var ids []string
 	w.mu.Lock()
 	for _, p := range pending {
@@ -169,7 +175,9 @@ func (w *Driver) takeOver(ctx context.Context, consumer string, idle time.Durati
 	if len(ids) == 0 {
 		return nil, err
 	}
-	ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids}).Result()
+	ids, err = w.client.XClaimJustID(ctx, &goredis.XClaimArgs{
+		Stream: s.Stream, Group: s.Group, Consumer: w.consumer, MinIdle: idle, Messages: ids,
+	}).Result()
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +219,9 @@ func (w *Driver) Release(ctx context.Context, messages []*transport.Message, del
 	return w.settle(ctx, "release", 0, messages)
 }
 
-func (w *Driver) settle(ctx context.Context, action string, delay time.Duration, messages []*transport.Message) (lost []*transport.Message, err error) {
+func (w *Driver) settle(
+	ctx context.Context, action string, delay time.Duration, messages []*transport.Message,
+) (lost []*transport.Message, err error) {
 	if err := w.claimListed(ctx, messages); err != nil {
 		return nil, w.explain(err)
 	}

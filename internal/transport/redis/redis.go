@@ -115,7 +115,8 @@ func (w *Driver) CheckReceive(ctx context.Context) error {
 		err = w.client.Eval(ctx, "return 0", w.keys).Err()
 	}
 	if err == nil && count > 1 && w.settings.DeleteAfterAck {
-		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false", w.settings.Stream, count)
+		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false",
+			w.settings.Stream, count)
 	}
 	return w.explain(err)
 }
@@ -177,7 +178,8 @@ func (w *Driver) describe(err error) error {
 		return broker.Problem("%s is in cluster mode, which msgctl does not support: give it a server without that", server)
 	case says(err, "WRONGPASS", "NOAUTH", "AUTH <password>"):
 		return broker.LoginRefused("%s refused the login: check the user and password in the transport's DSN", server)
-	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ", "MASTERDOWN", "NOREPLICAS", "max number of clients", "with replica instances"):
+	case says(err, "OOM ", "LOADING", "READONLY", "MISCONF", "BUSY ",
+		"MASTERDOWN", "NOREPLICAS", "max number of clients", "with replica instances"):
 		return broker.Unreachable("%s: %.200v", server, err)
 	case errors.As(err, new(goredis.Error)):
 		return broker.Problem("%s: %.200v: check the transport's DSN, the user's ACL, and that the server is Redis 6.2 or later", server, err)

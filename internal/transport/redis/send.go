@@ -106,7 +106,8 @@ func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing, to
 	return results, nil
 }
 
-// appendScript adds its arguments to a stream. A Redis that is short of memory refuses a script's first write or none, so no entry is skipped.
+// appendScript adds its arguments to a stream.
+// A Redis that is short of memory refuses a script's first write or none, so no entry is skipped.
 var appendScript = goredis.NewScript(`for i = 1, #ARGV do redis.call('XADD', KEYS[1], '*', '` + field + `', ARGV[i]) end return #ARGV`)
 
 // SendInOrder implements transport.OrderedSender, for messages without a delay.
@@ -180,5 +181,6 @@ func (w *Driver) write(ctx context.Context, pipe goredis.Pipeliner, toDisk bool)
 	if err == nil && len(synced) > 0 && synced[0] == 1 {
 		return nil
 	}
-	return cmp.Or(err, broker.Unreachable("%s has not synced its append-only file in time: check its disk and its appendfsync", w.settings.Server()))
+	return cmp.Or(err, broker.Unreachable("%s has not synced its append-only file in time: check its disk and its appendfsync",
+		w.settings.Server()))
 }

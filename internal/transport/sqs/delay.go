@@ -14,7 +14,9 @@ const noDelay = -1
 
 // spellOutNoDelay rewrites noDelay before the request is signed. Quotes in a message are escaped, so no message can match.
 func spellOutNoDelay(stack *middleware.Stack) error {
-	return stack.Build.Add(middleware.BuildMiddlewareFunc("NoDelay", func(ctx context.Context, in middleware.BuildInput, next middleware.BuildHandler) (out middleware.BuildOutput, _ middleware.Metadata, err error) {
+	return stack.Build.Add(middleware.BuildMiddlewareFunc("NoDelay", func(
+		ctx context.Context, in middleware.BuildInput, next middleware.BuildHandler,
+	) (out middleware.BuildOutput, _ middleware.Metadata, err error) {
 		request := in.Request.(*smithyhttp.Request)
 		body, err := io.ReadAll(request.GetStream())
 		if err == nil { // the space keeps the length

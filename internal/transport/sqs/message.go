@@ -70,7 +70,8 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 	e.MessageBody = &m.Body
 	if w.settings.FIFO() {
 		sum := sha256.Sum256([]byte(m.Body + m.Headers))
-		e.MessageGroupId, e.MessageDeduplicationId = new(cmp.Or(identifier(hints.Group), defaultGroup)), new(cmp.Or(identifier(hints.Deduplication), hex.EncodeToString(sum[:])))
+		e.MessageGroupId = new(cmp.Or(identifier(hints.Group), defaultGroup))
+		e.MessageDeduplicationId = new(cmp.Or(identifier(hints.Deduplication), hex.EncodeToString(sum[:])))
 		if hints.Again { // it must not pass for a duplicate of itself
 			e.MessageDeduplicationId = new(rand.Text())
 		}
@@ -78,7 +79,8 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 		e.MessageGroupId = optional(identifier(hints.Group))
 	}
 	if longest := LongestDelay(w.settings); m.Delay > longest {
-		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox", longest)
+		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox",
+			longest)
 	}
 	// As in Symfony, the queue's own delay applies to a new message, and not to one that comes round again.
 	e.DelaySeconds = int32(broker.Seconds(m.Delay))
@@ -138,8 +140,12 @@ func received(raw types.Message) (*transport.Message, time.Duration) {
 	delete(headers, dueHeader)
 	text, _ := json.Marshal(headers)
 	m := &transport.Message{
-		ID: aws.ToString(raw.MessageId), Encoded: envelope.Encoded{Body: aws.ToString(raw.Body), Headers: string(text)}, Receipt: &receipt{handle: raw.ReceiptHandle},
-		Hints: &envelope.Hints{Again: true, Group: raw.Attributes[string(types.MessageSystemAttributeNameMessageGroupId)], Trace: raw.Attributes[traceName]},
+		ID: aws.ToString(raw.MessageId), Encoded: envelope.Encoded{
+			Body: aws.ToString(raw.Body), Headers: string(text),
+		}, Receipt: &receipt{handle: raw.ReceiptHandle},
+		Hints: &envelope.Hints{
+			Again: true, Group: raw.Attributes[string(types.MessageSystemAttributeNameMessageGroupId)], Trace: raw.Attributes[traceName],
+		},
 	}
 	m.Size = len(m.Body) + len(m.Headers)
 	return m, time.Until(time.Unix(due, 0))

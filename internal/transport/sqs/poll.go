@@ -139,8 +139,10 @@ func (w *Driver) receive(ctx context.Context, count int, wait time.Duration) (me
 	var out *awssqs.ReceiveMessageOutput
 	err = w.call(ctx, wait, func(ctx context.Context, url *string) (err error) {
 		out, err = w.client.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
-			QueueUrl: url, MaxNumberOfMessages: int32(count), WaitTimeSeconds: int32(broker.Seconds(wait)), VisibilityTimeout: int32(broker.Seconds(w.lease)),
-			MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+			QueueUrl: url, MaxNumberOfMessages: int32(count),
+			WaitTimeSeconds: int32(broker.Seconds(wait)), VisibilityTimeout: int32(broker.Seconds(w.lease)),
+			MessageAttributeNames:       []string{"All"},
+			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
 		return err
 	})

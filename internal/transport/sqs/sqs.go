@@ -60,7 +60,8 @@ func Open(s *config.SQS) (*Driver, error) {
 		awsconfig.WithRegion(s.Region), awsconfig.WithRetryMaxAttempts(1), awsconfig.WithLogger(logging.Nop{}), // we wait and report ourselves
 	}
 	if s.AccessKey != "" {
-		options = append(options, awsconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(s.AccessKey, s.SecretKey, s.SessionToken)))
+		options = append(options,
+			awsconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(s.AccessKey, s.SecretKey, s.SessionToken)))
 	}
 	cfg, err := awsconfig.LoadDefaultConfig(context.Background(), options...)
 	if err != nil {
@@ -132,14 +133,17 @@ func (w *Driver) Setup(ctx context.Context) error {
 	if err := w.CheckSend(ctx); !errors.Is(err, errNoQueue) {
 		return err
 	} else if w.settings.Account != "" {
-		return broker.Problem("%s has no queue %q in the account %s: create it there, or leave the account out of the DSN", w.server(), w.settings.Queue, w.settings.Account)
+		return broker.Problem("%s has no queue %q in the account %s: create it there, or leave the account out of the DSN",
+			w.server(), w.settings.Queue, w.settings.Account)
 	}
 	if w.settings.FIFO() {
 		w.settings.Attributes[string(types.QueueAttributeNameFifoQueue)] = "true"
 	}
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
 	defer cancel()
-	_, err := w.client.CreateQueue(ctx, &awssqs.CreateQueueInput{QueueName: &w.settings.Queue, Attributes: w.settings.Attributes, Tags: w.settings.Tags})
+	_, err := w.client.CreateQueue(ctx, &awssqs.CreateQueueInput{
+		QueueName: &w.settings.Queue, Attributes: w.settings.Attributes, Tags: w.settings.Tags,
+	})
 	return w.explain(err)
 }
 
@@ -147,7 +151,9 @@ func (w *Driver) Setup(ctx context.Context) error {
 func (w *Driver) CheckSend(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
 	defer cancel()
-	found, err := w.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{QueueName: &w.settings.Queue, QueueOwnerAWSAccountId: optional(w.settings.Account)})
+	found, err := w.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{
+		QueueName: &w.settings.Queue, QueueOwnerAWSAccountId: optional(w.settings.Account),
+	})
 	if err == nil {
 		w.url.Store(found.QueueUrl)
 	}
@@ -181,7 +187,9 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 		types.QueueAttributeNameApproximateNumberOfMessagesNotVisible: &b.InFlight,
 	}
 	err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
-		out, err := w.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{QueueUrl: url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll}})
+		out, err := w.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{
+			QueueUrl: url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll},
+		})
 		if err != nil {
 			return err
 		}
@@ -208,7 +216,9 @@ func hasCode(code string, parts ...string) bool {
 }
 
 // loginFaults are the codes that are about the credentials.
-var loginFaults = []string{"Signature", "InvalidClientTokenId", "UnrecognizedClient", "InvalidSecurity", "ExpiredToken", "InvalidAccessKeyId"}
+var loginFaults = []string{
+	"Signature", "InvalidClientTokenId", "UnrecognizedClient", "InvalidSecurity", "ExpiredToken", "InvalidAccessKeyId",
+}
 
 func (w *Driver) explain(err error) error {
 	err = w.describe(err)

@@ -43,7 +43,8 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 			input.QueueUrl = url
 			out, err := w.client.SendMessageBatch(ctx, input, awssqs.WithAPIOptions(spellOutNoDelay))
 			if err == nil {
-				w.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }), out.Failed, func(i int, err error) { results[i] = err })
+				w.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }),
+					out.Failed, func(i int, err error) { results[i] = err })
 			}
 			return err
 		})
@@ -120,7 +121,9 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
 		input := &awssqs.DeleteMessageBatchInput{QueueUrl: url}
 		for _, i := range batch {
-			input.Entries = append(input.Entries, types.DeleteMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle})
+			input.Entries = append(input.Entries, types.DeleteMessageBatchRequestEntry{
+				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle,
+			})
 		}
 		out, err := w.client.DeleteMessageBatch(ctx, input)
 		if err != nil {
@@ -134,7 +137,9 @@ type batchRequest func(ctx context.Context, url *string, batch []int) (succeeded
 
 // settle makes a request for the messages in batches. If SQS objects to an entry,
 // the message's claim is taken to have lapsed, and the message is returned as lost.
-func (w *Driver) settle(ctx context.Context, messages []*transport.Message, request batchRequest) (lost []*transport.Message, failure error) {
+func (w *Driver) settle(
+	ctx context.Context, messages []*transport.Message, request batchRequest,
+) (lost []*transport.Message, failure error) {
 	indexes := make([]int, len(messages))
 	for i := range indexes {
 		indexes[i] = i
