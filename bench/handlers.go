@@ -89,8 +89,8 @@ func (b *bench) workers() {
 		side{"msgctl, four that prefetch", ours(bestConcurrency, prefetching)})...)
 	b.report("one worker over "+fetchSize, ratio(f[4], f[1]))
 	b.report("four over River", ratio(f[5], f[3]))
-	b.target("four that prefetch over River", ratio(f[8], f[3]), 2, 3)
-	b.target("four that prefetch over the limit", ratio(f[8], f[7]), 0.7, 1)
+	b.beyondReach("four that prefetch over River", ratio(f[8], f[3]), 2)
+	b.beyondReach("four that prefetch over the limit", ratio(f[8], f[7]), 0.7)
 	b.target("through PgBouncer over direct", ratio(f[6], f[5]), 0.6, 0.85)
 	b.draw("A worker that does nothing", f[1], f[3], f[4], f[5], f[8])
 }

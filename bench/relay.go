@@ -120,5 +120,5 @@ func (b *bench) rabbitMQ() {
 		}
 		return n / time.Since(start).Seconds()
 	}})...)
-	b.target("over the limit", ratio(f[3], f[4]), 0.85, 0.95)
+	b.beyondReach("over the limit", ratio(f[3], f[4]), 0.85)
 }

@@ -24,7 +24,7 @@ func TestAckingBeforeHandlingFailsTheRun(t *testing.T) {
 	const claim = "batch, err = s.Receiver.Claim(w.ctx, limit)\n"
 	// It spares those that are to fail, which it would lose even without any fault.
 	mustFail(t, errLost, "../internal/consume/sources.go", claim, claim+`
-		if err == nil && s.Route.Handler != nil && s.Route.SQL == nil {
+		if err == nil && s.Route.Handler != nil && s.Route.DB == nil {
 			_, _ = s.Receiver.Delete(w.ctx, slices.DeleteFunc(slices.Clone(batch.Messages), func(m *transport.Message) bool {
 				n := 0
 				for _, c := range m.Body {

@@ -128,5 +128,7 @@ func TestBatchPastItsTimeOrCutShortSpendsNoAttempt(t *testing.T) {
 	w := p.start("consume", "high", "--stop-timeout=0.2")
 	p.waitLines("runs", 3)
 	contains(t, w.stop().all(), "handled=0 forwarded=0 retried=0 failed=0 set_aside=0 postponed=0")
-	contains(t, p.ok("consume", "high", "--until-empty", "--handler-timeout=8").all(), "retried=0 failed=0 set_aside=0 postponed=3", "reason=timeout")
+	// The message that hangs then runs by itself, and is the only one to spend an attempt.
+	timedOut := p.ok("consume", "high", "--until-empty", "--handler-timeout=5", "--failure-limit=1")
+	contains(t, timedOut.all(), "retried=1 failed=0 set_aside=0 postponed=3", "reason=timeout", "id=3 type=App\\Trial\\Batched attempt=1")
 }

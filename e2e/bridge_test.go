@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"msgctl/bridge"
 	"msgctl/internal/testenv"
 )
 
@@ -117,7 +119,7 @@ func TestBridgeNeverAcknowledgesADeath(t *testing.T) {
 		p := newTrial(t, stack)
 		want := map[string]string{
 			"exit": "PHP exited", "exit127": "PHP exited", "fatal": "Twice", "memory": "Allowed memory size",
-			"background": "signal: killed", "open": "left a database transaction open", "break": "connection broke twice",
+			"background": "signal: killed", "open": "left a database transaction open", "break": "terminating connection",
 			"begin": "left a database transaction open",
 		}
 		p.dispatch("high:echo", "high:exit", "high:exit127", "high:fatal", "high:memory", "high:background", "high:open", "high:begin", "high:break", "high:close", "high:ok")
@@ -259,9 +261,9 @@ func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
 		}
 
 		// The cache keeps the protocol that it was built with, also once the files are mended.
-		p.edit("config/msgctl/src/Bridge.php", "PROTOCOL = 2", "PROTOCOL = 99")
+		p.edit("config/msgctl/src/Bridge.php", fmt.Sprint("PROTOCOL = ", bridge.Protocol), "PROTOCOL = 99")
 		rebuildCache()
-		refused("protocol 99, and this msgctl 2: run msgctl setup-bridge, then php bin/console cache:clear", "high")
+		refused("run msgctl setup-bridge, then php bin/console cache:clear", "high")
 		p.ok("setup-bridge")
 		refused("protocol 99", "high")
 

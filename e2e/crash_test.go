@@ -244,3 +244,17 @@ transports:
 		w.signal(syscall.SIGKILL).wait(-1)
 	}
 }
+
+func TestOneKillLeavesEverySlotWorking(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	p.seed("async", 1, 32)
+	dead := p.start("consume", "async", quickDeath, "--concurrency=32", "--exec", gated)
+	p.waitLines("started", 32)
+	dead.signal(syscall.SIGKILL).wait(-1)
+	// Each handler is quick, and notes how many run beside it.
+	w := p.start("consume", "async", quickDeath, "--concurrency=32", "--exec", `mkdir -p running/$$; sleep 0.3; ls running | wc -l >> together; rmdir running/$$`)
+	p.waitCount("true", 0)
+	contains(t, w.stop().all(), "handled=32 forwarded=0 retried=0")
+	equal(t, "several ran at once", slices.ContainsFunc(p.lines("together"), func(n string) bool { return !slices.Contains([]string{"1", "2", "3"}, n) }), true)
+}

@@ -80,8 +80,12 @@ func TestEveryHandlerSpendsNoAttemptOnItsDatabasesFaults(t *testing.T) {
 			}
 			handle("healthy", func() {})
 
-			// Read-only, a file that cannot grow, a full disk, no memory, an I/O error, a deadlock and a serialization failure.
-			for _, state := range []string{"25006", "XX000", "53100", "53200", "58030", "40P01", "40001"} {
+			// Read-only, a deadlock and a serialization failure.
+			states := []string{"25006", "40P01", "40001"}
+			if !strings.HasPrefix(name, "sql") { // which looks whether the server is really short of something
+				states = append(states, "XX000", "53100", "53200", "58030")
+			}
+			for _, state := range states {
 				p.exec("INSERT INTO fault VALUES ($1)", state)
 				handle(state, func() {
 					eventually(t, state+" has struck", func() bool { return strings.Contains(pg.Log(), "fault "+state) })
@@ -95,6 +99,29 @@ func TestEveryHandlerSpendsNoAttemptOnItsDatabasesFaults(t *testing.T) {
 			handle("restarted", func() {})
 			contains(t, w.stop().all(), "retried=0 failed=0")
 			equal(t, "effects", p.effects(), sorted(want))
+		})
+	}
+}
+
+func TestErrorThatOneMessageKeepsBringingOnItselfCounts(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ kind, state, summary string }{
+		{"sql", "40P01", "retried=2 failed=1 set_aside=0 postponed=3"},
+		{"sql", "08006", "retried=2 failed=1 set_aside=0 postponed=3"},
+		{"sql", "53200", "retried=2 failed=1 set_aside=0 postponed=0"},
+		{"bridge", "40001", "retried=2 failed=1 set_aside=0 postponed=3"},
+	} {
+		t.Run(c.kind+" "+c.state, func(t *testing.T) {
+			t.Parallel()
+			p := emptyProject(t)
+			flags := writers[c.kind](p)
+			p.addWrite()
+			p.exec("INSERT INTO fault VALUES ($1)", c.state)
+			p.orderWrite("a")
+			w := p.start(append([]string{"consume", "async", "--sleep=0.1"}, flags...)...)
+			eventually(t, "it has failed", func() bool { p.makeDueUnlessClaimed(); return p.queues() == "failed=1" })
+			contains(t, w.stop().all(), c.summary)
+			equal(t, "failures that are still under suspicion", p.count("headers LIKE '%X-Msgctl-Br%'"), 0)
 		})
 	}
 }

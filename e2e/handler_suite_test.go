@@ -35,6 +35,9 @@ var handlerKinds = map[string]func(*testing.T) (*project, []string){
 	"http": func(t *testing.T) (*project, []string) {
 		p := newProject(t, fastRetries)
 		return p, []string{"--http", p.serve(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodHead {
+				return
+			}
 			var payload struct{ Do, Text string }
 			_ = json.NewDecoder(r.Body).Decode(&payload)
 			p.note("attempts", payload.Do+" "+r.Header.Get("Message-Attempt"))
@@ -60,7 +63,7 @@ var handlerKinds = map[string]func(*testing.T) (*project, []string){
 			CASE payload->>'do'
 			WHEN 'retry' THEN RAISE 'boom';
 			WHEN 'fail' THEN RAISE 'never' USING ERRCODE = 'MC001';
-			WHEN 'unavailable' THEN IF pg_stat_file('DIR/up', true) IS NULL THEN RAISE disk_full; END IF;
+			WHEN 'unavailable' THEN IF pg_stat_file('DIR/up', true) IS NULL THEN RAISE serialization_failure; END IF;
 			WHEN 'die' THEN PERFORM pg_terminate_backend(pg_backend_pid());
 			WHEN 'hang' THEN PERFORM pg_sleep(600);
 			WHEN 'keep' THEN PERFORM lo_from_bytea(1, convert_to(payload->>'text', 'UTF8')); PERFORM lo_export(1, 'DIR/kept');
@@ -152,9 +155,10 @@ func TestMessageThatKillsItsHandlerUsesUpItsRetries(t *testing.T) {
 		eventually(t, "only a failure is left", func() bool { p.makeDueUnlessClaimed(); return p.queues() == "failed=1" })
 		w.stop()
 		equal(t, "attempts", p.distinctAttempts(), "ack 1, die 1, die 2, die 3")
-		if cause := p.failures()[0]["error"].(string); !strings.Contains(cause, "broke twice") {
-			contains(t, cause, "signal: killed")
+		if cause := p.failures()[0]["error"].(string); strings.Contains(cause, "signal: killed") {
 			equal(t, "runs", len(p.lines("attempts")), 5)
+		} else { // three breaks of its connection are free. net/http sends a request again if the connection had been used before
+			equal(t, "runs beyond those", len(p.lines("attempts")) >= 5+3, true)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // newOrderedRelay passes messages from the outbox "events" through "async" to the table "orders".
@@ -197,4 +198,44 @@ func TestOrderedRelayKeepsTheOrderOfMessagesOfAllSizes(t *testing.T) {
 	p.ok("consume", "events", "--until-empty")
 	equal(t, "arrivals", p.arrivals(), numbers(1, 4000))
 	equal(t, "rows", p.queues(), "orders=4000")
+}
+
+func TestLimitsAndFlagsOnlyCapARelay(t *testing.T) {
+	t.Parallel()
+	const total = 2000
+	for name, c := range map[string]struct {
+		settings, flag string
+		arrive, most   int // in all, and in one transaction
+	}{
+		"a limit":         {"ordered: true", "--limit=1234", 1234, total},
+		"a fetch size":    {"ordered: true", "--fetch-size=100", total, 100},
+		"a failure limit": {"ordered: true", "--failure-limit=1", total, total},
+		"a rate":          {"ordered: true, limits: {rate: 100000/s}", "-v", total, total},
+		"a concurrency":   {"ordered: true, limits: {concurrency: 50}", "-v", total, 50},
+		"a key":           {"ordered: true, key: k", "--limit=1234", 1234, total},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, `transports: {events: {dsn: 'doctrine://default?queue_name=events', relay_to: orders, `+c.settings+`}, orders: 'doctrine://default?queue_name=orders'}`)
+			p.seed("events", 1, total)
+			p.exec(`UPDATE messenger_messages SET body = replace(body, '{', '{"k":1,')`)
+			p.ok("consume", "events", "--until-empty", c.flag)
+			equal(t, "arrivals", p.arrivals(), numbers(1, c.arrive))
+			sizes := column[int](p, "SELECT count(*)::int FROM messenger_messages WHERE queue_name = 'orders' GROUP BY xmin::text ORDER BY 1 DESC")
+			equal(t, fmt.Sprintf("%d transactions of up to %d messages are few and within the cap", len(sizes), sizes[0]), len(sizes) < 100 && sizes[0] <= c.most, true)
+		})
+	}
+}
+
+func TestRelayKeepsToItsRate(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, `transports: {events: {dsn: 'doctrine://default?queue_name=events', relay_to: orders, ordered: true, limits: {rate: 300/h}}, orders: 'doctrine://default?queue_name=orders'}`)
+	p.seed("events", 1, 1000)
+	first, second := p.start("consume", "events"), p.start("consume", "events")
+	eventually(t, "the rate is used up", func() bool { return p.count("queue_name = 'orders'") >= 290 })
+	time.Sleep(time.Second) // in which both look again
+	first.stop()
+	second.stop()
+	arrivals := p.arrivals()
+	equal(t, "arrivals", arrivals, numbers(1, min(len(arrivals), 300)))
 }

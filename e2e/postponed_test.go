@@ -41,6 +41,9 @@ func TestStatus127ForEveryMessageCostsNoAttempt(t *testing.T) {
 func TestBrokenConnectionIdlesNoOtherSlot(t *testing.T) {
 	eachTransport(t, func(t *testing.T, s *subject) {
 		url := s.serve(func(_ http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodHead {
+				return
+			}
 			var payload struct{ N int }
 			_ = json.NewDecoder(r.Body).Decode(&payload)
 			s.note("seen", fmt.Sprint(payload.N))
@@ -56,7 +59,7 @@ func TestBrokenConnectionIdlesNoOtherSlot(t *testing.T) {
 		s.send(1, 2)
 		w := s.start("consume", "async", "--concurrency=8", "--http", url)
 		s.waitCount("queue_name = 'failed'", 1)
-		contains(t, s.failures()[0]["error"].(string), "broke twice")
+		contains(t, s.failures()[0]["error"].(string), "gave no answer")
 		s.send(3, 30)
 		eventually(t, "the others have run", func() bool { return len(slices.Compact(sorted(s.lines("seen")))) == 30 })
 		s.write("go", "")
@@ -149,14 +152,16 @@ func TestBrokenConnectionCostsAFIFOMessageNotItsPlaceButThenItsRetries(t *testin
 	s.send(1, 2)
 	w := s.start("consume", "async", "--http", s.serve(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		s.note("seen", string(body))
+		if r.Method == http.MethodPost {
+			s.note("seen", string(body))
+		}
 		if string(body) == `{"n":1}` {
 			panic(http.ErrAbortHandler)
 		}
 	}))
 	s.waitCount("queue_name = 'failed'", 1)
 	w.stop()
-	equal(t, "first runs", s.lines("seen")[:3], []string{`{"n":1}`, `{"n":1}`, `{"n":2}`})
+	equal(t, "first runs", s.lines("seen")[:5], append(slices.Repeat([]string{`{"n":1}`}, 4), `{"n":2}`))
 }
 
 // A proxy with no backend behaves so.

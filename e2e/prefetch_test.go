@@ -55,7 +55,7 @@ func TestPrefetchingWorkerGivesEachMessageItsOwnOutcome(t *testing.T) {
 			t.Parallel()
 			p := newProject(t, `{failure_transport: failed, transports: {async: {dsn: 'doctrine://default?queue_name=async', retry_strategy: {max_retries: 0}}, failed: 'doctrine://default?queue_name=failed'}}`)
 			p.seed("async", 1, 600)
-			p.exec("UPDATE messenger_messages SET body = body || repeat(' ', 5000)") // so that a series does not fit in the pipe
+			p.exec("UPDATE messenger_messages SET body = body || repeat(' ', 5000)") // so that a batch does not fit in the pipe
 			contains(t, p.ok("consume", "async", "--until-empty", "--handler-timeout=5s", p.prefetchingWorker(`if ($n === 400) {`+c.code+`}`)).all(), c.summary)
 			equal(t, "runs", slices.Compact(slices.Sorted(slices.Values(p.runs()))), numbers(1, 600))
 			for _, f := range p.failures() {
@@ -88,7 +88,7 @@ func TestPrefetchKeepsToTheLimitAndToEachKeysOrder(t *testing.T) {
 	equal(t, "some were sent ahead", len(p.lines("ahead")) > 0, true)
 }
 
-// amidQuickJobs returns 200 jobs that succeed at once, and puts each of those named after a stretch of them that is long enough for a series.
+// amidQuickJobs returns 200 jobs that succeed at once, and puts each of those named after a stretch of them .
 func amidQuickJobs(special ...string) (jobs []string) {
 	for i := range 200 {
 		jobs = append(jobs, fmt.Sprint("high:ok ", i))
@@ -126,7 +126,7 @@ func TestSlowMessageUnderTheBridgeHoldsUpNoneThatWereSentAfterIt(t *testing.T) {
 	})
 }
 
-func TestTroubleAmidASeriesOfTheBridgeCostsOnlyItsCause(t *testing.T) {
+func TestTroubleAmidQuickMessagesOfTheBridgeCostsOnlyItsCause(t *testing.T) {
 	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		for _, c := range []struct {
 			jobs    []string
@@ -144,7 +144,7 @@ func TestTroubleAmidASeriesOfTheBridgeCostsOnlyItsCause(t *testing.T) {
 	})
 }
 
-func TestStopAmidASeriesOfTheBridgeRepeatsNothing(t *testing.T) {
+func TestStopAmidQuickMessagesOfTheBridgeRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	p := newTrial(t, testenv.Symfony81)
 	p.dispatch(amidQuickJobs("ok-too", "wait")...)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strconv"
@@ -58,5 +60,34 @@ func TestRandomEditsMeanToSymfonyWhatItsOwnWould(t *testing.T) {
 	}
 	if verdicts := string(judge(&edited)); verdicts != strings.Repeat("same\n", count) {
 		t.Fatalf("%.3000q", strings.ReplaceAll(verdicts, "same\n", ""))
+	}
+}
+
+func TestRetriesAndNotesLeaveAnyMessageAsItWas(t *testing.T) {
+	rows := fixtures(t)
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		row := rows[random.IntN(len(rows))]
+		m := Encoded{row.Body, row.Headers}
+		original, err := Decode(m)
+		if err != nil || original.headers.has(signatureHeader) {
+			continue
+		}
+		payload, _ := original.Payload()
+		retries := original.RetryCount()
+		for range random.IntN(15) {
+			suspicion := Suspicion{Marked: random.IntN(2) == 0, Breaks: random.IntN(4)}
+			e := mustDecode(t, m)
+			e.StampRetry(Error{Class: "E", Message: strings.Repeat("é\"\\\x00", random.IntN(5))}, time.Second, time.Now())
+			m, err = e.Encode(Signing{})
+			if err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+			m, retries = m.Postpone(Postponement{Reason: "down"}, "").WithSuspicion(suspicion), retries+1
+			equal(t, fmt.Sprint("seed ", seed, ": suspicion"), m.Suspicion(), suspicion)
+		}
+		last := mustDecode(t, m)
+		got, _ := last.Payload()
+		equal(t, fmt.Sprint("seed ", seed), fmt.Sprint(last.Type(), last.RetryCount(), string(got)), fmt.Sprint(original.Type(), retries, string(payload)))
 	}
 }

@@ -16,8 +16,8 @@ const tryFleetSQL = `
 INSERT INTO msgctl.claims SELECT * FROM msgctl.claims WHERE false; UPDATE msgctl.claims SET timeout = timeout WHERE false;
 INSERT INTO msgctl.suspects SELECT * FROM msgctl.suspects WHERE false; UPDATE msgctl.suspects SET blamed = 0 WHERE false;
 DELETE FROM msgctl.claims WHERE false; DELETE FROM msgctl.suspects WHERE false; DELETE FROM msgctl.workers WHERE false;
-SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate
-  WHERE false; INSERT INTO msgctl.workers SELECT * FROM msgctl.workers WHERE false`
+SELECT FROM msgctl.pauses WHERE false; UPDATE msgctl.workers SET rate = rate WHERE false;
+INSERT INTO msgctl.workers SELECT * FROM msgctl.workers WHERE false`
 
 // Check refuses a database in which a worker would have no crash recovery, and would hear of no pause or stop.
 func Check(ctx context.Context, db *pg.DB) error {

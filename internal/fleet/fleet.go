@@ -18,10 +18,10 @@ import (
 
 // listSQL keeps a silent worker in view until its claims have been recovered.
 const listSQL = `
-SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at, now() - seen_at,
+SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at AS last_seen, now() - seen_at AS silence,
   CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping' WHEN concurrency = 0 THEN 'standby'
-    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END,
-  coalesce(directory, ''), coalesce(version, ''), coalesce(running, '[]')::json
+    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END AS state,
+  coalesce(directory, '') AS directory, coalesce(version, '') AS version, coalesce(running, '[]')::json AS running
 FROM msgctl.workers w
 WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id))
   AND ($1::text[] IS NULL OR queues::text[] && $1)
@@ -152,7 +152,7 @@ func collect[T any](ctx context.Context, f *Fleet, sql string, scan pgx.RowToFun
 
 // List returns the workers, by host.
 func (f *Fleet) List(ctx context.Context) ([]Worker, error) {
-	return collect(ctx, f, listSQL, pgx.RowToStructByPos[Worker], func(w Worker) string { return w.ID })
+	return collect(ctx, f, listSQL, pgx.RowToStructByName[Worker], func(w Worker) string { return w.ID })
 }
 
 // Stop asks the workers that run now to stop as on SIGTERM, and returns the id of each msgctl process.

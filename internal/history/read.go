@@ -19,8 +19,8 @@ SELECT message_id FROM matching WHERE finished_at >= $2 GROUP BY message_id ORDE
 
 const entriesSQL = `
 WITH matching AS MATERIALIZED (SELECT * FROM msgctl.history WHERE message_id = ANY($1))
-SELECT finished_at, make_interval(secs => coalesce(waited, 0)), make_interval(secs => took), attempt,
-  transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields, false
+SELECT finished_at, make_interval(secs => coalesce(waited, 0)) AS waited, make_interval(secs => took) AS took, attempt,
+  transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields
 FROM matching WHERE finished_at >= $2 ORDER BY finished_at DESC LIMIT $3`
 
 const typesSQL = `
@@ -64,7 +64,7 @@ func MessagesWith(ctx context.Context, db *pg.DB, fields map[string]string, sinc
 
 // Of returns the latest entries of some messages, the newest first.
 func Of(ctx context.Context, db *pg.DB, messageIDs []string, since time.Time, limit int) ([]transport.HistoryEntry, error) {
-	return query(ctx, db, pgx.RowToStructByPos[transport.HistoryEntry], entriesSQL, allKept(messageIDs), since, limit)
+	return query(ctx, db, pgx.RowToStructByNameLax[transport.HistoryEntry], entriesSQL, allKept(messageIDs), since, limit)
 }
 
 // TypeSummary sums up the attempts at one type of message.

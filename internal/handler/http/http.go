@@ -137,6 +137,7 @@ func (h *Handler) isWell(ctx context.Context) bool {
 		return false
 	}
 	request.Header.Set("User-Agent", "msgctl")
+	request.Close = true // or the next message that breaks off would be sent twice, as on a stale connection
 	response, err := h.client.Do(request)
 	if err == nil {
 		_ = response.Body.Close()
