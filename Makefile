@@ -44,7 +44,7 @@ fuzz:
 
 lint:
 	$(GOLANGCI_LINT) run
-	for module in internal/testenv/sqsd bench/riverbench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
+	for module in internal/testenv/sqsd internal/testenv/otlpd bench/riverbench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
 	go run ./scripts/plain
 
 chaos:
