@@ -10,6 +10,9 @@ import (
 // sendPatience bounds a relay's wait for other servers. It leaves time to remove what did arrive before the loan runs out.
 const sendPatience = 7500 * time.Millisecond
 
+// partSize is how many messages are routed at a time. One part is routed while the database writes the part before it.
+const partSize = 400
+
 // Lender is a Receiver that can hand out messages without claiming them.
 type Lender interface {
 	// Lend keeps other workers from some available messages while it calls forward, at most once. It then removes
@@ -50,9 +53,14 @@ type Route func(*Message) (Sender, Outgoing)
 // more is set if all went well and there is a backlog. When sending ends, Relay stops waiting for other servers.
 func Relay(ctx, sending context.Context, from Lender, limit Limit, route Route) (relayed []*Message, more bool, err error) {
 	err = from.Lend(ctx, limit, func(ctx context.Context, loan Loan) ([]*Message, error) {
-		stored, err := deliver(ctx, sending, loan, pack(loan.Lines, route))
+		lent := len(loan.Messages())
+		parts := make(chan parcels, 1+lent/partSize)
+		var packing sync.WaitGroup
+		defer packing.Wait()
+		packing.Go(func() { pack(loan.Lines, route, parts) })
+		stored, err := deliver(ctx, sending, loan, parts)
 		relayed = stored
-		more = loan.More && len(stored) > 0 && len(stored) == len(loan.Messages())
+		more = loan.More && len(stored) > 0 && len(stored) == lent
 		return stored, err
 	})
 	if err != nil {
@@ -68,8 +76,25 @@ type parcel struct {
 	originals []*Message
 }
 
+type parcels []*parcel
+
+// add puts messages behind those that go the same way.
+func (ps *parcels) add(to Sender, ordered bool, messages []Outgoing, originals []*Message) {
+	i := slices.IndexFunc(*ps, func(p *parcel) bool { return p.To == to && p.ordered == ordered })
+	if i < 0 {
+		i = len(*ps)
+		*ps = append(*ps, &parcel{Outbound: Outbound{To: to}, ordered: ordered})
+	}
+	p := (*ps)[i]
+	p.Messages = append(p.Messages, messages...)
+	p.originals = append(p.originals, originals...)
+}
+
 // pack ends an ordered line at its first message that stays or goes elsewhere, since two transports keep no order between them.
-func pack(lines []Line, route Route) (parcels []*parcel) {
+func pack(lines []Line, route Route, parts chan<- parcels) {
+	defer close(parts)
+	var part parcels
+	packed := 0
 	for _, line := range lines {
 		var first Sender
 		for _, m := range line.Messages {
@@ -81,35 +106,36 @@ func pack(lines []Line, route Route) (parcels []*parcel) {
 				continue
 			}
 			first = to
-			i := slices.IndexFunc(parcels, func(p *parcel) bool { return p.To == to && p.ordered == line.Ordered })
-			if i < 0 {
-				i = len(parcels)
-				parcels = append(parcels, &parcel{Outbound: Outbound{To: to}, ordered: line.Ordered})
+			part.add(to, line.Ordered, []Outgoing{next}, []*Message{m})
+			packed++
+			if packed%partSize == 0 {
+				parts <- part
+				part = nil
 			}
-			parcels[i].Messages = append(parcels[i].Messages, next)
-			parcels[i].originals = append(parcels[i].originals, m)
 		}
 	}
-	return parcels
+	parts <- part
 }
 
 // deliver writes within the loan's transaction first, since an error there undoes all of it. It sends to other servers in parallel.
-func deliver(ctx, sending context.Context, loan Loan, parcels []*parcel) (stored []*Message, err error) {
+func deliver(ctx, sending context.Context, loan Loan, parts <-chan parcels) (stored []*Message, err error) {
 	sending, cancel := context.WithTimeout(sending, sendPatience)
 	defer cancel()
-	var away []*parcel
-	for _, p := range parcels {
-		inserted := false
-		if loan.Insert != nil {
-			inserted, err = loan.Insert(ctx, p.To, p.Messages)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if inserted {
-			stored = append(stored, p.originals...)
-		} else {
-			away = append(away, p)
+	var away parcels
+	for part := range parts {
+		for _, p := range part {
+			inserted := false
+			if loan.Insert != nil {
+				inserted, err = loan.Insert(ctx, p.To, p.Messages)
+			}
+			if err != nil {
+				return nil, err
+			}
+			if inserted {
+				stored = append(stored, p.originals...)
+			} else {
+				away.add(p.To, p.ordered, p.Messages, p.originals)
+			}
 		}
 	}
 	arrived := make([][]*Message, len(away))

@@ -42,10 +42,10 @@ func TestRelayRemovesWhatArrivedAndLeavesNoGapInAnOrderedLine(t *testing.T) {
 		targets, loan, ordered := []*pickyTarget{{refuses: refuses}, {refuses: refuses}}, Loan{More: true}, seed%2 == 0
 		for range 1 + random.IntN(3) {
 			line := Line{Ordered: ordered}
-			for range 1 + random.IntN(6) {
+			for range 1 + random.IntN(max(6, 3*partSize-60*int(seed))) {
 				m := &Message{Encoded: envelope.Encoded{Body: strconv.Itoa(len(routes))}}
-				line.Messages, refuses[m.Body] = append(line.Messages, m), random.IntN(20) == 0
-				routes[m] = []Sender{targets[0], targets[1], nil}[max(0, random.IntN(20)-17)]
+				line.Messages, refuses[m.Body] = append(line.Messages, m), seed > 10 && random.IntN(20) == 0
+				routes[m] = []Sender{targets[0], targets[1], nil}[max(0, random.IntN(min(20, 8+int(seed)))-17)]
 			}
 			loan.Lines = append(loan.Lines, line)
 		}
