@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 	"strings"
 	"time"
 
@@ -128,9 +127,6 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 		return err
 	}
 
-	// This allocation makes the heap look larger, so that the garbage collector does not run
-	// every few messages. Its pages are never touched, so they take no real memory.
-	defer runtime.KeepAlive(make([]byte, 6<<20))
 	consume.BoundGarbage()
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
