@@ -27,7 +27,7 @@ linters:
           files: ['**/internal/**']
           deny: [{pkg: msgctl/cmd}, {pkg: github.com/spf13}]
         tests:
-          files: ['!$test', '!**/bench/**', '!**/chaos/**']
+          files: ['!$test', '!**/bench/**', '!**/chaos/**', '!**/testenv/**']
           deny: [{pkg: msgctl/internal/testenv}]
         reports:
           files: ['**/internal/**', '!**/internal/{doctor,metrics}/**']
