@@ -65,7 +65,7 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
-	app.bufferLog()
+	app.bufferLog(app.signals.deadline(opts.StopTimeout))
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}

@@ -118,7 +118,7 @@ func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *con
 	if opts.dryRun {
 		return opts.finish(ctx, app, cursor, report, "handled", feed.Rehearse(ctx))
 	}
-	app.bufferLog()
+	app.bufferLog(app.signals.deadline(opts.worker.StopTimeout))
 	if err := worker.Check(ctx); err != nil {
 		return err
 	}

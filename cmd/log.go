@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -52,8 +53,8 @@ func (j *journal) newLogger(out io.Writer, level slog.Level) *slog.Logger {
 }
 
 // bufferLog keeps a stalled reader of stderr from holding up the command. It is called before any other goroutine logs.
-func (j *journal) bufferLog() {
-	j.logBuffer = logbuffer.New(j.errOut, func(dropped int) []byte {
+func (j *journal) bufferLog(hurry context.Context) {
+	j.logBuffer = logbuffer.New(hurry, j.errOut, func(dropped int) []byte {
 		var line bytes.Buffer
 		j.newLogger(&line, slog.LevelWarn).Warn("dropped lines of the log, because nothing was reading it", "lines", dropped)
 		return line.Bytes()

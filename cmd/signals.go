@@ -1,11 +1,15 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"msgctl/internal/config"
 )
 
 // signals stops a command in two stages. The first signal ends the stop context, and the second ends the abort context.
@@ -34,6 +38,13 @@ func watchSignals() *signals {
 		endAbort()
 	}()
 	return s
+}
+
+// deadline returns a context that ends with the second signal, or so long after the first. A timeout of 0 sets no limit.
+func (s *signals) deadline(timeout time.Duration) context.Context {
+	ctx, cancel := context.WithCancel(s.abort)
+	context.AfterFunc(s.stop, func() { time.AfterFunc(cmp.Or(timeout, config.MaxDelay), cancel) })
+	return ctx
 }
 
 // add makes further signals stop the command.

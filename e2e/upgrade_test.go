@@ -65,12 +65,13 @@ transports:
 		newWorker.wait(0)
 	})
 
-	t.Run("the old one with the new bridge", func(t *testing.T) {
+	t.Run("the old one refuses the new bridge", func(t *testing.T) {
 		for _, stack := range []testenv.Stack{testenv.Symfony54, testenv.Symfony81} {
 			p := newTrial(t, stack)
 			p.dispatch("high:once", "high:fail")
-			contains(t, p.launch("", old, "consume", "high", "--until-empty").wait(0).all(), "handled=1 forwarded=0 retried=3 failed=1")
-			equal(t, "rows", p.queues(), "failed=1")
+			before := p.snapshot()
+			p.launch("", old, "consume", "high", "--until-empty").wait(1)
+			equal(t, "rows", p.snapshot(), before)
 		}
 	})
 }

@@ -164,10 +164,13 @@ func (w *Worker) resolve(of *sched.Job) {
 
 func (w *Worker) finish(j *job) sched.Result {
 	w.handlers.remove(j)
-	if j.outcome.Committed {
+	switch o := &j.outcome; {
+	case o.Committed:
 		w.settled(j, transport.Done)
-	} else if j.outcome.Fate == outcome.Postponed {
-		w.logOutage("the handler's service is unavailable", j.Source.Name, j.outcome.Cause.Message, "id", j.ID)
+	case o.Suspected:
+		w.logOutage("a message got no verdict", j.Source.Name, o.Cause.Message, "id", j.ID)
+	case o.Fate == outcome.Postponed:
+		w.logOutage("the handler's service is unavailable", j.Source.Name, o.Cause.Message, "id", j.ID)
 	}
 	return w.resultOf(j)
 }

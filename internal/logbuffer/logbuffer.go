@@ -2,6 +2,7 @@
 package logbuffer
 
 import (
+	"context"
 	"io"
 	"slices"
 	"sync"
@@ -23,6 +24,8 @@ type Writer struct {
 	out io.Writer
 	// note returns the line that stands in for so many dropped ones.
 	note func(dropped int) []byte
+	// late ends when the reader is no longer waited for.
+	late context.Context
 
 	mu      sync.Mutex
 	lines   [][]byte
@@ -33,9 +36,11 @@ type Writer struct {
 	moved   chan struct{} // is closed and replaced when it takes something
 }
 
-// New returns a Writer that is empty.
-func New(out io.Writer, note func(dropped int) []byte) *Writer {
-	return &Writer{out: out, note: note, moved: make(chan struct{})}
+// New returns a Writer that is empty. Once hurry has ended, even a reader that makes progress gets only a moment more.
+func New(hurry context.Context, out io.Writer, note func(dropped int) []byte) *Writer {
+	late, giveUp := context.WithCancel(context.Background())
+	context.AfterFunc(hurry, func() { time.AfterFunc(patience, giveUp) })
+	return &Writer{out: out, note: note, late: late, moved: make(chan struct{})}
 }
 
 // Write never fails, since a full or closed log must not fail a message.
@@ -61,11 +66,12 @@ func (w *Writer) Flush() {
 
 // waitWhile gives up once the reader has stalled.
 func (w *Writer) waitWhile(condition func() bool) {
-	for condition() && time.Since(w.movedAt) < patience {
+	for condition() && w.late.Err() == nil && time.Since(w.movedAt) < patience {
 		moved, left := w.moved, patience-time.Since(w.movedAt)
 		w.mu.Unlock()
 		select {
 		case <-moved:
+		case <-w.late.Done():
 		case <-time.After(left):
 		}
 		w.mu.Lock()

@@ -2,6 +2,7 @@ package logbuffer
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -25,8 +26,8 @@ const lines = 2 * capacity / (1 << 20)
 
 var line = append(bytes.Repeat([]byte("x"), 1<<20-1), '\n')
 
-func fill(r *reader) *Writer {
-	w := New(r, func(dropped int) []byte { return fmt.Appendln(nil, "dropped", dropped) })
+func fill(hurry context.Context, r *reader) *Writer {
+	w := New(hurry, r, func(dropped int) []byte { return fmt.Appendln(nil, "dropped", dropped) })
 	for range lines {
 		_, _ = w.Write(line)
 	}
@@ -38,17 +39,31 @@ func TestSlowReaderLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &reader{open: make(chan struct{}), takes: patience / 2}
 		close(r.open)
-		fill(r)
+		fill(t.Context(), r)
 		if !bytes.Equal(r.text.Bytes(), bytes.Repeat(line, lines)) {
 			t.Fatalf("it got %d bytes", r.text.Len())
 		}
 	})
 }
 
+func TestSlowReaderGetsOnlyAMomentInAHurry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := &reader{open: make(chan struct{}), takes: patience / 2}, time.Now()
+		close(r.open)
+		hurry, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		fill(hurry, r)
+		if waited := time.Since(start); waited != time.Minute+patience {
+			t.Errorf("it waited for %v", waited)
+		}
+		time.Sleep(time.Hour)
+	})
+}
+
 func TestStalledReaderIsWaitedForOnceAndToldWhatItMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := &reader{open: make(chan struct{})}, time.Now()
-		fill(r)
+		fill(t.Context(), r)
 		if waited := time.Since(start); waited != patience {
 			t.Errorf("it waited for %v", waited)
 		}

@@ -51,6 +51,7 @@ type Outcome struct {
 
 	Cause     envelope.Error
 	Suspicion envelope.Suspicion // that a retry or a postponement carries on
+	Suspected bool               // it is postponed because it got no verdict
 	HoldsUp   bool               // it is postponed in place of failing, because it is first in an ordered broker
 }
 

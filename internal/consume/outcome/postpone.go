@@ -34,7 +34,9 @@ func (a *Attempt) afterOutage(result handler.Result) Outcome {
 			next = stamped
 		}
 	}
-	return a.postpone(next, delay, result.Error.Message)
+	o := a.postpone(next, delay, result.Error.Message)
+	o.Suspected = result.Verdict == handler.Suspect
+	return o
 }
 
 // postpone notes on a message how long it has waited, and why.

@@ -33,7 +33,7 @@ func (o *output) copy(ctx context.Context, pipe *os.File, emit func(line []byte)
 	defer close(o.ended)
 	defer func() { _ = pipe.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(afterGrace()) })()
-	reader := bufio.NewReader(io.TeeReader(pipe, o))
+	reader := bufio.NewReader(io.TeeReader(&lastReader{pipe: pipe}, o))
 	for {
 		line, err := readLine(reader, maxLogLine)
 		if len(line) > 0 {
@@ -43,6 +43,24 @@ func (o *output) copy(ctx context.Context, pipe *os.File, emit func(line []byte)
 			return
 		}
 	}
+}
+
+// lastReader reads a pipe until its deadline, and then what the pipe holds at that moment. A slow log thus cuts nothing off.
+type lastReader struct {
+	pipe *os.File
+	rest io.Reader
+}
+
+func (r *lastReader) Read(into []byte) (int, error) {
+	if r.rest == nil {
+		n, err := r.pipe.Read(into)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
+		}
+		_ = r.pipe.SetReadDeadline(time.Time{})
+		r.rest = io.LimitReader(r.pipe, int64(waitingIn(r.pipe)))
+	}
+	return r.rest.Read(into)
 }
 
 // Write remembers the end of the text.

@@ -20,6 +20,8 @@ const BootPatience = 5 * time.Minute
 // ErrSlowBoot is for a process that has used up BootPatience.
 var ErrSlowBoot = fmt.Errorf("the process had not finished starting after %v", BootPatience)
 
+var errSlowExit = errors.New("the process before it has not exited")
+
 // A process that has done no work is replaced after a delay that grows from the first of these to the second.
 const shortestRespite, longestRespite = 100 * time.Millisecond, 5 * time.Second
 
@@ -161,6 +163,8 @@ func (p *Pool[P]) serve(boot func(context.Context) (P, error)) (used bool, err e
 		p.DropIdle(func(idle P) bool { return idle == process })
 		<-place.left
 	}
+	stuck := time.AfterFunc(exitHint, func() { p.update(func() { p.failure = errSlowExit }) })
+	defer stuck.Stop()
 	return place.used, p.starter.End(process)
 }
 

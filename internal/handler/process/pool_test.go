@@ -34,6 +34,7 @@ type rig struct {
 	fault        atomic.Pointer[error]
 	told         atomic.Pointer[handler.Readiness]
 	stop         context.CancelFunc
+	lingers      time.Duration // as it ends
 }
 
 func (r *rig) Boot(context.Context) (*member, error) {
@@ -47,7 +48,7 @@ func (r *rig) Boot(context.Context) (*member, error) {
 }
 
 func (r *rig) End(*member) error {
-	time.Sleep(time.Second)
+	time.Sleep(time.Second + r.lingers)
 	r.alive.Add(-1)
 	return nil
 }
@@ -136,6 +137,20 @@ func TestFailedBootsAreRepeatedLessAndLessOften(t *testing.T) {
 		}
 		r.fault.Store(nil)
 		r.expect(longestRespite+time.Second, 1, 1)
+	})
+}
+
+func TestProcessThatDoesNotExitIsReported(t *testing.T) {
+	inRig(t, 1, func(r *rig) {
+		r.lingers = time.Minute
+		r.watch()
+		process, _ := r.Take()
+		r.Drop(process)
+		r.expect(exitHint, 0, 1)
+		if err := r.told.Load().Err; !errors.Is(err, errSlowExit) {
+			t.Fatalf("got %v", err)
+		}
+		r.expect(time.Minute, 1, 1)
 	})
 }
 
