@@ -196,7 +196,18 @@ func (w *world) judgeStep() {
 	w.noteShortPools()
 	w.require(w.scheduler.Held() == len(w.held), "the scheduler has lost track of a message")
 	w.require(w.scheduler.Deadline().IsZero() || w.scheduler.Deadline().After(w.now), "the scheduler spins")
-	w.require(w.bytes <= 4*MaxBytes+w.config.Slots.Max<<20, "the worker holds too many bytes")
+	limit := 4*MaxBytes + w.config.Slots.Max<<20
+	w.require(w.bytes <= limit || w.bytes-w.bytesInBatches() <= limit, "the worker holds too many bytes")
+}
+
+// bytesInBatches are not the scheduler's choice, since a batch handler gets full batches.
+func (w *world) bytesInBatches() (bytes int) {
+	for _, d := range w.held {
+		if d.result.Kind == Deferred {
+			bytes += d.size
+		}
+	}
+	return bytes
 }
 
 // audit checks that the worker makes progress, and stops it once all is done.

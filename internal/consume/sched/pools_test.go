@@ -49,6 +49,7 @@ func (w *world) boot(number int) {
 func (w *world) takeProcess(source int) {
 	p := w.poolOf(source)
 	p.busy++
+	w.noteShortPools()
 	w.require(p.busy <= p.ready, "a message is started for a process that is not ready")
 }
 
