@@ -180,11 +180,12 @@ func (w *world) noteFinished(e Finished) {
 	if !e.More {
 		w.busy, w.idleAt = w.busy-1, w.now
 	}
-	for _, r := range e.Results {
+	for i, r := range e.Results {
 		if r.Kind >= Handled {
 			w.counted++
 		} else if r.Kind == Deferred {
 			w.running++
+			deliveryOf(e.Jobs[i]).batched = true
 		}
 	}
 	if e.Results[0].Kind == Committed || len(e.Jobs) > 1 {
@@ -203,7 +204,7 @@ func (w *world) judgeStep() {
 // bytesInBatches are not the scheduler's choice, since a batch handler gets full batches.
 func (w *world) bytesInBatches() (bytes int) {
 	for _, d := range w.held {
-		if d.result.Kind == Deferred {
+		if d.batched {
 			bytes += d.size
 		}
 	}

@@ -57,6 +57,7 @@ type message struct {
 
 // delivery is one claim on a message.
 type delivery struct {
+	batched bool // a batch handler has taken it
 	*message
 	result                       Result
 	started, running, refreshing bool
