@@ -1,6 +1,10 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymfonyHandlesWhatWeRelay|TestShopRuns
 
+# The bundle's own tests run on the oldest Symfony, whose libraries suit Debian's PHP.
+STACKS = $(or $(MSGCTL_STACKS),/var/tmp/msgctl-stacks-$(shell id -u))
+PHPUNIT = /usr/bin/php -d include_path=/usr/share/php:$(STACKS)/symfony-5.4/root/usr/share/php /usr/bin/phpunit -c bridge
+
 CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport/...
 
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
@@ -22,13 +26,15 @@ demo: build
 # With RACE, the workers that test concurrency or faults run under the race detector.
 test:
 	@scripts/install.sh test
-	go test -count=1 ./internal/... ./manual ./scripts/plain
+	$(PHPUNIT)
+	go test -count=1 ./bridge ./cmd ./internal/... ./manual ./scripts/plain
 	go test -count=1 -race $(CONCURRENT)
 	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test
-	go test -short ./internal/... ./manual
+	$(PHPUNIT)
+	go test -short ./bridge ./cmd ./internal/... ./manual
 	go test -count=1 -ldflags=-w -parallel 8 ./e2e -run '$(QUICK)'
 
 # As test, on every Symfony, with the large backlogs and long outages, many more simulations, and the broken builds that must be caught.
@@ -43,6 +49,8 @@ fuzz:
 	for package in phpser envelope config symfony/files; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
 
 lint:
+	@scripts/install.sh lint
+	cd bridge && phpcs -q
 	$(GOLANGCI_LINT) run
 	for module in internal/testenv/sqsd internal/testenv/otlpd bench/riverbench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
 	go run ./scripts/plain

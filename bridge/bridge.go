@@ -1,67 +1,75 @@
-// Package bridge holds the PHP files that let msgctl run an application's own
-// handlers, and writes them into the application.
+// Package bridge holds the Symfony bundle that lets msgctl run an application's own
+// handlers, and writes it into an application that does not get it from Composer.
 package bridge
 
 import (
 	"bytes"
 	"embed"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
-
-	"github.com/google/renameio/v2"
 )
 
-// Protocol is the version of what msgctl and these files say to each other. It
-// is private to the two, and equals Bridge::PROTOCOL.
-const Protocol = 3
+// These equal the constants of src/Version.php, which says when each rises.
+const (
+	Protocol = 4
+	Revision = 2
+)
 
-// Variable tells the bridge that msgctl has started it.
-const Variable = "MSGCTL_BRIDGE=1"
+// Variable is set for a PHP process that msgctl talks to.
+const Variable = "MSGCTL_BRIDGE"
 
-// mark is in every file, and tells them from the application's own.
-const mark = "Written by msgctl setup-bridge"
+// Update is the step that gives an application the bundle of this msgctl.
+const Update = "run msgctl setup-bridge, or composer update msgctl/bundle if the bundle came from Composer"
 
-//go:embed files
+const (
+	// directory has the bundle and its loader, and settingsFile imports that.
+	directory    = "config/msgctl"
+	settingsFile = "config/packages/msgctl_bridge.yaml"
+	bundlesFile  = "config/bundles.php"
+	// mark is in every file, and tells them from the application's own.
+	mark = "Written by msgctl setup-bridge"
+)
+
+//go:embed src loader
 var files embed.FS
 
-// Install writes the files under the config directory of a project, and returns
-// the paths, relative to the project, of those that it had to change.
-func Install(projectDir string) (changed []string, err error) {
-	contents := map[string][]byte{}
-	// In this order the YAML file, which loads the others, comes last.
-	err = fs.WalkDir(files, "files", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		path := "config" + strings.TrimPrefix(name, "files")
-		contents[path], _ = files.ReadFile(name)
-		old, err := os.ReadFile(filepath.Join(projectDir, path))
-		switch {
-		case err == nil && !bytes.Contains(old, []byte(mark)):
-			return fmt.Errorf("%s exists, and msgctl did not write it: move it away", path)
-		case !bytes.Equal(old, contents[path]):
-			changed = append(changed, path)
+var registration = regexp.MustCompile(`(?m)^[^/#\n]*\bMsgctlBundle\b`)
+
+// Find returns the file that loads the bundle into a project, or "" if none does.
+func Find(projectDir string) string {
+	if bundles, _ := os.ReadFile(filepath.Join(projectDir, bundlesFile)); registration.Match(bundles) {
+		return bundlesFile
+	}
+	if _, err := os.Stat(filepath.Join(projectDir, settingsFile)); err == nil {
+		return settingsFile
+	}
+	return ""
+}
+
+// file is one that Install writes. Its path is relative to the project.
+type file struct {
+	path    string
+	content []byte
+}
+
+// contents returns the files in an order in which each comes after those that it loads.
+func contents() (all []file) {
+	add := func(name, path string) {
+		content, _ := files.ReadFile(name)
+		marked := "<?php\n\n// " + mark + ", which overwrites any change.\n"
+		all = append(all, file{path, bytes.Replace(content, []byte("<?php\n"), []byte(marked), 1)})
+	}
+	_ = fs.WalkDir(files, "src", func(name string, entry fs.DirEntry, _ error) error {
+		if strings.HasSuffix(name, ".php") {
+			add(name, directory+"/"+name)
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	for i, path := range changed {
-		if err := write(filepath.Join(projectDir, path), contents[path]); err != nil {
-			return changed[:i], fmt.Errorf("%w: run setup-bridge as a user who may write to the application", err)
-		}
-	}
-	return changed, nil
-}
-
-// write replaces a file in one step, since a running application may be loading it.
-func write(path string, content []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, content, 0o666)
+	add("loader/classes.php", directory+"/classes.php")
+	add("loader/bridge.php", directory+"/bridge.php")
+	add("loader/msgctl_bridge.yaml", settingsFile)
+	return all
 }

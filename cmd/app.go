@@ -26,7 +26,7 @@ var settingFlags = []struct{ name, usage string }{
 	{"listen-url", "a direct connection for LISTEN, when the other is a pooler"},
 	{"failure-transport", "the transport that takes failures"},
 	{"symfony-version", "the application's Symfony version, such as 6.4"},
-	{"timezone", "the zone of stored times (default UTC)"},
+	{"timezone", "the zone of stored times (default the application's, else UTC)"},
 }
 
 // app holds the streams and the global flags, and loads the settings on first use.
@@ -40,6 +40,8 @@ type app struct {
 	flags  *pflag.FlagSet
 	config *config.Config
 	set    *connect.Set
+	// application is set while its process is kept for further questions.
+	application *symfony.Application
 }
 
 type globalFlags struct {
@@ -63,7 +65,7 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 	flags.CountVarP(&a.verbosity, "verbose", "v", "log every message")
 	flags.BoolVarP(&a.noInteraction, "no-interaction", "n", false, "never ask a question")
 	flags.BoolVar(&a.noANSI, "no-ansi", false, "print no colours, as with NO_COLOR")
-	// Symfony's console takes these flags, so msgctl accepts and ignores them. It has no debug mode, and uses colour only on a terminal.
+	// These flags are only passed on to Symfony's console. msgctl itself has no debug mode, and uses colour only on a terminal.
 	for _, name := range []string{"no-debug", "ansi"} {
 		flags.Bool(name, false, "")
 		flags.Lookup(name).Hidden = true
@@ -151,14 +153,23 @@ func (p purpose) patience() time.Duration {
 
 // readSettings resolves the settings. It asks the application if that has the bridge, and connects to nothing.
 func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handler) (*config.Config, error) {
-	asker := symfony.Asker{Timeout: p.patience(), Visitor: p != toRunHandlers}
 	opts := config.Options{
 		ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv,
-		ToWrite: p != toRead, ChangesMessages: p >= toWrite, Unattended: !a.hasTerminal(),
+		ChangesMessages: p >= toWrite, Unattended: !a.hasTerminal(),
 	}
-	opts.Ask = func(h symfony.Console, env string, variables []string) (*symfony.Answer, error) {
-		return asker.Ask(ctx, h, env, variables)
+	var application *symfony.Application
+	opts.Ask = func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error) {
+		application = symfony.New(a.signals.abort, symfony.Options{Console: console, Env: env, Patience: p.patience(), Visitor: p != toRunHandlers})
+		answer, err := application.Settings(ctx, variables)
+		return application, answer, err
 	}
+	defer func() {
+		if p == toWrite { // such a command is brief, and is likely to ask more
+			a.application = application
+		} else if application != nil {
+			application.Rest()
+		}
+	}()
 	for _, setting := range settingFlags {
 		if value := a.flags.Lookup(setting.name).Value.String(); value != "" {
 			key := strings.ReplaceAll(setting.name, "-", "_")
@@ -178,7 +189,7 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 	if a.signals.stop.Err() != nil || err != nil {
 		return cmp.Or(a.signals.stop.Err(), err)
 	}
-	a.set = connect.NewSet(a.config)
+	a.set, a.application = connect.NewSet(a.config), cmp.Or(a.application, a.config.App)
 	if reason := a.config.AskErr; reason != nil && a.logs {
 		a.log.Warn("reading the application's files instead of asking it", "reason", reason)
 	} else if reason != nil {
@@ -203,6 +214,9 @@ func (a *app) announce() {
 
 func (a *app) close() {
 	a.flushLog()
+	if a.application != nil {
+		a.application.Rest()
+	}
 	if a.set != nil {
 		a.set.Close()
 	}

@@ -69,9 +69,6 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}
-	if opts.noReset != "" { // the flag takes a number only from Symfony 8.1 on
-		opts.Handlers.Bridge.NoReset = strings.TrimSuffix("--no-reset"+opts.noReset.String(), "=true")
-	}
 	opts.Sleep = max(opts.Sleep, minSleep)
 	handler, err := handlerFromFlags(app)
 	if err != nil {
@@ -86,6 +83,9 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	app.signals.add(app.config.StopSignals)
 	transports, symfonys, err := chooseTransports(app, opts, names)
 	if err != nil {
+		return err
+	}
+	if err := checkReach(app, transports, symfonys); err != nil {
 		return err
 	}
 	if err := config.LimitQueues(transports, opts.queues); err != nil {

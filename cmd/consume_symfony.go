@@ -27,9 +27,9 @@ func releaseDir(cfg *config.Config) string {
 func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop func()) *bridge.Stop {
 	return &bridge.Stop{
 		Begun: ctx, Signal: app.signals.first, Signals: app.config.StopSignals,
-		StartedAt: startedAt, Directory: cmp.Or(app.config.Answer.Directory, releaseDir(app.config)),
-		Replaced: func(by string) {
-			app.log.Info("stopping, so that the supervisor starts the new release, which is in another directory", "directory", by)
+		StartedAt: startedAt,
+		Request: func(reason string) {
+			app.log.Info("stopping, so that the supervisor starts the worker anew", "reason", reason)
 			requestStop()
 		},
 	}
@@ -47,11 +47,10 @@ func superviseSymfony(
 	if err != nil {
 		return nil, err
 	}
-	console, err := supervise.NewConsole(cfg.Console, opts.Handlers.Options, opts.Handlers.Bridge)
+	console, err := supervise.NewConsole(cfg.Console, opts.Handlers.Options, opts.Handlers.Bridge, symfonyFlags(app, toSymfonysOwn))
 	if err != nil {
 		return nil, err
 	}
-	asker := symfony.Asker{Timeout: toRunHandlers.patience(), Env: stop.Variables()}
 
 	var running sync.WaitGroup
 	for i, group := range supervise.Groups(transports) {
@@ -61,9 +60,8 @@ func superviseSymfony(
 		w.Consume = func(ctx context.Context, started func(int)) bool {
 			return console.Consume(ctx, w.Transports, started)
 		}
-		w.IsReplaced = func(ctx context.Context) bool {
-			answer, err := asker.Ask(ctx, cfg.Console.Console(), cfg.Env, nil)
-			return err == nil && stop.NoteReplacedBy(answer.ReplacedBy)
+		w.StopsAll = func(well bool) bool {
+			return well && (opts.Limit > 0 || opts.FailureLimit > 0) || wasAskedToStop(cfg.App, stop, w.Transports)
 		}
 		if home != nil {
 			member := opts.Member
@@ -76,6 +74,15 @@ func superviseSymfony(
 		running.Wait()
 		console.Close()
 	}, nil
+}
+
+func wasAskedToStop(application *symfony.Application, stop *bridge.Stop, transports []string) bool {
+	if application == nil {
+		return false
+	}
+	defer application.Rest()
+	at, _ := application.StopRequestedAt(transports) // an application that does not start cannot run a worker either
+	return stop.NoteRequest(at)
 }
 
 func namesOf(transports []*config.Transport) (names []string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,11 +16,11 @@ import (
 
 type failedRetryOptions struct {
 	changeOptions
-	to     string
-	spread time.Duration
-	handle bool
-	set    fieldsValue
-	worker consume.Options
+	to                 string
+	spread             time.Duration
+	handle, redispatch bool
+	set                fieldsValue
+	worker             consume.Options
 }
 
 func newFailedRetryCommand(app *app) *cobra.Command {
@@ -44,7 +45,7 @@ With --handle, run them here instead, once each. One that fails again stays list
 	flags.BoolVar(&opts.handle, "handle", false, "run their handlers here")
 	addHandlerFlags(flags, &opts.worker)
 	flags.Var((*secondsValue)(&opts.spread), "spread", "have them come due evenly over so long, so that they do not bury new work")
-	refuse(flags, "redispatch", "", "needs the application's routing: leave it out, and each message goes back to where it failed")
+	flags.BoolVar(&opts.redispatch, "redispatch", false, "as in Symfony 8.2; msgctl does so by default")
 	return cmd
 }
 
@@ -53,6 +54,8 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 	switch {
 	case err != nil:
 		return err
+	case opts.handle && opts.redispatch:
+		return errors.New("--handle and --redispatch exclude each other: pass one")
 	case opts.handle && (opts.to != "" || opts.spread > 0):
 		return errors.New("--handle excludes --to and --spread: pass one or the other")
 	case opts.handle && len(opts.set) > 0:
@@ -84,7 +87,10 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 			return err
 		}
 	}
-	if len(opts.set) > 0 && t.Serializer == "json" {
+	if len(opts.set) > 0 && app.config.AskErr != nil {
+		return fmt.Errorf("--set needs the application to decode each changed message, and %w", app.config.AskErr)
+	}
+	if len(opts.set) > 0 && t.Serializer == "json" && app.config.App == nil {
 		app.notef("JSON does not tell an enum from text. If you set an enum, give one of its values exactly: " +
 			"Symfony's own worker deletes a message with any other.")
 	}

@@ -67,13 +67,20 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 	if opts.HeartbeatTimeout < time.Second {
 		return nil, errors.New("--heartbeat-timeout is too short to tell a death from a delay: give at least 1s")
 	}
+	if err := app.config.CheckOutboxes(); err != nil {
+		return nil, err
+	}
+	for _, name := range app.config.UnguardedRelays() {
+		app.warn(fmt.Sprintf("the application does not know yet that %q is an outbox, so messenger:consume would handle its messages: "+
+			"run php bin/console cache:clear", name))
+	}
 	host, _ := os.Hostname() // it is only shown
 	opts.Member = transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
 	h := &opts.Handlers
 	h.Stdout, h.Log, h.LogLine = app.stdout, app.log, app.logHandlerLine
 	h.MemoryLimit = opts.MemoryLimit
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // it has no flag, because ps would show the secret
-	h.Bridge.Env, h.Bridge.Verbosity = app.config.Env, app.verbosity
+	h.Bridge.Config, h.Bridge.Flags = app.config, symfonyFlags(app, toAll)
 	h.EndSessions = app.set.EndSessions
 	var err error
 	// The OTEL_* variables may be meant for the application, so a mistake in them does not stop the worker.

@@ -96,6 +96,9 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 	if info, statErr := file.Stat(); statErr == nil && info.Size() == 0 {
 		_ = os.Remove(o.export) // so that the command can be run again
 	}
+	if report.LockErr != nil {
+		app.warn(fmt.Sprintf("the application may still hold the deduplication lock of a removed message, until it expires: %v", report.LockErr))
+	}
 	return o.finish(ctx, app, cursor, report, "removed", err)
 }
 

@@ -118,7 +118,7 @@ func applyPlans(ctx context.Context, app *app, plans []*schema.Plan, tune bool) 
 			return err
 		}
 		done = append(done, db.Database().String())
-		if first {
+		if first && app.config.Console == nil {
 			app.notef("Keep Doctrine's diff away from the inbox and the msgctl schema, in doctrine.yaml: dbal.schema_filter: '%s'", plan.Filter())
 		}
 		if !tune {

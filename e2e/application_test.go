@@ -117,17 +117,17 @@ func TestBrokenApplicationIsReadFromItsFiles(t *testing.T) {
 	equal(t, "notice with -q", p.ok("stats", "-q").stderr.String(), "")
 	contains(t, p.ok("config").all(), "settings from:       files")
 	contains(t, p.findings(2), "application:problem", "exit status 3")
-	p.ok("failed:retry", "--all", "--force")
-	contains(t, p.start("consume", "--all").wait(1).all(), "could miss a schedule")
-
-	p.write("config/packages/more.php", "<?php return fn ($container) => $container->import('../elsewhere.php');")
-	p.ok("stats")
-	contains(t, p.start("setup-transports").wait(1).all(), "more.php imports files that only PHP can find")
+	p.ok("pause", "low")
+	for _, command := range []string{"failed:retry --all --force", "consume --all", "setup-transports"} {
+		contains(t, p.start(strings.Fields(command)...).wait(1).all(), "exit status 3")
+	}
 	p.write("msgctl.yaml", "transports: {high: {inbox: true}}") // which adds to a transport, and does not repeat it
 	p.ok("inbox:show")
-	contains(t, p.start("inbox:prune").wait(1).all(), "more.php imports files that only PHP can find")
+	contains(t, p.start("inbox:prune").wait(1).all(), "exit status 3")
+	p.write("msgctl.yaml", "transports: {high: 'doctrine://default?queue_name=high', failed: 'doctrine://default?queue_name=failed'}")
+	p.ok("failed:retry", "--all", "--force")
 	must(t, os.Remove(p.dir+"/msgctl.yaml"))
-	for _, file := range []string{"more.php", "messenger.yaml", "trial.yaml"} {
+	for _, file := range []string{"messenger.yaml", "trial.yaml"} {
 		must(t, os.Remove(p.dir+"/config/packages/"+file))
 	}
 	contains(t, p.start("stats").wait(1).all(), "name no transport, but a bundle")

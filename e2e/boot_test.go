@@ -19,7 +19,7 @@ func (p *project) listen(event, code string) {
 	p.write("src/Trial/On"+event+".php", `<?php namespace App\Trial;
 #[\Symfony\Component\EventDispatcher\Attribute\AsEventListener]
 final class On`+event+` { public function __invoke(\Symfony\Component\Messenger\Event\`+event+` $event): void { `+code+` } }`)
-	must(p.t, os.RemoveAll(p.dir+"/var"))
+	p.recompile()
 }
 
 // eachLongLivedKind gives the transport "async" a handler whose processes run some PHP as they boot, for each message and as they
@@ -90,14 +90,15 @@ func TestNothingIsClaimedForAProcessThatIsNotReady(t *testing.T) {
 	t.Parallel()
 	p := newTrial(t, testenv.Symfony)
 	p.listen("WorkerStartedEvent", `if (!@mkdir('first')) { Note::add('booting', '1'); is_file('mended') || exit(1); }`)
-	p.dispatch("high:close", "high:ok 1", "high:ok 2")
+	p.does("leave", `[$db->executeStatement('BEGIN'), $run > 1 ? $db->executeStatement('COMMIT') : $db->executeQuery('SELECT pg_terminate_backend(pg_backend_pid())')]`)
+	p.dispatch("high:leave", "high:ok 1", "high:ok 2")
 	w := p.start("consume", "high")
 	p.waitLines("booting", 3)
 	equal(t, "rows that are untouched", p.count("delivered_at IS NULL AND headers NOT LIKE '%Postponed%'"), 2)
 	w.waitLog("waiting for the handler to start")
 	p.write("mended", "")
 	p.waitCount("true", 0)
-	contains(t, w.stop().all(), "handled=3 forwarded=0 retried=0 failed=0 set_aside=0 postponed=0")
+	contains(t, w.stop().all(), "handled=3 forwarded=0 retried=0 failed=0 set_aside=0 postponed=1")
 }
 
 func TestLongLogLinesArriveWhole(t *testing.T) {

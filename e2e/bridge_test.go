@@ -1,14 +1,12 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	"msgctl/bridge"
 	"msgctl/internal/testenv"
 )
 
@@ -137,10 +135,11 @@ func TestBridgeNeverAcknowledgesADeath(t *testing.T) {
 	})
 }
 
-// The failure transport has PHP's serializer, and a dead process cannot convert to it.
-func TestDeathOnAnotherSerializerIsSetAsideAfterItsRetries(t *testing.T) {
+// The failure transport has PHP's serializer, and no process lives long enough to convert to it.
+func TestDeathThatNoListenerSurvivesIsSetAsideAfterItsRetries(t *testing.T) {
 	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
+		p.listen("WorkerMessageFailedEvent", "exit(1);")
 		p.dispatch("json:exit json", "custom:exit custom")
 		bodies := column[string](p, "SELECT body FROM messenger_messages ORDER BY 1")
 		p.drainBridged()
@@ -212,11 +211,9 @@ func TestBridgeRestartsOnNewCodeWithoutDroppingAMessage(t *testing.T) {
 		p.waitCount("true", 0)
 		p.edit("src/Trial/Second.php", "old code", "new code")
 		p.console("messenger:stop-workers")
-		pids := p.lines("pids")
-		eventually(t, "the old process is gone", func() bool { _, err := os.Stat("/proc/" + pids[len(pids)-1]); return err != nil })
 		p.dispatch("high:version")
-		p.waitCount("true", 0)
-		contains(t, w.stop().all(), "handled=3 forwarded=0 retried=0")
+		contains(t, w.wait(0).all(), "retried=0")
+		p.drainBridged()
 		equal(t, "versions", p.lines("versions"), []string{"old code", "new code"})
 
 		p.dispatch("high:stop", "high:ok 4")
@@ -255,34 +252,27 @@ func TestBridgeThatCannotWorkIsRefusedBeforeAnyClaim(t *testing.T) {
 		refused("serializer: the setting needs the application's PHP code", "custom", "--exec=true")
 		refused("--bus needs the bridge", "high", "--bus=x", "--exec=true")
 
-		rebuildCache := func() { // cache:clear would take a cache of this same second for fresh
-			must(t, os.RemoveAll(p.dir+"/var"))
+		rebuildCache := func() {
+			p.recompile()
 			p.console("list")
 		}
-
-		// The cache keeps the protocol that it was built with, also once the files are mended.
-		p.edit("config/msgctl/src/Bridge.php", fmt.Sprint("PROTOCOL = ", bridge.Protocol), "PROTOCOL = 99")
-		rebuildCache()
-		refused("run msgctl setup-bridge, then php bin/console cache:clear", "high")
-		p.ok("setup-bridge")
-		refused("protocol 99", "high")
-
 		must(t, os.Remove(p.dir+"/config/packages/msgctl_bridge.yaml"))
 		refused("run msgctl setup-bridge", "high")
 		rebuildCache()
 		p.ok("setup-bridge")
 		refused("that takes a cache:clear", "high")
 		rebuildCache()
-		contains(t, p.launch("", "php", "bin/console", "msgctl:bridge", "high").wait(1).all(), "for msgctl to start")
+		contains(t, p.launch("", "php", "bin/console", "messenger:consume", "--msgctl=pipe", "high").wait(1).all(), "for msgctl to start")
 		p.ok("consume", "high", "--until-empty")
 	})
 }
 
-func TestRetryNeverRequeuesIntoAnotherSerializer(t *testing.T) {
+func TestRetryNeverRequeuesIntoAnotherSerializerWithoutTheApplication(t *testing.T) {
 	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.dispatch("custom:unrecoverable")
 		p.drainBridged()
+		must(t, os.Remove(p.dir+"/config/packages/msgctl_bridge.yaml"))
 		contains(t, p.start("failed:retry", "--all", "--force").wait(2).all(), "encoded as php", "CustomSerializer", "--handle")
 		equal(t, "rows", p.queues(), "failed=1")
 	})

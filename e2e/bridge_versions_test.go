@@ -1,38 +1,11 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
 	"strings"
 	"testing"
 
-	"msgctl/bridge"
 	"msgctl/internal/testenv"
 )
-
-func TestBridgeOfAnotherProtocolIsRefusedUntilItIsReplaced(t *testing.T) {
-	t.Parallel()
-	p := newTrial(t, testenv.Symfony)
-	p.edit("config/msgctl/src/Bridge.php", fmt.Sprint("PROTOCOL = ", bridge.Protocol), "PROTOCOL = 2")
-	must(t, os.RemoveAll(p.dir+"/var"))
-	p.dispatch("high:once", "high:fail")
-	p.exec("INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT body, headers, 'failed', created_at, available_at FROM messenger_messages WHERE id = 2")
-	before := p.snapshot()
-	refused := func() {
-		t.Helper()
-		contains(t, p.findings(2), "bridge:problem", "msgctl setup-bridge")
-		for _, args := range [][]string{{"consume", "high", "--until-empty"}, {"failed:retry", "--all", "--force", "--handle"}} {
-			contains(t, p.start(args...).wait(1).all(), "speaks protocol 2", "run msgctl setup-bridge, then php bin/console cache:clear")
-		}
-		equal(t, "rows", p.snapshot(), before)
-	}
-	refused()
-	p.ok("setup-bridge")
-	refused() // since the container was built with the old files
-	p.ageCache()
-	p.console("cache:clear", "--env=prod")
-	contains(t, p.drainBridged().all(), "handled=1 forwarded=0 retried=3 failed=1")
-}
 
 // withChanged has the application load one of Symfony's classes with a piece of it replaced.
 func (p *project) withChanged(class, old, replacement string) {

@@ -48,6 +48,7 @@ transports:
   imports: {dsn: 'doctrine://default?queue_name=imports', key: tenant}
   outbox: {dsn: 'doctrine://default?queue_name=outbox', relay_to: low}`)
 	p.ok("setup-bridge")
+	p.write("src/Message/Reindex.php", `<?php namespace App\Message; #[\AllowDynamicProperties] final class Reindex {}`)
 	p.write("products.jsonl", "{\"id\":1}\n{\"id\":2}\n")
 	p.write("handle.sh", "#!/bin/sh\ncat\n")
 	must(t, os.Chmod(p.dir+"/handle.sh", 0o755))

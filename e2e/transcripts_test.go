@@ -18,8 +18,7 @@ var scenes = map[string]map[string]func(*project){
 		p.waitWorkers(1)
 	}},
 	"outbox-and-inbox.md": {"php bin/console cache:clear": func(p *project) {
-		p.edit("config/packages/messenger.yaml", "OrderPlaced: high", "OrderPlaced: events")
-		p.edit("config/packages/messenger.yaml", "transports:\n", "transports:\n            events: 'doctrine://default?queue_name=events'\n")
+		p.edit("config/packages/messenger.yaml", "transports:\n", "transports:\n            "+dbOutbox+"\n")
 	}},
 	"priorities.md": {"msgctl show": func(p *project) {
 		p.console("app:order", "ann@example.com", "4200")

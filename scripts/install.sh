@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what "make demo" or "make test" needs, if anything is missing.
+# Installs what "make demo", "make lint" or "make test" needs, if anything is missing.
 set -eu
 
 packages=
@@ -7,7 +7,9 @@ if [ "$1" = demo ]; then
 	ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || packages=postgresql
 else
 	# The race detector needs a C compiler, bsdutils and tmux give tests a terminal, and prometheus has promtool.
-	for package in gcc libc6-dev patchelf bsdutils pgbouncer python3 jq beanstalkd prometheus supervisor systemd tmux; do
+	wanted=php-codesniffer
+	[ "$1" = lint ] || wanted="$wanted gcc libc6-dev patchelf bsdutils pgbouncer python3 jq beanstalkd prometheus supervisor systemd tmux git composer phpunit"
+	for package in $wanted; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done
 fi
@@ -25,4 +27,4 @@ if [ -n "$packages" ]; then
 	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
 fi
 
-[ "$1" = demo ] || "$(dirname "$0")/stacks.sh" "${MSGCTL_STACKS:-/var/tmp/msgctl-stacks-$(id -u)}"
+[ "$1" != test ] || "$(dirname "$0")/stacks.sh" "${MSGCTL_STACKS:-/var/tmp/msgctl-stacks-$(id -u)}"

@@ -95,7 +95,7 @@ when@test:
 
 	equal(t, "names", c.Names(), []string{"iFood", "failed", "Async", "async", "hooks", "pubsub", "rabbit"})
 	food := mustTransport(t, c, "iFood")
-	equal(t, "queue", food.Queue, Queue{"default", "late", "imported", 2 * time.Minute, true, true})
+	equal(t, "queue", food.Queue, Queue{"default", "late", "imported", 2 * time.Minute, true, true, ""})
 	equal(t, "retries", food.Retry, RetryStrategy{7, 9 * time.Millisecond, 2, 0, 0.1})
 	equal(t, "deadline", food.MaxWait, 90*time.Second)
 	equal(t, "source", strings.Contains(food.Sources["max_retries"], "retries from ") && strings.HasSuffix(food.Sources["max_retries"], "services_prod.yaml:1"), true)
@@ -105,7 +105,7 @@ when@test:
 	equal(t, "8.2 keys", []any{lower.Priority, lower.Inbox.Native, lower.Signing.Required, c.IdentityStamps}, []any{3, true, false, true})
 	equal(t, "kinds", []string{c.Configured("hooks").Kind, c.Configured("pubsub").Kind, c.Configured("rabbit").Kind}, []string{"other", "other", "amqp"})
 	equal(t, "failure transports", c.FailureTransports(), []string{"failed", "Async"})
-	equal(t, "routing", c.Routing, []Route{{`App\Message\Order`, []string{"failed"}}, {`App\Mail\*`, []string{"iFood"}}, {"*", []string{"async"}}})
+	equal(t, "routing", c.Routing, []Route{{`App\Message\Order`, []string{"failed"}, false}, {`App\Mail\*`, []string{"iFood"}, false}, {"*", []string{"async"}, false}})
 	equal(t, "versions", []any{c.SymfonyVersion, c.DBALVersion}, []any{Version{6, 4}, 4})
 }
 

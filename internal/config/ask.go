@@ -3,9 +3,12 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
+	"msgctl/bridge"
 	"msgctl/internal/config/tree"
 	"msgctl/internal/symfony"
 )
@@ -13,27 +16,29 @@ import (
 // Console returns a bridge's command as the way to ask its application.
 func (h *Handler) Console() symfony.Console { return symfony.Console{Dir: h.Dir, Command: h.Command} }
 
-// AskFunc asks the application, through its console, for its settings and for the values of further %env()% expressions.
-type AskFunc func(console symfony.Console, env string, variables []string) (*symfony.Answer, error)
+// Asker makes the symfony.Application of a project, and asks it for its settings and for the values of further %env()% expressions.
+type Asker func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error)
 
-// once remembers the first answer.
-func (ask AskFunc) once() AskFunc {
-	if ask == nil {
-		return nil
+// asked remembers what the application has said, since the settings may be loaded more than once.
+type asked struct {
+	app    *symfony.Application
+	answer *symfony.Answer
+	err    error
+	found  map[string]symfony.Place
+}
+
+func (a *asked) places(tables map[string][]string) map[string]symfony.Place {
+	if a.found == nil && len(tables) > 0 {
+		a.found = a.app.Places(tables)
 	}
-	var answer *symfony.Answer
-	var err error
-	return func(console symfony.Console, env string, variables []string) (*symfony.Answer, error) {
-		if answer == nil && err == nil {
-			answer, err = ask(console, env, variables)
-		}
-		return answer, err
-	}
+	places := maps.Clone(a.found)
+	maps.DeleteFunc(places, func(name string, _ symfony.Place) bool { return tables[name] == nil })
+	return places
 }
 
 // askApplication asks the application for its settings, if it has the bridge. Without an answer, the settings that were
 // read from its files stay in force, and AskErr says why.
-func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
+func (l *loader) askApplication(ask Asker, own *tree.Node) {
 	l.Console = l.bridge
 	if l.bridge == nil || ask == nil {
 		return
@@ -47,14 +52,53 @@ func (l *loader) askApplication(ask AskFunc, own *tree.Node) {
 			}
 		}
 	}
-	answer, err := ask(l.Console.Console(), l.Env, append(variablesIn(own), "APP_SECRET", "DATABASE_URL"))
-	if err == nil {
-		err = l.app.Adopt(answer, l.Console != l.bridge)
+	said := l.options.asked
+	if said.answer == nil && said.err == nil {
+		said.app, said.answer, said.err = ask(l.Console.Console(), l.Env, append(variablesIn(own), "APP_SECRET", "DATABASE_URL"))
 	}
+	err := said.err
 	if err == nil {
-		l.Answer = *answer
-	} else {
+		err = l.app.Adopt(said.answer, l.Console != l.bridge)
+	}
+	if err != nil {
 		l.AskErr = fmt.Errorf("the application did not tell its settings: %w", err)
+		return
+	}
+	l.Answer = *said.answer
+	if l.CheckBridge() == nil {
+		l.App = said.app
+	}
+}
+
+// CheckBridge refuses a bundle of another protocol. What it has said of the settings is still good for reading.
+func (c *Config) CheckBridge() error {
+	if !c.Answered() || c.Answer.Protocol == bridge.Protocol {
+		return nil
+	}
+	return fmt.Errorf("the application's bridge is from another release of msgctl, and speaks protocol %d in place of %d: %s",
+		c.Answer.Protocol, bridge.Protocol, bridge.Update)
+}
+
+// applyAnswer completes a transport of the application's, whose DSN is not overridden, with what the container has built.
+func (l *loader) applyAnswer(t *Transport, r *reader, dsn *tree.Node) {
+	built := l.Answer.Built[t.Name]
+	switch {
+	case l.AskErr != nil && l.options.ChangesMessages:
+		t.Err = fmt.Errorf("transport %q may not be where the application's files say, and %w (or give its dsn in %s)",
+			t.Name, l.AskErr, FileName)
+	case t.Err != nil:
+	case built.Error != "":
+		t.ClassErr = fmt.Errorf("the application could not build transport %q (%s), so it is not known what that is: "+
+			"see php bin/console messenger:stats, or give its dsn in %s", t.Name, built.Error, FileName)
+	case built.Class != "" && !t.InProcess():
+		t.Class = built.Class
+		t.ClassErr = fmt.Errorf("transport %q is the application's own class %s, which msgctl would bypass: "+
+			"leave it to Symfony, or give its dsn in %s if that does no harm", t.Name, built.Class, FileName)
+	case built.DSN != "":
+		real, notifies := *dsn, t.Queue.UseNotify
+		real.Text = strings.ReplaceAll(built.DSN, "%", "%%")
+		l.readDSN(t, r, &real, nil)
+		t.Queue.UseNotify, t.Err = notifies, r.err
 	}
 }
 
@@ -74,7 +118,7 @@ func variablesIn(n *tree.Node) (expressions []string) {
 }
 
 // checkFiles reports why the files cannot stand in for an application that has not answered.
-func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
+func (l *loader) checkFiles(own *tree.Node) error {
 	retyped := slices.ContainsFunc(own.Get("transports").Entries(), func(t *tree.Node) bool { return t.Text != "" || t.Get("dsn") != nil })
 	switch file := l.app.MessengerInPHP; {
 	case retyped:
@@ -87,8 +131,6 @@ func (l *loader) checkFiles(own *tree.Node, toWrite bool) error {
 	case l.AskErr == nil:
 	case len(l.appSettings.Get("transports").Entries()) == 0:
 		return errors.New("the application's files name no transport, but a bundle or a PHP file may")
-	case toWrite && l.app.UnfollowedImport != "":
-		return fmt.Errorf("%s imports files that only PHP can find, which may change where messages go", l.app.UnfollowedImport)
 	}
 	return nil
 }

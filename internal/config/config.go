@@ -62,7 +62,8 @@ type Storage struct {
 	// FailureTransport names the transport that takes failures by default.
 	FailureTransport string
 	connections      map[string]*Connection
-	connectionsErr   error // why the application may have connections that are missing here
+	schemas          map[string]map[string]string // by connection and table, as Locate needs them
+	connectionsErr   error                        // why the application may have connections that are missing here
 }
 
 // Provenance is where the settings come from, and what is doubtful about them.
@@ -72,9 +73,11 @@ type Provenance struct {
 	// read, and AskErr says why if the application was asked and failed to answer.
 	Answer symfony.Answer
 	AskErr error
+	// App answers further questions. It is nil unless the application has answered, in this msgctl's protocol.
+	App *symfony.Application
 	// Warnings are doubts that do not stop a command.
 	Warnings []string
-	// ChangeErr is a doubt about the database, which stops only a command that changes messages.
+	// ChangeErr is a doubt which stops only a command that changes messages.
 	ChangeErr     error
 	options       Options // with which it was loaded
 	dotenvVersion string
@@ -98,12 +101,14 @@ func (c *Config) Transport(name string) (*Transport, error) {
 	if t := c.Configured(name); t != nil {
 		return t, t.Err
 	}
-	if strings.Contains(name, "://") || len(c.Transports) > 0 && (name != FallbackFailureQueue || name != c.FailureTransport) {
+	if name == FallbackFailureQueue && len(c.Transports) > 0 {
+		return c.fallback(), nil
+	}
+	if strings.Contains(name, "://") || len(c.Transports) > 0 {
 		return nil, c.unknownTransport(name)
 	}
 	t := c.newTransport(name)
 	t.Queue.Name, t.Signing.Failures = name, name == c.FailureTransport
-	t.Queue.UseNotify = len(c.Transports) == 0 // no Symfony producer writes to the fallback queue
 	if err := checkQueueName(name); err != nil {
 		return nil, fmt.Errorf("transport %.200q: %w", name, err)
 	}
@@ -115,6 +120,7 @@ func (c *Config) TransportAt(dsn string) (*Transport, error) {
 	queue, err := ParseQueue(dsn, nil)
 	t := c.newTransport(queue.Name)
 	t.Queue = queue
+	c.locate(&t.Queue)
 	if i := slices.IndexFunc(c.Transports, func(other *Transport) bool { return c.SameQueue(t, other) }); i >= 0 && err == nil {
 		return c.Transports[i], nil
 	}

@@ -48,7 +48,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 
 func TestWithoutTransportsANameIsAQueue(t *testing.T) {
 	c := mustLoad(t, "# nothing\n", nil)
-	equal(t, "queue", mustTransport(t, c, "high").Queue, Queue{"default", "messenger_messages", "high", time.Hour, true, true})
+	equal(t, "queue", mustTransport(t, c, "high").Queue, Queue{"default", "messenger_messages", "high", time.Hour, true, true, ""})
 	equal(t, "failure transports", c.FailureTransports(), []string{"failed"})
 }
 
@@ -71,7 +71,7 @@ when@test:
 `, map[string]string{"APP_ENV": "prod", "RETRIES": "7"}, Override{Key: "timezone", Value: "Asia/Tokyo"})
 
 	upper, lower := mustTransport(t, c, "Async"), mustTransport(t, c, "async")
-	equal(t, "queue", upper.Queue, Queue{"other", "Billing.Queue", "from_dsn", time.Hour, true, true})
+	equal(t, "queue", upper.Queue, Queue{"other", "Billing.Queue", "from_dsn", time.Hour, true, true, ""})
 	equal(t, "table", upper.Queue.Table.SQL(), `"billing"."queue"`)
 	equal(t, "retries", lower.Retry, RetryStrategy{7, 70 * time.Millisecond, 2, 0, 0.1})
 	equal(t, "timezone", c.Timezone, "Asia/Tokyo")

@@ -25,7 +25,8 @@ type Connection struct {
 	Sources    Sources
 	Unresolved error
 
-	err error
+	isOwn bool // msgctl's own settings give it
+	err   error
 }
 
 // Database is how to reach one PostgreSQL database.

@@ -8,8 +8,31 @@ const UndecodableSuffix = ".undecodable"
 
 // TakesFailures reports whether name is a failure transport.
 func (c *Config) TakesFailures(name string) bool {
-	return name == c.FailureTransport ||
+	return name == c.FailureTransport || name == FallbackFailureQueue && len(c.Transports) > 0 ||
 		slices.ContainsFunc(c.Transports, func(t *Transport) bool { return t.FailureTransport == name })
+}
+
+// fallback returns the queue for failures that no configured transport takes. It is in the table of the default
+// failure transport, if there is one, because that table is sure to exist.
+func (c *Config) fallback() *Transport {
+	t := c.newTransport(FallbackFailureQueue)
+	if failure := c.Configured(c.FailureTransport); failure != nil && failure.Kind == Doctrine && failure.Err == nil {
+		t.Queue = failure.Queue
+	}
+	t.Queue.Name, t.Signing.Failures = FallbackFailureQueue, true
+	t.Queue.UseNotify = false // no Symfony producer writes to it
+	return t
+}
+
+// keepDroppedFailures sends to the fallback queue what Symfony would drop: the failures of a transport that names
+// itself as its failure transport, and takes those of no other.
+func (c *Config) keepDroppedFailures() {
+	for _, t := range c.Transports {
+		servesOthers := slices.ContainsFunc(c.Transports, func(other *Transport) bool { return other != t && other.FailureTransport == t.Name })
+		if t.FailureTransport == t.Name && t.Name != c.FailureTransport && !servesOthers {
+			t.FailureTransport = FallbackFailureQueue
+		}
+	}
 }
 
 // FailureTransportOf returns the transport that takes a transport's failures. A failure transport keeps its own failures.
@@ -32,6 +55,10 @@ func (c *Config) FailureTransports() []string {
 		if t.Name != c.FailureTransport && c.TakesFailures(t.Name) {
 			names = append(names, t.Name)
 		}
+	}
+	fallsBack := func(t *Transport) bool { return t.FailureTransport == FallbackFailureQueue }
+	if c.FailureTransport != FallbackFailureQueue && slices.ContainsFunc(c.Transports, fallsBack) {
+		names = append(names, FallbackFailureQueue)
 	}
 	return names
 }

@@ -29,7 +29,8 @@ type Inbox struct {
 // TransportsOn returns the transports to which the application can send inside a transaction on a connection.
 func (c *Config) TransportsOn(connection string) (names []string) {
 	for _, t := range c.Transports {
-		if to := cmp.Or(c.Configured(t.Outbox), t); to.InProcess() || to.Kind == Doctrine && to.Err == nil && to.Queue.Connection == connection {
+		to := cmp.Or(c.Configured(t.Outbox), t)
+		if t.InProcess() || to.InProcess() || to.Kind == Doctrine && to.Err == nil && to.Queue.Connection == connection {
 			names = append(names, t.Name)
 		}
 	}
@@ -41,7 +42,7 @@ func (l *loader) readInbox(t *Transport, r *reader, n *tree.Node) {
 	own := l.reader(nil) // the inbox's keys must not be noted in the transport's Sources
 	if !own.enabled(n) && own.err == nil {
 		if native {
-			r.fail(n, "PHP never reads %s, so the application would go on recording: turn the inbox off there", FileName)
+			r.fail(n, "the application keeps this inbox itself, and would go on recording: turn the inbox off there")
 		}
 		return
 	}

@@ -65,7 +65,7 @@ func (known keys) check(n *tree.Node) error {
 		case !found:
 			return child.Errorf("unknown key: %s", suggest(child.Key, known.usable()))
 		case k.appOnly:
-			return child.Errorf("only the application acts on this setting, and PHP never reads this file: move it to messenger.yaml")
+			return child.Errorf("only the application acts on this setting, and it does not look for it here: move it to messenger.yaml")
 		case k.keys != nil:
 			if err := k.keys.check(child); err != nil {
 				return err

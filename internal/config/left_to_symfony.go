@@ -24,11 +24,12 @@ func (c *Config) LacksDriver(t *Transport) bool {
 }
 
 // LeftToSymfony reports whether msgctl consume runs a transport by starting Symfony's messenger:consume. It does so if
-// the application has the bridge, and msgctl has no driver for the transport or for its failure transport.
+// the application has the bridge, and the transport or its failure transport lacks a driver or is a class of the application's own.
 func (c *Config) LeftToSymfony(t *Transport) bool {
 	failure := c.Configured(t.FailureTransport)
 	handles := t.InApp && !t.InProcess() && len(c.RelayTargets(t)) == 0 && !c.TakesFailures(t.Name)
-	return c.Console != nil && (c.LacksDriver(t) || handles && failure != nil && c.LacksDriver(failure))
+	isForeign := func(t *Transport) bool { return c.LacksDriver(t) || t.Class != "" }
+	return c.Console != nil && (isForeign(t) || handles && failure != nil && isForeign(failure))
 }
 
 // HasOtherHandler reports whether a handler other than the application's own applies to a transport.
@@ -47,12 +48,12 @@ func (c *Config) CheckLeftToSymfony(t *Transport) error {
 		problem = "msgctl cannot keep an inbox for it: remove its inbox"
 	case t.Timeouts != nil || t.Alarm.MaxRuntime > 0 || t.History != nil && t.History != c.history:
 		problem = "msgctl does not see its messages: remove its timeout, history and alarm.max_runtime"
-	case len(c.RelayTargets(t)) > 0:
+	case c.IsRelayed(t):
 		problem = "msgctl cannot forward its messages: make the outbox a doctrine:// transport on PostgreSQL"
 	case t.IsSchedule():
 	case c.TakesFailures(t.Name):
 		problem = "a message that fails there again would be dropped: leave it out, as with --exclude-receivers"
-	case !t.appKeepsFailures:
+	case !t.AppKeepsFailures:
 		problem = "a message would be dropped after its last retry: give it a failure_transport in the application, or leave it out"
 	}
 	if problem != "" {
@@ -64,9 +65,7 @@ func (c *Config) CheckLeftToSymfony(t *Transport) error {
 // FleetHome returns the queue in whose database the supervised Symfony workers are registered,
 // so that they know of each other. It returns nil if msgctl has no database.
 func (c *Config) FleetHome() *Transport {
-	fallback := c.newTransport(FallbackFailureQueue)
-	fallback.Queue.Name = FallbackFailureQueue
-	for _, t := range slices.Concat([]*Transport{c.Configured(c.FailureTransport)}, c.Transports, []*Transport{fallback}) {
+	for _, t := range slices.Concat([]*Transport{c.Configured(c.FailureTransport)}, c.Transports, []*Transport{c.fallback()}) {
 		if t != nil && t.Kind == Doctrine && t.Err == nil {
 			if _, err := c.Connection(t.Queue.Connection); err == nil {
 				return t

@@ -16,15 +16,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"msgctl/bridge"
 	"msgctl/internal/config/tree"
 	"msgctl/internal/symfony/files"
 )
 
 // FileName is the settings file in the project directory.
 const FileName = "msgctl.yaml"
-
-// BridgeFile is what loads the bridge into the application, from the project directory.
-const BridgeFile = "config/packages/msgctl_bridge.yaml"
 
 // Override is a top-level setting given by a flag or a variable.
 type Override struct {
@@ -40,26 +38,24 @@ type Options struct {
 	Overrides  []Override
 	Handler    *Handler // beats every configured handler
 	LookupEnv  func(string) (string, bool)
-	Ask        AskFunc // nil to read only the files
-	// ToWrite is set for a command that writes. If the application fails to answer, such a command
-	// may rely on its files only if they leave no doubt about where messages go.
-	ToWrite bool
+	Ask        Asker // nil to read only the files
 	// ChangesMessages is set for a command that writes more than a pause or a stop. It is refused settings that would harm messages.
 	ChangesMessages bool
 	// Unattended is set for a command without a terminal, where nobody sees which environment it has fallen back to.
 	Unattended bool
 
+	asked   *asked
 	appOnly bool // msgctl.yaml is read only to learn how to ask the application
 }
 
 // Load resolves the settings: the application's, then msgctl.yaml, then the overrides.
 func Load(opts Options) (*Config, error) {
-	opts.Ask = opts.Ask.once()
+	opts.asked = &asked{}
 	return loadAs(opts, "")
 }
 
-// Application returns the settings as the application has them, with nothing of msgctl's own over them.
-func (c *Config) Application() (*Config, error) {
+// AsInApplication returns the settings as the application has them, with nothing of msgctl's own over them.
+func (c *Config) AsInApplication() (*Config, error) {
 	opts := c.options
 	opts.appOnly, opts.Overrides, opts.Handler, opts.ChangesMessages = true, nil, nil, false
 	return loadAs(opts, c.dotenvVersion)
@@ -86,8 +82,8 @@ func loadAs(opts Options, version string) (*Config, error) {
 	if err != nil {
 		return nil, cmp.Or(filesErr, err)
 	}
-	if _, err := os.Stat(filepath.Join(l.Dir, BridgeFile)); err == nil {
-		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: BridgeFile}
+	if file := bridge.Find(l.Dir); file != "" {
+		l.bridge = &Handler{Kind: BridgeHandler, Args: []string{"php", "bin/console"}, Dir: l.Dir, Source: file}
 	}
 	l.askApplication(opts.Ask, own)
 	if opts.appOnly {
@@ -97,12 +93,12 @@ func loadAs(opts Options, version string) (*Config, error) {
 		expandShortForms(block)
 		l.appSettings = tree.Merge(l.appSettings, block)
 	}
-	if err := cmp.Or(filesErr, l.checkFiles(own, opts.ToWrite)); err != nil && l.AskErr != nil {
+	if err := cmp.Or(filesErr, l.checkFiles(own)); err != nil && l.AskErr != nil {
 		return nil, fmt.Errorf("%w, and %w", err, l.AskErr)
 	} else if err != nil && !l.Answered() {
 		return nil, err
 	}
-	l.settings = overlay(l.appSettings, own)
+	l.own, l.settings = own, overlay(l.appSettings, own)
 	for _, o := range opts.Overrides {
 		value := &tree.Node{Kind: tree.Scalar, Key: o.Key, Source: o.Source, Text: strings.ReplaceAll(o.Value, "%", "%%")}
 		l.settings = overlay(l.settings, &tree.Node{Kind: tree.Map, Items: []*tree.Node{value}})
@@ -114,6 +110,12 @@ func loadAs(opts Options, version string) (*Config, error) {
 	}
 	if version == "" && !l.settings.Get("symfony_version").Is(tree.Null) {
 		return loadAs(opts, l.SymfonyVersion.String())
+	}
+	if err := cmp.Or(l.CheckBridge(), l.misplacedKey(), l.checkTimezone()); err != nil && opts.ChangesMessages {
+		return nil, err
+	} else if err != nil {
+		l.Warnings = append(l.Warnings, err.Error())
+		l.ChangeErr = err
 	}
 	l.readConnections()
 	l.readRouting()
@@ -174,8 +176,8 @@ func overlay(base, over *tree.Node) *tree.Node {
 type loader struct {
 	*Config
 	app *files.App
-	// appSettings is the application's framework.messenger, and settings the same with msgctl's own over it.
-	appSettings, settings *tree.Node
+	// appSettings is the application's framework.messenger, own is msgctl.yaml, and settings is the one with the other over it.
+	appSettings, own, settings *tree.Node
 }
 
 func (l *loader) reader(sources Sources) *reader {
@@ -198,6 +200,15 @@ func (l *loader) readVersions() {
 	l.DBALVersion, _ = strconv.Atoi(major)
 }
 
+// checkTimezone refuses to guess the zone in which Symfony before 6.3 writes its times.
+func (l *loader) checkTimezone() error {
+	if !l.SymfonyVersion.Known() || l.SymfonyVersion.AtLeast(6, 3) || l.Sources["timezone"] != "" {
+		return nil
+	}
+	return fmt.Errorf("on Symfony %s the queue's times are in PHP's own zone, which the application has not told: "+
+		"set timezone in %s to PHP's date.timezone, such as UTC", l.SymfonyVersion, FileName)
+}
+
 func (l *loader) readScalars() error {
 	r := l.reader(l.Sources)
 	if n := l.settings.Get("symfony_version"); !n.Is(tree.Null) {
@@ -208,6 +219,9 @@ func (l *loader) readScalars() error {
 		}
 	}
 	zone := l.settings.Get("timezone")
+	if zone.Is(tree.Null) && l.Answer.Timezone != "" {
+		zone = &tree.Node{Kind: tree.Scalar, Key: "timezone", Path: "date.timezone", Source: files.AnswerSource, Text: l.Answer.Timezone}
+	}
 	l.Timezone = cmp.Or(r.text(zone), "UTC")
 	// PostgreSQL reads CET, EET, MET and WET as fixed offsets, while PHP reads them as zones with summer time. Only Go knows "Local".
 	var err error

@@ -40,10 +40,12 @@ func (l *loader) readConnections() {
 	for _, n := range own.Entries() {
 		if url := n.Get("url"); !url.Is(tree.Null) {
 			l.connections[n.Key] = l.urlConnection(n.Key, url)
+			l.connections[n.Key].isOwn = true
 		}
 	}
 	if url := l.settings.Get("database_url"); !url.Is(tree.Null) {
 		l.connections[l.DefaultConnection] = l.urlConnection(l.DefaultConnection, url)
+		l.connections[l.DefaultConnection].isOwn = true
 	}
 	for name, conn := range l.connections {
 		n := own.Get(name, "listen_url")

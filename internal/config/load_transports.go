@@ -33,6 +33,8 @@ func (l *loader) readTransports() error {
 			return err
 		}
 	}
+	l.keepDroppedFailures()
+	l.askForPlaces()
 	// An application that is configured in PHP may name a serializer where we cannot see it.
 	if slices.ContainsFunc(l.Transports, func(t *Transport) bool { return t.Serializer != "" || t.InApp && l.app.MessengerInPHP == "" }) {
 		for _, t := range l.Transports {
@@ -53,8 +55,11 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	}
 	l.readDSN(t, r, cmp.Or(n.Get("dsn"), n), n.Get("options"))
 	t.Err = r.err
+	if t.InApp && l.own.Get("transports", t.Name, "dsn").Is(tree.Null) {
+		l.applyAnswer(t, r, n.Get("dsn"))
+	}
 	failure := cmp.Or(l.appSettings.Get("transports", n.Key, "failure_transport"), l.appSettings.Get("failure_transport"))
-	t.appKeepsFailures = !failure.Is(tree.Null) && t.DSN != unknownReceiver
+	t.AppKeepsFailures = !failure.Is(tree.Null) && t.DSN != unknownReceiver
 
 	r = l.reader(t.Sources)
 	retry := n.Get("retry_strategy")
@@ -100,6 +105,7 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	for _, setting := range []*tree.Node{n.Get("rate_limiter"), retry.Get("service")} {
 		if !setting.Is(tree.Null) {
 			t.needsPHP(setting)
+			t.RelayErr = cmp.Or(t.RelayErr, needsPHP(t, setting))
 		}
 	}
 	t.ConsumeErr = r.err
@@ -128,10 +134,12 @@ func (l *loader) readGauges(t *Transport, r *reader, n *tree.Node) {
 }
 
 func (t *Transport) needsPHP(setting *tree.Node) {
-	if t.NeedsPHP == nil {
-		t.NeedsPHP = setting.Errorf("the setting needs the application's PHP code: "+
-			"run msgctl setup-bridge, and give transport %q no other handler or relay", t.Name)
-	}
+	t.NeedsPHP = cmp.Or(t.NeedsPHP, needsPHP(t, setting))
+}
+
+func needsPHP(t *Transport, setting *tree.Node) error {
+	return setting.Errorf("the setting needs the application's PHP code: "+
+		"run msgctl setup-bridge, and give transport %q no other handler or relay", t.Name)
 }
 
 func (l *loader) readSerializer(t *Transport, r *reader, n *tree.Node) {
@@ -212,27 +220,10 @@ func (l *loader) readDSN(t *Transport, r *reader, dsnNode, optionsNode *tree.Nod
 	}
 }
 
-// link checks the names by which a transport refers to others. An outbox given
-// as a DSN becomes the transport <name>.outbox, as in Symfony 8.2.
+// link checks the names by which a transport refers to others.
 func (l *loader) link(t *Transport, n *tree.Node) error {
-	if inApp := l.appSettings.Get("transports", t.Name); t.Outbox != "" && inApp != nil && inApp.Get("outbox") == nil {
-		return n.Get("outbox").Errorf("PHP never reads %s, so the application would go on sending to %q directly: "+
-			"route its messages to a doctrine:// transport instead, and give that one \"relay_to: %[2]s\" here", FileName, t.Name)
-	}
-	if strings.Contains(t.Outbox, ":") && l.Configured(t.Outbox) == nil {
-		t.Outbox = t.Name + ".outbox"
-		if l.Configured(t.Outbox) != nil {
-			return n.Get("outbox").Errorf("a DSN here creates the transport %q, which exists: name that transport instead", t.Outbox)
-		}
-		dsn := *n.Get("outbox")
-		dsn.Key = "dsn"
-		outbox := l.readTransport(&tree.Node{Kind: tree.Map, Key: t.Outbox, Items: []*tree.Node{&dsn}})
-		outbox.Retry, outbox.FailureTransport, outbox.InApp = t.Retry, t.FailureTransport, t.InApp
-		outbox.Signing = t.Signing
-		if t.Signing.Required && len(l.secrets) == 0 {
-			outbox.NeedsPHP = t.NeedsPHP
-		}
-		l.Transports = append(l.Transports, outbox)
+	if err := l.linkOutbox(t, n); err != nil {
+		return err
 	}
 	for _, ref := range [][2]string{{"failure_transport", t.FailureTransport}, {"outbox", t.Outbox}, {"relay_to", t.RelayTo}} {
 		if at, name := n.Get(ref[0]), ref[1]; t.ConsumeErr == nil && !at.Is(tree.Null) && l.Configured(name) == nil {

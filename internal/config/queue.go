@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -27,7 +28,11 @@ type Queue struct {
 	RedeliverTimeout time.Duration
 	UseNotify        bool
 	AutoSetup        bool // only shown: msgctl never sets up by itself
+	channel          string
 }
+
+// Channel returns the NOTIFY channel, which is the table_name as it is configured.
+func (q Queue) Channel() string { return cmp.Or(q.channel, string(q.Table)) }
 
 func defaultQueue() Queue {
 	return Queue{
@@ -97,7 +102,7 @@ func checkQueueName(name string) error {
 	return nil
 }
 
-// Table is a table_name as configured. That spelling is also its NOTIFY channel.
+// Table is a table_name as configured.
 type Table string
 
 var tableName = regexp.MustCompile(`^(?:("[^".]+"|[^".]+)\.)?("[^".]+"|[^".]+)$`)

@@ -6,10 +6,15 @@ import (
 	"strings"
 )
 
-// RelayTargets returns the transports to which t forwards.
+// IsRelayed reports whether t is an outbox, even if its targets skip it in this environment.
+func (c *Config) IsRelayed(t *Transport) bool {
+	return t.RelayTo != "" || slices.ContainsFunc(c.Transports, func(target *Transport) bool { return target.Outbox == t.Name })
+}
+
+// RelayTargets returns the transports to which t forwards. A target that exists only inside PHP skips its outbox.
 func (c *Config) RelayTargets(t *Transport) []*Transport {
 	return slices.DeleteFunc(slices.Clone(c.Transports), func(target *Transport) bool {
-		return target.Outbox != t.Name && target.Name != t.RelayTo
+		return (target.Outbox != t.Name || target.InProcess()) && target.Name != t.RelayTo
 	})
 }
 

@@ -13,19 +13,44 @@ import (
 type Route struct {
 	Class      string
 	Transports []string
+	IsOwn      bool // msgctl.yaml gives it
 }
 
-// RoutesOf returns the transports to which routing sends a type: those of its
-// own name, else of its nearest namespace, else of "*". Only PHP knows its
-// parents and interfaces.
-func (c *Config) RoutesOf(messageType string) []string {
+// RoutesOf returns the transports to which a type is sent. The application's word counts, unless msgctl.yaml has a route for
+// the type. The settings alone cannot tell of a class's parents, interfaces and attributes.
+func (c *Config) RoutesOf(messageType string) ([]string, error) {
+	route := c.routeOf(messageType)
+	if c.App == nil || route.IsOwn {
+		return route.Transports, nil
+	}
+	senders, err := c.App.Senders(cmp.Or(c.Answer.Types[messageType], messageType))
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("ask the application where it sends %s: %w: name a transport", messageType, err)
+	case senders == nil:
+		return route.Transports, nil
+	default:
+		return senders, nil
+	}
+}
+
+// routeOf returns the route of a type's own name, else of its nearest namespace, else of "*".
+func (c *Config) routeOf(messageType string) Route {
 	for _, key := range typePatterns(messageType) {
 		if i := slices.IndexFunc(c.Routing, func(r Route) bool { return r.Class == key && len(r.Transports) > 0 }); i >= 0 {
-			return c.Routing[i].Transports
+			return c.Routing[i]
 		}
 	}
-	return nil
+	return Route{}
 }
+
+// IsReadByApp reports whether the application can be asked about a transport's messages, and is the one that decodes them.
+func (c *Config) IsReadByApp(t *Transport) bool {
+	return c.App != nil && t.InApp && !c.HasOtherHandler(t)
+}
+
+// Converts reports whether the application can turn the messages of one transport into those of another.
+func (c *Config) Converts(from, to *Transport) bool { return c.App != nil && from.InApp && to.InApp }
 
 // typePatterns returns the names that match a type in the settings, the closest first.
 func typePatterns(messageType string) []string {
@@ -51,10 +76,10 @@ func (c *Config) Entrance(t *Transport) (*Transport, error) {
 		return nil, t.ConsumeErr
 	case entrance.Err != nil || entrance.ConsumeErr != nil:
 		return nil, cmp.Or(entrance.Err, entrance.ConsumeErr)
+	case t.ClassErr != nil || entrance.ClassErr != nil:
+		return nil, cmp.Or(t.ClassErr, entrance.ClassErr)
 	case strings.HasSuffix(entrance.Queue.Name, UndecodableSuffix):
 		return nil, fmt.Errorf("no worker reads %q: name another transport", t.Name)
-	case entrance.Opaque:
-		return nil, fmt.Errorf("only the application can encode messages for transport %q: dispatch them from PHP", entrance.Name)
 	}
 	return entrance, nil
 }
@@ -71,7 +96,7 @@ func expandRoutes(settings *tree.Node) {
 // readRouting leaves a name that cannot be resolved as it is written, to be refused when it is used.
 func (l *loader) readRouting() {
 	for _, n := range l.settings.Get("routing").Entries() {
-		route := Route{Class: n.Key, Transports: []string{}}
+		route := Route{Class: n.Key, Transports: []string{}, IsOwn: l.own.Get("routing", n.Key) != nil}
 		for _, sender := range append([]*tree.Node{n}, n.Items...) {
 			if name := cmp.Or(l.reader(nil).text(sender), sender.Text); sender.Is(tree.Scalar) && !slices.Contains(route.Transports, name) {
 				route.Transports = append(route.Transports, name)

@@ -27,15 +27,17 @@ func (l *loader) readSecrets() {
 func (l *loader) readSigning(t *Transport, r *reader, n *tree.Node) {
 	t.Signing.Required = r.enabled(n)
 	inApp := l.reader(nil).enabled(l.appSettings.Get("transports", t.Name, "sign"))
+	t.AppSigns = inApp
 	switch {
 	case inApp && !t.Signing.Required:
-		r.fail(n, "PHP never reads %s, so the application would refuse what msgctl writes: turn signing off there", FileName)
+		r.fail(n, "the application signs this transport, and would refuse what msgctl writes: turn signing off there")
 	case t.Signing.Required && len(l.secrets) == 0 && inApp:
 		t.NeedsPHP = n.Errorf("msgctl has no secret to sign with: set APP_SECRET or serializer.signing_secret, or use the bridge")
+		t.RelayErr = t.NeedsPHP
 	case t.Signing.Required && len(l.secrets) == 0:
 		r.fail(n, "msgctl has no secret to sign with: set APP_SECRET, or serializer.signing_secret")
 	case t.Signing.Required && t.InApp && !inApp:
-		l.Warnings = append(l.Warnings, fmt.Sprintf("transport %q has sign only in %s, which PHP never reads: "+
+		l.Warnings = append(l.Warnings, fmt.Sprintf("transport %q has sign only in %s, and not in the application: "+
 			"what the application sends unsigned will be set aside", t.Name, FileName))
 	}
 }

@@ -39,6 +39,7 @@ type Address struct {
 	DSN      string     // for display, secrets included
 	Queue    Queue      // of a Doctrine transport
 	Broker   Broker     // of any other that stores messages
+	Class    string     // if the application has put a class of its own in the place of Symfony's
 	WaitsFor *Transport // of a waiting queue: the transport that its messages go back to
 	// MayForget is set by "check_durability: false". The transport is then given a message's only copy, whatever its server keeps.
 	MayForget bool
@@ -46,7 +47,8 @@ type Address struct {
 
 // Format is how a transport's messages are encoded.
 type Format struct {
-	Signing envelope.Signing
+	Signing  envelope.Signing
+	AppSigns bool // the application asks for signatures itself
 	// Serializer is "php", "json" or an application's service. It is empty
 	// when no setting names any serializer, so that we cannot know.
 	Serializer  string
@@ -62,13 +64,14 @@ type Handling struct {
 	FailureTransport string
 	History          *History                 // nil if it keeps none
 	Timeouts         map[string]time.Duration // by type, as Key is; 0 for no limit
-	appKeepsFailures bool                     // the application gives it a failure transport
+	AppKeepsFailures bool                     // the application gives it a failure transport
 	handler          *Handler
 }
 
 // Forwarding is how a transport takes part in a relay.
 type Forwarding struct {
 	Outbox     string  // the transport that holds its messages first
+	ByBundle   bool    // the bundle writes to that outbox, and not Symfony itself
 	RelayTo    string  // where all of its messages are forwarded
 	RoutingKey *string // the routing key of forwarded messages that have none of their own
 }
@@ -103,7 +106,11 @@ type Faults struct {
 	// ConsumeErr is a fault in a setting that only a worker needs.
 	ConsumeErr error
 	// NeedsPHP names a setting that only the bridge can honour.
-	NeedsPHP   error
+	NeedsPHP error
+	// RelayErr names one of those that a relay cannot honour even with the application's help.
+	RelayErr error
+	// ClassErr says why msgctl may read the transport's messages, but must not handle them or add any.
+	ClassErr   error
 	handlerErr error
 	keysErr    error
 }
@@ -119,6 +126,7 @@ type Alarm struct {
 func (c *Config) newTransport(name string) *Transport {
 	queue := defaultQueue()
 	queue.Connection = c.DefaultConnection
+	c.locate(&queue)
 	return &Transport{
 		Name: name, Sources: Sources{},
 		Address: Address{Kind: Doctrine, Queue: queue},

@@ -55,6 +55,8 @@ func (w *Worker) resultOf(j *job) sched.Result {
 	}
 	if len(j.settlement.FollowUps) > 0 {
 		r.Target = len(w.plan.Destinations) + w.followUpTargets.number(j.settlement.FollowUps)
+	} else if o.To != nil && o.To.Index == plan.NoIndex {
+		r.Target = len(w.plan.Destinations) + w.followUpTargets.number([]transport.Outbound{{To: o.To.Sender}})
 	} else if o.To != nil && (o.To != j.Source.Self || r.Kind == sched.Forwarded) {
 		r.Target = o.To.Index
 	}

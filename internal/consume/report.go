@@ -162,6 +162,8 @@ func (r *reporter) logFate(j *job, fate outcome.Fate) {
 	switch {
 	case fate == claimLost:
 		log(slog.LevelWarn, "the claim was lost to another worker, so this outcome is dropped")
+	case o.To == nil && (fate == outcome.Retried || fate == outcome.Failed):
+		log(slog.LevelWarn, "failed, and the application has sent it elsewhere", "type", a.Type, "attempt", a.Attempt, "error", cause)
 	case fate == outcome.Retried:
 		log(slog.LevelWarn, "will retry", "type", a.Type, "attempt", a.Attempt, "delay", o.Next.Delay, "error", cause)
 	case fate == outcome.Failed:

@@ -53,6 +53,8 @@ func (w *Worker) start(c sched.Start) {
 	}
 	h := first.Route.Handler
 	switch {
+	case first.Failure != nil:
+		b.take([]handler.Result{*first.Failure})
 	case len(requests) > 1:
 		h.(handler.Batcher).HandleBatch(w.life.Abort, requests, b.take)
 	case first.NeedsHeldInbox():

@@ -17,6 +17,11 @@ func (w *Worker) judge(a *outcome.Attempt, result handler.Result) outcome.Outcom
 			result.Verdict = handler.Unavailable
 		}
 	}
+	announcer, hasListeners := a.Route.Handler.(handler.Announcer)
+	if failure, unheard := a.Unheard(result); unheard && hasListeners && result.Verdict != handler.Unavailable {
+		a.Suspicion.Marked = a.Suspicion.Marked || result.Verdict == handler.Died
+		result = announcer.Announce(w.life.Abort, a.Request, failure)
+	}
 	o := a.After(result)
 	w.suspects.note(a, o)
 	return o

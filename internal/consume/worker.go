@@ -73,7 +73,7 @@ func New(abort context.Context, cfg *config.Config, transports Transports, input
 	}
 	w.follow(p)
 	w.rules = outcome.Rules{
-		Config: cfg, Inboxes: p.Inboxes, Producer: produce.New(cfg, transports),
+		Config: cfg, Inboxes: p.Inboxes, Unplanned: p.Unplanned, Producer: produce.New(cfg, transports),
 		Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now,
 	}
 	w.starts = make(chan sched.Command, opts.Concurrency.Max)

@@ -47,7 +47,7 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 	}
 	w.sourceAnswered(w.ctx, c.Source, sourceErr)
 	if targetErr != nil && c.Target >= len(w.plan.Destinations) {
-		w.logOutage("waiting for the target of a follow-up", s.Name, targetErr.Error())
+		w.logOutage("waiting for the target of a follow-up or a forward", s.Name, targetErr.Error())
 	} else if targetErr != nil {
 		w.targetAnswered(w.ctx, c.Target, targetErr)
 	}

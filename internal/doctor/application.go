@@ -17,7 +17,7 @@ func (e *exam) application(context.Context) {
 	if !e.config.Answered() {
 		return
 	}
-	app, err := e.config.Application()
+	app, err := e.config.AsInApplication()
 	if !e.ok(err) {
 		return
 	}

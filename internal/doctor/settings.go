@@ -22,7 +22,7 @@ func (e *exam) settings(context.Context) {
 			e.find("msgctl config shows where each value comes from.", "%v", err)
 		}
 	}
-	if err := cmp.Or(e.config.ChangeErr, e.config.CheckListen()); err != nil {
+	if err := cmp.Or(e.config.ChangeErr, e.config.CheckListen(), e.config.CheckOutboxes()); err != nil && e.config.CheckBridge() == nil {
 		e.find(refusedRemedy, "%v", err)
 	}
 	if name := e.config.FailureTransport; e.config.Configured(name) == nil && slices.Contains(e.config.FailureTransports(), name) {
@@ -63,6 +63,23 @@ func (e *exam) outboxConnection(context.Context) {
 			e.find(fmt.Sprintf("Give it the DSN doctrine://%s, unless your data is on its connection.", e.config.DefaultConnection),
 				"the outbox %q is not on the default connection, so saving and publishing are two transactions", t.Name)
 		}
+		if t.RelayTo != "" && t.Kind == config.Doctrine {
+			e.routesPast(t, e.config.Configured(t.RelayTo))
+		}
+	}
+}
+
+// routesPast reports the classes that go straight to an outbox's target, unless that is just as safe.
+func (e *exam) routesPast(outbox, target *config.Transport) {
+	if target == nil || slices.Contains(e.config.TransportsOn(outbox.Queue.Connection), target.Name) {
+		return
+	}
+	for _, route := range e.config.Routing {
+		if slices.Contains(route.Transports, target.Name) {
+			e.find(fmt.Sprintf("Give %q the setting \"outbox: %s\" in place of that relay_to.", target.Name, outbox.Name),
+				"%s is routed to %q past its outbox %q, so it is published even if its transaction is rolled back",
+				route.Class, target.Name, outbox.Name)
+		}
 	}
 }
 
@@ -81,8 +98,14 @@ func (e *exam) inboxRetention(context.Context) {
 }
 
 func (e *exam) bridge(context.Context) {
-	if protocol := e.config.Answer.Protocol; e.config.Answered() && protocol != bridge.Protocol {
-		e.find("Run msgctl setup-bridge, and then php bin/console cache:clear.",
-			"the application's bridge is from another release of msgctl, so consume refuses it")
+	if err := e.config.CheckBridge(); err != nil {
+		e.find(refusedRemedy, "%v", err)
+	} else if revision := e.config.Answer.Revision; e.config.Answered() && revision != bridge.Revision {
+		e.find("To get its corrections, "+bridge.Update+".",
+			"the application's bridge is version %d, and this msgctl comes with version %d", revision, bridge.Revision)
+	}
+	for _, name := range e.config.UnguardedRelays() {
+		e.find("Keep relay_to in the project's "+config.FileName+", and run php bin/console cache:clear.",
+			"the application does not know that %q is an outbox, so messenger:consume would handle its messages", name)
 	}
 }

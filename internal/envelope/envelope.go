@@ -5,6 +5,7 @@
 package envelope
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,6 +51,7 @@ type Envelope struct {
 	body      string
 	restamped bool
 	trust     trust
+	inBase64  bool // the body is to be decoded, now that it has left its outbox
 }
 
 // codec is one encoding's view of a message. Stamp lists run oldest first.
@@ -88,21 +90,28 @@ func decode(m Encoded, opaque bool) (*Envelope, error) {
 		return nil, errors.New("the body is binary, which a failure transport's text column could not hold: have its serializer write text")
 	}
 	h.remove(postponementNotes...)
-	e := &Envelope{headers: h, body: m.Body}
+	if h.has(encodingNote) {
+		return decodeForTarget(m.Body, h)
+	}
+	return decodeBody(m.Body, h, opaque)
+}
+
+func decodeBody(body string, h *headers, opaque bool) (_ *Envelope, err error) {
+	e := &Envelope{headers: h, body: body}
 	switch {
 	case h.has(rawHeadersNote):
 		return nil, errBadHeaders
 	case opaque || len(h.withPrefix(opaqueStampPrefix)) > 0:
 		e.encoding = Opaque
-		e.codec, err = newJSONCodec(m.Body, h, opaqueStampPrefix)
+		e.codec, err = newJSONCodec(body, h, opaqueStampPrefix)
 	case h.has(claimCheckHeader):
 		return nil, errors.New("the message is a claim check, and its content is in the application's cache")
 	case h.has(typeHeader):
 		e.encoding = JSON
-		e.codec, err = decodeJSON(m.Body, h)
+		e.codec, err = decodeJSON(body, h)
 	default:
 		e.encoding = PHP
-		e.codec, err = decodePHP(m.Body)
+		e.codec, err = decodePHP(body)
 	}
 	if err != nil {
 		return nil, err
@@ -121,6 +130,13 @@ func (e *Envelope) Encode(to Signing) (_ Encoded, err error) {
 		if err != nil {
 			return Encoded{}, err
 		}
+	}
+	if e.inBase64 {
+		raw, err := base64.StdEncoding.DecodeString(body)
+		if err != nil {
+			return Encoded{}, errors.New("its body is not in base64, although its headers say so: dispatch it again")
+		}
+		body = string(raw)
 	}
 	// The stamps that msgctl adds to an opaque message are in headers that no signature covers, so they do not count as a change.
 	if err := e.seal(body, e.headers, to, e.restamped && e.encoding != Opaque); err != nil {

@@ -15,7 +15,6 @@ const (
 	rawHeadersNote = "X-Msgctl-Raw-Headers" // set aside: headers that were not a JSON object, or too many
 	base64Note     = "X-Msgctl-Base64"      // set aside: the body was binary
 	hintsNote      = "X-Msgctl-Hints"       // what its broker knew about it
-	targetNote     = "X-Msgctl-Target"      // in an outbox: what an OutboxStamp would say
 	returnedNote   = "X-Msgctl-Returned"    // failed:retry has put it back in an ordered queue
 	consumerNote   = "X-Msgctl-Consumer"    // moved: the transport whose inbox it counts in
 )

@@ -58,10 +58,13 @@ func (m Encoded) NotedHints() *Hints {
 }
 
 // SenderHints reads the stamps that are meant for a broker's sender: the
-// sendable ones, and those that an OutboxStamp carries.
+// sendable ones, and those that an OutboxStamp or the bundle's note carries.
 func (e *Envelope) SenderHints() (*Hints, error) {
 	hints := &Hints{}
 	carried := e.last(outboxStamp).texts("senderStamps")
+	if e.headers.has(senderStampsNote) && json.Unmarshal([]byte(e.headers.get(senderStampsNote)), &carried) != nil {
+		return nil, fmt.Errorf("its header %s is not a map of stamps: dispatch it again", senderStampsNote)
+	}
 	for _, class := range slices.Sorted(maps.Keys(carried)) {
 		raw, _ := base64.StdEncoding.DecodeString(carried[class])
 		list, err := phpser.Parse(string(raw))
@@ -94,7 +97,7 @@ func (h *Hints) read(object *phpser.Value) error {
 		if err == nil && json.Unmarshal(text, &fields) == nil {
 			_ = json.Unmarshal(fields.Attributes, &h.Attributes) // PHP writes an empty map as a list
 		}
-		if n, err := strconv.ParseInt(h.Attribute("priority"), 10, 64); err == nil {
+		if n, err := strconv.ParseInt(h.Attribute("priority"), 10, 64); err == nil && h.Priority == nil {
 			h.Priority = &n
 		}
 		return err
@@ -102,6 +105,10 @@ func (h *Hints) read(object *phpser.Value) error {
 		h.Group, h.Deduplication = s.text("messageGroupId"), s.text("messageDeduplicationId")
 	case sqsStamps + "AmazonSqsXrayTraceHeaderStamp":
 		h.Trace = s.text("traceId")
+	case amqpStamps + "AmqpPriorityStamp", beanstalkStamps + "BeanstalkdPriorityStamp":
+		if n, err := strconv.ParseInt(s.text("priority"), 10, 64); err == nil {
+			h.Priority = &n
+		}
 	case beanstalkStamps + "BeanstalkdTubeStamp":
 		h.Queue = s.text("tube")
 	}

@@ -2,13 +2,10 @@ package envelope
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"msgctl/internal/phpser"
 )
 
 const (
@@ -19,6 +16,8 @@ const (
 	redeliveryStamp    = messenger + `Stamp\RedeliveryStamp`
 	errorDetailsStamp  = messenger + `Stamp\ErrorDetailsStamp`
 	sentToFailureStamp = messenger + `Stamp\SentToFailureTransportStamp`
+
+	deduplicateStamp = messenger + `Stamp\DeduplicateStamp`
 
 	// These are Symfony 8.2's.
 	messageIDStamp = messenger + `Stamp\MessageIdStamp`
@@ -93,13 +92,8 @@ func (e *Envelope) RetryCount() int {
 	return int(max(n, 0))
 }
 
-// OutboxTarget returns the transport that an OutboxStamp or our note names, if there is one.
-func (e *Envelope) OutboxTarget() (string, bool) {
-	if e.headers.has(targetNote) {
-		return e.headers.get(targetNote), true
-	}
-	return e.last(outboxStamp).text("transportName"), e.has(outboxStamp)
-}
+// HoldsLock reports whether the application keeps a deduplication lock for the message.
+func (e *Envelope) HoldsLock() bool { return e.has(deduplicateStamp) }
 
 // HasChain reports whether further messages wait for a PHP worker to dispatch them.
 func (e *Envelope) HasChain() bool { return e.has(chainStamp) }
@@ -159,32 +153,14 @@ func (e *Envelope) StampFailure(cause Error, from Origin, now time.Time) {
 	e.headers.set(originNote, from.DSN)
 }
 
+// FailureStamps returns the classes of the stamps that failed attempts leave on a message.
+func FailureStamps() []string {
+	return []string{sentToFailureStamp, delayStamp, redeliveryStamp, errorDetailsStamp}
+}
+
 // StampRequeue prepares a failed message for its queue, with fresh retries.
 // Its errors stay, as history.
 func (e *Envelope) StampRequeue() {
 	e.remove(sentToFailureStamp, delayStamp, redeliveryStamp)
 	e.headers.remove(failureNotes...)
-}
-
-// StampForward prepares an outbox message for its target, as Symfony's relay does.
-func (e *Envelope) StampForward() {
-	e.remove(outboxStamp, errorDetailsStamp)
-	e.headers.remove(targetNote)
-	e.StampRequeue()
-}
-
-// TargetMarks returns the pieces of text that show, in a stored body or in stored headers, that an outbox message is for a target. A
-// query can use them to pass over such messages without decoding them. A stamp inside a body in base64 cannot be found in this way.
-func TargetMarks(target string) (inBody string, inHeaders []string) {
-	property := fmt.Sprintf(`%s";s:%d:"%s"`, phpser.PrivateKey(outboxStamp, "transportName"), len(target), target)
-	name := string(phpser.AppendJSONString(nil, target))
-	quoted := phpser.AppendJSONString(nil, `"transportName":`+name)
-	return phpser.AddSlashes([]byte(property)), []string{string(quoted[1 : len(quoted)-1]), `"` + targetNote + `":` + name}
-}
-
-// MarkedFor reports whether a query for TargetMarks finds the message.
-func (m Encoded) MarkedFor(target string) bool {
-	inBody, inHeaders := TargetMarks(target)
-	return strings.Contains(m.Body, inBody) ||
-		slices.ContainsFunc(inHeaders, func(mark string) bool { return strings.Contains(m.Headers, mark) })
 }

@@ -23,7 +23,7 @@ func CheckMove(cfg *config.Config, from, to *config.Transport) error {
 	case cfg.SameQueue(from, to):
 		return fmt.Errorf("%q and %q are the same queue: pass --to with another transport", from.Name, to.Name)
 	}
-	return cmp.Or(from.ConsumeErr, to.ConsumeErr)
+	return cmp.Or(from.ConsumeErr, to.ConsumeErr, to.ClassErr)
 }
 
 // Move shifts the cursor's pending messages, in the manner of Retry. They keep
@@ -42,11 +42,11 @@ func (r *retrier) moved(e *browse.Entry, to *target) (next transport.Outgoing, e
 		return next, err
 	}
 	e.Envelope = message
-	if err := cmp.Or(r.checkSerializer(e, to), message.Verify(from.Signing)); err != nil {
-		return next, err
-	}
 	if _, stamped := message.OutboxTarget(); stamped {
 		return next, errors.New("it waits in an outbox for its own target: let the relay forward it first")
+	}
+	if err := cmp.Or(r.checkSerializer(e, to), message.Verify(from.Signing)); err != nil {
+		return next, err
 	}
 	if from.Inbox != nil {
 		message.KeepConsumer(from.Name)

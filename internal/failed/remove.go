@@ -1,13 +1,17 @@
 package failed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"msgctl/internal/browse"
+	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/symfony"
 	"msgctl/internal/transport"
 )
 
@@ -41,8 +45,37 @@ func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, r
 		if err == nil {
 			report.written(entries, lost)
 		}
+		if err == nil && !dryRun {
+			report.LockErr = cmp.Or(report.LockErr, discard(c.Config, entries, lost))
+		}
 		return err
 	})
+}
+
+// discard has the application free the deduplication keys of the messages that are gone, as it does for those that it handles.
+func discard(cfg *config.Config, entries []*browse.Entry, lost []*transport.Message) (first error) {
+	if cfg.App == nil || !cfg.SymfonyVersion.AtLeast(7, 3) {
+		return nil
+	}
+	for _, e := range entries {
+		m := symfony.Message{Encoded: e.Encoded}
+		switch writer := writerOf(cfg, e); {
+		case slices.Contains(lost, e.Message):
+			continue
+		case writer.Opaque:
+			m.From = writer.Name
+		case e.Envelope != nil && e.Envelope.HoldsLock():
+			m.Encoding = e.Envelope.Encoding()
+		default:
+			continue
+		}
+		err := cfg.App.Discard(m)
+		if errors.Is(err, symfony.ErrNoAnswer) {
+			return err
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
 }
 
 // exportFile is a transport.Sender of messages whose bodies are lines of an export.

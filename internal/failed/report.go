@@ -27,6 +27,8 @@ type Report struct {
 	Stayed    []*Stayed
 	// Taken counts the messages that a worker or another command dealt with first. Review sets it.
 	Taken int
+	// LockErr is the first reason why the application could not release what it holds for a removed message.
+	LockErr error
 
 	contested map[*browse.Queue]map[string]string // by id, the reason for each message that stayed because a worker or another command had it
 }

@@ -55,6 +55,12 @@ type Flusher interface {
 	Flush(ctx context.Context)
 }
 
+// Announcer is a Handler whose application has listeners, which decide what follows a failed attempt.
+type Announcer interface {
+	// Announce tells them of a failure that they have not seen, and runs no handler. If they cannot be told, it returns that failure.
+	Announce(ctx context.Context, r *Request, failure Result) Result
+}
+
 // Pooled is a Handler that keeps a process for each slot.
 type Pooled interface {
 	// Start comes before the first message, and reports why the handler could not take on the workload.

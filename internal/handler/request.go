@@ -37,11 +37,13 @@ func (r *Request) Begin(ctx context.Context) (context.Context, context.CancelFun
 // freeBreaks is how often a message's connection may break on a server that is well, before that counts.
 const freeBreaks = 3
 
-// VerdictOnBreak judges a broken connection, a deadlock or a serialization failure on a server that is well.
-// If the message has had its free breaks, the verdict is that of the failed attempt.
-func (r *Request) VerdictOnBreak(asAttempt Verdict) Verdict {
-	if r.Suspicion.Breaks < freeBreaks {
+// HasFreeBreak reports whether a broken connection, a deadlock or a serialization failure on a server that is well would cost no attempt.
+func (r *Request) HasFreeBreak() bool { return r.Suspicion.Breaks < freeBreaks }
+
+// VerdictOnBreak judges such a failure.
+func (r *Request) VerdictOnBreak() Verdict {
+	if r.HasFreeBreak() {
 		return Broken
 	}
-	return asAttempt
+	return Retry
 }

@@ -60,7 +60,9 @@ type Result struct {
 	// Resend comes from a handler that has applied the retry strategy itself.
 	// With a verdict that is no attempt, it has the stamps of the handlers that succeeded.
 	Resend *Resend
-	Later  <-chan Result
+	// Elsewhere is set with Retry or Fail if the application has stored the message by itself. Only the original is left to delete.
+	Elsewhere bool
+	Later     <-chan Result
 
 	// With an Ack.
 	Dispatch  json.RawMessage // a worker's follow-ups
@@ -72,7 +74,8 @@ type Result struct {
 type Resend struct {
 	Transport string
 	envelope.Encoded
-	DroppedRetries int `json:"dropped_retries"` // the count of retries, if the encoding lacks it
+	DroppedRetries int  // the count of retries, if the encoding lacks it
+	Unsent         bool // no listener has sent it anywhere, so Symfony would have dropped it
 }
 
 // Failure returns a result with an error.

@@ -69,10 +69,9 @@ func listen(ctx context.Context, database config.Database, queues []config.Queue
 	}
 	defer Disconnect(conn)
 
-	// The channel is the whole table_name, as in PostgreSqlConnection.
 	statements := ""
 	for _, q := range queues {
-		statements += "LISTEN " + pgx.Identifier{string(q.Table)}.Sanitize() + ";"
+		statements += "LISTEN " + pgx.Identifier{q.Channel()}.Sanitize() + ";"
 	}
 	if err := within(ctx, connectTimeout, func(ctx context.Context) error {
 		_, err := conn.Exec(ctx, statements)
@@ -85,7 +84,7 @@ func listen(ctx context.Context, database config.Database, queues []config.Queue
 		err := within(ctx, listenPing, func(ctx context.Context) error {
 			n, err := conn.WaitForNotification(ctx)
 			for _, q := range queues {
-				if err == nil && n.Channel == string(q.Table) && n.Payload == q.Name {
+				if err == nil && n.Channel == q.Channel() && n.Payload == q.Name {
 					wake(q)
 				}
 			}

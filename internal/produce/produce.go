@@ -13,7 +13,6 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
-	"msgctl/internal/phpser"
 	"msgctl/internal/transport"
 )
 
@@ -38,21 +37,42 @@ type Producer struct {
 
 	mu        sync.Mutex
 	entrances map[string]*entrance // by the name of the transport that a message is for
+	routes    map[string][]string  // by type
 }
 
 // entrance is where a transport's new messages are written: in it, or in its outbox.
 type entrance struct {
 	*config.Transport
 	sender transport.Sender
+	target *config.Transport // that the messages are for
 }
 
-// maxEntrances bounds the cache of entrances. When no transports are configured, any
-// name is a valid transport, so the cache could grow without end.
-const maxEntrances = 1000
+// maxCached bounds the caches, since a worker's follow-ups may name any type, and without configured transports any queue.
+const maxCached = 1000
 
 // New returns a producer, which connects to nothing.
 func New(cfg *config.Config, transports Transports) *Producer {
-	return &Producer{config: cfg, transports: transports, entrances: map[string]*entrance{}}
+	return &Producer{config: cfg, transports: transports, entrances: map[string]*entrance{}, routes: map[string][]string{}}
+}
+
+func (p *Producer) routesOf(messageType string) ([]string, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if names := p.routes[messageType]; names != nil {
+		return names, nil
+	}
+	names, err := p.config.RoutesOf(messageType)
+	if err != nil {
+		return nil, err
+	} else if len(names) == 0 {
+		return nil, fmt.Errorf("no routing matches the type %s: name a transport, or add the type under routing in %s",
+			messageType, config.FileName)
+	}
+	if len(p.routes) >= maxCached {
+		clear(p.routes)
+	}
+	p.routes[messageType] = names
+	return names, nil
 }
 
 func (p *Producer) entranceOf(name string) (*entrance, error) {
@@ -65,7 +85,7 @@ func (p *Producer) entranceOf(name string) (*entrance, error) {
 	if t == nil {
 		return nil, err
 	}
-	e := &entrance{}
+	e := &entrance{target: t}
 	e.Transport, err = p.config.Entrance(t)
 	if err != nil {
 		return nil, err
@@ -74,7 +94,7 @@ func (p *Producer) entranceOf(name string) (*entrance, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(p.entrances) >= maxEntrances {
+	if len(p.entrances) >= maxCached {
 		clear(p.entrances)
 	}
 	p.entrances[name] = e
@@ -110,9 +130,10 @@ func (b *Batch) Add(m Message) (string, error) {
 	}
 	names := []string{m.Transport}
 	if m.Transport == "" {
-		names = b.producer.config.RoutesOf(m.Type)
-		if len(names) == 0 {
-			return "", fmt.Errorf("no routing matches the type %s: name a transport, or add the type under routing in %s", m.Type, config.FileName)
+		var err error
+		names, err = b.producer.routesOf(m.Type)
+		if err != nil {
+			return "", err
 		}
 	}
 	for _, name := range names {
@@ -131,21 +152,7 @@ func (b *Batch) addFor(name string, m Message) error {
 	if err != nil {
 		return err
 	}
-	encoding := cmp.Or(envelope.Encoding(to.Serializer), b.Encoding)
-	if to.Serializer == "" && !phpser.IsClassName(m.Type) { // so the message is not for PHP's serializer
-		encoding = envelope.JSON
-	}
-	e, err := envelope.New(encoding, m.Type, m.Payload)
-	if err != nil {
-		return err
-	}
-	e.SetTraceContext(b.Trace)
-	stamps := b.producer.config.HasNewStamps
-	e.Identify(m.ID, stamps)
-	if to.Name != name {
-		e.Address(name, stamps)
-	}
-	encoded, err := e.Encode(to.Signing)
+	encoded, err := b.encode(m, to)
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 				continue
 			}
 			needed, err := cfg.Transport(name)
-			if needed != nil && name == t.FailureTransport && cfg.LeftToSymfony(needed) {
+			if needed != nil && name == t.FailureTransport && cfg.Console != nil && cfg.LacksDriver(needed) {
 				continue
 			} else if err != nil {
 				return nil, err
@@ -55,7 +55,7 @@ func Plans(cfg *config.Config, transports []*config.Transport) ([]*Plan, error) 
 	}
 	for _, p := range plans {
 		if p.Connection == cfg.DefaultConnection {
-			p.addInbox(config.DefaultInboxTable)
+			p.addInbox(cfg.Locate(p.Connection, config.DefaultInboxTable))
 		}
 	}
 	return plans, nil
@@ -83,6 +83,7 @@ func (p *Plan) addQueue(q config.Queue, cfg *config.Config) {
 	i := slices.IndexFunc(p.tables, func(t *table) bool { return t.Table == q.Table.SQL() })
 	if i < 0 {
 		i, p.tables = len(p.tables), append(p.tables, newQueue(q.Table, version, cfg.DBALVersion))
+		p.tables[i].Channel = q.Channel()
 	}
 	// Every release of 8.1 notifies from the sender, and needs no trigger.
 	p.tables[i].Trigger = p.tables[i].Trigger || q.UseNotify && !version.AtLeast(8, 1)

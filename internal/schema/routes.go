@@ -41,10 +41,10 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 		} else {
 			table, queue = to.Queue.Table.SQL(), to.Queue.Name
 			if to.Queue.UseNotify {
-				channel = string(to.Queue.Table)
+				channel = to.Queue.Channel()
 			}
 			if to != t {
-				headers = envelope.AddressHeaders(t.Name, cfg.HasNewStamps)
+				headers = envelope.AddressHeaders(t.Name, cfg.HasNewStamps && !t.ByBundle)
 			}
 		}
 		p.routes = append(p.routes, fmt.Sprintf("(%s, %s, %s, %s, %s, %s, %s::jsonb, %t)", pg.Literal(t.Name), refusal,
@@ -56,7 +56,7 @@ func (p *Plan) addRoutes(cfg *config.Config) {
 // are stored in the database, so they must not quote a path of this machine.
 func (p *Plan) entrance(cfg *config.Config, t *config.Transport) (*config.Transport, error) {
 	switch to, err := cfg.Entrance(t); {
-	case err != nil:
+	case err != nil || to.Opaque:
 		return nil, fmt.Errorf("transport %q takes no message from outside the application: msgctl send says why", t.Name)
 	case to.Kind != config.Doctrine || !cfg.SameDatabase(to.Queue.Connection, p.Connection):
 		return nil, fmt.Errorf("transport %q is not in this database: give it an outbox here, or send to a transport here that has relay_to",

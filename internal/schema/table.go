@@ -20,13 +20,13 @@ type table struct {
 	template string
 	check    func(*postgres.Shape) error // of a table that exists
 
-	Name             string // as configured
-	Schema, Table    string // quoted
-	Identity         bool
-	Indexes          []string
-	CommentedColumns []string
-	Trigger          bool
-	Function         string
+	Name              string // as configured
+	Schema, Table     string // quoted
+	Identity          bool
+	Indexes           []string
+	CommentedColumns  []string
+	Trigger           bool
+	Function, Channel string // of the trigger
 }
 
 func newTable(template string, name config.Table, check func(*postgres.Shape) error) *table {

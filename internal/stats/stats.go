@@ -102,7 +102,7 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 			}
 		}
 	}
-	if name := config.FallbackFailureQueue; all && slices.Contains(cfg.FailureTransports(), name) {
+	if name := config.FallbackFailureQueue; all && (cfg.Console != nil || slices.Contains(cfg.FailureTransports(), name)) {
 		t, _ := cfg.Transport(name)
 		own = append(own, t, cfg.Undecodable(t))
 	}
@@ -121,7 +121,7 @@ func roleOf(cfg *config.Config, name string) Role {
 	switch t := cfg.Configured(name); {
 	case cfg.TakesFailures(strings.TrimSuffix(name, config.UndecodableSuffix)):
 		return Failure
-	case t != nil && len(cfg.RelayTargets(t)) > 0:
+	case t != nil && cfg.IsRelayed(t):
 		return Outbox
 	default:
 		return Queue

@@ -2,7 +2,6 @@ package supervise
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"msgctl/internal/config"
@@ -15,19 +14,20 @@ import (
 type Console struct {
 	*process.Launcher
 	options bridge.Options
+	flags   []string // that msgctl applies itself for the transports that it reads
 }
 
 // NewConsole checks the application's console, and starts nothing.
-func NewConsole(console *config.Handler, shared handler.Options, options bridge.Options) (*Console, error) {
+func NewConsole(console *config.Handler, shared handler.Options, options bridge.Options, flags []string) (*Console, error) {
 	launcher, err := process.NewLauncher(console, shared)
-	return &Console{launcher, options}, err
+	return &Console{launcher, options, flags}, err
 }
 
 // Consume returns when the worker has ended, and reports whether it ended well. It calls started with its process id.
 // When stop ends, the worker is asked to finish its message.
 func (c *Console) Consume(stop context.Context, transports []string, started func(pid int)) (well bool) {
 	names := strings.Join(transports, ",")
-	p, err := c.Start(c.Command(slices.Concat([]string{"messenger:consume"}, c.options.ConsumeFlags(c.MemoryLimit), transports)...))
+	p, err := c.Start(c.Command(c.options.Consume(bridge.Supervised, c.flags, transports)...))
 	if err != nil {
 		c.NoteRestart(process.ByDeath, "transports", names, "ending", err.Error())
 		return false

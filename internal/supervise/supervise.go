@@ -49,12 +49,18 @@ type Worker struct {
 
 	// Consume runs the process until it ends, or is asked to by stop, and reports whether it ended well.
 	Consume func(stop context.Context, started func(pid int)) bool
-	// IsReplaced reports whether a deploy has replaced this release. The whole of msgctl is then stopping.
-	IsReplaced func(context.Context) bool
+	// StopsAll is asked after a process has ended by itself, and reports whether that stops the whole of msgctl.
+	StopsAll func(well bool) bool
 	// RequestStop stops the whole of msgctl.
 	RequestStop func()
 
+	state
+}
+
+// state is where a Worker stands.
+type state struct {
 	pid       atomic.Int64
+	stoodBy   atomic.Bool // it has waited for its turn, or after a failure
 	mayRun    bool
 	renewedAt time.Time
 	lastNote  string
@@ -67,15 +73,18 @@ func (w *Worker) Run(stop context.Context) {
 	respite := &backoff.ExponentialBackOff{InitialInterval: shortestRespite, MaxInterval: longestRespite, Multiplier: 2}
 	var startAt, startedAt time.Time
 	defer w.leave()
-	for first, stopping := true, stop.Done(); ended != nil || stop.Err() == nil; first = false {
+	for stopping := stop.Done(); ended != nil || stop.Err() == nil; {
 		wantsToRun := ended != nil || !time.Now().Before(startAt)
 		w.beat(wantsToRun)
+		if ended == nil && (!wantsToRun || !w.mayRun) {
+			w.stoodBy.Store(true)
+		}
 		switch {
 		case ended != nil && !w.mayRun:
 			endProcess()
 		case ended == nil && wantsToRun && w.mayRun && stop.Err() == nil:
 			ended, startedAt = make(chan bool, 1), time.Now()
-			endProcess = w.start(stop, !first, ended)
+			endProcess = w.start(stop, ended)
 		}
 		select {
 		case <-time.After(min(time.Second, w.Timeout/15)):
@@ -92,17 +101,25 @@ func (w *Worker) Run(stop context.Context) {
 	}
 }
 
-// start runs the process on a goroutine, so that the heartbeats go on. If later is set, msgctl has been
-// running for a while, so start first checks that a deploy has not replaced this release.
-func (w *Worker) start(stop context.Context, later bool, ended chan<- bool) context.CancelFunc {
+// start runs the process on a goroutine, so that the heartbeats go on.
+func (w *Worker) start(stop context.Context, ended chan<- bool) context.CancelFunc {
 	ctx, cancel := context.WithCancel(stop)
-	go func() {
-		ended <- later && w.IsReplaced(ctx) || ctx.Err() != nil || w.Consume(ctx, func(pid int) {
-			w.pid.Store(int64(pid))
-			w.Log.Info("started messenger:consume", "transports", strings.Join(w.Transports, ","), "pid", pid)
-		})
-	}()
+	go func() { ended <- w.consume(ctx) }()
 	return cancel
+}
+
+func (w *Worker) consume(ctx context.Context) (well bool) {
+	if w.stoodBy.Swap(false) && w.StopsAll(false) || ctx.Err() != nil { // no process has been here to hear of a stop
+		return true
+	}
+	well = w.Consume(ctx, func(pid int) {
+		w.pid.Store(int64(pid))
+		w.Log.Info("started messenger:consume", "transports", strings.Join(w.Transports, ","), "pid", pid)
+	})
+	if ctx.Err() == nil && w.StopsAll(well) {
+		w.RequestStop()
+	}
+	return well
 }
 
 // beat writes a heartbeat and sets mayRun. If the worker of a schedule cannot renew

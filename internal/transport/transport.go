@@ -83,6 +83,19 @@ type Delivery struct {
 	// Key is set by a claim that goes by keys, and Permit by a Limiter.
 	Key    string
 	Permit int64
+	// Via is set by a broker.
+	Via *Via
+	// Rejected is set by a worker on a message that has failed for good. A broker that has dead letters is told so.
+	Rejected bool
+}
+
+// Via is what Symfony's receiver for a broker would tell the application about a message. The bundle makes stamps of it.
+type Via struct {
+	Kind  string `json:"kind"`
+	ID    string `json:"id"`
+	Queue string `json:"queue"`
+	// Properties go by the names that PHP's AMQPEnvelope has for them.
+	Properties map[string]any `json:"properties,omitempty"`
 }
 
 // Receipt is the transport's own record of a Message that it handed out.

@@ -28,7 +28,7 @@ BEGIN
   IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass({{literal .Table}}) AND tgname = 'notify_trigger') THEN
     CREATE OR REPLACE FUNCTION {{.Function}}() RETURNS TRIGGER AS $msgctl_body$
     BEGIN
-        PERFORM pg_notify({{literal .Name}}, NEW.queue_name::text);
+        PERFORM pg_notify({{literal .Channel}}, NEW.queue_name::text);
         RETURN NEW;
     END;
 $msgctl_body$ LANGUAGE plpgsql;

@@ -42,7 +42,7 @@ const (
 // Outcome is a fate, and what has to be written to bring it about. The zero Outcome is a release.
 type Outcome struct {
 	Fate Fate
-	To   *plan.Destination  // nil if nothing is written
+	To   *plan.Destination  // nil if nothing is written, as when the application has stored a retry or a failure by itself
 	Next transport.Outgoing // what is written there, or only the Delay of a release
 
 	FollowUps []transport.Outbound
@@ -60,6 +60,8 @@ type Rules struct {
 	Config   *config.Config
 	Inboxes  map[string]plan.Inbox
 	Producer *produce.Producer
+	// Unplanned opens a destination that only a message has turned out to need.
+	Unplanned func(*config.Transport) (*plan.Destination, error)
 	// Once keeps a message that fails again in its failure transport, with no retry.
 	Once    bool
 	Tracing bool
@@ -89,8 +91,10 @@ type About struct {
 
 // Settlement returns the write that brings an outcome about.
 func (m Message) Settlement(o Outcome) transport.Settlement {
-	s := transport.Settlement{Message: m.Message, Delete: o.Fate == Handled || o.Fate == Duplicate, FollowUps: o.FollowUps, Next: o.Next}
+	s := transport.Settlement{Message: m.Message, FollowUps: o.FollowUps, Next: o.Next}
+	m.Rejected = o.Fate == Failed && o.To != m.Source.Self || o.Fate == SetAside
 	if o.To == nil {
+		s.Delete = o.Fate != Released && o.Fate != Postponed
 		return s
 	}
 	s.To = o.To.Sender

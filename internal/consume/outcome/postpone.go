@@ -57,7 +57,7 @@ func (m Message) postpone(next envelope.Encoded, delay time.Duration, reason str
 // that it holds up no others. It keeps its place if claims will pass over it anyway, or will stop altogether.
 func (m Message) GiveBack(forward Outcome) Outcome {
 	r, name := m.Source.Route, forward.To.Name
-	if m.Source.Origins == nil && (r.Targets[name] != nil && m.MarkedFor(name) || len(r.Targets) == 0) {
+	if m.Source.Origins == nil && (r.Targets[name] != nil && m.MarkedFor(name) || len(r.Targets) == 0 && r.RelayTo == forward.To) {
 		return Outcome{Fate: Postponed}
 	}
 	return m.postpone(m.Encoded, blockedDelay, fmt.Sprintf("transport %q takes no messages", name))

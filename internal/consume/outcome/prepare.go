@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"msgctl/internal/config"
 	"msgctl/internal/consume/plan"
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
@@ -21,8 +22,10 @@ const maxSoleDeaths = 3
 // Attempt is a message that is ready for its handler.
 type Attempt struct {
 	Message
-	Route    *plan.Route
-	Request  *handler.Request
+	Route   *plan.Route
+	Request *handler.Request
+	// Failure is set if the message has failed without running. Only the application's listeners are left to be told.
+	Failure  *handler.Result
 	envelope *envelope.Envelope
 }
 
@@ -45,9 +48,6 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	if err != nil {
 		return nil, m.setAside("", err)
 	}
-	if m.SoleDeaths > 0 && !m.Once {
-		return nil, m.afterError(e, handler.Retry, crashClass, errors.New("msgctl died or froze while it held this message and no other"))
-	}
 	// A failed message runs as if it came from the transport that it failed on.
 	name, r := m.Source.Name, m.Source.Route
 	if m.Source.Origins != nil {
@@ -55,16 +55,20 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 			name = failure.Transport
 		}
 		r = cmp.Or(m.Source.Origins[name], r)
-		if err := e.Admits(r.Signing); err != nil && len(r.Signing.Secrets) > 0 {
+		if err := e.Admits(r.Signing); err != nil && len(r.Signing.Secrets) > 0 && !isJudgedByApp(e, m.About.Origin, r) {
 			return nil, m.setAside(e.MessageID(), err)
 		}
 	}
 
+	a := &Attempt{Message: m, Route: r, envelope: e}
 	refuse := func(format string, args ...any) (*Attempt, Outcome) {
 		return nil, m.afterError(e, handler.Fail, unroutableClass, fmt.Errorf(format, args...))
 	}
+	if m.SoleDeaths > 0 && !m.Once {
+		return a.failed(name, handler.Failure(handler.Retry, crashClass, "msgctl died or froze while it held this message and no other"))
+	}
 	if field := m.missingKey(e); field != "" {
-		return nil, m.afterError(e, handler.Fail, noKeyClass, fmt.Errorf(
+		return a.failed(name, handler.Failure(handler.Fail, noKeyClass,
 			"it has no field %q, which is the key of the ordered transport %q: correct key, or exempt its type there with ~",
 			field, m.About.Origin.Name))
 	}
@@ -72,10 +76,12 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	switch target, stamped := e.OutboxTarget(); {
 	case r.Err != nil:
 		return refuse("%w", r.Err)
-	case stamped && r.Targets[target] == nil:
-		return refuse("its OutboxStamp names %.200q, which is not a transport with \"outbox: %s\": configure it so", target, name)
 	case stamped:
-		return nil, m.forward(e, r.Targets[target], nil)
+		to, err := m.target(e, r, target, name)
+		if err != nil {
+			return refuse("%w", err)
+		}
+		return nil, m.forward(e, to, nil)
 	case r.RelayTo != nil:
 		return nil, m.forward(e, r.RelayTo, r.RoutingKey)
 	case r.Handler == nil:
@@ -95,12 +101,27 @@ func (m Message) Prepare() (*Attempt, Outcome) {
 	}
 	request.Entry, err = m.inboxEntry(e, name, r)
 	if err != nil {
-		return nil, m.afterError(e, handler.Fail, inboxClass, err)
+		return a.failed(name, handler.Failure(handler.Fail, inboxClass, "%v", err))
 	}
-	request.Timeout = m.timeout(e, r)
-	request.Message, request.Suspicion = m.Message, m.Suspicion
-	request.Headers, request.Encoding = e.Headers(), e.Encoding()
-	return &Attempt{Message: m, Route: r, Request: request, envelope: e}, Outcome{}
+	return a.with(request), Outcome{}
+}
+
+func (a *Attempt) with(request *handler.Request) *Attempt {
+	request.Timeout = a.timeout(a.envelope, a.Route)
+	request.Message, request.Suspicion = a.Message.Message, a.Suspicion
+	request.Headers, request.Encoding = a.envelope.Headers(), a.envelope.Encoding()
+	a.Request = request
+	return a
+}
+
+// failed is Prepare's answer for a message that fails without running. If its handler has listeners, they decide what follows.
+func (a *Attempt) failed(name string, failure handler.Result) (*Attempt, Outcome) {
+	_, hasListeners := a.Route.Handler.(handler.Announcer)
+	if _, stamped := a.envelope.OutboxTarget(); stamped || !hasListeners || a.Route.Err != nil || a.Route.RelayTo != nil {
+		return nil, a.afterFailure(a.envelope, failure)
+	}
+	a.Failure = &failure
+	return a.with(a.undecodedRequest(a.envelope, name)), Outcome{}
 }
 
 // missingKey returns the field by which a message would have to be ordered, if it lacks that field.
@@ -142,31 +163,25 @@ func (m Message) describe(e *envelope.Envelope) {
 	}
 }
 
-// decode also verifies the message's signature, unless only the application has the secret.
+// decode also verifies the message's signature.
 func (m Message) decode(stored *transport.Message) (*envelope.Envelope, error) {
 	s := m.Source
 	e, err := stored.Decode(s.Opaque, s.DefaultType)
-	if err != nil || s.Route.Decodes && len(s.Signing.Secrets) == 0 {
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Verify(s.Signing); err != nil && !isJudgedByApp(e, s.Transport, s.Route) {
 		return e, err
 	}
-	return e, e.Verify(s.Signing)
+	return e, nil
 }
 
-func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey *string) Outcome {
-	o := Outcome{Fate: Forwarded, To: to}
-	if to.Broker != nil {
-		hints, err := e.SenderHints()
-		if err != nil {
-			return m.afterError(e, handler.Fail, unroutableClass, err)
-		}
-		o.Next.Hints, hints.RoutingKey = hints, cmp.Or(hints.RoutingKey, routingKey)
-		if m.Source.Key != nil && to.KeepsOrder() {
-			key, _ := m.Config.KeyOf(m.Source.Transport, e)
-			hints.Group = cmp.Or(key, hints.Group)
-		}
+// isJudgedByApp reports whether a signature that msgctl cannot verify is left to the application, which may know other secrets and schemes.
+func isJudgedByApp(e *envelope.Envelope, t *config.Transport, r *plan.Route) bool {
+	if _, stamped := e.OutboxTarget(); stamped {
+		return e.IsForTarget() && !t.Signing.Required || r.Decodes && len(t.Signing.Secrets) == 0
 	}
-	e.StampForward()
-	return m.encode(e, o)
+	return r.Decodes && (t.AppSigns || !t.Signing.Required)
 }
 
 // undecodedRequest names the transports as the application knows them. origin is where the message first failed, if it has.

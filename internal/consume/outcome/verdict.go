@@ -1,12 +1,15 @@
 package outcome
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
+	"msgctl/internal/config"
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
+	"msgctl/internal/symfony"
 	"msgctl/internal/transport"
 )
 
@@ -15,6 +18,14 @@ const exhaustedDelay = time.Hour
 
 // shortestRest keeps a worker from spinning on a rate limiter that gives its wait in whole seconds.
 const shortestRest = 100 * time.Millisecond
+
+// Unheard returns an attempt's failure with its error, if the handler's application has not seen that failure.
+func (a *Attempt) Unheard(result handler.Result) (handler.Result, bool) {
+	if result.Verdict == handler.TimedOut {
+		result.Error = a.timeoutError()
+	}
+	return result, a.Failure != nil || result.Verdict == handler.TimedOut || result.Verdict == handler.Died
+}
 
 // After returns what becomes of the message, given its handler's result.
 func (a *Attempt) After(result handler.Result) Outcome {
@@ -51,7 +62,9 @@ func (a *Attempt) after(result handler.Result) Outcome {
 		return a.afterOutage(result)
 	case result.Verdict == handler.Ack:
 		followUps, err := a.followUps(result.Dispatch)
-		if err != nil {
+		if errors.Is(err, symfony.ErrNoAnswer) {
+			return a.afterOutage(handler.Failure(handler.Unavailable, dispatchClass, "its follow-ups cannot be encoded: %v", err))
+		} else if err != nil {
 			return a.afterError(e, handler.Fail, dispatchClass, err)
 		}
 		o := Outcome{Fate: Handled, FollowUps: followUps, Committed: result.Settled}
@@ -59,6 +72,10 @@ func (a *Attempt) after(result handler.Result) Outcome {
 			o.Fate = Duplicate
 		}
 		return o
+	case result.Elsewhere && result.Verdict == handler.Retry:
+		return Outcome{Fate: Retried, Cause: result.Error}
+	case result.Elsewhere:
+		return Outcome{Fate: Failed, Cause: result.Error}
 	case result.Resend != nil:
 		return a.afterResend(result)
 	default:
@@ -92,7 +109,7 @@ func (a *Attempt) afterResend(result handler.Result) Outcome {
 	s, e := a.Source, a.envelope
 	o := Outcome{Fate: Retried, To: s.Self, Cause: result.Error}
 	var from *envelope.Origin
-	if result.Verdict == handler.Fail && s.Failure != s.Self && result.Resend.Transport == s.Failure.Name {
+	if result.Verdict == handler.Fail && s.Failure != s.Self && !result.Resend.Unsent && result.Resend.Transport == s.Failure.Name {
 		o.Fate, o.To, from = Failed, s.Failure, new(a.origin())
 	}
 	next, err := e.Carry(result.Resend.Encoded, from, o.To.Signing)
@@ -110,7 +127,24 @@ func (a *Attempt) afterResend(result handler.Result) Outcome {
 			e = again
 		}
 	}
+	if result.Resend.Unsent && s.AppKeepsFailures && s.Failure != s.Self {
+		return a.keptOutOfFailures(e, result.Error)
+	}
 	return a.afterFailure(e, handler.Result{Verdict: handler.Fail, Error: result.Error})
+}
+
+// keptOutOfFailures is for a message that the application does not want in its failure transport, where it could be run again.
+func (m Message) keptOutOfFailures(e *envelope.Envelope, cause envelope.Error) Outcome {
+	fallback, err := m.Config.Transport(config.FallbackFailureQueue)
+	o := Outcome{Fate: Failed, Cause: cause}
+	if err == nil {
+		o.To, err = m.Unplanned(fallback)
+	}
+	if err != nil {
+		return m.setAside(e.MessageID(), fmt.Errorf("%w, after this failure: %s", err, cause.Message))
+	}
+	e.StampFailure(cause, m.origin(), m.Now())
+	return m.encode(e, o)
 }
 
 // afterError is afterFailure for an error of the worker's own.
@@ -139,7 +173,7 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 	// In the failure transport, Symfony would delete a message that it cannot decode.
 	case result.Verdict == handler.Undecodable:
 		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
-	case s.Failure != s.Self && s.Route.Decodes && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
+	case s.Failure != s.Self && (s.Route.Decodes || m.Config.App != nil) && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
 		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s",
 			s.Failure.Name, result.Error.Message))
 	case s.Failure == s.Self:

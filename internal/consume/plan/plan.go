@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"msgctl/internal/config"
@@ -46,7 +47,33 @@ type Plan struct {
 	// Logins has those that the worker cannot do without, as config.Config.LoginOf gives them. The login of a mere target is not among them.
 	Logins map[string]bool
 
-	slots int
+	slots     int
+	unplanned unplanned
+}
+
+// unplanned has the destinations that were opened after the worker had started.
+type unplanned struct {
+	sync.Mutex
+	transports Transports
+	byName     map[string]*Destination
+}
+
+// NoIndex is the Index of a destination that is not in Plan.Destinations.
+const NoIndex = -1
+
+// Unplanned opens a transport that is to get the only copy of a message. Nothing has checked that it can be written to.
+func (p *Plan) Unplanned(t *config.Transport) (*Destination, error) {
+	u := &p.unplanned
+	u.Lock()
+	defer u.Unlock()
+	if u.byName[t.Name] == nil {
+		sender, err := u.transports.Keeper(t)
+		if err != nil {
+			return nil, err
+		}
+		u.byName[t.Name] = &Destination{Transport: t, Index: NoIndex, Sender: sender}
+	}
+	return u.byName[t.Name], nil
 }
 
 // Source is a transport being consumed.
@@ -118,6 +145,7 @@ func New(cfg *config.Config, transports Transports, inputs []Input, options kind
 	plan := &Plan{
 		Handlers: map[handler.Handler]*handler.Workload{}, Inboxes: map[string]Inbox{},
 		Recording: map[*inbox.Inbox]bool{}, Logins: map[string]bool{}, slots: options.Slots,
+		unplanned: unplanned{transports: transports, byName: map[string]*Destination{}},
 	}
 	p := &planner{
 		Plan: plan, config: cfg, transports: transports, log: options.Log,
@@ -139,7 +167,7 @@ func (p *planner) source(in Input) (*Source, error) {
 	if strings.HasSuffix(t.Queue.Name, config.UndecodableSuffix) {
 		return nil, fmt.Errorf("%q holds the rows that were set aside: use failed:show and failed:retry on them", t.Name)
 	}
-	if err := cmp.Or(t.CheckConsume(), t.Err, p.config.CheckKeys(t)); err != nil {
+	if err := cmp.Or(t.CheckConsume(), t.Err, t.ClassErr, p.config.CheckKeys(t)); err != nil {
 		return nil, err
 	}
 	intake, err := p.transports.Intake(t, p.log)
@@ -167,8 +195,8 @@ func (p *planner) source(in Input) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The serializers may differ if the application encodes a failed message itself.
-	if err := sameSerializer(t, failure); err != nil && !s.Route.Decodes {
+	// The serializers may differ if the application encodes a failed message itself. A relay's failure is then set aside.
+	if err := sameSerializer(t, failure); err != nil && !s.Route.Decodes && (p.config.App == nil || !p.config.IsRelayed(t)) {
 		return nil, err
 	}
 	p.serve(s.Route, t)
@@ -209,8 +237,31 @@ func sameSerializer(from, to *config.Transport) error {
 		return nil
 	}
 	return fmt.Errorf("transport %q uses the %s serializer and %q uses %s, "+
-		"and only PHP can convert between them: give both the same serializer",
+		"and only PHP can convert between them: give both the same serializer, or run msgctl setup-bridge",
 		from.Name, from.Serializer, to.Name, to.Serializer)
+}
+
+// checkRelay reports why messages cannot be forwarded from one transport to another.
+func (p *planner) checkRelay(from, to *config.Transport) error {
+	if err := cmp.Or(from.RelayErr, to.ClassErr); err != nil {
+		return err
+	}
+	if to.ByBundle && to.Outbox == from.Name {
+		return nil
+	}
+	return CheckConversion(p.config, from, to)
+}
+
+// CheckConversion reports why a message in the encoding of one transport cannot be written to another.
+func CheckConversion(cfg *config.Config, from, to *config.Transport) error {
+	switch {
+	case cfg.Converts(from, to):
+		return nil
+	case to.Opaque:
+		return to.NeedsPHP
+	default:
+		return cmp.Or(from.NeedsPHP, sameSerializer(from, to))
+	}
 }
 
 func (p *planner) route(t *config.Transport) (*Route, error) {
@@ -219,10 +270,7 @@ func (p *planner) route(t *config.Transport) (*Route, error) {
 	}
 	r := &Route{Targets: map[string]*Destination{}, RoutingKey: t.RoutingKey, Signing: t.Signing}
 	for _, target := range p.config.RelayTargets(t) {
-		if target.Opaque {
-			return nil, target.NeedsPHP
-		}
-		if err := cmp.Or(t.NeedsPHP, sameSerializer(t, target)); err != nil {
+		if err := p.checkRelay(t, target); err != nil {
 			return nil, err
 		}
 		r.InOrder = r.InOrder || target.KeepsOrder()

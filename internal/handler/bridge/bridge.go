@@ -1,4 +1,4 @@
-// Package bridge is the handler that runs a Symfony application's own handlers, in its command msgctl:bridge.
+// Package bridge is the handler that runs a Symfony application's own handlers, in its own messenger:consume.
 package bridge
 
 import (
@@ -19,6 +19,10 @@ type Handler struct {
 	options  Options
 	workload handler.Workload
 	started  bool // the first process has said hello
+	// writable has the connections that some process has seen writable, as keys. Those that hold a queue or an inbox are not among them.
+	writable sync.Map
+	// transactional lists, by the connection of an inbox, the transports to which the application can send in a transaction there.
+	transactional map[string][]string
 
 	warnedOfVersion, warnedOfBatches sync.Once
 }
@@ -26,7 +30,12 @@ type Handler struct {
 // New checks the application's console, and starts nothing.
 func New(console *config.Handler, shared handler.Options, options Options) (*Handler, error) {
 	launcher, err := process.NewLauncher(console, shared)
-	h := &Handler{launcher: launcher, options: options}
+	h := &Handler{launcher: launcher, options: options, transactional: map[string][]string{}}
+	for _, t := range options.Config.Transports {
+		if t.Inbox != nil {
+			h.transactional[t.Inbox.Connection] = options.Config.TransportsOn(t.Inbox.Connection)
+		}
+	}
 	h.Pool = process.NewPool[*child](h, shared)
 	return h, err
 }
@@ -46,7 +55,7 @@ func (h *Handler) Start(ctx context.Context, workload handler.Workload) error {
 	err := h.BootFirst(ctx)
 	h.started = true
 	switch {
-	case err == nil || errors.Is(err, errReplaced):
+	case err == nil || errors.Is(err, errStopped):
 		return nil
 	case errors.Is(err, handler.ErrCannotStart):
 		return err
@@ -67,7 +76,7 @@ func (h *Handler) Handle(ctx context.Context, r *handler.Request) handler.Result
 		return handler.Failure(handler.Fail, handler.RefusedClass,
 			"the application has no transport %.200q: use failed:retry --to with one that it has", r.Transport)
 	}
-	record, err := h.encode(r)
+	record, err := h.encode(r, nil)
 	if err != nil {
 		return process.Unwritable(err)
 	}
@@ -76,13 +85,7 @@ func (h *Handler) Handle(ctx context.Context, r *handler.Request) handler.Result
 		if err != nil {
 			return h.launcher.Unstarted(err)
 		}
-		if !mayJoinBatch(r) {
-			c.flush(ctx)
-		}
-		var result handler.Result
-		if c.state == fit {
-			result = c.attempt(ctx, r, record)
-		}
+		result := c.handle(ctx, r, record)
 		h.giveBack(c)
 		if result.Verdict != "" {
 			return result

@@ -41,7 +41,16 @@ func (c *child) hasBatch() bool { return len(c.deferred) > 0 }
 // mayJoinBatch is false behind an inbox, whose transaction spans one message, and for a suspect.
 func mayJoinBatch(r *handler.Request) bool { return r.Entry.Inbox == nil && r.Suspicion.IsZero() }
 
-// attempt gives no verdict if the process ended before it read the record, which is no attempt.
+// handle gives no verdict if the process ended before it read the record, which is no attempt.
+func (c *child) handle(ctx context.Context, r *handler.Request, record []byte) handler.Result {
+	if !mayJoinBatch(r) {
+		c.flush(ctx)
+	}
+	if c.state != fit {
+		return handler.Result{}
+	}
+	return c.attempt(ctx, r, record)
+}
 func (c *child) attempt(ctx context.Context, r *handler.Request, record []byte) handler.Result {
 	ctx, cancel := r.Begin(ctx)
 	defer cancel()
@@ -130,6 +139,9 @@ func (c *child) hear(line []byte, r *handler.Request) (reply, error) {
 			later <- earlier.Result
 			delete(c.deferred, earlier.number)
 		}
+	}
+	for _, name := range answer.writable {
+		c.handler.writable.Store(name, true)
 	}
 	if reason := answer.reasonToLeave(); reason != "" && c.state == fit {
 		c.handler.launcher.NoteRestart(reason)

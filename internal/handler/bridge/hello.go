@@ -19,30 +19,68 @@ import (
 // newestTested is the newest Symfony that the tests run the bridge on.
 var newestTested = config.Version{Major: 8, Minor: 1}
 
-const updateBridge = "run msgctl setup-bridge, then php bin/console cache:clear"
-
 // hello is the first line of a bridge process.
 type hello struct {
-	Hello      int
-	Symfony    string
-	Transports []string // that its worker reads
-	PID        int      // 0 if it cannot take a signal
-	ReplacedBy string   `json:"replaced_by"`
-	Directory  string
+	Hello           int
+	Symfony         string
+	Transports      []string // that its worker reads
+	PID             int      // 0 if it cannot take a signal
+	StopRequestedAt float64
+	Directory       string
 	// Native lists the transports whose inbox the application keeps itself. Connections lists those that
 	// can hold an inbox entry. Closing lists the buses that have the doctrine_close_connection middleware.
 	Native, Connections, Closing []string
 	Batching                     []string // the classes of its batch handlers
 }
 
-// Boot implements process.Starter. It leaves stdin empty, since a handler that read the records there would hang.
+// setup is what a process is told as it starts: the connections of the transports that it
+// reads, those that hold any transport or inbox, and the others that have been seen writable.
+type setup struct {
+	Consumed []string `json:"consumed"`
+	Homes    []string `json:"homes"`
+	Writable []string `json:"writable"`
+}
+
+func (h *Handler) setupVariable() string {
+	var s setup
+	for _, t := range h.options.Config.Transports {
+		if t.Kind == config.Doctrine && slices.Contains(h.workload.Transports, t.Name) {
+			s.Consumed = append(s.Consumed, t.Queue.Connection)
+		}
+		if t.Inbox != nil {
+			s.Homes = append(s.Homes, t.Inbox.Connection)
+		}
+	}
+	s.Homes = append(s.Homes, h.options.Config.ConnectionsInUse()...)
+	for name := range h.writable.Range {
+		s.Writable = append(s.Writable, name.(string))
+	}
+	text, _ := json.Marshal(s)
+	return bundle.Variable + "=" + string(text)
+}
+
+// Boot implements process.Starter.
 func (h *Handler) Boot(ctx context.Context) (*child, error) {
-	flags := h.options.ConsumeFlags(h.launcher.MemoryLimit)
-	cmd := h.launcher.Command(slices.Concat([]string{"msgctl:bridge", "--sleep=0"}, flags, h.workload.Transports)...)
-	cmd.Env = slices.Concat(cmd.Environ(), []string{bundle.Variable}, h.options.Stop.Variables())
-	peer, err := h.launcher.StartPeer(cmd, maxReply, func(records *os.File) { cmd.ExtraFiles = append(cmd.ExtraFiles, records) })
+	c, said, err := h.boot(ctx)
 	if err != nil {
 		return nil, err
+	}
+	stopped := h.options.Stop.NoteRequest(said.StopRequestedAt) || h.options.Stop.noteRunningIn(said.Directory)
+	if stopped {
+		c.Retire(func([]byte) {})
+		return nil, errStopped
+	}
+	h.options.Stop.passOn(c.Process, said.PID)
+	return c, nil
+}
+
+// boot leaves stdin empty, since a handler that read the records there would hang.
+func (h *Handler) boot(ctx context.Context) (_ *child, said hello, err error) {
+	cmd := h.launcher.Command(h.options.Consume(Piped, []string{"--sleep=0"}, h.workload.Transports)...)
+	cmd.Env = append(cmd.Environ(), h.setupVariable())
+	peer, err := h.launcher.StartPeer(cmd, maxReply, func(records *os.File) { cmd.ExtraFiles = append(cmd.ExtraFiles, records) })
+	if err != nil {
+		return nil, said, err
 	}
 	spare := context.AfterFunc(ctx, func() {
 		if errors.Is(context.Cause(ctx), process.ErrSlowBoot) {
@@ -55,38 +93,31 @@ func (h *Handler) Boot(ctx context.Context) (*child, error) {
 	inTime := spare()
 	if !inTime {
 		peer.Retire(func([]byte) {})
-		return nil, context.Cause(ctx)
+		return nil, said, context.Cause(ctx)
 	}
 	if err != nil {
 		peer.Abandon()
-		return nil, peer.ExplainEarlyEnd(h.started)
+		return nil, said, peer.ExplainEarlyEnd(h.started)
 	}
-	if err := h.checkHello(line, peer); err != nil {
+	_ = json.Unmarshal(line, &said) // anything else has no protocol
+	if err := h.checkHello(said); err != nil {
 		peer.Retire(func([]byte) {})
-		return nil, err
+		return nil, said, err
 	}
-	return &child{Peer: peer, handler: h, deferred: map[int]chan<- handler.Result{}}, nil
+	return &child{Peer: peer, handler: h, deferred: map[int]chan<- handler.Result{}}, said, nil
 }
 
 func cannotStart(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", handler.ErrCannotStart, fmt.Sprintf(format, args...))
 }
 
-func (h *Handler) checkHello(line []byte, from *process.Peer) error {
-	var said hello
-	err := json.Unmarshal(line, &said)
-	if err != nil || said.Hello != bundle.Protocol {
-		return cannotStart("the application's bridge speaks protocol %d, and this msgctl %d: %s", said.Hello, bundle.Protocol, updateBridge)
-	}
-	stop := h.options.Stop
-	replaced := stop.NoteReplacedBy(said.ReplacedBy) || stop.noteRunningIn(said.Directory)
-	if replaced {
-		return errReplaced
+func (h *Handler) checkHello(said hello) error {
+	if said.Hello != bundle.Protocol {
+		return cannotStart("the application's bridge speaks protocol %d, and this msgctl %d: %s", said.Hello, bundle.Protocol, bundle.Update)
 	}
 	if err := h.checkInboxes(said); err != nil {
 		return err
 	}
-	stop.passOn(from.Process, said.PID)
 	if len(said.Batching) > 0 {
 		h.warnedOfBatches.Do(func() { h.warnOfBatches(said.Batching) })
 	}

@@ -1,36 +1,33 @@
 package bridge
 
-import "strconv"
+import (
+	"slices"
 
-// Options are passed on to Symfony's worker.
+	"msgctl/internal/config"
+)
+
+// Options say how Symfony's worker is run.
 type Options struct {
-	Env, Bus string
-	// NoReset is the whole flag, such as --no-reset, or empty.
-	NoReset   string
-	Verbosity int
-	// Transactional lists, by connection, the transports to which the application can send in a transaction there.
-	Transactional map[string][]string
+	Config *config.Config
+	Bus    string
+	// Flags are those of the user's that every messenger:consume gets.
+	Flags []string
 	// Once turns rate limiters off, as messenger:failed:retry does.
 	Once bool
 	Stop *Stop // may be nil
 }
 
-// ConsumeFlags returns the flags of Symfony's consume command, up to the names of the transports.
-func (o Options) ConsumeFlags(memoryLimit int64) []string {
-	args := []string{"--no-interaction", "--env=" + o.Env}
-	if memoryLimit > 0 {
-		args = append(args, "--memory-limit="+strconv.FormatInt(memoryLimit, 10))
-	}
-	if o.Bus != "" {
-		args = append(args, "--bus="+o.Bus)
-	}
-	if o.NoReset != "" {
-		args = append(args, o.NoReset)
-	}
-	if o.Verbosity > 0 {
-		args = append(args, "-vv")
-	} else {
-		args = append(args, "--quiet")
-	}
-	return append(args, "--")
+// Mode tells the bundle what a messenger:consume is started for. Without the bundle, the command refuses to start.
+type Mode string
+
+// The modes.
+const (
+	Piped      Mode = "pipe"       // its messages come from msgctl
+	Supervised Mode = "supervised" // it reads its transports itself
+)
+
+// Consume returns the console's arguments for a worker.
+func (o Options) Consume(mode Mode, moreFlags, transports []string) []string {
+	command := []string{"messenger:consume", "--msgctl=" + string(mode), "--env=" + o.Config.Env}
+	return slices.Concat(command, o.Flags, moreFlags, []string{"--"}, transports)
 }

@@ -3,7 +3,6 @@ package bridge
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +12,7 @@ import (
 	"msgctl/internal/handler/process"
 )
 
-var errReplaced = errors.New("a deploy has replaced this release")
+var errStopped = errors.New("the application has stopped its workers")
 
 // Stop is how a worker and the application's PHP processes tell each other of a stop.
 type Stop struct {
@@ -23,40 +22,33 @@ type Stop struct {
 	// Signals are the application's stop_worker_on_signals.
 	Signals []syscall.Signal
 
-	// StartedAt and Directory are the worker's. If messenger:stop-workers has come from
-	// another directory since, a deploy has replaced its release, and Replaced is called.
+	// StartedAt is the worker's. Request stops the worker, so that its supervisor starts it on the new code and the new settings.
 	StartedAt time.Time
-	Directory string
-	Replaced  func(by string)
-	replaced  sync.Once
+	Request   func(reason string)
+	requested sync.Once
 	first     atomic.Pointer[string] // the directory that PHP first ran in
 }
 
-// Variables returns the environment variables by which the bridge tells whether the release has been replaced.
-func (s *Stop) Variables() []string {
-	if s == nil {
-		return nil
-	}
-	return []string{fmt.Sprintf("MSGCTL_RELEASE=%.6f %s", float64(s.StartedAt.UnixMicro())/1e6, s.Directory)}
-}
-
-// NoteReplacedBy takes the directory of the release that the bridge says has replaced
-// ours, or "" if none has. It reports whether the release has been replaced.
-func (s *Stop) NoteReplacedBy(directory string) bool {
-	if s == nil || directory == "" {
+// NoteRequest takes the Unix time at which messenger:stop-workers was last run, and reports whether that stops the worker.
+func (s *Stop) NoteRequest(at float64) bool {
+	if s == nil || at*1e6 <= float64(s.StartedAt.UnixMicro()) {
 		return false
 	}
-	s.replaced.Do(func() { s.Replaced(directory) })
+	s.requested.Do(func() { s.Request("messenger:stop-workers has been run") })
 	return true
 }
 
 // noteRunningIn reports whether PHP has come up in another release than before, as it does when it is started through a link.
 func (s *Stop) noteRunningIn(directory string) bool {
-	if s == nil || directory == "" {
+	if s == nil {
 		return false
 	}
 	s.first.CompareAndSwap(nil, &directory)
-	return *s.first.Load() != directory && s.NoteReplacedBy(directory)
+	if *s.first.Load() == directory {
+		return false
+	}
+	s.requested.Do(func() { s.Request("PHP has come up in another release, " + directory) })
+	return true
 }
 
 // ForPHP returns a signal on which Symfony's worker finishes its message. Any other would end PHP in the middle of it.

@@ -118,7 +118,7 @@ func (h *Handler) Handle(abort context.Context, r *handler.Request) handler.Resu
 	default:
 		verdict := handler.Unavailable
 		if h.isWell(abort) {
-			verdict = r.VerdictOnBreak(handler.Retry)
+			verdict = r.VerdictOnBreak()
 		}
 		return handler.Failure(verdict, errorClass, "%s gave no answer: %v", h.url.Host, errors.Unwrap(err))
 	}

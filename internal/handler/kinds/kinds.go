@@ -40,12 +40,7 @@ type key struct {
 
 // NewSet returns an empty set.
 func NewSet(cfg *config.Config, databases inbox.Databases, options Options) *Set {
-	options.Bridge.Transactional = map[string][]string{}
-	for _, t := range cfg.Transports {
-		if t.Inbox != nil {
-			options.Bridge.Transactional[t.Inbox.Connection] = cfg.TransportsOn(t.Inbox.Connection)
-		}
-	}
+	options.Bridge.Config = cfg
 	return &Set{config: cfg, databases: databases, options: options, made: map[key]handler.Handler{}}
 }
 

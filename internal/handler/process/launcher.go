@@ -43,7 +43,7 @@ func NewLauncher(settings *config.Handler, opts handler.Options) (*Launcher, err
 func (l *Launcher) CannotStart(format string, args ...any) error {
 	next := "correct the " + l.settings.Kind + " command"
 	if l.settings.Kind == config.BridgeHandler {
-		next = "check that php bin/console lists msgctl:bridge, or run msgctl setup-bridge and then php bin/console cache:clear"
+		next = "check that php bin/console lists msgctl:settings, or run msgctl setup-bridge and then php bin/console cache:clear"
 	}
 	cause := strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")
 	return fmt.Errorf("%w: %s: %s", handler.ErrCannotStart, cause, next)

@@ -36,7 +36,7 @@ func (h *Handler) judge(ctx context.Context, r *handler.Request, err error) hand
 	if !connectionBroke(err) && !pg.IsBreak(pg.SQLState(err)) {
 		return failure(err, r)
 	}
-	return handler.Failure(r.VerdictOnBreak(handler.Retry), errorClass, "%v", err)
+	return handler.Failure(r.VerdictOnBreak(), errorClass, "%v", err)
 }
 
 // isMessagesFault reports whether an error needs no look at the server to count as an attempt.

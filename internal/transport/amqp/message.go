@@ -109,9 +109,10 @@ func table(values map[string]any) rabbit.Table {
 // receipt is a delivery, which only its channel can settle.
 type receipt struct {
 	broker.Anonymous
-	channel *channel
-	tag     uint64
-	settled bool
+	channel  *channel
+	tag      uint64
+	settled  bool
+	rejected bool
 	// redeliveries is as a quorum queue has counted them.
 	redeliveries int64
 }
@@ -153,6 +154,20 @@ func received(ch *channel, queue string, d *rabbit.Delivery) *transport.Message 
 	return &transport.Message{
 		ID: strconv.FormatUint(d.DeliveryTag, 10), Encoded: envelope.Encoded{Body: string(d.Body), Headers: string(text)},
 		Size: len(d.Body) + len(text), Hints: hints, Receipt: &receipt{channel: ch, tag: d.DeliveryTag, redeliveries: redeliveries},
-		Delivery: transport.Delivery{NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil},
+		Delivery: transport.Delivery{NearLimit: d.Redelivered && d.Headers[deliveryCount] != nil, Via: via(queue, d)},
 	}
+}
+
+func via(queue string, d *rabbit.Delivery) *transport.Via {
+	all := map[string]any{
+		"routingKey": d.RoutingKey, "exchangeName": d.Exchange, "deliveryTag": d.DeliveryTag,
+		"deliveryMode": d.DeliveryMode, "priority": d.Priority,
+		"contentType": d.ContentType, "contentEncoding": d.ContentEncoding, "correlationId": d.CorrelationId, "replyTo": d.ReplyTo,
+		"expiration": d.Expiration, "messageId": d.MessageId, "type": d.Type, "userId": d.UserId, "appId": d.AppId,
+	}
+	if !d.Timestamp.IsZero() {
+		all["timestamp"] = d.Timestamp.Unix()
+	}
+	maps.DeleteFunc(all, func(name string, value any) bool { return value == "" && name != "exchangeName" })
+	return &transport.Via{Kind: "amqp", ID: d.MessageId, Queue: queue, Properties: all}
 }

@@ -80,12 +80,17 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 	var todo []receipt // the function may outlast this call
 	for _, m := range messages {
 		if !slices.Contains(lost, m) {
+			receiptOf(m).rejected = m.Rejected
 			todo = append(todo, *receiptOf(m))
 		}
 	}
 	err := w.in.do(ctx, 0, func(*channel) error {
 		for _, r := range todo {
-			if err := r.channel.Ack(r.tag, false); err != nil {
+			settle := r.channel.Ack
+			if r.rejected { // as Symfony does, so that the queue's dead-letter exchange gets it
+				settle = r.channel.Reject
+			}
+			if err := settle(r.tag, false); err != nil {
 				return err
 			}
 		}

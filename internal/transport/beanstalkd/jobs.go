@@ -96,6 +96,7 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (batch transp
 			}
 			m := broker.Unpack(strconv.FormatUint(id, 10), string(body), &receipt{conn: c, id: id})
 			m.Hints.Priority = new(number(stats, "pri"))
+			m.Via = &transport.Via{Kind: "beanstalkd", ID: m.ID, Queue: stats["tube"], Properties: map[string]any{"priority": *m.Hints.Priority}}
 			w.lease.Store(min(w.lease.Load(), max(number(stats, "ttr"), 1)*int64(time.Second)))
 			batch.Messages, limit.Bytes = append(batch.Messages, m), limit.Bytes-m.Size
 		}

@@ -71,6 +71,6 @@ func (q *Queue) queueWrite(batch *pgx.Batch, rows int, sql string, args ...any) 
 // queueNotify wakes the queue's workers at the commit, whether or not the table has a trigger.
 func (q *Queue) queueNotify(batch *pgx.Batch) {
 	if q.settings.UseNotify {
-		batch.Queue(`SELECT pg_notify($1, $2)`, string(q.settings.Table), q.settings.Name)
+		batch.Queue(`SELECT pg_notify($1, $2)`, q.settings.Channel(), q.settings.Name)
 	}
 }

@@ -105,6 +105,7 @@ func messageOf(entry goredis.XMessage) *transport.Message {
 	}
 	m := broker.Unpack(entry.ID, unwrap(value), &receipt{id: entry.ID, value: value})
 	m.Waited = max(time.Since(time.UnixMilli(addedAt(entry))), 0)
+	m.Via = &transport.Via{Kind: "redis", ID: entry.ID}
 	return m
 }
 

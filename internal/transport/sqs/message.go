@@ -148,5 +148,6 @@ func received(raw types.Message) (*transport.Message, time.Duration) {
 		},
 	}
 	m.Size = len(m.Body) + len(m.Headers)
+	m.Via = &transport.Via{Kind: "sqs", ID: aws.ToString(raw.ReceiptHandle)}
 	return m, time.Until(time.Unix(due, 0))
 }

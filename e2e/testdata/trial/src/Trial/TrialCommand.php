@@ -5,11 +5,13 @@ declare(strict_types=1);
 namespace App\Trial;
 
 use App\Priority\PriorityStamp;
+use Doctrine\DBAL\Connection;
 use Psr\Container\ContainerInterface;
 use Symfony\Component\Console\Attribute\AsCommand;
 use Symfony\Component\Console\Command\Command;
 use Symfony\Component\Console\Input\InputArgument;
 use Symfony\Component\Console\Input\InputInterface;
+use Symfony\Component\Console\Input\InputOption;
 use Symfony\Component\Console\Output\OutputInterface;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\MessageBusInterface;
@@ -18,18 +20,29 @@ use Symfony\Component\Messenger\Stamp;
 #[AsCommand('trial', 'Send TRANSPORT:DO[:batch|:transaction|:batch-transaction]..., or list the failures')]
 final class TrialCommand extends Command
 {
-    public function __construct(private MessageBusInterface $bus, private ContainerInterface $transports)
-    {
+    public function __construct(
+        private MessageBusInterface $bus,
+        private ContainerInterface $transports,
+        private MessageBusInterface $defaultBus,
+        private Connection $db,
+    ) {
         parent::__construct();
     }
 
     protected function configure(): void
     {
         $this->addArgument('jobs', InputArgument::IS_ARRAY);
+        $this->addOption('script', null, InputOption::VALUE_REQUIRED, 'A file to run instead, which sees $bus and $db');
     }
 
     protected function execute(InputInterface $input, OutputInterface $output): int
     {
+        if (null !== $input->getOption('script')) {
+            [$bus, $db] = [$this->defaultBus, $this->db];
+            require $input->getOption('script');
+
+            return self::SUCCESS;
+        }
         foreach ($input->getArgument('jobs') as $job) {
             [$transport, $do, $kind] = explode(':', "$job:");
             $bus = new Stamp\BusNameStamp(str_ends_with($kind, 'transaction') ? 'transactional.bus' : 'messenger.bus.default');

@@ -1,0 +1,96 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Msgctl\Application;
+
+use Msgctl\Doctrine\Places;
+use Msgctl\Locks;
+use Msgctl\Protocol\Encoded;
+use Msgctl\Serializers;
+use Msgctl\Worker\Release;
+use Psr\Container\ContainerInterface;
+use Symfony\Component\Messenger\Envelope;
+use Symfony\Component\Messenger\Stamp\SerializedMessageStamp;
+use Symfony\Component\Messenger\Transport\Sender\SendersLocatorInterface;
+
+/**
+ * Answers what msgctl cannot work out without the application's code. No handler runs here.
+ */
+final class Questions
+{
+    /** @param ContainerInterface $stock Symfony's two serializers as "php" and "json", which ask for no signature */
+    public function __construct(
+        private Serializers $serializers,
+        private ContainerInterface $stock,
+        private SendersLocatorInterface $senders,
+        private Places $places,
+        private Locks $locks,
+        private Release $release,
+    ) {
+    }
+
+    /**
+     * @param array<string, mixed> $question
+     *
+     * @return array<string, mixed>
+     */
+    public function answer(array $question): array
+    {
+        return match ($question['ask']) {
+            'places' => ['places' => (object) $this->places->find($question['tables'])],
+            'stop' => ['stopRequestedAt' => $this->release->stopRequestedAt($question['transports'])],
+            'senders' => ['transports' => $this->findSenders($question['class'])],
+            'decode' => ['class' => $this->decode($question)->getMessage()::class],
+            'convert' => $this->encode($this->decode($question), $question['to'], $question['without'] ?? []),
+            'discard' => $this->discard($this->decode($question)),
+        };
+    }
+
+    /** @return list<string>|null null if the application has no such class */
+    private function findSenders(string $class): ?array
+    {
+        if (!class_exists($class)) {
+            return null;
+        }
+        $names = [];
+        $blank = (new \ReflectionClass($class))->newInstanceWithoutConstructor();
+        foreach ($this->senders->getSenders(new Envelope($blank)) as $alias => $sender) {
+            $names[] = preg_replace('/^messenger\.transport\./', '', (string) $alias);
+        }
+
+        return $names;
+    }
+
+    /** @param array<string, mixed> $question a message, and either the transport that it is from or its stock encoding */
+    private function decode(array $question): Envelope
+    {
+        $serializer = isset($question['from']) ? $this->serializers->of($question['from']) : $this->stock->get($question['encoding']);
+        $headers = json_decode($question['headers'] ?: '[]', true, flags: \JSON_THROW_ON_ERROR);
+
+        return Serializers::decode($serializer, new Encoded($question['body'], $headers ?? []));
+    }
+
+    /**
+     * @param list<string> $without the classes of stamps to take off
+     *
+     * @return array{body: string, headers: string}
+     */
+    private function encode(Envelope $envelope, string $transport, array $without): array
+    {
+        foreach ([...$without, SerializedMessageStamp::class] as $class) { // with that stamp, a serializer would reuse the old body
+            $envelope = $envelope->withoutAll($class);
+        }
+        $encoded = $this->serializers->encode($envelope, $transport);
+
+        return ['body' => base64_encode($encoded->body), 'headers' => $encoded->headersAsJson()];
+    }
+
+    /** @return array{} */
+    private function discard(Envelope $envelope): array
+    {
+        $this->locks->release($envelope);
+
+        return [];
+    }
+}

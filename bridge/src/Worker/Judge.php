@@ -1,0 +1,75 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Msgctl\Worker;
+
+use Msgctl\Doctrine\Health;
+use Msgctl\Doctrine\Inbox;
+use Msgctl\Errors;
+use Msgctl\Protocol\Record;
+use Msgctl\Protocol\Reply;
+use Symfony\Component\Messenger\Envelope;
+use Symfony\Component\Messenger\Event\WorkerMessageFailedEvent;
+
+/**
+ * Decides whether a failure counts as an attempt. Nothing else does, in PHP or in msgctl.
+ */
+final class Judge
+{
+    public function __construct(private Batch $batch, private Fitness $fitness, private Inbox $inbox, private Health $health)
+    {
+    }
+
+    /** @return Reply|null null for an attempt, after which the application's listeners decide */
+    public function findExcuse(Attempt $attempt, WorkerMessageFailedEvent $event): ?Reply
+    {
+        $error = $event->getThrowable();
+        if (null !== $attempt->record->failure) { // msgctl has seen it fail
+            return null;
+        }
+        $excuse = $this->blameBatch($attempt, $event->getEnvelope());
+        if (null !== $excuse) {
+            return $excuse;
+        }
+        $isUnrecoverable = Errors::isUnrecoverable($error);
+        if (!$isUnrecoverable && $this->inbox->wasTaken()) {
+            return new Reply(Reply::UNAVAILABLE, 'another worker holds its inbox entry');
+        }
+        if (!$isUnrecoverable && $this->fitness->hasLostCode($error)) {
+            return Reply::about(Reply::UNAVAILABLE, $error)->stopping();
+        }
+
+        return $this->blameDatabase($attempt->record, $error, $isUnrecoverable);
+    }
+
+    /** A message of a batch is judged only by its own nack. If anything else has gone wrong, it runs again on its own. */
+    private function blameBatch(Attempt $attempt, Envelope $failed): ?Reply
+    {
+        if (0 === $attempt->number || $attempt->endedBatch || !$attempt->deferred && $this->batch->hasUndone()) {
+            return Replies::afterEndedBatch();
+        }
+        $isOwnFault = 'nack' === $attempt->verdict && !$attempt->isStampedAsBatched($failed) && !$attempt->undone;
+        if ($attempt->deferred && (!$isOwnFault || $this->fitness->isUnfit())) {
+            return Replies::afterSpoiltBatch($attempt);
+        }
+
+        return null;
+    }
+
+    private function blameDatabase(Record $record, \Throwable $error, bool $isUnrecoverable): ?Reply
+    {
+        $trouble = $this->health->diagnose($error);
+        $result = match (true) {
+            $isUnrecoverable || null === $trouble => null,
+            Health::UNWELL === $trouble => Reply::UNAVAILABLE,
+            $record->hasFreeBreak => Reply::BROKEN,
+            default => null,
+        };
+        if (Health::UNWELL === $trouble || Health::LOST === $trouble) {
+            $this->fitness->noteDisconnection();
+        }
+
+        return null === $result ? null : Reply::about($result, $error);
+    }
+}
