@@ -141,6 +141,7 @@ type purpose int
 const (
 	toRead  purpose = iota
 	toSteer         // it pauses or stops workers, and changes no message
+	toSetUp
 	toWrite
 	toRunHandlers
 )
@@ -148,14 +149,14 @@ const (
 // patience is how long the application may take to start and tell its settings. A command that only reads
 // gives up early and uses the application's files, so that the operator is not kept waiting.
 func (p purpose) patience() time.Duration {
-	return map[purpose]time.Duration{toRead: 5 * time.Second, toSteer: time.Minute, toWrite: time.Minute, toRunHandlers: 5 * time.Minute}[p]
+	return cmp.Or(map[purpose]time.Duration{toRead: 5 * time.Second, toRunHandlers: 5 * time.Minute}[p], time.Minute)
 }
 
 // readSettings resolves the settings. It asks the application if that has the bridge, and connects to nothing.
 func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handler) (*config.Config, error) {
 	opts := config.Options{
 		ProjectDir: a.projectDir, File: a.configFile, Env: a.env, Handler: handler, LookupEnv: os.LookupEnv,
-		ChangesMessages: p >= toWrite, Unattended: !a.hasTerminal(),
+		ChangesMessages: p >= toSetUp, Unattended: !a.hasTerminal(),
 	}
 	var application *symfony.Application
 	opts.Ask = func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error) {
@@ -194,6 +195,11 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 		a.log.Warn("reading the application's files instead of asking it", "reason", reason)
 	} else if reason != nil {
 		a.warn("reading the application's files instead of asking it: " + reason.Error())
+	}
+	if err := a.config.CheckTimezone(); err != nil && p >= toWrite {
+		return err
+	} else if err != nil {
+		a.warn(err.Error())
 	}
 	for _, warning := range a.config.Warnings {
 		a.warn(warning)

@@ -39,7 +39,7 @@ func runSetup(ctx context.Context, app *app, opts setupOptions, names []string) 
 	if opts.dryRun && opts.check {
 		return errors.New("--dry-run and --check exclude each other: pass one")
 	}
-	if err := app.load(toWrite, nil); err != nil {
+	if err := app.load(toSetUp, nil); err != nil {
 		return err
 	}
 	bare := len(names) == 0 && len(app.config.Transports) == 0

@@ -40,7 +40,7 @@ func TestFlagsAreSpeltAsSymfonyTakesThem(t *testing.T) {
 		version     config.Version
 		given, want []string
 	}{
-		{current, []string{"--concurrency=4", "--memory-limit=0"}, nil},
+		{current, []string{"--concurrency=4", "--quiet=false"}, nil},
 		{current, []string{"-l5", "-m1K", "-t1m30.5s", "-vv"}, []string{"--limit=5", "--memory-limit=1024", "--time-limit=91", "-vv"}},
 		{current, []string{"--no-reset", "-q"}, []string{"--no-reset", "--quiet"}},
 		{current, []string{"--no-reset=10", "--bus=events"}, []string{"--bus=events", "--no-reset=10"}},

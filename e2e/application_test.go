@@ -123,7 +123,7 @@ func TestBrokenApplicationIsReadFromItsFiles(t *testing.T) {
 	}
 	p.write("msgctl.yaml", "transports: {high: {inbox: true}}") // which adds to a transport, and does not repeat it
 	p.ok("inbox:show")
-	contains(t, p.start("inbox:prune").wait(1).all(), "exit status 3")
+	contains(t, p.start("remove", "high", "--all", "--force").wait(1).all(), "exit status 3")
 	p.write("msgctl.yaml", "transports: {high: 'doctrine://default?queue_name=high', failed: 'doctrine://default?queue_name=failed'}")
 	p.ok("failed:retry", "--all", "--force")
 	must(t, os.Remove(p.dir+"/msgctl.yaml"))

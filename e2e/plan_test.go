@@ -102,7 +102,7 @@ func TestClaimsAndSettlesNeverScanTheBacklog(t *testing.T) {
 			}
 			t.Run(name+" "+version, func(t *testing.T) {
 				t.Parallel()
-				p := projectOn(t, pg).setUp("{symfony_version: '" + version + "', transports: {async: 'doctrine://default?queue_name=async&use_notify=false'}}")
+				p := projectOn(t, pg).setUp("{timezone: UTC, symfony_version: '" + version + "', transports: {async: 'doctrine://default?queue_name=async&use_notify=false'}}")
 				p.bulk = true
 				if strings.HasPrefix(name, "tuned") {
 					p.ok("setup-transports", "--tune")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -55,13 +56,13 @@ func TestTargetThatHangsAmidABacklogHoldsUpNoOther(t *testing.T) {
 	p.seed("outbox", 1, 9000)
 	p.exec(`UPDATE messenger_messages SET headers = '{"type":"A","X-Msgctl-Target":"far"}'`)
 	w := p.start("consume", "outbox")
-	const waiting = "SELECT xact_start::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' ORDER BY 1 LIMIT 1"
-	eventually(t, "a forward waits", func() bool { return len(column[string](far, waiting)) == 1 })
+	const waiting = "SELECT xact_start::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' "
+	eventually(t, "a forward waits", func() bool { return len(column[string](far, waiting)) > 0 })
 	stalled := column[string](far, waiting)
 
 	p.insert("outbox", "{}", `{"type":"A","X-Msgctl-Target":"near"}`)
 	p.waitCount("queue_name = 'near'", 1)
-	equal(t, "the write that is still waiting", column[string](far, waiting), stalled)
+	equal(t, "the write that is still waiting", slices.Contains(column[string](far, waiting), stalled[0]), true)
 	unlock()
 	p.waitCount("true", 1)
 	w.stop()

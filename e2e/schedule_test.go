@@ -114,7 +114,7 @@ func TestLargeBacklogIsSharedByEightMixedWorkers(t *testing.T) {
 	for name, version := range map[string]string{"three indexes": "5.4", "composite index": "7.4"} {
 		t.Run(name, func(t *testing.T) {
 			total := scaled(10_000, 200_000)
-			p := newProject(t, "symfony_version: "+version)
+			p := newProject(t, "timezone: UTC\nsymfony_version: "+version)
 			p.symfony("send", "async", "--serializer=json")
 			p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at)
 				SELECT replace(body, '"n":1,', '"n":' || n || ','), headers, queue_name, created_at, available_at

@@ -204,7 +204,7 @@ func TestWhatNeedsPHPIsNamedWithItsWayRound(t *testing.T) {
 		`default_connection: the environment variable NOPE`:        {doctrineYAML: "doctrine: {dbal: {default_connection: '%env(NOPE)%', connections: {default: {url: 'pgsql://h/a'}, b: {url: 'pgsql://h/b'}}}}"},
 		`the URL is empty`:                                         url("''"),
 		`connection "default" is not configured`:                   {doctrineYAML: "doctrine: {dbal: {connections: {main: {url: 'pgsql://h/d'}}}}"},
-		`PHP never reads msgctl.yaml`:                              withQueueName("a", project{FileName: "transports: {o: 'doctrine://default', a: {outbox: o}}"}),
+		`without the bridge`:                                       withQueueName("a", project{FileName: "transports: {o: 'doctrine://default', a: {outbox: o}}"}),
 		`framework.messenger.transports.a: unknown option "queue"`: {messengerYAML: "framework: {messenger: {transports: {a: 'doctrine://default?queue=a'}}}"},
 	} {
 		// A usable DATABASE_URL must never stand in for what the application configures.

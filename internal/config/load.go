@@ -111,7 +111,7 @@ func loadAs(opts Options, version string) (*Config, error) {
 	if version == "" && !l.settings.Get("symfony_version").Is(tree.Null) {
 		return loadAs(opts, l.SymfonyVersion.String())
 	}
-	if err := cmp.Or(l.CheckBridge(), l.misplacedKey(), l.checkTimezone()); err != nil && opts.ChangesMessages {
+	if err := cmp.Or(l.CheckBridge(), l.misplacedKey()); err != nil && opts.ChangesMessages {
 		return nil, err
 	} else if err != nil {
 		l.Warnings = append(l.Warnings, err.Error())
@@ -200,13 +200,13 @@ func (l *loader) readVersions() {
 	l.DBALVersion, _ = strconv.Atoi(major)
 }
 
-// checkTimezone refuses to guess the zone in which Symfony before 6.3 writes its times.
-func (l *loader) checkTimezone() error {
-	if !l.SymfonyVersion.Known() || l.SymfonyVersion.AtLeast(6, 3) || l.Sources["timezone"] != "" {
+// CheckTimezone refuses to guess the zone in which Symfony before 6.3 writes its times.
+func (c *Config) CheckTimezone() error {
+	if !c.SymfonyVersion.Known() || c.SymfonyVersion.AtLeast(6, 3) || c.Sources["timezone"] != "" {
 		return nil
 	}
 	return fmt.Errorf("on Symfony %s the queue's times are in PHP's own zone, which the application has not told: "+
-		"set timezone in %s to PHP's date.timezone, such as UTC", l.SymfonyVersion, FileName)
+		"set timezone in %s to PHP's date.timezone, such as UTC", c.SymfonyVersion, FileName)
 }
 
 func (l *loader) readScalars() error {

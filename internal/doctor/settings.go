@@ -22,7 +22,8 @@ func (e *exam) settings(context.Context) {
 			e.find("msgctl config shows where each value comes from.", "%v", err)
 		}
 	}
-	if err := cmp.Or(e.config.ChangeErr, e.config.CheckListen(), e.config.CheckOutboxes()); err != nil && e.config.CheckBridge() == nil {
+	err := cmp.Or(e.config.ChangeErr, e.config.CheckListen(), e.config.CheckOutboxes(), e.config.CheckTimezone())
+	if err != nil && e.config.CheckBridge() == nil {
 		e.find(refusedRemedy, "%v", err)
 	}
 	if name := e.config.FailureTransport; e.config.Configured(name) == nil && slices.Contains(e.config.FailureTransports(), name) {

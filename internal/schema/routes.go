@@ -61,6 +61,8 @@ func (p *Plan) entrance(cfg *config.Config, t *config.Transport) (*config.Transp
 	case to.Kind != config.Doctrine || !cfg.SameDatabase(to.Queue.Connection, p.Connection):
 		return nil, fmt.Errorf("transport %q is not in this database: give it an outbox here, or send to a transport here that has relay_to",
 			t.Name)
+	case cfg.CheckTimezone() != nil:
+		return nil, cfg.CheckTimezone()
 	case to.Signing.Required:
 		return nil, fmt.Errorf("transport %q takes only signed messages, and the database has no secret: use msgctl send", t.Name)
 	case to.Serializer == string(envelope.PHP):
