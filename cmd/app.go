@@ -72,22 +72,13 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 	}
 }
 
-// Annotations of flags.
-const (
-	environmentAnnotation = "msgctl_environment" // MSGCTL_<NAME> gives its default
-	refusedAnnotation     = "msgctl_refused"     // why it cannot be honoured
-)
+// environmentAnnotation marks a flag whose default MSGCTL_<NAME> gives.
+const environmentAnnotation = "msgctl_environment"
 
 func fromEnvironment(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		_ = flags.SetAnnotation(name, environmentAnnotation, nil) // fails only for an unknown flag
 	}
-}
-
-// refuse declares a hidden flag whose only effect is an error that says why msgctl cannot honour it.
-func refuse(flags *pflag.FlagSet, name, shorthand, reason string) {
-	f := flags.VarPF(new(anyValue), name, shorthand, "")
-	f.Hidden, f.NoOptDefVal, f.Annotations = true, "true", map[string][]string{refusedAnnotation: {reason}}
 }
 
 func variableOf(flag string) string {
@@ -107,9 +98,6 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 					err = fmt.Errorf("%s: %w", variableOf(f.Name), err)
 				}
 			}
-		}
-		if reason := f.Annotations[refusedAnnotation]; reason != nil && f.Value.String() != "" && err == nil {
-			err = fmt.Errorf("%s %s", a.sourceOf(f.Name), reason[0])
 		}
 	})
 
@@ -160,7 +148,8 @@ func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handl
 	}
 	var application *symfony.Application
 	opts.Ask = func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error) {
-		application = symfony.New(a.signals.abort, symfony.Options{Console: console, Env: env, Patience: p.patience(), Visitor: p != toRunHandlers})
+		options := symfony.Options{Console: console, Env: env, Patience: p.patience(), Visitor: p != toRunHandlers}
+		application = symfony.New(a.signals.abort, options)
 		answer, err := application.Settings(ctx, variables)
 		return application, answer, err
 	}

@@ -56,7 +56,7 @@ func TestTargetThatHangsAmidABacklogHoldsUpNoOther(t *testing.T) {
 	p.seed("outbox", 1, 9000)
 	p.exec(`UPDATE messenger_messages SET headers = '{"type":"A","X-Msgctl-Target":"far"}'`)
 	w := p.start("consume", "outbox")
-	const waiting = "SELECT xact_start::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' "
+	const waiting = "SELECT xact_start::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'"
 	eventually(t, "a forward waits", func() bool { return len(column[string](far, waiting)) > 0 })
 	stalled := column[string](far, waiting)
 

@@ -57,6 +57,11 @@ type Format struct {
 	Opaque bool
 }
 
+// MayRead reports whether nothing in the settings speaks against an encoding.
+func (f Format) MayRead(encoding envelope.Encoding) bool {
+	return f.Serializer == "" || f.Serializer == string(encoding)
+}
+
 // Handling is how a transport's messages are run, and what follows a failure.
 type Handling struct {
 	Inbox            *Inbox // nil if it has none

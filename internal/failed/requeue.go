@@ -91,7 +91,8 @@ func (r *retrier) restamp(e *browse.Entry, to *config.Transport) error {
 	return nil
 }
 
-// convert has the application encode a message for a transport with another serializer. Its errors are left out, since they may not be UTF-8.
+// convert has the application encode a message for a transport with another serializer.
+// Its errors are left out, since they may not be UTF-8.
 func (r *retrier) convert(e *envelope.Envelope, from, to *config.Transport) (envelope.Encoded, error) {
 	next, err := e.Encode(from.Signing)
 	if err != nil {

@@ -60,7 +60,8 @@ func (p *Producer) encodeFor(t *config.Transport, e *envelope.Envelope) (envelop
 	}
 	theirs, err := p.config.App.Convert(symfony.Message{Encoded: plain, Encoding: e.Encoding()}, t.Name, nil)
 	if err != nil {
-		return theirs, fmt.Errorf("the application cannot make a message of it for transport %q (%w): correct its type or its payload", t.Name, err)
+		return theirs, fmt.Errorf("the application cannot make a message of it for transport %q (%w): correct its type or its payload",
+			t.Name, err)
 	}
 	return e.Carry(theirs, nil, t.Signing)
 }

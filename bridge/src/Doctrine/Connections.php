@@ -93,7 +93,12 @@ final class Connections
 
     public function haveClosedManager(): bool
     {
-        foreach ($this->doctrine instanceof ManagerRegistry ? $this->doctrine->getManagers() : [] as $manager) {
+        try {
+            $managers = $this->doctrine instanceof ManagerRegistry ? $this->doctrine->getManagers() : [];
+        } catch (\Throwable) { // one that cannot be built would be no better in a new process
+            return false;
+        }
+        foreach ($managers as $manager) {
             if (method_exists($manager, 'isOpen') && !$manager->isOpen()) {
                 return true;
             }

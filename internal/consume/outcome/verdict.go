@@ -173,7 +173,7 @@ func (m Message) afterFailure(e *envelope.Envelope, result handler.Result) Outco
 	// In the failure transport, Symfony would delete a message that it cannot decode.
 	case result.Verdict == handler.Undecodable:
 		return m.setAside(e.MessageID(), fmt.Errorf("the application cannot decode it: %s", result.Error.Message))
-	case s.Failure != s.Self && (s.Route.Decodes || m.Config.App != nil) && s.Failure.Serializer != "" && s.Failure.Serializer != string(e.Encoding()):
+	case s.Failure != s.Self && (s.Route.Decodes || m.Config.App != nil) && !s.Failure.MayRead(e.Encoding()):
 		return m.setAside(e.MessageID(), fmt.Errorf("only PHP could have encoded it for %q, after this failure: %s",
 			s.Failure.Name, result.Error.Message))
 	case s.Failure == s.Self:
