@@ -208,8 +208,9 @@ func (w *world) drain(ctx context.Context, orders int) error {
 	if err := w.await(ctx, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'producer'", w.sites[:1]); err != nil {
 		return err
 	}
-	if err := w.await(ctx, "SELECT sum(steps) - (SELECT count(DISTINCT (account, step)) FROM steps) FROM accounts", w.sites[:1]); err != nil {
-		return err
+	const missingSteps = "SELECT sum(steps) - (SELECT count(DISTINCT (account, step)) FROM steps) FROM accounts"
+	if err := w.await(ctx, missingSteps, w.sites[:1]); err != nil {
+		return fmt.Errorf("%w, or never handled: %w", errLost, err)
 	}
 	// Messages flow from the first site to the second, so in this order none slips between the counts.
 	if err := w.await(ctx, "SELECT count(*) FROM messenger_messages WHERE queue_name NOT LIKE 'failed%'", w.sites); err != nil {

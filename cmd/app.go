@@ -193,6 +193,22 @@ func (a *app) load(p purpose, handler *config.Handler) (err error) {
 	for _, warning := range a.config.Warnings {
 		a.warn(warning)
 	}
+	return a.checkPlaces(p)
+}
+
+// checkPlaces keeps a command from writing to a table that the application may not use. If
+// msgctl cannot reach the database either, that outage is left for the command to report or wait out.
+func (a *app) checkPlaces(p purpose) error {
+	for _, name := range a.config.Connections() {
+		conn, err := a.config.Connection(name)
+		if err != nil || conn.PlaceErr == nil {
+			continue
+		}
+		if db, err := a.set.DB(name); p >= toSetUp && err == nil && db.Probe(a.signals.stop) == nil {
+			return conn.PlaceErr
+		}
+		a.warn(conn.PlaceErr.Error())
+	}
 	return nil
 }
 

@@ -52,6 +52,17 @@ func TestTablesAreWhereTheApplicationsConnectionFindsThem(t *testing.T) {
 	})
 }
 
+func TestNothingIsWrittenUntilTheApplicationHasSaidWhereItsTablesAre(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t, testenv.Symfony)
+	p.exec("DROP TABLE messenger_messages; CREATE SCHEMA shop")
+	p.onConnect(`is_file('slow') ? sleep(4) : throw new \RuntimeException();`, "SET search_path = shop")
+	contains(t, p.start("setup-transports").wait(1).all(), "has not said where its tables are")
+	p.write("slow", "")
+	p.ok("setup-transports")
+	equal(t, "schemas", column[string](p, "SELECT schemaname::text FROM pg_tables WHERE tablename = 'messenger_messages'"), []string{"shop"})
+}
+
 func TestDatabaseThatTheApplicationSwitchesIsRefused(t *testing.T) {
 	t.Parallel()
 	p, real := newTrial(t, testenv.Symfony), emptyProject(t)
@@ -111,6 +122,7 @@ func TestSendGoesWhereTheApplicationWouldSend(t *testing.T) {
 
 		contains(t, p.start("send", "--transport=high", `--type=App\More\Missing`, "{}").wait(1).all(), "cannot make a message")
 		contains(t, p.start("send", "--transport=high", `--type=App\Trial\Job`, `{"do": 5}`).wait(1).all(), "cannot make a message")
+		contains(t, p.start("send", "--transport=high", `--type=App\Trial\Job`, "{}").wait(1).all(), `lacks the field "do"`)
 		p.write("autoload.php", "<?php exit(3);")
 		contains(t, p.start("send", "--transport=high", `--type=App\More\Plain`, "{}").wait(1).all(), "did not tell its settings")
 		equal(t, "rows", p.queues(), "")

@@ -125,7 +125,7 @@ func TestSymfonysCommandsNeverHandleWhatOnlyTheRelayCanForward(t *testing.T) {
 			contains(t, strings.Join(strings.Fields(p.launch("", "php", append([]string{"bin/console"}, args...)...).waitFailure().all()), " "), "msgctl")
 			equal(t, "rows", p.queues(), before)
 			equal(t, "runs", len(p.lines("runs")), 0)
-			p.exec("UPDATE messenger_messages SET delivered_at = NULL")
+			equal(t, "rows that are left claimed", p.count("delivered_at IS NOT NULL"), 0)
 		}
 		refused("messenger:consume", "db_outbox")
 		refused("messenger:consume", "low", "events")

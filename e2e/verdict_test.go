@@ -71,14 +71,15 @@ func TestFaultOfAMessageCountsOnAServerThatIsWell(t *testing.T) {
 			"internal": raise("XX000"), "disk": raise("53100"), "file": `$db->executeQuery("SELECT pg_read_file('none')")`,
 			"parameters": `$db->executeQuery('SELECT '.str_repeat('?,', 70000).'1 WHERE false', range(1, 70000))`,
 			"tenant":     connect(`'dbname' => 'dropped'`), "role": connect(`'user' => 'nobody_here'`),
-			"registered": `$this->doctrine->getConnection('other')->executeQuery('SELECT 1')`,
-			"readonly":   `$db->transactional(fn () => [$db->executeStatement('SET TRANSACTION READ ONLY'), $db->insert('effects', ['effect' => ''])])`,
+			"certificate": connect(`'sslmode' => 'verify-full', 'sslrootcert' => 'none.pem'`),
+			"registered":  `$this->doctrine->getConnection('other')->executeQuery('SELECT 1')`,
+			"readonly":    `$db->transactional(fn () => [$db->executeStatement('SET TRANSACTION READ ONLY'), $db->insert('effects', ['effect' => ''])])`,
 		} {
 			p.does(job, fault)
 			p.dispatch("low:" + job)
 			want[job] = 2
 		}
-		contains(t, p.drainThroughPostponements(), "retried=8 failed=8 set_aside=0 postponed=0")
+		contains(t, p.drainThroughPostponements(), "retried=9 failed=9 set_aside=0 postponed=0")
 		p.expectRuns(want)
 	})
 }
@@ -176,6 +177,19 @@ func TestMessageThatTheApplicationKeepsFromItsFailuresIsNeverRunAgain(t *testing
 		p.ok("failed:retry", "--all", "--force")
 		equal(t, "rows", p.queues(), "low=1 msgctl_failed=2")
 	})
+}
+
+func TestListenerThatFailsLosesNeitherTheMessageNorItsError(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t, testenv.Symfony)
+	p.edit("config/packages/messenger.yaml", "failure_transport: failed", "")
+	p.edit("src/Trial/Listener.php", "$this->alert('failed');", `'json' === $event->getReceiverName() && throw new \LogicException();
+		try { $this->bus->dispatch($event->getEnvelope()->getMessage(), [new PriorityStamp('medium')]); } catch (\Exception) {}`)
+	p.exec("ALTER TABLE messenger_messages ADD CHECK (queue_name <> 'medium')")
+	p.dispatch("high:unrecoverable", "json:euro")
+	p.drainBridged()
+	equal(t, "rows", p.queues(), "msgctl_failed=2")
+	contains(t, p.ok("failed:show", "--format=json").all(), "never", "is too little")
 }
 
 func TestHandlerWhoseFollowUpsWereThrownAwayRunsAgain(t *testing.T) {

@@ -24,7 +24,9 @@ final class TransportSerializer implements SerializerInterface
     public function encode(Envelope $envelope): array
     {
         $encoded = $envelope->last(RowStamp::class)?->row->toArray() ?? $this->inner->encode($envelope);
-        $this->attempts->failure?->noteSending($envelope->getMessage());
+        if (null !== $this->attempts->failure) {
+            $this->attempts->failure->sent[] = $envelope->getMessage();
+        }
 
         return $encoded;
     }

@@ -4,6 +4,8 @@ declare(strict_types=1);
 
 namespace Msgctl\Tests;
 
+use Msgctl\Doctrine\Connections;
+use Msgctl\Doctrine\Rows;
 use Msgctl\Outbox\Guard;
 use Msgctl\Outbox\OutboxSender;
 use Msgctl\Outbox\RowStamp;
@@ -56,7 +58,8 @@ final class OutboxSenderTest extends TestCase
         $envelope = $serializer->decode(['body' => '{"order":7}', 'headers' => ['X-Msgctl-Target' => 'orders']]);
 
         $this->expectExceptionMessage('only msgctl can forward it');
-        (new Guard([], [], new Launch(), null))->checkMessage(new WorkerMessageReceivedEvent($envelope, 'db_outbox'));
+        $rows = new Rows(new ServiceLocator([]), new Connections(null));
+        (new Guard([], [], new Launch(), $rows, null))->checkMessage(new WorkerMessageReceivedEvent($envelope, 'db_outbox'));
     }
 
     private function sender(string $dsn): OutboxSender

@@ -61,14 +61,16 @@ final class RepliesTest extends TestCase
 
     public function testAnAlertIsNoReasonToDeleteTheMessage(): void
     {
-        $this->failWith()->noteSending(new \stdClass());
+        $failure = $this->failWith();
+        $failure->event->setForRetry();
+        $failure->sent[] = new \ArrayObject();
 
         $this->assertNull($this->reply()->elsewhere);
     }
 
     public function testMessageThatAListenerHasStoredIsDeleted(): void
     {
-        $this->failWith()->noteSending($this->attempt->received->getMessage());
+        $this->failWith()->sent[] = $this->attempt->received->getMessage();
 
         $this->assertTrue($this->reply()->elsewhere);
     }

@@ -33,6 +33,8 @@ final class SymptomTest extends TestCase
         yield ['08006', self::CONNECTING.'FATAL:  database "shop_timeout" does not exist', Symptom::REFUSED];
         yield ['08006', self::CONNECTING.'FATAL:  password authentication failed for user "app"', Symptom::REFUSED];
         yield ['08006', self::CONNECTING.'fe_sendauth: no password supplied', Symptom::REFUSED];
+        yield ['08006', self::CONNECTING.'server does not support SSL, but SSL was required', Symptom::REFUSED];
+        yield ['08006', self::CONNECTING.'SSL error: certificate verify failed', Symptom::REFUSED];
         yield ['HY000', 'General error: 7 no connection to the server', Symptom::LOST];
         yield ['57P01', 'FATAL:  terminating connection due to administrator command', Symptom::LOST];
         yield ['HY000', 'General error: 7 number of parameters must be between 0 and 65535', null];

@@ -7,10 +7,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"msgctl/bridge"
 	"msgctl/internal/config/tree"
 	"msgctl/internal/symfony"
+	"msgctl/internal/symfony/files"
 )
 
 // Console returns a bridge's command as the way to ask its application.
@@ -27,9 +29,9 @@ type asked struct {
 	found  map[string]symfony.Place
 }
 
-func (a *asked) places(tables map[string][]string) map[string]symfony.Place {
+func (a *asked) places(tables map[string][]string, patience time.Duration) map[string]symfony.Place {
 	if a.found == nil && len(tables) > 0 {
-		a.found = a.app.Places(tables)
+		a.found = a.app.Places(tables, patience)
 	}
 	places := maps.Clone(a.found)
 	maps.DeleteFunc(places, func(name string, _ symfony.Place) bool { return tables[name] == nil })
@@ -40,6 +42,9 @@ func (a *asked) places(tables map[string][]string) map[string]symfony.Place {
 // read from its files stay in force, and AskErr says why.
 func (l *loader) askApplication(ask Asker, own *tree.Node) {
 	l.Console = l.bridge
+	if locked, _ := files.Locked(l.Dir); l.bridge == nil && locked["msgctl/bundle"] != "" {
+		l.Warnings = append(l.Warnings, `the bundle is installed, but not enabled: add Msgctl\MsgctlBundle to config/bundles.php`)
+	}
 	if l.bridge == nil || ask == nil {
 		return
 	}

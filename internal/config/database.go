@@ -19,6 +19,8 @@ type Connection struct {
 	// Listen is a direct connection for LISTEN, when Database is a pooler.
 	Listen    *Database
 	ListenErr error
+	// PlaceErr says why its tables may not be where a plain connection looks.
+	PlaceErr error
 
 	// These three fields are for display. Settings holds the values as they are configured, secrets included.
 	Settings   map[string]string

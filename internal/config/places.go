@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Locate returns a table's name with the schema in which the application finds it, if a plain connection would look elsewhere.
@@ -29,10 +30,17 @@ func (l *loader) askForPlaces() {
 		return
 	}
 	l.schemas = map[string]map[string]string{}
-	for name, place := range l.options.asked.places(l.tablesWithoutSchema()) {
+	patience := 3 * time.Second // a command that reads must not keep the operator waiting for a database that is silent
+	if l.options.ChangesMessages {
+		patience = 15 * time.Second
+	}
+	for name, place := range l.options.asked.places(l.tablesWithoutSchema(), patience) {
 		conn := l.connections[name]
 		differs := place.Database != "" && place.Database != conn.Database.Name()
 		switch {
+		case place.Error != "" && !conn.isOwn && l.Console == l.bridge:
+			conn.PlaceErr = fmt.Errorf("the application could not open its connection %q (%s), so it has not said where its tables are: "+
+				"try again, or give the database's URL in %s", name, place.Error, FileName)
 		case differs && !place.Switched && l.Console != l.bridge: // a variable in the user's command must not move a queue
 			continue
 		case (differs || place.Switched) && !conn.isOwn:

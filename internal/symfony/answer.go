@@ -39,4 +39,5 @@ type Place struct {
 	Switched bool
 	// Schemas has the schema of each table that a plain connection would look for in another.
 	Schemas map[string]string
+	Error   string // why the application could not tell
 }

@@ -15,11 +15,7 @@ import (
 // ErrNoAnswer marks a question that failed because of the application as a whole, and not because of what was asked.
 var ErrNoAnswer = errors.New("the application does not answer")
 
-const (
-	questionPatience = time.Minute
-	// placesPatience is short, because every command asks, also while a database is silent.
-	placesPatience = 3 * time.Second
-)
+const questionPatience = time.Minute
 
 // Options say how an application is run.
 type Options struct {
@@ -127,10 +123,17 @@ func (a *Application) ask(q question, patience time.Duration) (r reply, err erro
 	}
 }
 
-// Places tells where connections lead, given the tables of each. It leaves out those that the application cannot open just now.
-func (a *Application) Places(tables map[string][]string) map[string]Place {
-	r, _ := a.ask(question{Ask: "places", Tables: tables}, placesPatience)
-	return r.Places
+// Places tells where connections lead, given the tables of each. It leaves out those that the application does not have.
+func (a *Application) Places(tables map[string][]string, patience time.Duration) map[string]Place {
+	r, err := a.ask(question{Ask: "places", Tables: tables}, patience)
+	if err == nil {
+		return r.Places
+	}
+	places := map[string]Place{}
+	for name := range tables {
+		places[name] = Place{Error: fmt.Sprintf("no answer within %v", patience)}
+	}
+	return places
 }
 
 // StopRequestedAt returns the Unix time at which messenger:stop-workers was last run for any of the transports, or 0.

@@ -42,7 +42,7 @@ final class Questions
             'stop' => ['stopRequestedAt' => $this->release->stopRequestedAt($question['transports'])],
             'senders' => ['transports' => $this->findSenders($question['class'])],
             'decode' => ['class' => $this->decode($question)->getMessage()::class],
-            'convert' => $this->encode($this->decode($question), $question['to'], $question['without'] ?? []),
+            'convert' => $this->convert($question),
             'discard' => $this->discard($this->decode($question)),
         };
     }
@@ -72,18 +72,34 @@ final class Questions
     }
 
     /**
-     * @param list<string> $without the classes of stamps to take off
+     * @param array<string, mixed> $question a message, the transport that it is for, and the classes of stamps to take off
      *
      * @return array{body: string, headers: string}
      */
-    private function encode(Envelope $envelope, string $transport, array $without): array
+    private function convert(array $question): array
     {
-        foreach ([...$without, SerializedMessageStamp::class] as $class) { // with that stamp, a serializer would reuse the old body
+        $envelope = $this->decode($question);
+        if (!isset($question['from'])) {
+            self::checkComplete($envelope->getMessage());
+        }
+        // With a SerializedMessageStamp, a serializer would reuse the old body.
+        foreach ([...$question['without'] ?? [], SerializedMessageStamp::class] as $class) {
             $envelope = $envelope->withoutAll($class);
         }
-        $encoded = $this->serializers->encode($envelope, $transport);
+        $encoded = $this->serializers->encode($envelope, $question['to']);
 
         return ['body' => base64_encode($encoded->body), 'headers' => $encoded->headersAsJson()];
+    }
+
+    /** PHP's serializer calls no constructor, so a field that a new message lacks would fail only in its handler. */
+    private static function checkComplete(object $message): void
+    {
+        $given = array_map(static fn (int|string $key): string => preg_replace('/^\0.*\0/', '', "$key"), array_keys((array) $message));
+        foreach ((new \ReflectionObject($message))->getProperties() as $property) {
+            if ($property->isPromoted() && !\in_array($property->name, $given, true)) {
+                throw new \InvalidArgumentException("it lacks the field \"$property->name\"");
+            }
+        }
     }
 
     /** @return array{} */

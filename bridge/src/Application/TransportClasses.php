@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Msgctl\Application;
 
+use Msgctl\Doctrine\Rows;
 use Psr\Container\ContainerInterface;
 use Symfony\Component\Messenger\Bridge\Doctrine\Transport\DoctrineTransport;
 use Symfony\Component\Messenger\Transport\TransportFactoryInterface;
@@ -77,7 +78,7 @@ final class TransportClasses
         if (!$transport instanceof DoctrineTransport) {
             return [];
         }
-        $real = (fn (): array => $this->connection->getConfiguration())->call($transport);
+        $real = Rows::configurationOf($transport);
         $query = array_intersect_key($real, array_flip(['table_name', 'queue_name', 'redeliver_timeout']));
 
         return ['dsn' => "doctrine://{$real['connection']}?".http_build_query($query, '', '&')];

@@ -4,6 +4,8 @@ declare(strict_types=1);
 
 namespace Msgctl\DependencyInjection;
 
+use Msgctl\Doctrine\Connections;
+use Msgctl\Doctrine\Rows;
 use Msgctl\Outbox\Guard;
 use Msgctl\Outbox\OutboxSender;
 use Msgctl\Outbox\OutboxSenders;
@@ -65,7 +67,8 @@ final class OutboxPass implements CompilerPassInterface
 
         $relayed = array_values(array_unique([...array_values($outboxes), ...$settings->relays()]));
         $ignored = array_diff_key($settings->ignoredBySymfony(), array_flip(Transports::withOwnInbox($container)));
-        $services->add(Guard::class, [$relayed, $ignored, Services::ref(Launch::class), Services::optional('logger')]);
+        $services->add(Rows::class, [new Reference('messenger.receiver_locator'), Services::ref(Connections::class)]);
+        $services->add(Guard::class, [$relayed, $ignored, ...Services::refs(Launch::class, Rows::class), Services::optional('logger')]);
         $services->listen(Guard::class, WorkerMessageReceivedEvent::class, 'checkMessage', \PHP_INT_MAX);
     }
 

@@ -23,7 +23,7 @@ final class Places
     /**
      * @param array<string, list<string>> $tables by connection, without a schema
      *
-     * @return array<string, array<string, mixed>> for each connection that can be opened
+     * @return array<string, array<string, mixed>> for each connection that the application has
      */
     public function find(array $tables): array
     {
@@ -32,8 +32,8 @@ final class Places
             try {
                 $this->connections->moveToPrimary([(string) $name]);
                 $places[$name] = $this->compare($connection, $tables[$name]);
-            } catch (\Throwable) { // msgctl meets the same outage, and reports it
-                continue;
+            } catch (\Throwable $e) {
+                $places[$name] = ['error' => $e::class]; // its message may quote the connection's settings
             }
         }
 

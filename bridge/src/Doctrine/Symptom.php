@@ -26,7 +26,7 @@ final class Symptom
 
     // libpq gives no SQLSTATE for an error of the connection itself, so only its words tell these apart.
     private const CONNECTING = '/connection to server .* failed|could not connect to server|could not translate host name/';
-    private const ANSWERED = '/\b(?!SQLSTATE)\p{Lu}{5,}\s?:\s\s|fe_sendauth/u';
+    private const ANSWERED = '/\b(?!SQLSTATE)\p{Lu}{5,}\s?:\s\s|fe_sendauth|certificate|not support SSL|channel binding/u';
     private const BUSY = '/database system is|too many (?:clients|connections)|connection slots'
         .'|max_\w+|_timeout|cannot connect to server|server login has been failing|shutting down/'; // these are PgBouncer's
     private const BROKEN = '/server closed the connection|no connection to the server|terminating connection|SSL SYSCALL'

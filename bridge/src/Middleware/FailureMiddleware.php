@@ -31,9 +31,14 @@ final class FailureMiddleware implements MiddlewareInterface
         if (null !== $attempt && ($this->inbox->hasEntry() || null !== $envelope->last(DispatchAfterCurrentBusStamp::class))) {
             $attempt->isAllOrNothing = true;
         }
+        $failure = $this->attempts->failure;
+        $sentBefore = $failure?->sent;
         try {
             return $stack->next()->handle($envelope, $stack);
         } catch (\Throwable $e) {
+            if (null !== $failure) { // a listener may catch this, but has not stored the message
+                $failure->sent = $sentBefore;
+            }
             // Most versions of Symfony would delete the other messages of a batch, although doctrine_transaction has undone their work.
             if ($isConsumed) {
                 $this->attempts->batch->noteFailedDispatch();

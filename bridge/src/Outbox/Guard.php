@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Msgctl\Outbox;
 
+use Msgctl\Doctrine\Rows;
 use Msgctl\Worker\Launch;
 use Psr\Log\LoggerInterface;
 use Symfony\Component\Console\Output\OutputInterface;
@@ -19,8 +20,13 @@ final class Guard
      * @param list<string>          $relayed the transports whose messages only msgctl can forward
      * @param array<string, string> $ignored for other transports, the setting that Symfony's worker does not honour
      */
-    public function __construct(private array $relayed, private array $ignored, private Launch $launch, private ?LoggerInterface $logger)
-    {
+    public function __construct(
+        private array $relayed,
+        private array $ignored,
+        private Launch $launch,
+        private Rows $rows,
+        private ?LoggerInterface $logger,
+    ) {
     }
 
     public function checkTransport(string $name): void
@@ -47,6 +53,7 @@ final class Guard
         if ($this->launch->isPiped() || null === $envelope->last(RowStamp::class) && !\in_array($origin, $this->relayed, true)) {
             return;
         }
+        $this->rows->release($event->getReceiverName(), $envelope);
 
         throw new \RuntimeException(
             "A message in \"{$event->getReceiverName()}\" is on its way from an outbox to another transport, and only msgctl can "

@@ -19,26 +19,19 @@ final class Failure
     public ?Envelope $retry = null;
     /** What Symfony's failure listener has sent to the failure transport. */
     public ?Envelope $final = null;
-    private bool $sentAgain = false;
-    private bool $sentAnother = false;
+    /** @var list<object> the messages that listeners have given to a real transport */
+    public array $sent = [];
 
     public function __construct(public WorkerMessageFailedEvent $event)
     {
     }
 
-    /** Notes that a listener is giving a message to a real transport. */
-    public function noteSending(object $message): void
-    {
-        if ($message === $this->event->getEnvelope()->getMessage()) {
-            $this->sentAgain = true;
-        } else {
-            $this->sentAnother = true;
-        }
-    }
-
-    /** Another message may be only an alert. It counts as the retry if the event says that there is one. */
+    /** Another message may be only an alert. It counts as the retry if it is of the same class, and the event says that there is one. */
     public function isTakenCareOf(): bool
     {
-        return $this->sentAgain || $this->sentAnother && $this->event->willRetry();
+        $failed = $this->event->getEnvelope()->getMessage();
+        $replaces = fn (object $sent): bool => $sent === $failed || $sent::class === $failed::class && $this->event->willRetry();
+
+        return (bool) array_filter($this->sent, $replaces);
     }
 }

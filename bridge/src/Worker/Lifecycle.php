@@ -76,10 +76,11 @@ final class Lifecycle
         $error = error_get_last();
         $isFatal = null !== $error && $error['type'] & self::FATAL;
         $cause = $isFatal ? "{$error['message']} in {$error['file']}:{$error['line']}" : 'PHP exited before the message was settled';
-        $thrown = $this->attempts->current()?->failure?->event->getThrowable();
+        $thrown = $this->attempts->current()?->failure?->event->getThrowable(); // and then a listener has crashed
         $reply = match (true) {
-            null !== $thrown && Errors::isUnrecoverable($thrown) => Reply::about(Reply::FAIL, $thrown), // and then a listener crashed
+            null !== $thrown && Errors::isUnrecoverable($thrown) => Reply::about(Reply::FAIL, $thrown),
             $this->fitness->hasLostCode() => new Reply(Reply::UNAVAILABLE, 'the application\'s cache was cleared while it ran'),
+            null !== $thrown => $this->attempts->current()->failure->excuse ?? Reply::about(Reply::RETRY, $thrown),
             default => new Reply(Reply::CRASH, $cause),
         };
         $this->responder->send($reply->stopping());
