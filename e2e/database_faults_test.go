@@ -80,10 +80,13 @@ func TestEveryHandlerSpendsNoAttemptOnItsDatabasesFaults(t *testing.T) {
 			}
 			handle("healthy", func() {})
 
-			// Read-only, a deadlock and a serialization failure.
-			states := []string{"25006", "40P01", "40001"}
-			if !strings.HasPrefix(name, "sql") { // which looks whether the server is really short of something
-				states = append(states, "XX000", "53100", "53200", "58030")
+			states := []string{"40P01", "40001"} // a deadlock and a serialization failure
+			switch kind := strings.Fields(name)[0]; kind {
+			case "bridge": // it asks the server whether it is really read-only, or short of something
+			case "sql":
+				states = append(states, "25006")
+			default:
+				states = append(states, "25006", "XX000", "53100", "53200", "58030")
 			}
 			for _, state := range states {
 				p.exec("INSERT INTO fault VALUES ($1)", state)
@@ -110,6 +113,7 @@ func TestErrorThatOneMessageKeepsBringingOnItselfCounts(t *testing.T) {
 		{"sql", "08006", "retried=2 failed=1 set_aside=0 postponed=3"},
 		{"sql", "53200", "retried=2 failed=1 set_aside=0 postponed=0"},
 		{"bridge", "40001", "retried=2 failed=1 set_aside=0 postponed=3"},
+		{"bridge", "53200", "retried=2 failed=1 set_aside=0 postponed=0"},
 	} {
 		t.Run(c.kind+" "+c.state, func(t *testing.T) {
 			t.Parallel()

@@ -49,6 +49,7 @@ transports:
   outbox: {dsn: 'doctrine://default?queue_name=outbox', relay_to: low}`)
 	p.ok("setup-bridge")
 	p.write("src/Message/Reindex.php", `<?php namespace App\Message; #[\AllowDynamicProperties] final class Reindex {}`)
+	p.write("src/Message/OrderPlaced.php", `<?php namespace App\Message; final class OrderPlaced { public int $orderId; }`)
 	p.write("products.jsonl", "{\"id\":1}\n{\"id\":2}\n")
 	p.write("handle.sh", "#!/bin/sh\ncat\n")
 	must(t, os.Chmod(p.dir+"/handle.sh", 0o755))

@@ -55,7 +55,7 @@ func TestRelayFailsWhatItCannotRoute(t *testing.T) {
 	p.ok("consume", "outbox", "--until-empty")
 	failures := p.failures()
 	equal(t, "rows", p.queues(), "failed=3")
-	for i, want := range []string{`names "nowhere"`, `names "events"`, "no OutboxStamp"} {
+	for i, want := range []string{`meant for "nowhere"`, `meant for "events"`, "no OutboxStamp"} {
 		contains(t, failures[i]["error"].(string), want)
 	}
 }
