@@ -57,8 +57,8 @@ func superviseSymfony(
 		w := &supervise.Worker{
 			Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop,
 		}
-		w.Consume = func(ctx context.Context, started func(int)) bool {
-			return console.Consume(ctx, w.Transports, started)
+		w.Consume = func(ctx context.Context, started func(int), turnEnds <-chan time.Time) bool {
+			return console.Consume(ctx, w.Transports, started, turnEnds)
 		}
 		w.StopsAll = func(well bool) bool {
 			return well && (opts.Limit > 0 || opts.FailureLimit > 0) || wasAskedToStop(cfg.App, stop, w.Transports)

@@ -46,7 +46,7 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 	if t.Limited() {
 		db, err := s.Set.Home(t)
 		if err == nil {
-			atLimit, err = postgres.NewLimiter(db, t).AtLimit(ctx)
+			atLimit, err = postgres.AtLimit(ctx, db, t)
 		}
 		if err != nil {
 			return err

@@ -23,9 +23,12 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 		key, _ = e.OutboxTarget()
 		key = cmp.Or(key, t.RelayTo)
 	case e != nil:
-		path, _ := forType(c, t.Key, e.Type())
+		path := c.KeyField(t, e)
 		if path == "" {
 			return "", ""
+		}
+		if key, noted := e.NotedKey(path); noted && len(key) <= maxKey && !strings.ContainsFunc(key, isUnprintable) {
+			return key, ""
 		}
 		var found bool
 		key, found = e.Field(path)
@@ -34,6 +37,12 @@ func (c *Config) KeyOf(t *Transport, e *envelope.Envelope) (key, missing string)
 		}
 	}
 	return storedKey(key), ""
+}
+
+// KeyField returns the field that has a message's key, or "" if its type has none.
+func (c *Config) KeyField(t *Transport, e *envelope.Envelope) string {
+	path, _ := forType(c, t.Key, e.Type())
+	return path
 }
 
 // SkimKey is KeyOf for the usual message of an ordered outbox without a key, and does not decode it.
@@ -47,8 +56,10 @@ func (t *Transport) SkimKey(m envelope.Encoded) (key string, ok bool) {
 	return storedKey(cmp.Or(target, t.RelayTo)), ok && (target == "" || t.RelayTo == "")
 }
 
+func isUnprintable(r rune) bool { return r < ' ' || r > '~' }
+
 func storedKey(key string) string {
-	if strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' || r == '\\' }) {
+	if strings.ContainsFunc(key, isUnprintable) || strings.Contains(key, `\`) {
 		key = strings.TrimSuffix(strconv.QuoteToASCII(key)[1:], `"`)
 	}
 	if len(key) > maxKey {

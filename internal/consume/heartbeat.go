@@ -22,9 +22,10 @@ const (
 // heartbeats are the worker's signs of life in one database.
 type heartbeats struct {
 	transport.Membership
-	told     transport.Instructions // the latest
-	heard    bool                   // ever
-	recovery chan struct{}
+	told  transport.Instructions // the latest
+	heard bool                   // ever
+	// These ask for a recovery and for a reconciliation.
+	recovery, doubt chan struct{}
 
 	rate      float64
 	processed int64
@@ -42,7 +43,7 @@ func (w *Worker) join() (leave func()) {
 	var joining sync.WaitGroup
 	memberships := w.transports.Join(member, w.consumed())
 	for _, membership := range memberships {
-		h := &heartbeats{Membership: membership, recovery: make(chan struct{}, 1), at: time.Now()}
+		h := &heartbeats{Membership: membership, recovery: make(chan struct{}, 1), doubt: make(chan struct{}, 1), at: time.Now()}
 		joining.Go(func() {
 			w.beat(h)
 			recovered := make(chan struct{})
@@ -58,6 +59,11 @@ func (w *Worker) join() (leave func()) {
 			w.goroutines.Go(func() {
 				for sleep(w.ctx, nil, min(time.Second, w.opts.HeartbeatTimeout/15)) {
 					w.beat(h)
+				}
+			})
+			w.goroutines.Go(func() {
+				for sleep(w.ctx, h.doubt, 0) {
+					w.reconcile(h)
 				}
 			})
 			sleep(w.ctx, recovered, recoveryPatience)
@@ -104,8 +110,11 @@ func (w *Worker) beat(h *heartbeats) {
 		}
 		w.log.Info("the paused transports are now", "transports", told.Paused)
 	}
-	if told.Recover && len(h.recovery) == 0 {
-		h.recovery <- struct{}{}
+	if told.Recover {
+		signal(h.recovery)
+	}
+	if told.Reconcile {
+		signal(h.doubt)
 	}
 	h.told = told
 }
@@ -126,6 +135,32 @@ func (w *Worker) bar(h *heartbeats, err error) {
 
 // whyBarred returns what bar has found for a source.
 func (w *Worker) whyBarred(source int) error { return *cmp.Or(w.barred[source].Load(), new(error)) }
+
+// reconcile follows any sign that the database may have been replaced by a copy, or has given this worker up.
+func (w *Worker) reconcile(h *heartbeats) {
+	n, err := h.Reconcile(w.ctx, func() {
+		var ordered []int
+		for i, s := range w.plan.Sources {
+			if !h.Has(s.Transport) {
+				continue
+			}
+			w.step(sched.Confirm{Source: i})
+			if s.Ordered {
+				ordered = append(ordered, i)
+			}
+		}
+		for _, i := range ordered {
+			sleep(w.ctx, w.confirmed[i], 0)
+		}
+	})
+	if n > 0 {
+		w.log.Warn("released messages that a failover or a restore has brought back", "messages", n)
+		w.step(sched.WokenAll{})
+	}
+	if err != nil && w.ctx.Err() == nil {
+		w.logOutage("cannot check what this worker holds", "", err.Error())
+	}
+}
 
 func (w *Worker) recover(h *heartbeats) {
 	n, err := h.Recover(w.ctx)

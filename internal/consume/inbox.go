@@ -13,7 +13,7 @@ import (
 )
 
 // handleWithInbox holds the inbox entry while a handler runs whose effects are outside our transaction.
-func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
+func (w *Worker) handleWithInbox(ctx context.Context, a *outcome.Attempt) outcome.Outcome {
 	hold, err := a.Request.Entry.Hold(w.life.Taking, w.opts.HeartbeatTimeout)
 	switch {
 	case err != nil && w.life.Taking.Err() != nil:
@@ -24,7 +24,7 @@ func (w *Worker) handleWithInbox(a *outcome.Attempt) outcome.Outcome {
 		return a.After(handler.Result{Verdict: handler.Ack, Duplicate: true})
 	}
 	defer hold.Release()
-	o := w.judge(a, a.Route.Handler.Handle(w.life.Abort, a.Request))
+	o := w.judge(a, a.Route.Handler.Handle(ctx, a.Request))
 	if o.Fate != outcome.Handled {
 		return o
 	}

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +23,9 @@ type job struct {
 	startedAt  time.Time
 	took       time.Duration
 	later      func() outcome.Outcome // waits for the outcome, if a batch handler has taken the message
-	overdue    bool                   // a refresh has logged it as outlasting redeliver_timeout
+	admission  admission
+	interrupt  context.CancelFunc // set as an ordered message starts
+	overdue    bool               // a refresh has logged it as outlasting redeliver_timeout
 }
 
 func (w *Worker) newJob(s *plan.Source, m *transport.Message, takenAt time.Time) *job {

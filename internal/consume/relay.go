@@ -70,7 +70,7 @@ func (w *Worker) relay(c sched.Relay) sched.Relayed {
 	}
 	from := s.Receiver.(transport.Lender)
 	if s.Limiter != nil {
-		from = s.Limiter.Lender(from, w.opts.HeartbeatTimeout)
+		from = s.Limiter.Lender(from)
 	}
 	limit := transport.Limit{Count: c.Count, Bytes: relayFactor(s) * relayBytes, SkipTargets: w.namesOf(c.Skip)}
 	relayed, more, _ := transport.Relay(w.ctx, sending, from, limit, route) // a claim will meet any error again, and act on it

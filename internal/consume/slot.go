@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"context"
 	"time"
 
 	"msgctl/internal/consume/outcome"
@@ -9,13 +10,37 @@ import (
 	"msgctl/internal/transport"
 )
 
-func (w *Worker) runSlot() {
-	for command := range w.starts {
-		if c, isStart := command.(sched.Start); isStart {
-			w.start(c)
-		} else {
-			w.flush()
+// task is what a slot does next: it starts the jobs, or flushes the batches if there are none.
+type task struct {
+	jobs []*sched.Job
+	ctx  context.Context // interrupts their handler
+	end  context.CancelFunc
+}
+
+func (w *Worker) newTask(jobs []*sched.Job) task {
+	t := task{jobs: jobs, ctx: w.life.Abort, end: func() {}}
+	if jobOf(jobs[0]).Source.Ordered {
+		t.ctx, t.end = context.WithCancel(t.ctx)
+		for _, j := range jobs {
+			jobOf(j).interrupt = t.end
 		}
+	}
+	return t
+}
+
+func (w *Worker) interruptLost(j *job) {
+	j.interrupt()
+	w.log.Warn("interrupting a handler whose claim is lost, so that its key stays in order", "transport", j.Source.Name, "id", j.ID)
+}
+
+func (w *Worker) runSlot() {
+	for t := range w.starts {
+		if t.jobs == nil {
+			w.flush()
+			continue
+		}
+		w.start(t)
+		t.end()
 	}
 }
 
@@ -32,15 +57,15 @@ func (w *Worker) flush() {
 }
 
 // start runs the first of the jobs, and with it those that its handler can take in the same batch. The others go back.
-func (w *Worker) start(c sched.Start) {
-	b := &batch{Worker: w, jobs: c.Jobs, since: time.Now()}
-	first := b.prepare(c.Jobs[0])
+func (w *Worker) start(t task) {
+	b := &batch{Worker: w, jobs: t.jobs, since: time.Now()}
+	first := b.prepare(t.jobs[0])
 	if first == nil {
 		b.report(1)
 		return
 	}
 	b.attempts = []*outcome.Attempt{first}
-	for _, j := range c.Jobs[1:] {
+	for _, j := range t.jobs[1:] {
 		a, _ := jobOf(j).Prepare()
 		if a == nil || !first.SharesBatchWith(a) {
 			break
@@ -49,19 +74,19 @@ func (w *Worker) start(c sched.Start) {
 	}
 	requests := make([]*handler.Request, len(b.attempts))
 	for i, a := range b.attempts {
-		requests[i] = b.request(c.Jobs[i], a)
+		requests[i] = b.request(t.jobs[i], a)
 	}
 	h := first.Route.Handler
 	switch {
 	case first.Failure != nil:
 		b.take([]handler.Result{*first.Failure})
 	case len(requests) > 1:
-		h.(handler.Batcher).HandleBatch(w.life.Abort, requests, b.take)
+		h.(handler.Batcher).HandleBatch(t.ctx, requests, b.take)
 	case first.NeedsHeldInbox():
-		jobOf(c.Jobs[0]).set(w.handleWithInbox(first))
+		jobOf(t.jobs[0]).set(w.handleWithInbox(t.ctx, first))
 		b.report(1)
 	default:
-		b.take([]handler.Result{h.Handle(w.life.Abort, first.Request)})
+		b.take([]handler.Result{h.Handle(t.ctx, first.Request)})
 	}
 }
 
@@ -79,6 +104,12 @@ func (b *batch) prepare(of *sched.Job) *outcome.Attempt {
 	j := jobOf(of)
 	j.freeCopies()
 	a, o := j.Prepare()
+	if a != nil && a.Route.Limiter != nil {
+		refusal, admitted := b.admit(j, a)
+		if !admitted {
+			a, o = nil, refusal
+		}
+	}
 	if a == nil {
 		j.startedAt = b.since
 		b.startSpan(j, o)
@@ -94,6 +125,7 @@ func (b *batch) request(of *sched.Job, a *outcome.Attempt) *handler.Request {
 	if j.span != nil {
 		a.Request.Trace = j.span.Context()
 	}
+	j.SetInHandler(true)
 	j.History = b.historyEntry(j, outcome.Handled) // for a handler that settles the message itself
 	a.Request.Began = func() {
 		j.startedAt = time.Now()
@@ -147,7 +179,8 @@ func (b *batch) report(n int) {
 	}
 	if !answer.More {
 		answer.Jobs = b.jobs[from:]
-		for range b.jobs[b.reported:] {
+		for _, of := range b.jobs[b.reported:] {
+			jobOf(of).SetInHandler(false)
 			answer.Results = append(answer.Results, sched.Result{Kind: sched.Unstarted})
 		}
 		b.stopPastMemoryLimit()
@@ -166,6 +199,8 @@ func (w *Worker) resolve(of *sched.Job) {
 
 func (w *Worker) finish(j *job) sched.Result {
 	w.handlers.remove(j)
+	j.SetInHandler(false)
+	w.endAdmission(j, time.Now())
 	switch o := &j.outcome; {
 	case o.Committed:
 		w.settled(j, transport.Done)

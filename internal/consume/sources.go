@@ -12,7 +12,7 @@ import (
 func (w *Worker) schedulerConfig() sched.Config {
 	o := w.opts
 	c := sched.Config{
-		Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive, PermitLease: o.HeartbeatTimeout,
+		Slots: o.Concurrency, FetchSize: o.FetchSize, Sleep: o.Sleep, Keepalive: o.Keepalive,
 		UntilEmpty: o.UntilEmpty, Limit: o.Limit, FailureLimit: o.FailureLimit,
 	}
 	for i := range w.down.targets {
@@ -21,8 +21,8 @@ func (w *Worker) schedulerConfig() sched.Config {
 	for _, s := range w.plan.Sources {
 		source := sched.Source{Table: w.tableOf(s), Weight: s.Weight, Ordered: s.Ordered, Limited: s.Limited(), Window: s.ShortestWindow()}
 		source.Pool, source.BatchSize = w.poolOf(s), s.BatchSize()
-		_, peeks := s.Receiver.(transport.Peeker)
-		source.CanPeek = peeks && s.Index == nil
+		_, source.CanPeek = s.Receiver.(transport.Peeker)
+		source.OwnLocks = s.Index != nil
 		if !o.Once {
 			source.MaxWait = s.MaxWait
 		}
@@ -32,11 +32,10 @@ func (w *Worker) schedulerConfig() sched.Config {
 	return c
 }
 
-// tableOf returns the index of the first source in the same table. A broker counts as a table
-// by itself. So does a source with an index of keys, because that index has locks of its own.
+// tableOf returns the index of the first source in the same table. A broker counts as a table by itself.
 func (w *Worker) tableOf(s *plan.Source) int {
 	return slices.IndexFunc(w.plan.Sources, func(other *plan.Source) bool {
-		return other == s || s.Broker == nil && other.Broker == nil && s.Index == nil && other.Index == nil &&
+		return other == s || s.Broker == nil && other.Broker == nil &&
 			other.Queue.Connection == s.Queue.Connection && other.Queue.Table == s.Queue.Table
 	})
 }
@@ -68,7 +67,7 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	switch {
 	case err != nil || c.Count == 0:
 	case s.Limiter != nil:
-		batch, err = s.Limiter.Claim(w.ctx, s.Receiver, limit, w.opts.HeartbeatTimeout)
+		batch, err = s.Limiter.Claim(w.ctx, s.Receiver, limit)
 	default:
 		batch, err = s.Receiver.Claim(w.ctx, limit)
 	}
@@ -108,7 +107,7 @@ func (w *Worker) report(c sched.Report) sched.Reported {
 		m := jobOf(p.Job).Message
 		permits[i] = transport.Permit{ID: m.Permit, Key: m.Key, StartedAt: p.StartedAt, Done: p.Done}
 	}
-	err := s.Limiter.Report(w.ctx, permits, w.opts.HeartbeatTimeout)
+	err := s.Limiter.Report(w.ctx, permits)
 	if err != nil && w.ctx.Err() == nil {
 		w.logOutage("cannot record what counts toward the limits", s.Name, err.Error())
 	}

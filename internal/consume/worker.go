@@ -49,7 +49,8 @@ type loop struct {
 	timer     *time.Timer
 	tickAt    time.Time
 
-	starts chan sched.Command // has room for a command for each slot, so a step never waits
+	starts    chan task       // has room for a task for each slot, so a step never waits
+	confirmed []chan struct{} // for each source
 	// ctx is for transports, and outlasts both signals so that outcomes get recorded.
 	ctx        context.Context
 	exit       context.CancelFunc
@@ -76,7 +77,10 @@ func New(abort context.Context, cfg *config.Config, transports Transports, input
 		Config: cfg, Inboxes: p.Inboxes, Unplanned: p.Unplanned, Producer: produce.New(cfg, transports),
 		Once: opts.Once, Tracing: opts.Tracer != nil, Timeout: opts.HandlerTimeout, Now: time.Now,
 	}
-	w.starts = make(chan sched.Command, opts.Concurrency.Max)
+	w.starts = make(chan task, opts.Concurrency.Max)
+	for range p.Sources {
+		w.confirmed = append(w.confirmed, make(chan struct{}, 1))
+	}
 	w.barred = make([]atomic.Pointer[error], len(p.Sources))
 	return w, nil
 }
@@ -167,8 +171,14 @@ func (w *Worker) carryOut(command sched.Command) {
 		w.goroutines.Go(func() { w.step(w.refresh(c)) })
 	case sched.Report:
 		w.goroutines.Go(func() { w.step(w.report(c)) })
-	case sched.Start, sched.Flush:
-		w.starts <- c
+	case sched.Start:
+		w.starts <- w.newTask(c.Jobs)
+	case sched.Flush:
+		w.starts <- task{}
+	case sched.Interrupt:
+		w.interruptLost(jobOf(c.Job))
+	case sched.Confirmed:
+		signal(w.confirmed[c.Source])
 	case sched.Settle:
 		w.goroutines.Go(func() { w.step(w.settle(c)) })
 	case sched.Probe:
@@ -185,6 +195,14 @@ func (w *Worker) carryOut(command sched.Command) {
 	case sched.Exit:
 		close(w.starts)
 		w.exit()
+	}
+}
+
+// signal wakes whoever sleeps on an event that has room for one, now or next.
+func signal(event chan<- struct{}) {
+	select {
+	case event <- struct{}{}:
+	default:
 	}
 }
 

@@ -73,6 +73,8 @@ func (r *rig) Open(t *config.Transport) (transport.Transport, error) {
 
 func (r *rig) Keeper(t *config.Transport) (transport.Sender, error) { return r.Open(t) }
 
+func (*rig) Limiter(*config.Transport) (transport.Limiter, error) { return nil, errors.ErrUnsupported }
+
 func (r *rig) Intake(t *config.Transport, _ *slog.Logger) (transport.Intake, error) {
 	return transport.Intake{Receiver: r.queue(t.Name).Transport(), Home: r}, nil
 }

@@ -36,6 +36,7 @@ func (e *Envelope) SetField(path, text string) error {
 	} else if err != nil {
 		return fmt.Errorf("its field %q cannot be set: %w", path, err)
 	}
+	e.forgetKeyIn(path)
 	e.restamped = true
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -160,6 +161,9 @@ func (im *Importer) parse(text []byte) (*line, error) {
 	if err != nil {
 		return nil, err
 	}
+	if im.isReadByKey(l.queue.settings) {
+		l.ID = 0
+	}
 	if !e.SetAside && !e.Undecodable { // Symfony would delete a message that an edit has broken
 		if err := browse.Readable(l.Encoded, l.queue.settings); err != nil {
 			return nil, fmt.Errorf("its message cannot be decoded (%w): take the line as it was exported, and change fields with failed:retry --set",
@@ -167,6 +171,14 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		}
 	}
 	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
+}
+
+// isReadByKey reports whether workers index a transport's rows. They look for new ones only after the last id, and line them up by id.
+func (im *Importer) isReadByKey(t *config.Transport) bool {
+	return t.Indexed() || slices.ContainsFunc(im.Config.Transports, func(other *config.Transport) bool {
+		failure, err := im.Config.FailureTransportOf(other)
+		return err == nil && other.HoldsKeys() && (t.Name == failure.Name || t.Name == im.Config.Undecodable(failure).Name)
+	})
 }
 
 // time reads a field of a line. A time that names no zone is in that of the tables, from which an SQL tool would have copied it.

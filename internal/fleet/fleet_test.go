@@ -15,16 +15,20 @@ import (
 
 const settings = "transports: {a: 'doctrine://default?queue_name=a', b: 'doctrine://default?queue_name=b'}"
 
-type noClaims struct{}
+// noClaims notes the epochs that it is told are agreed.
+type noClaims struct{ agreed []string }
 
-func (noClaims) Tables() []string                     { return nil }
-func (noClaims) HoldsAny() bool                       { return false }
-func (noClaims) Recover(context.Context) (int, error) { return 0, nil }
+func (*noClaims) Tables() []string                       { return nil }
+func (*noClaims) HoldsAny() bool                         { return false }
+func (*noClaims) Recover(context.Context) (int, error)   { return 0, nil }
+func (*noClaims) Reconcile(context.Context) (int, error) { return 0, nil }
+func (*noClaims) HasStrayPermits() bool                  { return false }
+func (c *noClaims) Agree(epochs []string)                { c.agreed = epochs }
 
 func TestWhatAWorkerIsToldAndHowItIsListed(t *testing.T) {
 	p, ctx := fixture.New(t, settings), t.Context()
 	a, b := p.Config.Transports[:1], p.Config.Transports[1:]
-	worker := fleet.Join(p.Main, transport.Member{ID: "w", Host: "web", PID: 7, Transports: []string{"a"}, Version: "1.0", Timeout: time.Minute}, a, noClaims{})
+	worker := fleet.Join(p.Main, transport.Member{ID: "w", Host: "web", PID: 7, Transports: []string{"a"}, Version: "1.0", Timeout: time.Minute}, a, &noClaims{})
 	of := func(transports []*config.Transport) *fleet.Fleet {
 		f, err := fleet.Of(p.Config, p, transports)
 		fixture.Must(t, err)
@@ -35,12 +39,12 @@ func TestWhatAWorkerIsToldAndHowItIsListed(t *testing.T) {
 		do          func()
 		told, state string
 	}{
-		{"at first", func() {}, "{false false []}", "running"},
-		{"another transport is paused", func() { _, _ = fleet.SetPaused(ctx, p, b[0], true) }, "{false false []}", "running"},
-		{"its own is paused", func() { _, _ = fleet.SetPaused(ctx, p, a[0], true) }, "{false false [a]}", "paused"},
-		{"and resumed", func() { _, _ = fleet.SetPaused(ctx, p, a[0], false) }, "{false false []}", "running"},
-		{"another's workers are stopped", func() { _, _ = of(b).Stop(ctx) }, "{false false []}", "running"},
-		{"all are stopped", func() { _, _ = of(nil).Stop(ctx) }, "{true false []}", "stopping"},
+		{"at first", func() {}, "{false false false []}", "running"},
+		{"another transport is paused", func() { _, _ = fleet.SetPaused(ctx, p, b[0], true) }, "{false false false []}", "running"},
+		{"its own is paused", func() { _, _ = fleet.SetPaused(ctx, p, a[0], true) }, "{false false false [a]}", "paused"},
+		{"and resumed", func() { _, _ = fleet.SetPaused(ctx, p, a[0], false) }, "{false false false []}", "running"},
+		{"another's workers are stopped", func() { _, _ = of(b).Stop(ctx) }, "{false false false []}", "running"},
+		{"all are stopped", func() { _, _ = of(nil).Stop(ctx) }, "{true false false []}", "stopping"},
 	} {
 		c.do()
 		told, err := worker.Beat(ctx, transport.Heartbeat{Concurrency: 4, Rate: 2.5})

@@ -12,32 +12,17 @@ import (
 	"msgctl/internal/transport"
 )
 
-// AbandonedSQL finds the notes c of dead workers on the tables $2. A worker's silence counts only while the
-// heartbeats of worker $1 were getting through, or an outage would make every worker look dead. If worker $1
-// has not run for long enough, the heartbeats of the earlier worker that found the owner silent count too.
-const AbandonedSQL = `
-FROM msgctl.claims c JOIN msgctl.workers me ON me.id = $1 LEFT JOIN msgctl.workers owner ON owner.id = c.worker
-WHERE c.worker <> me.id AND c.table_name = ANY($2) AND me.seen_at >= now() - me.timeout / 3
-  AND greatest(c.noted_at, owner.seen_at, CASE
-    WHEN me.steady_since = me.started_at AND owner.steady_since > greatest(owner.seen_at, pg_postmaster_start_time())
-    THEN least(me.steady_since, owner.steady_since - c.timeout / 2) ELSE me.steady_since END) < now() - greatest(c.timeout, me.timeout)`
-
-// beatSQL restarts this worker's steady_since after a gap in its heartbeats, whether the fault was ours or the database's. It
-// also sets the steady_since of any worker that it finds silent, so that a later worker knows when the silence was first seen.
-const beatSQL = `
-WITH beat AS (
-  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate)
-  VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9)
-  ON CONFLICT (id) DO UPDATE SET seen_at = now(), concurrency = excluded.concurrency, rate = excluded.rate,
-    steady_since = CASE WHEN now() - w.seen_at > w.timeout / 3 THEN now() ELSE w.steady_since END
-  RETURNING stop_requested, version IS NULL AS lacks_release),
-silent AS (
-  UPDATE msgctl.workers SET steady_since = now() WHERE id IN (
-    SELECT id FROM msgctl.workers w WHERE id <> $1 AND now() - seen_at > timeout / 3
-      AND steady_since <= greatest(seen_at, pg_postmaster_start_time())
-      AND EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id) FOR UPDATE SKIP LOCKED))
-SELECT stop_requested, lacks_release, EXISTS (SELECT ` + AbandonedSQL +
-	`), ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1) FROM beat`
+// beatSQL writes a worker's heartbeat, judges the others, and returns the worker's instructions. $2 has the keys of its tables.
+var beatSQL = `
+WITH current AS (` + epochsSQL + `),
+me AS (
+  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate, epochs, wary_until)
+  VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9, coalesce($11, (TABLE current)), ` + firstWarySQL + `)
+  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, rate = excluded.rate, epochs = excluded.epochs, wary_until = ` + waryAgainSQL + `
+  RETURNING *),` + judgeSQL + `
+SELECT stop_requested, ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1),
+  EXISTS (SELECT FROM judged WHERE dead) OR EXISTS (SELECT FROM msgctl.claims c WHERE c.table_name = ANY($2) AND ` + AbandonedSQL + `),
+  version IS NULL, id <> ALL(` + LivingSQL + `), (TABLE current), ` + agreedSQL + ` FROM me`
 
 // noteReleaseSQL takes a worker's id, directory and version.
 const noteReleaseSQL = `UPDATE msgctl.workers SET directory = $2, version = $3 WHERE id = $1`
@@ -66,11 +51,18 @@ type Claims interface {
 	HoldsAny() bool
 	// Recover releases the rows of dead workers in those tables, and says how many.
 	Recover(ctx context.Context) (int, error)
+	// Reconcile makes the worker's notes and permits say what it holds. It releases the rows that only those notes had, and says how many.
+	Reconcile(ctx context.Context) (int, error)
+	// HasStrayPermits reports whether the end of a permit could not be written.
+	HasStrayPermits() bool
+	// Agree lets the transports that have an order or a limit give out messages in these epochs.
+	Agree(epochs []string)
 }
 
 // Membership implements transport.Membership.
 type Membership struct {
-	Claims
+	claims     Claims
+	epochs     epochs
 	db         *pg.DB
 	member     transport.Member
 	transports []*config.Transport
@@ -81,8 +73,13 @@ type Membership struct {
 
 // Join returns a worker's membership of a database's fleet, which begins with the first heartbeat.
 func Join(db *pg.DB, member transport.Member, transports []*config.Transport, claims Claims) *Membership {
-	return &Membership{Claims: claims, db: db, member: member, transports: transports}
+	p := &Membership{claims: claims, db: db, member: member, transports: transports}
+	p.epochs.watch(transports)
+	return p
 }
+
+// Recover implements transport.Membership.
+func (p *Membership) Recover(ctx context.Context) (int, error) { return p.claims.Recover(ctx) }
 
 // Has implements transport.Membership.
 func (p *Membership) Has(t *config.Transport) bool { return slices.Contains(p.transports, t) }
@@ -91,6 +88,9 @@ func (p *Membership) Has(t *config.Transport) bool { return slices.Contains(p.tr
 func (p *Membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (transport.Instructions, error) {
 	told, err := p.beat(ctx, heartbeat)
 	err = p.db.ExplainSchema(err)
+	if err != nil {
+		p.epochs.doubt()
+	}
 	if err != nil && !errors.Is(err, transport.ErrNoFleet) {
 		p.disconnect() // the next one may reach another server, such as a new primary
 	}
@@ -104,29 +104,37 @@ func (p *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 			return told, err
 		}
 	}
-	var keys, paused []string
+	var paused []string
+	keys := []string{}
 	for _, t := range p.transports {
 		keys = append(keys, Key(t))
 	}
-	m, lacksRelease := p.member, false
-	err = p.conn.QueryRow(ctx, beatSQL, m.ID, p.Tables(), keys, m.Host, m.PID, m.Transports, m.Timeout, heartbeat.Concurrency, heartbeat.Rate).
-		Scan(&told.Stop, &lacksRelease, &told.Recover, &paused)
+	m, e := p.member, &p.epochs
+	var lacksRelease, wasDead, agreed bool
+	var current []string
+	row := p.conn.QueryRow(ctx, beatSQL, m.ID, p.claims.Tables(), keys, m.Host, m.PID, m.Transports, m.Timeout,
+		heartbeat.Concurrency, heartbeat.Rate, e.tables, e.checked(), e.guardedQueues, e.guardedTables)
+	if err := row.Scan(&told.Stop, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
+		return told, err
+	}
+	told.Reconcile = e.see(current, wasDead) || p.claims.HasStrayPermits()
+	if agreed {
+		p.claims.Agree(current)
+	}
 	if lacksRelease {
 		_, _ = p.conn.Exec(ctx, noteReleaseSQL, m.ID, m.Directory, m.Version) // the values are only for display, so an error is ignored
 	}
-	if err == nil {
-		p.noteRunning(ctx, heartbeat.Running)
-	}
+	p.noteRunning(ctx, heartbeat.Running)
 	for _, key := range paused {
 		told.Paused = append(told.Paused, p.transports[slices.Index(keys, key)].Name)
 	}
-	return told, err
+	return told, nil
 }
 
 // Leave implements transport.Membership.
 func (p *Membership) Leave(ctx context.Context) {
 	statement := leaveSQL
-	if p.HoldsAny() {
+	if p.claims.HoldsAny() {
 		statement = leaveClaimsSQL
 	}
 	// The stop may have cut a heartbeat short, and closed its connection.

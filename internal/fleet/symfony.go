@@ -20,11 +20,13 @@ const takeTurnsSQL = `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`
 // symfonyBeatSQL writes a worker's heartbeat. It sets the concurrency to 1 if the worker wants to run ($7), unless the
 // worker is for a schedule ($8) that another living worker runs already. Otherwise it sets the concurrency to 0.
 const symfonyBeatSQL = `
-INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, concurrency)
-VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
-  SELECT FROM msgctl.workers WHERE id <> $1 AND queues::text[] && $2 AND concurrency > 0 AND now() - seen_at <= timeout)))::int)
-ON CONFLICT (id) DO UPDATE SET seen_at = clock_timestamp(), pid = excluded.pid, concurrency = excluded.concurrency
-RETURNING concurrency > 0, stop_requested, version IS NULL`
+WITH me AS (
+  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, concurrency)
+  VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
+    SELECT FROM msgctl.workers w WHERE id <> $1 AND queues::text[] && $2 AND concurrency > 0 AND ` + aliveSQL + `)))::int)
+  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, pid = excluded.pid
+  RETURNING *),` + judgeSQL + `
+SELECT concurrency > 0, stop_requested, version IS NULL FROM me`
 
 // symfonyKey names a transport that is left to Symfony.
 // Applications that share a database may each have a scheduler_default, so it includes the home queue.

@@ -33,7 +33,8 @@ const (
 type Entry struct {
 	ID, Position int64
 	State        State
-	Wait         time.Duration // if it is Waiting
+	Wait         time.Duration // until it is due, which is negative if it has waited since
+	Again        bool          // it has been put off before
 }
 
 // Pause returns how long a message that is Waiting or Blocked needs no further look.
@@ -51,7 +52,7 @@ type Line struct {
 	More    bool  // the line goes on after them
 	Further int64 // at this position
 	Held    bool  // by a failure
-	// Room is how many more messages the key's limits allow. If the key's rate allows none, RoomIn says when to look again.
+	// Room is how many more messages the key's limits allow. If the key's rate allows none, RoomIn says when to look again, if that is known.
 	Room   int
 	RoomIn time.Duration
 }

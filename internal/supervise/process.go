@@ -2,8 +2,12 @@ package supervise
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"strings"
+	"time"
 
+	bundle "msgctl/bridge"
 	"msgctl/internal/config"
 	"msgctl/internal/handler"
 	"msgctl/internal/handler/bridge"
@@ -24,10 +28,10 @@ func NewConsole(console *config.Handler, shared handler.Options, options bridge.
 }
 
 // Consume returns when the worker has ended, and reports whether it ended well. It calls started with its process id.
-// When stop ends, the worker is asked to finish its message.
-func (c *Console) Consume(stop context.Context, transports []string, started func(pid int)) (well bool) {
+// When stop ends, the worker is asked to finish its message. turnEnds is nil, or gives the time of each renewal's end.
+func (c *Console) Consume(stop context.Context, transports []string, started func(pid int), turnEnds <-chan time.Time) (well bool) {
 	names := strings.Join(transports, ",")
-	p, err := c.Start(c.Command(c.options.Consume(bridge.Supervised, c.flags, transports)...))
+	p, err := c.start(transports, turnEnds)
 	if err != nil {
 		c.NoteRestart(process.ByDeath, "transports", names, "ending", err.Error())
 		return false
@@ -51,4 +55,29 @@ func (c *Console) Consume(stop context.Context, transports []string, started fun
 		c.NoteRestart(process.ByDeath, "transports", names, "ending", p.State())
 	}
 	return p.Status() == 0 || stop.Err() != nil
+}
+
+// start passes each renewal of a turn on to the process, which can then stop by itself while msgctl is frozen.
+func (c *Console) start(transports []string, turnEnds <-chan time.Time) (*process.Process, error) {
+	if turnEnds == nil {
+		return c.Start(c.Command(c.options.Consume(bridge.Supervised, c.flags, transports)...))
+	}
+	cmd := c.Command(c.options.Consume(bridge.InTurn, c.flags, transports)...)
+	cmd.Env = append(cmd.Environ(), bundle.Variable+"=1")
+	p, err := c.StartPeer(cmd, 0, func(renewals *os.File) { cmd.ExtraFiles = append(cmd.ExtraFiles, renewals) })
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			select {
+			case end := <-turnEnds:
+				p.Send(fmt.Appendf(nil, `{"turnEndsAt":%.3f}`+"\n", float64(end.UnixMilli())/1000))
+			case <-p.Exited():
+				p.ClosePipes()
+				return
+			}
+		}
+	}()
+	return p.Process, nil
 }

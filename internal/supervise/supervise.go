@@ -48,7 +48,7 @@ type Worker struct {
 	Log        *slog.Logger
 
 	// Consume runs the process until it ends, or is asked to by stop, and reports whether it ended well.
-	Consume func(stop context.Context, started func(pid int)) bool
+	Consume func(stop context.Context, started func(pid int), turnEnds <-chan time.Time) bool
 	// StopsAll is asked after a process has ended by itself, and reports whether that stops the whole of msgctl.
 	StopsAll func(well bool) bool
 	// RequestStop stops the whole of msgctl.
@@ -63,6 +63,7 @@ type state struct {
 	stoodBy   atomic.Bool // it has waited for its turn, or after a failure
 	mayRun    bool
 	renewedAt time.Time
+	turnEnds  chan time.Time // has the latest that the process has not been told; nil unless it is a schedule's
 	lastNote  string
 }
 
@@ -73,6 +74,9 @@ func (w *Worker) Run(stop context.Context) {
 	respite := &backoff.ExponentialBackOff{InitialInterval: shortestRespite, MaxInterval: longestRespite, Multiplier: 2}
 	var startAt, startedAt time.Time
 	defer w.leave()
+	if w.Schedule {
+		w.turnEnds = make(chan time.Time, 1)
+	}
 	for stopping := stop.Done(); ended != nil || stop.Err() == nil; {
 		wantsToRun := ended != nil || !time.Now().Before(startAt)
 		w.beat(wantsToRun)
@@ -115,7 +119,7 @@ func (w *Worker) consume(ctx context.Context) (well bool) {
 	well = w.Consume(ctx, func(pid int) {
 		w.pid.Store(int64(pid))
 		w.Log.Info("started messenger:consume", "transports", strings.Join(w.Transports, ","), "pid", pid)
-	})
+	}, w.turnEnds)
 	if ctx.Err() == nil && w.StopsAll(well) {
 		w.RequestStop()
 	}
@@ -143,6 +147,7 @@ func (w *Worker) beat(wantsToRun bool) {
 		w.mayRun, w.renewedAt = mayRun, now
 		if mayRun {
 			w.lastNote = ""
+			w.extendTurn(now.Add(w.Timeout * 2 / 3))
 		} else if wantsToRun {
 			w.note(slog.LevelInfo, "another worker runs this schedule, so this one stands by")
 		}
@@ -150,6 +155,14 @@ func (w *Worker) beat(wantsToRun bool) {
 		w.mayRun = false
 		w.note(slog.LevelWarn, "this schedule waits for the database, which says whose turn it is", "error", err)
 	}
+}
+
+func (w *Worker) extendTurn(until time.Time) {
+	select {
+	case <-w.turnEnds:
+	default:
+	}
+	w.turnEnds <- until
 }
 
 // note logs a change of state once.

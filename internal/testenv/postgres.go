@@ -45,19 +45,6 @@ func StartPostgres(stack Stack, settings ...string) (*Postgres, error) {
 	return p, p.Start()
 }
 
-// StartStandby starts a hot standby from a copy of the server.
-func (p *Postgres) StartStandby() (*Postgres, error) {
-	d, err := newDaemon("standby")
-	if err != nil {
-		return nil, err
-	}
-	standby := &Postgres{daemon: d, stack: p.stack, settings: p.settings}
-	if err := run(d.command(p.Program("pg_basebackup"), "-d", p.URL("postgres"), "-D", "data", "-R", "-c", "fast", "--no-sync")); err != nil {
-		return nil, err
-	}
-	return standby, standby.Start()
-}
-
 // Program returns the path of one of the server's programs, such as psql.
 func (p *Postgres) Program(name string) string { return p.stack.Program(name) }
 

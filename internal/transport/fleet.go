@@ -53,9 +53,10 @@ type RunningAt struct {
 
 // Instructions are the answer to a heartbeat.
 type Instructions struct {
-	Stop    bool
-	Recover bool     // a dead worker has left claims
-	Paused  []string // the names of its transports that are paused
+	Stop      bool
+	Recover   bool     // a dead worker has left claims
+	Reconcile bool     // the database may no longer show what this worker holds
+	Paused    []string // the names of its transports that are paused
 }
 
 // Membership is a worker's place in the fleet of one database. Its claims are noted there, and paused queues give it nothing.
@@ -65,6 +66,9 @@ type Membership interface {
 	Beat(ctx context.Context, heartbeat Heartbeat) (Instructions, error)
 	// Recover releases the claims of dead workers, and says how many. It may run beside Beat.
 	Recover(ctx context.Context) (int, error)
+	// Reconcile brings the database into line with what the worker holds, and says how many claims it has released. It first calls
+	// confirmClaims, which must return only when no ordered message runs without its claim. It may run beside Beat.
+	Reconcile(ctx context.Context, confirmClaims func()) (int, error)
 	// Leave ends the membership. Unless the worker holds nothing, its claims are left to be recovered.
 	Leave(ctx context.Context)
 }

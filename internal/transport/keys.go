@@ -32,12 +32,14 @@ type Index interface {
 // Limiter keeps all the workers of a transport within its limits.
 type Limiter interface {
 	Check(ctx context.Context) error
-	// Claim takes only as many messages as the limits allow, each with a Permit that lasts for the lease.
-	Claim(ctx context.Context, from Holder, limit Limit, lease time.Duration) (Batch, error)
+	// Claim takes only as many messages as the limits allow, each with a Permit. A permit counts until it is done, or its worker is dead.
+	Claim(ctx context.Context, from Holder, limit Limit) (Batch, error)
+	// Admit gives a permit for a message that was claimed elsewhere. If the limits allow none, it says how long to wait.
+	Admit(ctx context.Context, key string) (permit int64, wait time.Duration, err error)
 	// Lender returns one that lends only as many messages as the limits allow, and counts each as a start.
-	Lender(from Lender, lease time.Duration) Lender
-	// Report says what has become of permits, and extends those that are not done. It can be repeated.
-	Report(ctx context.Context, permits []Permit, lease time.Duration) error
+	Lender(from Lender) Lender
+	// Report says what has become of permits. It can be repeated.
+	Report(ctx context.Context, permits []Permit) error
 }
 
 // Permit is a message's share of the limits.

@@ -109,6 +109,13 @@ type Dated interface {
 	Times() (created, available, claimed time.Time)
 }
 
+// SetInHandler tells the message's transport whether a handler has it, if that matters to its Receipt.
+func (m *Message) SetInHandler(is bool) {
+	if r, matters := m.Receipt.(interface{ SetInHandler(bool) }); matters {
+		r.SetInHandler(is)
+	}
+}
+
 // Oversized reports whether the body was left unread.
 func (m *Message) Oversized() bool { return m.Size > envelope.MaxSize }
 
@@ -169,7 +176,7 @@ func AddOutbound(outbound []Outbound, to Sender, messages ...Outgoing) []Outboun
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
-	// MinAge makes Claim act as it would have so long ago, and take only messages that have waited.
+	// MinAge makes Claim take messages only if one of them has waited for so long. NextDue then says when one will have.
 	MinAge time.Duration
 	// SkipTargets makes Claim pass over messages that are marked for these outbox targets, if it can.
 	SkipTargets []string

@@ -32,6 +32,7 @@ use Msgctl\Worker\Receivers;
 use Msgctl\Worker\Release;
 use Msgctl\Worker\Replies;
 use Msgctl\Worker\Responder;
+use Msgctl\Worker\Turn;
 use Psr\Container\ContainerInterface;
 use Symfony\Component\Console\ConsoleEvents;
 use Symfony\Component\Console\Input\InputOption;
@@ -111,6 +112,7 @@ final class WorkerPass implements CompilerPassInterface
         $services->add(Locks::class, [$services->lazy((string) $locks)]);
         $services->add(Release::class, ['%kernel.project_dir%', $services->lazy('cache.messenger.restart_workers_signal')]);
         $services->add(Launch::class, []);
+        $services->add(Turn::class, Services::refs(Launch::class));
         $services->add(Batch::class, [$this->batchHandlers()]);
         $services->add(Attempts::class, Services::refs(Batch::class));
         $services->add(Fitness::class, [new Reference('service_container'), Services::ref(Connections::class)]);
@@ -134,6 +136,8 @@ final class WorkerPass implements CompilerPassInterface
         $this->services->listen(Observer::class, WorkerMessageHandledEvent::class, 'noteHandled', $first);
         $this->services->listen(Responder::class, WorkerRunningEvent::class, 'finish', $first);
         $this->services->listen(Lifecycle::class, WorkerStoppedEvent::class, 'sayGoodbye', $first);
+        $this->services->listen(Turn::class, WorkerMessageReceivedEvent::class, 'skipTickIfOver', -$first);
+        $this->services->listen(Turn::class, WorkerRunningEvent::class, 'stopIfOver', $first);
     }
 
     private function addMiddleware(): void

@@ -20,9 +20,12 @@ final class Launch
     public const OPTION = 'msgctl';
     /** The messages come from msgctl. With any other value, msgctl only keeps Symfony's worker running. */
     private const PIPED = 'pipe';
+    /** The worker runs a schedule, for as long as msgctl renews its turn. */
+    private const IN_TURN = 'turn';
 
     private ?string $mode = null;
     private ?Pipe $pipe = null;
+    private ?Pipe $renewals = null;
     private ?Setup $setup = null;
     private ?OutputInterface $output = null;
     private ?int $verbosity = null;
@@ -38,6 +41,8 @@ final class Launch
         if (self::PIPED === $this->mode) {
             $this->pipe = Pipe::open();
             $this->setup = Setup::fromJson($this->pipe->greeting);
+        } elseif (self::IN_TURN === $this->mode) {
+            $this->renewals = Pipe::open();
         }
     }
 
@@ -49,6 +54,11 @@ final class Launch
     public function pipe(): Pipe
     {
         return $this->pipe;
+    }
+
+    public function renewals(): ?Pipe
+    {
+        return $this->renewals;
     }
 
     public function setup(): Setup

@@ -98,6 +98,9 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 		return s
 	}
 	s.To = o.To.Sender
+	if o.Fate != Forwarded {
+		s.Next.Encoded = m.withKey(s.Next.Encoded)
+	}
 	switch o.Fate {
 	case Retried:
 		s.Next.Encoded = s.Next.NoteRetry(m.readySince(), m.About.Attempt, m.Source.Retry.MaxRetries).WithSuspicion(o.Suspicion)
@@ -114,6 +117,23 @@ func (m Message) Settlement(o Outcome) transport.Settlement {
 		s.Next.Encoded = s.Next.WithHints(m.Hints)
 	}
 	return s
+}
+
+// withKey notes the key that the message had before its handler ran, so that it keeps its line and its hold.
+func (m Message) withKey(next envelope.Encoded) envelope.Encoded {
+	t := m.About.Origin
+	if t == nil || t.Key == nil || !t.Indexed() {
+		return next
+	}
+	e, err := m.Decode(m.Source.Opaque, m.Source.DefaultType)
+	if err != nil {
+		return next
+	}
+	field := m.Config.KeyField(t, e)
+	if key, missing := m.Config.KeyOf(t, e); field != "" && missing == "" {
+		return next.WithKey(field, key)
+	}
+	return next
 }
 
 // readySince returns when the message could first have been handled, since it was sent or last retried.

@@ -34,7 +34,15 @@ func (a *Attempt) NeedsHeldInbox() bool { return a.Request.Entry.Inbox != nil &&
 
 // SharesBatchWith reports whether a handler that takes batches can take two attempts in one.
 func (a *Attempt) SharesBatchWith(other *Attempt) bool {
-	return a.Route.Handler == other.Route.Handler && !a.NeedsHeldInbox() && !other.NeedsHeldInbox()
+	return a.Route.Handler == other.Route.Handler && !a.standsAlone() && !other.standsAlone()
+}
+
+func (a *Attempt) standsAlone() bool { return a.NeedsHeldInbox() || a.Route.Limiter != nil }
+
+// OriginKey returns the message's key on the transport that it is handled for.
+func (a *Attempt) OriginKey() string {
+	key, _ := a.Config.KeyOf(a.About.Origin, a.envelope)
+	return key
 }
 
 // Prepare returns the attempt that the message's handler is to make, or else what becomes of the message without one.

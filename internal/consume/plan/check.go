@@ -57,6 +57,11 @@ func (s *Source) check(ctx context.Context) error {
 	if s.Limiter != nil {
 		checks = append(checks, s.Limiter.Check)
 	}
+	for _, origin := range s.Origins {
+		if origin.Limiter != nil {
+			checks = append(checks, origin.Limiter.Check)
+		}
+	}
 	if s.Entries != nil {
 		checks = append(checks, s.Entries.Check)
 	}

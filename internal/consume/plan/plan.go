@@ -33,6 +33,7 @@ type Transports interface {
 	Open(*config.Transport) (transport.Transport, error)
 	Keeper(*config.Transport) (transport.Sender, error)
 	Intake(*config.Transport, *slog.Logger) (transport.Intake, error)
+	Limiter(*config.Transport) (transport.Limiter, error)
 }
 
 // Plan is all that one worker uses.
@@ -97,6 +98,7 @@ type Route struct {
 	Signing    envelope.Signing
 	Targets    map[string]*Destination // that an OutboxStamp may name
 	InOrder    bool                    // some target keeps the order of arrival
+	Limiter    transport.Limiter       // of an origin that has limits
 	Err        error                   // why an origin's messages cannot be processed
 }
 
@@ -205,6 +207,9 @@ func (p *planner) source(in Input) (*Source, error) {
 		s.Origins = map[string]*Route{}
 		for _, origin := range p.config.Transports {
 			r, err := p.route(origin)
+			if err == nil && origin.Limited() && origin != t {
+				r.Limiter, err = p.transports.Limiter(origin)
+			}
 			if err != nil {
 				r = &Route{Err: err}
 			}

@@ -27,6 +27,7 @@ type batchSizer struct {
 	observedAt time.Time
 	proven     int  // messages finished since the estimate was last wrong
 	full       bool // the last claim got all that it asked for
+	heldBack   bool // the last claim got nothing, and the source's order or its limits may be why
 	singly     bool // the last claim held a message that may kill the worker, so the next is likely to
 }
 

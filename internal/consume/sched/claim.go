@@ -68,6 +68,7 @@ type table struct {
 
 type claimState struct {
 	asked, askedForRisk bool      // in this round
+	calling             bool      // a Claim or a Peek is under way for it
 	lookAt, riskAt      time.Time // when to ask again
 	empty               bool      // as far as is known, so that a Peek comes before a Claim
 	drained             bool      // nothing is ready, and we have not written to any transport since
@@ -165,6 +166,7 @@ func (s *Scheduler) startRound() {
 // askNext asks the first source that has not been asked, unless an earlier one has to be waited for.
 func (s *Scheduler) askNext() bool {
 	for _, src := range s.sources {
+		src.chooseLane(src.empty && src.CanPeek)
 		switch t := src.table; {
 		case t.busy && !t.timedOut && !s.due(t.askedAt.Add(claimPatience)), s.catchingUp(src):
 			return false
@@ -188,6 +190,17 @@ func (s *Scheduler) askNext() bool {
 	return false
 }
 
+// chooseLane has a source wait for the lane of its next call, unless it still has a call under way.
+func (src *source) chooseLane(peeks bool) {
+	switch {
+	case src.calling:
+	case peeks:
+		src.table = src.forPeeks
+	default:
+		src.table = src.forClaims
+	}
+}
+
 // open reports whether a source may be asked.
 func (s *Scheduler) open(src *source) bool {
 	return !s.leftAlone(src) && s.due(src.retry.until) && s.due(src.unavailable.until) && s.due(src.limitedUntil) && !s.cannotRecord(src) &&
@@ -203,7 +216,7 @@ func (s *Scheduler) ask(t *table, c Command) {
 	var claim Claim
 	claim, t.claiming = c.(Claim)
 	if t.claiming {
-		s.sources[claim.Source].overtaking = false
+		s.sources[claim.Source].overtaking, s.sources[claim.Source].calling = false, true
 	}
 	t.busy, t.askedAt, s.round.latest = true, s.now, t
 	s.do(c)
@@ -212,7 +225,8 @@ func (s *Scheduler) ask(t *table, c Command) {
 func (s *Scheduler) peek(t *table) {
 	p := Peek{Horizon: s.config.Sleep}
 	for _, src := range t.sources {
-		if src.empty && !src.asked {
+		if src.empty && !src.asked && !src.calling {
+			src.table, src.calling = t, true
 			src.asked, src.drained, src.lookAt = true, true, s.now.Add(s.config.Sleep)
 			p.Sources = append(p.Sources, src.index)
 		}
@@ -239,6 +253,7 @@ func (s *Scheduler) answered(src *source, failed bool) (late bool) {
 	t := src.table
 	late = s.now.Sub(t.askedAt) >= claimPatience
 	t.busy, t.claiming, t.timedOut = false, false, late && failed
+	src.calling = false
 	src.retry.record(s.now, failed)
 	if failed {
 		src.asked, src.drained = false, false
@@ -296,6 +311,7 @@ func (s *Scheduler) askForRisk() bool {
 		if src.MaxWait == 0 || src.askedForRisk || s.now.Before(src.riskAt) || i == 0 && !s.canBeOvertaken() {
 			continue
 		}
+		src.chooseLane(false)
 		if src.table.busy || !s.open(src) || s.blocked(src) || !s.hasSlotFor(src) {
 			continue
 		}

@@ -100,7 +100,7 @@ func (e Finished) apply(s *Scheduler) {
 func (s *Scheduler) takeResult(j *Job, r Result) {
 	src := s.sources[j.Source]
 	if r.Kind == Deferred {
-		j.state, j.deferredAt, s.batches.jobs = deferred, s.now, append(s.batches.jobs, j)
+		s.joinBatch(j)
 	} else {
 		s.finish(j, r)
 	}
@@ -167,11 +167,13 @@ func (s *Scheduler) settle(src *source) {
 		}
 	}
 	unhurried := s.round.lowWater == 0 && (s.idleFor(src) > 0 || src.pool.busy == 0 && s.busy < s.scale.slots)
+	// The source has no more to give until these writes are done.
+	awaited := src.waitsForOwnJobs() && !src.full && !s.hasQueued(src)
 	for _, q := range src.writes {
 		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
 			continue
 		}
-		if s.due(q.retry.until) && (unhurried || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
+		if s.due(q.retry.until) && (unhurried || awaited || len(q.finished) >= MaxBatch/2 || s.due(q.firstAt.Add(batchTime))) {
 			q.writing, q.finished, q.startedAt = q.finished, nil, s.now
 			for _, j := range q.writing {
 				j.state = settling
@@ -179,6 +181,10 @@ func (s *Scheduler) settle(src *source) {
 			s.do(Settle{Source: src.index, Target: q.target, Jobs: q.writing, GiveBack: q.kind == GivenBack, queue: q})
 		}
 	}
+}
+
+func (s *Scheduler) hasQueued(src *source) bool {
+	return slices.ContainsFunc(s.queue, func(j *Job) bool { return j.Source == src.index })
 }
 
 // catchingUp reports whether later sources should wait while this source's writes finish. That is so if the writes

@@ -28,7 +28,16 @@ type batches struct {
 	flushAt  time.Time // at the earliest
 }
 
+// joinBatch has a job count as about to start, since its work begins only when its batch runs.
+func (s *Scheduler) joinBatch(j *Job) {
+	j.state, j.deferredAt, j.startedAt = deferred, s.now, time.Time{}
+	s.batches.jobs = append(s.batches.jobs, j)
+	s.sources[j.Source].deferred++
+}
+
 func (e Resolved) apply(s *Scheduler) {
+	s.sources[e.Job.Source].deferred--
+	s.noteEnd(e.Job)
 	if i := slices.Index(s.batches.jobs, e.Job); i == 0 { // as is usual, and then nothing is copied
 		s.batches.jobs = s.batches.jobs[1:]
 	} else {
@@ -43,11 +52,20 @@ func (Flushed) apply(s *Scheduler) {
 
 // flushOverdue flushes the batches that cannot wait any longer. Step calls it before new messages get the idle slots.
 func (s *Scheduler) flushOverdue() {
+	linger := longestLinger
 	if s.shutdown.begun || s.isolated != nil {
-		s.flush(0)
-	} else {
-		s.flush(longestLinger)
+		linger = 0
 	}
+	for _, src := range s.sources {
+		switch {
+		case src.deferred == 0 || !src.waitsForOwnJobs():
+		case src.heldBack && src.running == 0 && !s.hasQueued(src): // its batch cannot grow
+			linger = 0
+		default: // other workers may be waiting for its keys or its permits
+			linger = min(linger, lingerTime)
+		}
+	}
+	s.flush(linger)
 }
 
 func (s *Scheduler) flushIdle() {

@@ -28,14 +28,9 @@ type permitState struct {
 	reportRetry backoff
 }
 
-// reportInterval is short enough that no permit lapses, and that other
-// workers learn of a start while it is still well inside the rate's window.
-func (s *Scheduler) reportInterval(src *source) time.Duration {
-	if src.Window > 0 {
-		return min(s.config.PermitLease/4, src.Window/4)
-	}
-	return s.config.PermitLease / 4
-}
+// reportInterval is short enough that a permit which has not started never counts as started, and
+// that other workers learn of a start while it is still well inside the rate's window.
+func reportInterval(src *source) time.Duration { return min(3*time.Second, src.Window/4) }
 
 // Began is the event that the handler has been given a job that has a permit. Until then, the permit counts as about to start.
 type Began struct{ Job *Job }
@@ -61,10 +56,10 @@ func (s *Scheduler) report(src *source) {
 	if !src.Limited || src.reporting {
 		return
 	}
-	if len(src.jobs) == 0 {
+	if len(src.jobs) == 0 || src.Window == 0 {
 		src.reportAt = time.Time{}
 	} else if src.reportAt.IsZero() {
-		src.reportAt = s.now.Add(s.reportInterval(src))
+		src.reportAt = s.now.Add(reportInterval(src))
 	}
 	renew := !src.reportAt.IsZero() && s.due(src.reportAt)
 	if !renew && len(src.done) == 0 || !s.due(src.reportRetry.until) {
@@ -72,7 +67,7 @@ func (s *Scheduler) report(src *source) {
 	}
 	r := Report{Source: src.index, Permits: src.done}
 	if renew {
-		src.reportAt = s.now.Add(s.reportInterval(src))
+		src.reportAt = s.now.Add(reportInterval(src))
 		for _, j := range src.jobs {
 			r.Permits = append(r.Permits, s.permitOf(j))
 		}

@@ -16,7 +16,7 @@ func TestPermitCountsFromNoEarlierThanItsHandlerBegan(t *testing.T) {
 		"a process that was slow to read":    {900 * ms, 2000 * ms, 950 * ms},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := New(Config{Sources: []Source{{Limited: true, Window: time.Second}}, Slots: Range{1, 1}, Sleep: time.Hour, Keepalive: time.Hour, PermitLease: time.Hour}, epoch)
+			s := New(Config{Sources: []Source{{Limited: true, Window: time.Second}}, Slots: Range{1, 1}, Sleep: time.Hour, Keepalive: time.Hour}, epoch)
 			claim, j := s.Step(epoch, Begin{})[0].(Claim), &Job{}
 			s.Step(epoch, Claimed{Claim: claim, Jobs: []*Job{j}, Lease: time.Hour, StartBy: epoch.Add(time.Hour)})
 			s.Step(epoch.Add(c.began), Began{j})

@@ -23,7 +23,8 @@ type refreshState struct {
 	refreshAt      time.Time // zero if no job needs it
 	refreshing     bool      // no write starts meanwhile, as calls about one message must not overlap
 	refreshRetry   backoff
-	refreshedAlone *Job // at the last refresh
+	refreshedAlone *Job      // at the last refresh
+	doubtedAt      time.Time // of a Confirm that has no answer yet
 }
 
 func (s *Scheduler) refreshInterval(src *source) time.Duration {
@@ -70,10 +71,13 @@ func (e Refreshed) apply(s *Scheduler) {
 		src.refreshRetry.until = earliest(src.refreshRetry.until, s.now.Add(s.refreshInterval(src)))
 	} else {
 		for _, j := range e.Jobs {
-			j.refreshedAt = e.at
+			j.refreshedAt, j.checkedAt = e.at, e.at
 		}
 		for _, j := range e.Lost {
 			j.refreshedAt = time.Time{}
+			if src.Ordered && j.state == running {
+				s.do(Interrupt{j})
+			}
 		}
 		if e.alone {
 			src.refreshedAlone = e.Jobs[0]

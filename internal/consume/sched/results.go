@@ -60,6 +60,9 @@ func (s *Scheduler) forgetSettled(src *source) {
 		}
 		return j.state == settled
 	})
+	if src.waitsForOwnJobs() {
+		src.riskAt = time.Time{}
+	}
 	s.planRefresh(src)
 	s.lookEverywhere() // we or a handler may have made a message available
 }

@@ -22,7 +22,6 @@ type Config struct {
 	FetchSize           int           // messages per claim; 0 lets batches size themselves
 	Sleep               time.Duration // between looks at an empty source
 	Keepalive           time.Duration // the longest time between refreshes of a claim
-	PermitLease         time.Duration // how long a permit lasts unless it is reported
 	UntilEmpty          bool
 	Limit, FailureLimit int
 }
@@ -32,6 +31,8 @@ type Source struct {
 	// Table is the same for sources that one lock would stall. They are asked one at a time.
 	Table   int
 	CanPeek bool
+	// OwnLocks is set if a claim may wait for a lock that stalls no other source. The source then shares only its table's Peek.
+	OwnLocks bool
 	Relaying
 	MaxWait   time.Duration
 	Weight    float64
@@ -52,11 +53,12 @@ type Job struct {
 	Suspect bool // it runs in a batch of one
 	Data    any  // the caller's
 
-	state                  state
-	result                 Result    // once it is finished
-	claimedAt, refreshedAt time.Time // the latter is zero once the claim is lost
-	deferredAt             time.Time
-	startBy, startedAt     time.Time // zero unless it has a permit
+	state              state
+	result             Result    // once it is finished
+	checkedAt          time.Time // when the last call began that found the claim good
+	refreshedAt        time.Time // zero once the claim is lost
+	deferredAt         time.Time
+	startBy, startedAt time.Time // zero unless it has a permit
 }
 
 type state int
@@ -129,8 +131,8 @@ type progress struct {
 type source struct {
 	Source
 	index int
-	table *table
-	pool  *pool
+	lanes
+	pool *pool
 	sourceLoad
 	batchSizer
 	claimState
@@ -140,11 +142,15 @@ type source struct {
 	rests
 }
 
+// lanes are where a source's calls wait their turn. table is one of the other two, which are the same unless it has OwnLocks.
+type lanes struct{ table, forPeeks, forClaims *table }
+
 // sourceLoad is the jobs of one source.
 type sourceLoad struct {
 	jobs           []*Job // oldest first
 	writes         []*writeQueue
 	running, ready int       // its jobs in slots, and its messages at the last count
+	deferred       int       // its jobs in batches
 	staleAt        time.Time // when its jobs that have not started go back
 }
 
@@ -165,7 +171,11 @@ func New(config Config, now time.Time) *Scheduler {
 		if pools[settings.Pool] == nil {
 			pools[settings.Pool] = &pool{}
 		}
-		src := &source{Source: settings, index: i, table: tables[settings.Table], pool: pools[settings.Pool]}
+		shared := tables[settings.Table]
+		src := &source{Source: settings, index: i, lanes: lanes{shared, shared, shared}, pool: pools[settings.Pool]}
+		if src.OwnLocks {
+			src.forClaims = &table{sources: []*source{src}}
+		}
 		src.empty = true
 		s.sources, src.table.sources = append(s.sources, src), append(src.table.sources, src)
 	}
@@ -184,6 +194,7 @@ func (s *Scheduler) Step(now time.Time, event Event) []Command {
 	s.flushOverdue()
 	s.start()
 	for _, src := range s.sources {
+		s.confirm(src)
 		if len(src.jobs) > 0 {
 			s.settle(src)
 			s.refresh(src)

@@ -22,7 +22,8 @@ type Start struct{ Jobs []*Job }
 
 func (e Claimed) apply(s *Scheduler) {
 	src := s.sources[e.Source]
-	late := s.answered(src, e.Failed)
+	askedAt, late := src.table.askedAt, s.answered(src, e.Failed)
+	src.heldBack = src.waitsForOwnJobs() && len(e.Jobs) == 0 && e.MinAge == 0
 	if src.full || len(e.Jobs) > 0 {
 		s.round.lowWater = 0
 	}
@@ -42,10 +43,10 @@ func (e Claimed) apply(s *Scheduler) {
 		return
 	}
 	s.round.over, src.empty, src.riskAt, src.lease = true, false, time.Time{}, e.Lease
-	src.table.endTurn()
+	src.forPeeks.endTurn()
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
 	for i, j := range e.Jobs {
-		j.claimedAt, j.refreshedAt, j.startBy = s.now, s.now, e.StartBy
+		j.checkedAt, j.refreshedAt, j.startBy = askedAt, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
 		case !unwanted && recovered < 0:
@@ -67,6 +68,9 @@ func (e Claimed) apply(s *Scheduler) {
 		}
 	}
 }
+
+// waitsForOwnJobs reports whether a job may keep back another message of its source until it is settled.
+func (src *source) waitsForOwnJobs() bool { return src.Ordered || src.Limited }
 
 // releaseUnstarted gives back the jobs that have waited too long for a slot, so that other workers can take them.
 func (s *Scheduler) releaseUnstarted() {

@@ -112,7 +112,7 @@ func newWorld(seed uint64) *world {
 	w.config = Config{
 		Targets: make([]bool, len(w.targets)), Slots: oneOf(w, Range{1, 1}, Range{1, 1}, Range{4, 4}, Range{32, 32}, Range{1, 8}),
 		FetchSize: oneOf(w, 0, 0, 0, 1, 20), Sleep: oneOf(w, 100*time.Millisecond, time.Second), Keepalive: oneOf(w, time.Second, 5*time.Second),
-		PermitLease: permitLease, UntilEmpty: w.chance(25), Limit: oneOf(w, 0, 0, 0, 0, 25), FailureLimit: oneOf(w, 0, 0, 0, 0, 0, 3),
+		UntilEmpty: w.chance(25), Limit: oneOf(w, 0, 0, 0, 0, 25), FailureLimit: oneOf(w, 0, 0, 0, 0, 0, 3),
 	}
 	for i := range 1 + w.random.IntN(4) {
 		w.addSource(i, faulty)

@@ -24,6 +24,7 @@ type Mode string
 const (
 	Piped      Mode = "pipe"       // its messages come from msgctl
 	Supervised Mode = "supervised" // it reads its transports itself
+	InTurn     Mode = "turn"       // as Supervised, but only for as long as its turn is renewed
 )
 
 // Consume returns the console's arguments for a worker.

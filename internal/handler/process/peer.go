@@ -56,7 +56,7 @@ func (l *Launcher) StartPeer(cmd *exec.Cmd, maxReply int, attach func(records *o
 		p.Process, err = l.Start(cmd)
 	}
 	if err != nil {
-		p.closePipes()
+		p.ClosePipes()
 		return nil, err
 	}
 	p.replies = bufio.NewReader(p.replyPipe)
@@ -150,7 +150,7 @@ func (p *Peer) Abandon() (unread int) {
 	_ = p.records.Close()
 	p.sending.Wait()
 	unread = p.unsent + p.Unread()
-	p.closePipes()
+	p.ClosePipes()
 	return unread
 }
 
@@ -169,10 +169,11 @@ func (p *Peer) Retire(heard func(line []byte)) {
 	})
 	p.AwaitExit()
 	reading.Wait()
-	p.closePipes()
+	p.ClosePipes()
 }
 
-func (p *Peer) closePipes() {
+// ClosePipes is for a process that has exited.
+func (p *Peer) ClosePipes() {
 	for _, pipe := range []*os.File{p.records, p.input, p.replyPipe} {
 		_ = pipe.Close()
 	}

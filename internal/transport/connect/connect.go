@@ -195,7 +195,7 @@ func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake
 	}
 	in.Home = home{db.DB}
 	if t.Limited() {
-		in.Limiter = postgres.NewLimiter(db.DB, t)
+		in.Limiter = db.Limiter(t)
 	}
 	if t.History != nil || s.config.HasHistory() && s.config.TakesFailures(t.Name) {
 		entries := db.KeepHistory(log)
@@ -204,6 +204,15 @@ func (s *Set) Intake(t *config.Transport, log *slog.Logger) (in transport.Intake
 		in.Entries = entries
 	}
 	return in, nil
+}
+
+// Limiter returns what keeps a transport within its limits.
+func (s *Set) Limiter(t *config.Transport) (transport.Limiter, error) {
+	db, err := s.homeStore(t)
+	if err != nil {
+		return nil, err
+	}
+	return db.Limiter(t), nil
 }
 
 // home implements transport.Home.
@@ -345,8 +354,14 @@ func (s *Set) Join(member transport.Member, transports []*config.Transport) []tr
 	}
 	var memberships []transport.Membership
 	groups := s.byHome(transports)
+	homes := len(groups)
+	for _, db := range s.stores {
+		if db.HasLimiter() && groups[db] == nil { // a permit counts only while its worker is known to be alive
+			groups[db] = []*config.Transport{}
+		}
+	}
 	for db, group := range groups {
-		claims := db.NoteClaims(member, group, len(groups) > 1)
+		claims := db.NoteClaims(member, group, homes > 1)
 		memberships = append(memberships, fleet.Join(db.DB, member, group, claims))
 	}
 	return memberships

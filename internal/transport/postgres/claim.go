@@ -51,7 +51,8 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 			return err
 		}
 		if len(batch.Messages) > 0 {
-			return q.note(ctx, tx, batch.Messages)
+			_, err = q.note(ctx, tx, batch.Messages)
+			return err
 		}
 		err = tx.QueryRow(ctx, q.sql(nextDueSQL), q.settings.Name, limit.Horizon, limit.MinAge).Scan(&batch.NextDue)
 		if errors.Is(err, pgx.ErrNoRows) {
@@ -65,21 +66,25 @@ func (q *Queue) Claim(ctx context.Context, limit transport.Limit) (batch transpo
 // take runs a statement that is built on lockReadySQL, from the cursor if there is one, and returns the oldest first.
 func (q *Queue) take(ctx context.Context, tx pgx.Tx, statement string, limit transport.Limit) ([]*transport.Message, error) {
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
-	for from := q.cursor.position(limit); ; from = nil {
-		position := "{unclaimed}"
+	from := q.cursor.position()
+	if limit.MinAge > 0 {
+		from = nil
+	}
+	for ; ; from = nil {
+		where := "{unclaimed}"
 		args := []any{q.settings.Name, limit.Count, limit.Bytes, limit.MinAge, skipBodies, skipHeaders}
 		start := time.Now()
 		if from != nil {
-			position, args = afterCursorSQL, append(args, from.availableAt, from.id)
+			where, args = afterCursorSQL, append(args, from.availableAt, from.id)
 		}
-		rows, _ := tx.Query(ctx, q.sql(strings.Replace(statement, "{position}", position, 1)), args...)
+		rows, _ := tx.Query(ctx, q.sql(strings.Replace(statement, "{position}", where, 1)), args...)
 		messages, err := q.collectPlaced(ctx, tx, rows)
 		slices.SortFunc(messages, func(a, b *transport.Message) int {
 			x, y := receiptOf(a), receiptOf(b)
 			return cmp.Or(x.availableAt.Time.Compare(y.availableAt.Time), cmp.Compare(x.id, y.id))
 		})
 		if err != nil || len(messages) > 0 || from == nil {
-			q.cursor.advance(messages, from == nil, time.Since(start))
+			q.cursor.advance(positionAfter(messages), from == nil, time.Since(start))
 			return messages, err
 		}
 	}

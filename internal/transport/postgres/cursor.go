@@ -22,39 +22,45 @@ const (
 // cursor remembers where the last claim ended. While an old snapshot keeps vacuum from removing handled
 // rows, a scan from the start has to pass them all. A scan from the cursor does not, but it misses rows
 // that turn up behind the cursor. So the cursor is used only between scans from the start.
-type cursor struct {
+type cursor[Position any] struct {
 	mu       sync.Mutex
-	at       *position
+	at       *Position
 	rescanAt time.Time
 }
 
+// position is a place in a queue.
 type position struct {
 	availableAt pgtype.Timestamp
 	id          int64
 }
 
+// positionAfter returns nil if there are no messages.
+func positionAfter(taken []*transport.Message) *position {
+	if len(taken) == 0 {
+		return nil
+	}
+	last := receiptOf(taken[len(taken)-1])
+	return &position{last.availableAt, last.id}
+}
+
 // position returns nil if it is time to scan from the start.
-func (c *cursor) position(limit transport.Limit) *position {
+func (c *cursor[Position]) position() *Position {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if limit.MinAge > 0 || time.Now().After(c.rescanAt) {
+	if time.Now().After(c.rescanAt) {
 		return nil
 	}
 	return c.at
 }
 
-func (c *cursor) advance(taken []*transport.Message, fromStart bool, took time.Duration) {
+func (c *cursor[Position]) advance(to *Position, fromStart bool, took time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.at = nil
-	if len(taken) > 0 {
-		last := receiptOf(taken[len(taken)-1])
-		c.at = &position{last.availableAt, last.id}
-	}
+	c.at = to
 	if fromStart && took > slowScan {
 		c.rescanAt = time.Now().Add(min(rescanRest*took, maxRescanRest))
 	}
 }
 
 // rewind makes the next scan begin at the start. It is for when we have put rows back ourselves.
-func (c *cursor) rewind() { c.advance(nil, false, 0) }
+func (c *cursor[Position]) rewind() { c.advance(nil, false, 0) }

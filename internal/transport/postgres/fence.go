@@ -1,9 +1,9 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,15 +17,7 @@ import (
 // lockSQL leaves xmin out of the WHERE clause, so that it waits for a commit of
 // ours that is still on its way and then sees the result. ORDER BY id keeps the
 // planner on the primary key, and two workers from deadlocking.
-const lockSQL = `SELECT id, xmin, {checksum}, ctid FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
-
-// rewrittenSQL is true of a row that was last written by a change of its table's definition, such as ALTER TABLE ... TYPE.
-// Such a change gives every row a new xmin, and gives the same xmin to the catalog's entry for the table or for its indexes.
-const rewrittenSQL = `xmin = ANY(ARRAY(SELECT c.xmin FROM pg_class c WHERE c.oid = to_regclass({table_name})
-  OR c.oid = ANY(ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass({table_name})))))`
-
-const findRewrittenSQL = `SELECT id, xmin, {checksum}, delivered_at FROM ONLY {table} WHERE id = ANY($1) AND ` +
-	rewrittenSQL + ` ORDER BY id`
+const lockSQL = `SELECT ` + rowStateSQL + ` FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 
 // These address rows that lockSQL holds, whose ctid cannot change.
 const (
@@ -38,7 +30,8 @@ FROM (SELECT $2::interval AS delay) d WHERE m.ctid = ANY($1)`
 )
 
 // deleteInPlaceSQL is fenced by itself, and needs no index. It finds only rows that nothing has moved since their claim.
-const deleteInPlaceSQL = `DELETE FROM ONLY {table} WHERE ctid = ANY($1) AND xmin = ANY($2) RETURNING id, xmin, {checksum}`
+const deleteInPlaceSQL = `DELETE FROM ONLY {table} WHERE ctid = ANY($1) AND xmin = ANY($2) AND (SELECT {epoch}) = ALL($3)
+RETURNING id, xmin, {checksum}`
 
 // held is the rows that a transaction has locked and that are still ours.
 type held map[*receipt]pgtype.TID
@@ -62,8 +55,6 @@ type rowVersion struct {
 	checksum int64
 }
 
-func (r *receipt) rowAt(v version) rowVersion { return rowVersion{r.id, v.xmin, r.checksum} }
-
 // lock is the fence. It locks the messages' rows, and returns as lost the messages whose rows are no longer
 // the version that we read. Every change to a claimed row comes after it, except for deleteInPlace.
 func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Message) (ours held, lost []*transport.Message, err error) {
@@ -71,55 +62,51 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	for i, m := range messages {
 		ids[i] = receiptOf(m).id
 	}
-	var row rowVersion
-	var ctid pgtype.TID
-	locked := make(map[rowVersion]pgtype.TID, len(ids))
 	rows, _ := tx.Query(ctx, q.sql(lockSQL), ids)
-	if _, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum, &ctid}, func() error {
-		locked[row] = ctid
-		return nil
-	}); err != nil {
+	locked, err := pgx.CollectRows(rows, scanRowState)
+	if err != nil {
 		return nil, nil, err
 	}
 	ours = make(held, len(messages))
-	keepOurs := func(m *transport.Message) bool {
+	var doubted []pgtype.TID
+	for _, m := range messages {
 		r := receiptOf(m)
-		if _, refreshed := locked[r.rowAt(r.nextVersion)]; refreshed {
-			r.version = r.nextVersion
+		i, found := slices.BinarySearchFunc(locked, r.id, func(row rowState, id int64) int { return cmp.Compare(row.id, id) })
+		if !found || !r.shows(locked[i]) {
+			lost = append(lost, m)
+			continue
 		}
-		ctid, ok := locked[r.rowAt(r.version)]
-		if ok {
-			ours[r] = ctid
-		}
-		return ok
-	}
-	lost = slices.DeleteFunc(slices.Clone(messages), keepOurs)
-	if len(locked) > len(ours) {
-		if err := q.followRewrite(ctx, tx, lost); err != nil {
+		row := locked[i]
+		trusted, err := q.follow(ctx, tx, r, row)
+		if err != nil {
 			return nil, nil, err
+		} else if trusted {
+			ours[r] = row.ctid
+		} else {
+			lost, doubted = append(lost, m), append(doubted, row.ctid)
 		}
-		lost = slices.DeleteFunc(lost, keepOurs)
 	}
-	return ours, lost, nil
+	if len(doubted) > 0 {
+		_, err = tx.Exec(ctx, q.sql(releaseSQL), doubted)
+	}
+	return ours, lost, err
 }
 
-// followRewrite updates the xmin of each message whose row was copied by a rewrite of the table, if the row's claim is unchanged.
-func (q *Queue) followRewrite(ctx context.Context, tx pgx.Tx, messages []*transport.Message) error {
-	receipts := map[int64]*receipt{}
-	for _, m := range messages {
-		receipts[receiptOf(m).id] = receiptOf(m)
-	}
-	var row rowVersion
-	var deliveredAt pgtype.Timestamp
-	rows, _ := tx.Query(ctx, q.sql(findRewrittenSQL), slices.Collect(maps.Keys(receipts)))
-	_, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum, &deliveredAt}, func() error {
-		r := receipts[row.id]
-		if row.checksum == r.checksum && (deliveredAt == r.version.deliveredAt || deliveredAt.Valid && deliveredAt == r.nextVersion.deliveredAt) {
-			r.version = version{row.xmin, deliveredAt}
+// follow brings a receipt up to date with its row. It reports false if the database has been replaced by a copy since the message's
+// handler ended. The copy has the claim, but it may lack what the handler wrote, so the message has to run again.
+func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState) (bool, error) {
+	if row.epoch != r.epoch && r.lineage != "" {
+		lineage, err := q.db.lineageIn(ctx, tx, row.epoch)
+		if err != nil || lineage != r.lineage && !r.inHandler.Load() {
+			return false, err
 		}
-		return nil
-	})
-	return err
+		r.lineage = lineage
+	}
+	if row.epoch != r.epoch {
+		r.epoch, r.ctid, r.nextVersion = row.epoch, pgtype.TID{}, version{}
+	}
+	r.version = row.version
+	return true, nil
 }
 
 // fenced calls write in a transaction, with the rows that are still ours. more is added to the usual time limit.
@@ -129,7 +116,7 @@ func (q *Queue) fenced(
 	err = q.transactLong(ctx, pg.BeginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
 		ours, lost, err = q.lock(ctx, tx, messages)
-		if len(ours) == 0 {
+		if err != nil || len(ours) == 0 {
 			return err
 		}
 		return write(ctx, tx, ours)
@@ -158,8 +145,10 @@ func (q *Queue) Refresh(ctx context.Context, messages []*transport.Message) ([]*
 		}
 		for r := range ours {
 			r.nextVersion = versions[0] // one transaction wrote them all
+			r.times = r.times.with(r.nextVersion.deliveredAt)
 		}
-		return q.note(ctx, tx, slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !ours.has(m) }))
+		_, err = q.note(ctx, tx, slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !ours.has(m) }))
+		return err
 	})
 	q.forget(lost)
 	return lost, err
@@ -218,6 +207,7 @@ var errMoved = pg.Problem("a row has moved")
 func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message) error {
 	var ctids []pgtype.TID
 	var versions []uint32
+	var epochs []string
 	left, ours := make(map[rowVersion]bool, len(messages)), make(held, len(messages))
 	for _, m := range messages {
 		r := receiptOf(m)
@@ -225,14 +215,12 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 			return errMoved
 		}
 		ctids = append(ctids, r.ctid)
-		left[r.rowAt(r.version)], ours[r] = true, r.ctid
-		if !slices.Contains(versions, r.version.xmin) {
-			versions = append(versions, r.version.xmin)
-		}
+		left[rowVersion{r.id, r.version.xmin, r.checksum}], ours[r] = true, r.ctid
+		versions, epochs = addOnce(versions, r.version.xmin), addOnce(epochs, r.epoch)
 	}
 	err := q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
 		var row rowVersion
-		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions)
+		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions, epochs)
 		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum}, func() error {
 			delete(left, row)
 			return nil

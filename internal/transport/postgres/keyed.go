@@ -41,24 +41,25 @@ type KeyedQueue struct {
 	lines     source
 	holds     *source // nil unless failures hold keys
 	upkeep
+	rounds
 	recent
 }
 
 // upkeep is how far this worker has come with checking the index.
 type upkeep struct {
-	knowsFirsts atomic.Bool // it has once found the index built, and read all the failures
-	swept       atomic.Bool // it has once checked the whole index
-	updating    sync.Mutex
-	sweepAt     time.Time
-	holdChecked holdPlace // the last that a sweep has checked
+	knowsFailures atomic.Bool // it has once read all the failures
+	swept         atomic.Bool // it has once checked the whole index
+	idle          atomic.Bool // the queue was empty at the last update, so only a claim updates the index
+	updating      sync.Mutex
+	pace          sweepPace
+	holdChecked   holdPlace // the last that a sweep has checked
 }
 
 // recent is what this worker has lately seen of the keys.
 type recent struct {
-	mu      sync.Mutex
-	warned  map[string]bool      // of the types that lack their field
-	locked  map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
-	deleted map[string][]int64   // by ordered key, the rows that this worker has deleted since it read the line
+	mu     sync.Mutex
+	warned map[string]bool      // of the types that lack their field
+	locked map[string]time.Time // keys to pass over until then, as another transaction has locked their first row
 }
 
 // source is some queues of one table, and the table of the index that has a row for each of their messages.
@@ -75,16 +76,20 @@ func (s *source) sql(statement string) string { return s.queue.sql(s.macros.Repl
 // Keyed returns the transport for a queue that is config.Transport.Indexed.
 func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger) (*KeyedQueue, error) {
 	k := &KeyedQueue{Queue: db.Queue(t.Queue), config: cfg, transport: t, log: log}
-	k.recent = recent{warned: map[string]bool{}, locked: map[string]time.Time{}, deleted: map[string][]int64{}}
+	k.recent = recent{warned: map[string]bool{}, locked: map[string]time.Time{}}
+	k.hints = map[string]hint{}
 	k.keyed = k
 	failure, err := cfg.FailureTransportOf(t)
 	if err != nil {
 		return nil, err
 	}
-	id := indexID(t, failure.Queue)
+	id, files := indexID(t, failure.Queue), pg.FileSQL(pg.Literal(t.Queue.Table.SQL()))
+	if t.Holds {
+		files += " || ' ' || " + pg.FileSQL(pg.Literal(failure.Queue.Table.SQL()))
+	}
 	newSource := func(q *Queue, entries, worthScanning string, names ...string) source {
 		return source{
-			queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries,
+			queue: q, names: names, macros: strings.NewReplacer("{index}", id, "{entries}", entries, "{files}", files,
 				"{worth_scanning}", worthScanning, "{queue_key}", "'"+fmt.Sprintf("%x", k.key)+"'"),
 		}
 	}
@@ -101,6 +106,9 @@ func (db *Store) Keyed(cfg *config.Config, t *config.Transport, log *slog.Logger
 func indexID(t *config.Transport, failures config.Queue) string {
 	text := fmt.Append(nil, fleet.QueueKey(t.Queue), t.Name, t.Key, t.Ordered,
 		t.Holds, t.Fair, t.RelayTo, t.DefaultType, fleet.QueueKey(failures))
+	if limit := t.KeyLimit; limit.Rate > 0 { // which decides how long a key sleeps
+		text = fmt.Append(text, " ", limit.Rate, int64(limit.Window))
+	}
 	sum := sha256.Sum256(text)
 	return strconv.FormatUint(binary.BigEndian.Uint64(sum[:])>>1, 10)
 }

@@ -2,14 +2,12 @@ package postgres
 
 import (
 	"context"
-	"math"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
-	"msgctl/internal/keyed"
+	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
@@ -39,13 +37,24 @@ SELECT coalesce(extract(epoch FROM least(now() + interval '1 day',
     - extract(epoch FROM clock_timestamp())::float8,
   $1 AND EXISTS (SELECT FROM msgctl.key_turns WHERE index_id = {index} AND sleeps_until < 'infinity' AND has_ready)`
 
+// oldestSQL gives the time until a message that is not claimed will have waited for $2, if that is within $3.
+const oldestSQL = `
+SELECT greatest(available_at, {clock} - $2::interval) + $2::interval - {clock} FROM {table}
+WHERE queue_name = $1 AND available_at <= {clock} - $2::interval + $3::interval AND {unclaimed} ORDER BY {order} LIMIT 1`
+
 // Claim implements transport.Receiver. Of an ordered key it takes only the first message, and only once the one before has been deleted.
 func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	if limit.MinAge > 0 {
+		batch.NextDue, err = k.untilOld(ctx, limit)
+		if err != nil || batch.NextDue > 0 {
+			return batch, err
+		}
+	}
 	if err := k.countLapses(ctx); err != nil {
 		return batch, err
 	}
 	batch, err = k.claim(ctx, limit)
-	if err != nil || len(batch.Messages) > 0 || limit.MinAge > 0 {
+	if err != nil || len(batch.Messages) > 0 {
 		return batch, err
 	}
 	checking := limit.Thorough && !k.swept.Load() && len(k.heldKeys()) == 0
@@ -59,50 +68,83 @@ func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch tr
 	return batch, err
 }
 
-func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	if k.transport.Ordered && !k.knowsFirsts.Load() {
-		return transport.Batch{Unsure: true, NextDue: time.Millisecond}, nil
+// untilOld asks the table, and not the index, when it will have a message of the limit's MinAge. It returns 0 if it has one.
+func (k *KeyedQueue) untilOld(ctx context.Context, limit transport.Limit) (wait time.Duration, err error) {
+	statement, err := k.ordered(ctx, oldestSQL)
+	if err != nil {
+		return 0, err
 	}
-	err = k.transactKeys(ctx, beginKeyedSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
-		passedOver := k.hasLockedKeys()
-		lines, err := k.choose(ctx, tx, limit, 1)
-		if err != nil {
-			return err
-		}
-		ids := lines.ids(limit.Count)
-		if len(ids) > 0 {
-			batch.Messages, err = k.claimChosen(ctx, tx, lines, ids, limit.Bytes)
-			if err != nil {
-				return err
-			}
-		}
-		if len(batch.Messages) > 0 {
-			if err := k.note(ctx, tx, batch.Messages); err != nil {
-				return err
-			}
-		}
-		unseen, err := k.advance(ctx, tx, lines)
-		switch {
-		case err != nil || len(batch.Messages) > 0 || limit.MinAge > 0:
-			return err
-		case unseen || len(ids) > 0:
-			batch.Unsure, batch.NextDue = true, time.Millisecond
-			return nil
-		case passedOver:
-			batch.Unsure, batch.NextDue = true, recheck/4
-			return nil
-		}
-		var wait float64
-		err = tx.QueryRow(ctx, k.lines.sql(nextWakeSQL), limit.Thorough).Scan(&wait, &batch.Unsure)
-		batch.NextDue = max(time.Duration(max(wait, 0)*float64(time.Second)), time.Millisecond)
-		for _, l := range lines {
-			batch.Unsure = batch.Unsure || l.choice.HasReady
-			if l.choice.Behind || l.choice.HasReady && l.choice.Sleep == 0 {
-				batch.NextDue = min(batch.NextDue, recheck)
-			}
+	err = k.transact(ctx, pg.BeginReadSQL+pg.PinPlansSQL, func(ctx context.Context, tx pgx.Tx) error {
+		err := tx.QueryRow(ctx, k.sql(statement), k.settings.Name, limit.MinAge, limit.Horizon).Scan(&wait)
+		if errors.Is(err, pgx.ErrNoRows) {
+			wait, err = limit.Horizon, nil
 		}
 		return err
 	})
+	return wait, err
+}
+
+// claim waits for the disk even where the database would not, or a crash could undo the claim of a message that is running.
+func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	k.choosing.Lock()
+	defer k.choosing.Unlock()
+	err = k.transactKeys(ctx, beginKeyedSQL+pg.DurableSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+		r := &round{KeyedQueue: k, tx: tx, hints: k.useHints()}
+		batch, err = r.claim(ctx, limit)
+		return err
+	})
+	if err != nil {
+		clear(k.hints)
+	}
+	return batch, err
+}
+
+func (r *round) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	passedOver := r.hasLockedKeys()
+	lines, err := r.choose(ctx, limit, 1)
+	if err != nil {
+		return batch, err
+	} else if r.isClosed() {
+		return transport.Batch{Unsure: true, NextDue: recheck}, nil
+	}
+	ids := lines.ids(limit.Count)
+	// Unless keys take turns, the oldest messages come first. If those are young, the old ones wait for their key and not for a slot.
+	if limit.MinAge > 0 && !r.transport.Fair && !lines.haveWaited(limit.MinAge) {
+		ids = nil
+	}
+	if len(ids) > 0 {
+		batch.Messages, err = r.claimChosen(ctx, r.tx, lines, ids, limit.Bytes)
+	}
+	if err == nil && len(batch.Messages) > 0 {
+		_, err = r.note(ctx, r.tx, batch.Messages)
+	}
+	if err != nil {
+		return batch, err
+	}
+	unseen, err := r.advance(ctx, lines, len(batch.Messages) > 0)
+	switch {
+	case err != nil || len(batch.Messages) > 0:
+	case unseen || len(ids) > 0:
+		batch.Unsure, batch.NextDue = true, time.Millisecond
+	case passedOver:
+		batch.Unsure, batch.NextDue = true, recheck/4
+	default:
+		return r.nothingUntil(ctx, lines, limit)
+	}
+	return batch, err
+}
+
+// nothingUntil returns an empty batch that says when to ask again.
+func (r *round) nothingUntil(ctx context.Context, lines lines, limit transport.Limit) (batch transport.Batch, err error) {
+	var wait float64
+	err = r.tx.QueryRow(ctx, r.lines.sql(nextWakeSQL), limit.Thorough).Scan(&wait, &batch.Unsure)
+	batch.NextDue = max(time.Duration(max(wait, 0)*float64(time.Second)), time.Millisecond)
+	for _, l := range lines {
+		batch.Unsure = batch.Unsure || l.choice.HasReady
+		if l.choice.Behind || l.choice.HasReady && l.choice.Sleep == 0 {
+			batch.NextDue = min(batch.NextDue, recheck)
+		}
+	}
 	return batch, err
 }
 
@@ -181,60 +223,4 @@ func (k *KeyedQueue) busyKeys() map[string]bool {
 		}
 	}
 	return keys
-}
-
-// line is the front of a key's line as a claim has read it, and what the claim has made of it.
-type line struct {
-	keyed.Line
-	turn
-	places        []pgtype.TID // of its entries
-	choice        keyed.Choice
-	wanted, taken int
-}
-
-type lines []*line
-
-func (ls lines) ids(count int) []int64 {
-	choices := make([]keyed.Choice, len(ls))
-	for i, l := range ls {
-		choices[i] = l.choice
-	}
-	return keyed.Interleave(choices, count)
-}
-
-// choose goes through the keys in turn until it has enough messages. most bounds how many it takes of one ordered key.
-func (k *KeyedQueue) choose(ctx context.Context, tx pgx.Tx, limit transport.Limit, most int) (all lines, err error) {
-	busy, wanted, after := k.busyKeys(), limit.Count, turn{turn: math.MinInt64}
-	for size := 1 + (wanted-1)/min(most, frontSize) + len(busy); wanted > 0; size = 2*size + 16 {
-		turns, err := k.readTurns(ctx, tx, after, size)
-		if err != nil || len(turns) == 0 {
-			return all, err
-		}
-		last := len(turns) < size || limit.MinAge > 0
-		after = turns[len(turns)-1]
-		turns = slices.DeleteFunc(turns, func(t turn) bool { return busy[t.key] })
-		if enough := size - len(busy); len(turns) > enough {
-			turns, after, last = turns[:enough], turns[enough-1], limit.MinAge > 0
-		}
-		share := 1 + (wanted-1)/max(len(turns), 1)
-		page := make(lines, len(turns))
-		for i, t := range turns {
-			page[i] = &line{turn: t, Line: keyed.Line{Ordered: k.transport.Ordered && t.key != ""}, wanted: share}
-			if page[i].Ordered {
-				page[i].wanted = min(share, most)
-			}
-		}
-		if err := k.readLines(ctx, tx, page, limit); err != nil {
-			return nil, err
-		}
-		for _, l := range page {
-			l.choice = l.Choose(l.wanted)
-			wanted -= len(l.choice.Take)
-		}
-		all = append(all, page...)
-		if last {
-			break
-		}
-	}
-	return all, nil
 }

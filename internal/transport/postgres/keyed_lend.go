@@ -17,9 +17,6 @@ SELECT {message}, ctid FROM ONLY {table} WHERE ctid = ANY(ARRAY(SELECT ctid FROM
 
 // Lend implements transport.Lender. Whoever has locked the first row of an ordered line is the only one to send from it.
 func (k *KeyedQueue) Lend(ctx context.Context, limit transport.Limit, forward transport.Forward) error {
-	if k.transport.Ordered && !k.knowsFirsts.Load() {
-		return nil
-	}
 	chosen, err := k.chooseToLend(ctx, limit)
 	ids := chosen.ids(limit.Count)
 	if err != nil || len(ids) == 0 {
@@ -40,8 +37,11 @@ func (k *KeyedQueue) Lend(ctx context.Context, limit transport.Limit, forward tr
 
 // chooseToLend has a transaction of its own, so that the index is not locked while other servers are written to.
 func (k *KeyedQueue) chooseToLend(ctx context.Context, limit transport.Limit) (chosen lines, err error) {
+	k.choosing.Lock()
+	defer k.choosing.Unlock()
 	err = k.transactKeys(ctx, beginKeyedSQL+`SET LOCAL synchronous_commit = off;`+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
-		chosen, err = k.choose(ctx, tx, limit, limit.Count)
+		r := &round{KeyedQueue: k, tx: tx}
+		chosen, err = r.choose(ctx, limit, limit.Count)
 		if err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func (k *KeyedQueue) chooseToLend(ctx context.Context, limit transport.Limit) (c
 				l.taken = min(len(l.choice.Take), 1)
 			}
 		}
-		_, err = k.advance(ctx, tx, chosen)
+		_, err = r.advance(ctx, chosen, false)
 		return err
 	})
 	return chosen, err

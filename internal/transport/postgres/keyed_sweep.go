@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -12,13 +13,6 @@ import (
 )
 
 // A sweep compares a range of ids in the index with the table, since rows come, go and change behind our back.
-const (
-	// The next sweep follows after sweepRest times as long as the last sweep took, and no sooner than sweepInterval.
-	sweepRest     = 40
-	sweepInterval = 400 * time.Millisecond
-	// If a sweep has mended this many rows, the next follows at once.
-	manyMended = 1000
-)
 
 // rangeEndSQL finds the end of a range of ids that starts after $1, such
 // that both the table and the index have a bounded number of rows in it.
@@ -74,13 +68,15 @@ WITH old AS (SELECT id FROM msgctl.key_indexes WHERE used_at < now() - interval 
   h AS (DELETE FROM msgctl.key_holds
     WHERE ctid = ANY(ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = (TABLE old) LIMIT 5000)) RETURNING 1),
   emptied AS (SELECT NOT EXISTS (TABLE l UNION ALL TABLE t UNION ALL TABLE h) AS done),
-  kept AS (UPDATE msgctl.key_indexes SET progress = '' WHERE id = (TABLE old) AND NOT (TABLE emptied))
-DELETE FROM msgctl.key_indexes WHERE id = (TABLE old) AND (TABLE emptied)`
+  kept AS (UPDATE msgctl.key_indexes SET progress = '' WHERE id = (TABLE old) AND NOT (TABLE emptied)),
+  removed AS (DELETE FROM msgctl.key_indexes WHERE id = (TABLE old) AND (TABLE emptied))
+SELECT EXISTS (TABLE old)`
 )
 
-// sweep reports whether it has changed anything.
-func (k *KeyedQueue) sweep(ctx context.Context) (changed bool, err error) {
+// sweep reports whether it has changed anything. While the ranges rest, it checks only the failures that hold a key.
+func (k *KeyedQueue) sweep(ctx context.Context, evenAtRest bool) (changed bool, err error) {
 	start, mended := time.Now(), 0
+	withRanges := evenAtRest || !k.pace.rests(start)
 	err = k.transactKeys(ctx, beginUpdateSQL, func(ctx context.Context, tx pgx.Tx) error {
 		state, err := k.loadState(ctx, tx)
 		if err != nil {
@@ -88,13 +84,12 @@ func (k *KeyedQueue) sweep(ctx context.Context) (changed bool, err error) {
 		}
 		var batch pgx.Batch
 		linesRead, holdsRead := state.Lines.Read, state.Holds.Read
-		from, to, err := k.lines.nextRange(ctx, tx, &state.Lines)
-		if err == nil {
-			mended, err = k.mendLines(ctx, tx, &batch, from, to)
+		if withRanges {
+			mended, err = k.mendLines(ctx, tx, &batch, state)
 		}
 		if err == nil && k.holds != nil {
 			var marked int
-			marked, err = k.markHolds(ctx, tx, state)
+			marked, err = k.markHolds(ctx, tx, state, withRanges)
 			mended += marked
 		}
 		if err != nil {
@@ -102,15 +97,15 @@ func (k *KeyedQueue) sweep(ctx context.Context) (changed bool, err error) {
 		}
 		changed = mended > 0 || state.Lines.Read < linesRead || state.Holds.Read < holdsRead
 		k.queueState(&batch, state)
-		batch.Queue(k.lines.sql(pruneIndexSQL))
+		batch.Queue(k.lines.sql(pruneIndexSQL)).QueryRow(func(row pgx.Row) error { return row.Scan(&k.pace.pruning) })
 		return tx.SendBatch(ctx, &batch).Close()
 	})
-	if err == nil && k.lines.swept && (k.holds == nil || k.holds.swept) {
+	passEnded := err == nil && k.lines.swept && (k.holds == nil || k.holds.swept)
+	k.pace.note(swept{start: start, end: time.Now(), ranges: withRanges, changed: changed, mended: mended, passEnded: passEnded})
+	if passEnded {
 		k.swept.Store(true)
-	}
-	k.sweepAt = time.Now()
-	if mended < manyMended {
-		k.sweepAt = k.sweepAt.Add(max(sweepRest*min(time.Since(start), 100*time.Millisecond), sweepInterval))
+		k.lines.swept = false
+		cmp.Or(k.holds, &k.lines).swept = false
 	}
 	return changed, err
 }
@@ -136,7 +131,11 @@ func (s *source) nextRange(ctx context.Context, tx pgx.Tx, progress *keyed.Progr
 }
 
 // mendLines reads without the lock of lockLinesSQL, so each of its writes has to be harmless if a claim has run since the read.
-func (k *KeyedQueue) mendLines(ctx context.Context, tx pgx.Tx, batch *pgx.Batch, from, to int64) (mended int, err error) {
+func (k *KeyedQueue) mendLines(ctx context.Context, tx pgx.Tx, batch *pgx.Batch, state *indexState) (mended int, err error) {
+	from, to, err := k.lines.nextRange(ctx, tx, &state.Lines)
+	if err != nil {
+		return 0, err
+	}
 	var id, position int64
 	var key string
 	var isGone bool
@@ -176,15 +175,22 @@ type holdPlace struct {
 	ID  int64
 }
 
-// markHolds checks the failures in the next range of ids. It also checks the next of those that hold
-// a key, which cannot wait for their range, since a large table takes minutes to go through.
-func (k *KeyedQueue) markHolds(ctx context.Context, tx pgx.Tx, state *indexState) (marked int, err error) {
+// holdsInRange returns the failures in the next range of ids.
+func (k *KeyedQueue) holdsInRange(ctx context.Context, tx pgx.Tx, state *indexState) (ids []int64, err error) {
 	from, to, err := k.holds.nextRange(ctx, tx, &state.Holds)
-	if err != nil {
-		return 0, err
+	if err == nil {
+		err = tx.QueryRow(ctx, k.holds.sql(holdsInRangeSQL), from, to).Scan(&ids)
 	}
+	return ids, err
+}
+
+// markHolds checks the next of the failures that hold a key. They cannot wait for their range, since a large table takes minutes to go through.
+func (k *KeyedQueue) markHolds(ctx context.Context, tx pgx.Tx, state *indexState, withRange bool) (marked int, err error) {
 	var ids []int64
-	if err := tx.QueryRow(ctx, k.holds.sql(holdsInRangeSQL), from, to).Scan(&ids); err != nil {
+	if withRange {
+		ids, err = k.holdsInRange(ctx, tx, state)
+	}
+	if err != nil {
 		return 0, err
 	}
 	rows, _ := tx.Query(ctx, k.holds.sql(nextKeyedHoldsSQL), k.holdChecked.Key, k.holdChecked.ID, scanPage.Count)

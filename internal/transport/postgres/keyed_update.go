@@ -3,8 +3,6 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -23,13 +21,10 @@ import (
 const beginUpdateSQL = beginKeyedSQL + `SET LOCAL synchronous_commit = off;` + lockReadingSQL
 
 const (
-	loadIndexSQL = `SELECT last_position, progress, used_at < now() - interval '1 hour' FROM msgctl.key_indexes WHERE id = {index}`
-	saveIndexSQL = `
-INSERT INTO msgctl.key_indexes (id, queue, last_position, progress) VALUES ({index}, $1, $2, $3)
-ON CONFLICT (id) DO UPDATE SET last_position = excluded.last_position, progress = excluded.progress, used_at = now()`
-
-	goneHoldsSQL = `SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index}
-  AND gone ORDER BY created_at LIMIT 5000), extract(epoch FROM now())::float8`
+	// outsetSQL gives the holds that are gone, the time, and whether the queue $1 is empty.
+	outsetSQL = `
+SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index} AND gone ORDER BY created_at LIMIT 5000),
+  extract(epoch FROM now())::float8, NOT EXISTS (SELECT FROM ONLY {table} WHERE queue_name = $1)`
 	dueEntriesSQL = `
 SELECT id, key, created_at, extract(epoch FROM due_at)::float8 FROM msgctl.key_lines
   WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
@@ -67,95 +62,78 @@ FROM (SELECT place, claimed FROM unnest($1::text[]) k(key), LATERAL (
 WHERE l.ctid = f.place`
 )
 
-// indexState is a row of msgctl.key_indexes.
-type indexState struct {
-	Lines keyed.Progress `json:"lines"`
-	Holds keyed.Progress `json:"holds"`
-	// Built is set once the queue has been read to its end. Until then, a message that has to go first may be the last row of the
-	// table. From then on, a failure leaves a hold, which lasts until the queue has been read to its end again.
-	Built bool `json:"built"`
-
-	lastPosition int64
-	stored       string // the progress, unless the row has to be written anyway
-}
-
-func (k *KeyedQueue) loadState(ctx context.Context, tx pgx.Tx) (*indexState, error) {
-	s, old := &indexState{lastPosition: time.Now().UnixMicro()}, false // which is past any position that a lost row had given out
-	err := tx.QueryRow(ctx, k.lines.sql(loadIndexSQL)).Scan(&s.lastPosition, &s.stored, &old)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return s, nil
-	}
-	if json.Unmarshal([]byte(s.stored), s) != nil || old {
-		s.stored, s.Built = "", false // messages may have failed and come back while no worker kept the index
-	}
-	return s, err
-}
-
-func (k *KeyedQueue) queueState(batch *pgx.Batch, s *indexState) {
-	if progress, _ := json.Marshal(s); string(progress) != s.stored || batch.Len() > 0 {
-		batch.Queue(k.lines.sql(saveIndexSQL), k.key, s.lastPosition, string(progress))
-	}
-}
-
 // Update implements transport.Index.
 func (k *KeyedQueue) Update(ctx context.Context) (changed, more bool, err error) {
+	if k.idle.Load() {
+		return false, false, nil
+	}
 	return k.update(ctx, false)
+}
+
+// reading is what an update has found.
+type reading struct {
+	changed, more bool
+	built, empty  bool
 }
 
 func (k *KeyedQueue) update(ctx context.Context, sweepNow bool) (changed, more bool, err error) {
 	k.updating.Lock()
 	defer k.updating.Unlock()
+	k.idle.Store(false)
 	var mended bool
-	if sweepNow || time.Now().After(k.sweepAt) {
-		mended, err = k.sweep(ctx)
+	if sweepNow || k.pace.isDue(time.Now()) {
+		mended, err = k.sweep(ctx, sweepNow)
 		if err != nil {
 			return false, false, err
 		}
 	}
-	var knowsFirsts bool
+	var read reading
 	err = k.transactKeys(ctx, beginUpdateSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
-		changed, more, knowsFirsts, err = k.readNewRows(ctx, tx)
+		read, err = k.readNewRows(ctx, tx)
 		return err
 	})
 	if err != nil {
 		return false, false, err
 	}
-	first := knowsFirsts && !k.knowsFirsts.Swap(true)
-	return changed || mended || first, more || mended, nil
+	first := read.built && !k.knowsFailures.Swap(true)
+	k.idle.Store(read.empty && !read.more && !mended && !k.pace.pruning)
+	return read.changed || mended || first, read.more || mended, nil
 }
 
 // readNewRows ends a hold only after it has looked for the failed message both among the
 // failures and in the queue. It reads the failures first. A message that leaves the failures
 // meanwhile is then found in the queue, and a message that fails meanwhile brings a new hold.
-func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more, knowsFirsts bool, err error) {
+func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (read reading, err error) {
 	state, err := k.loadState(ctx, tx)
 	if err != nil {
-		return false, false, false, err
+		return read, err
 	}
 	var ended []pgtype.TID
 	var now float64
-	if err := tx.QueryRow(ctx, k.lines.sql(goneHoldsSQL)).Scan(&ended, &now); err != nil {
-		return false, false, false, err
+	if err := tx.QueryRow(ctx, k.lines.sql(outsetSQL), k.settings.Name).Scan(&ended, &now, &read.empty); err != nil {
+		return read, err
 	}
+	wasBuilt := state.Built
 	var failures, rows []*scanned
 	if k.holds != nil {
-		failures, more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure)
+		failures, read.more, err = k.holds.scan(ctx, tx, &state.Holds, k.readFailure)
 		if err != nil {
-			return false, false, false, err
+			return read, err
 		}
 	}
-	if !more {
-		rows, more, err = k.readArrivals(ctx, tx, state, now)
+	if !read.more {
+		rows, read.more, err = k.readArrivals(ctx, tx, state, now)
 		if err != nil {
-			return false, false, false, err
+			return read, err
 		}
-		state.Built = state.Built || !more
-		knowsFirsts = state.Built
+		state.Built = state.Built || !read.more
+		read.built = state.Built
 	}
 
 	var batch pgx.Batch
-	changed = len(rows) > 0 || len(ended) > 0 && !more
-	if changed || len(failures) > 0 {
+	endsHolds := len(ended) > 0 && !read.more
+	read.changed = len(rows) > 0 || endsHolds || state.Built != wasBuilt
+	if read.changed || len(failures) > 0 {
 		batch.Queue(k.lines.sql(lockLinesSQL))
 	}
 	if len(failures) > 0 {
@@ -163,14 +141,14 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (changed, more,
 		batch.Queue(k.lines.sql(addHoldsSQL), ids, times, keys)
 	}
 	k.queueEntries(&batch, rows)
-	if len(ended) > 0 && !more {
+	if endsHolds {
 		batch.Queue(k.lines.sql(endHoldsSQL), ended)
 	}
 	k.queueState(&batch, state)
 	if batch.Len() == 0 {
-		return false, more, knowsFirsts, nil
+		return read, nil
 	}
-	return changed, more, knowsFirsts, tx.SendBatch(ctx, &batch).Close()
+	return read, tx.SendBatch(ctx, &batch).Close()
 }
 
 // readArrivals returns the next new rows and the delayed ones that have come due, with their positions.

@@ -21,6 +21,11 @@ SELECT CASE WHEN EXISTS (SELECT FROM {table} WHERE queue_name = q.name OFFSET 0)
   ORDER BY {order} LIMIT 1) END
 FROM unnest($1::text[], $2::interval[]) q(name, lease)`
 
+// named is a Queue, with or without keys.
+type named interface{ queueName() string }
+
+func (q *Queue) queueName() string { return q.settings.Name }
+
 // Peek implements transport.Peeker, in one round trip.
 func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon time.Duration) (waits []time.Duration, err error) {
 	statement, err := q.ordered(ctx, peekSQL)
@@ -29,7 +34,7 @@ func (q *Queue) Peek(ctx context.Context, queues []transport.Receiver, horizon t
 	}
 	names, leases := make([]string, len(queues)), make([]time.Duration, len(queues))
 	for i, other := range queues {
-		names[i], leases[i] = other.(*Queue).settings.Name, other.Lease()
+		names[i], leases[i] = other.(named).queueName(), other.Lease()
 	}
 	var batch pgx.Batch // one implicit transaction
 	batch.Queue(pg.PinPlansSQL)

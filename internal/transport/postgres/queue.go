@@ -2,12 +2,9 @@ package postgres
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,14 +24,12 @@ type Queue struct {
 	key      string
 	table    string // quoted
 	macros   *strings.Replacer
-	cursor   cursor
+	cursor   cursor[position]
 	keyed    *KeyedQueue // if this is one
 	durable  bool        // it is given messages that have no other copy
-	noting   sync.Mutex  // so that the last note to be written is the fullest
 }
 
-// checksumSQL tells two messages apart that have the same id and xmin. A promoted standby
-// that lacks the last commits gives both numbers out again.
+// checksumSQL tells two messages apart that have the same id. A promoted standby that lacks the last commits gives their ids out again.
 const checksumSQL = `hashtextextended(body, hashtextextended(headers, timestamp_hash(created_at::timestamp)))`
 
 // unclaimedSQL is true of a row whose claim, if any, is older than a lease. Just after the clocks have changed, subtracting
@@ -56,11 +51,13 @@ func (db *Store) Queue(settings config.Queue) *Queue {
 	zone := pg.Literal(db.location.String())
 	now := "date_trunc('second', now() AT TIME ZONE " + zone + ")"
 	unclaimed := unclaimedSQL(fmt.Sprintf("interval '%d seconds'", int(settings.RedeliverTimeout.Seconds())))
+	epoch := pg.EpochSQL(pg.Literal(settings.Table.SQL()))
 	size := "(octet_length(body)::bigint + octet_length(headers))"
 	return &Queue{db: db, settings: settings, key: fleet.QueueKey(settings), table: settings.Table.SQL(), macros: strings.NewReplacer(
 		"{table}", settings.Table.SQL(),
 		"{table_name}", pg.Literal(settings.Table.SQL()),
 		"{table_key}", pg.Literal(settings.Table.Key()),
+		"{epoch}", epoch,
 		"{zone}", zone,
 		"{now}", now,
 		"{unclaimed}", strings.ReplaceAll(unclaimed, "{zone}", zone),
@@ -74,8 +71,8 @@ func (db *Store) Queue(settings config.Queue) *Queue {
 		"{checksum}", checksumSQL,
 		"{message}", fmt.Sprintf(`id, xmin, CASE WHEN %[1]s <= %[2]d THEN body
   ELSE '' END, CASE WHEN octet_length(headers) <= %[2]d THEN headers END,
-%[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT current_database()), %[4]s`,
-			size, envelope.MaxSize, zone, checksumSQL),
+%[1]s, created_at, available_at, delivered_at, (SELECT now() AT TIME ZONE %[3]s), (SELECT %[5]s), %[4]s`,
+			size, envelope.MaxSize, zone, checksumSQL, epoch),
 	)}
 }
 
@@ -97,6 +94,9 @@ func (q *Queue) transact(ctx context.Context, begin string, fn func(context.Cont
 }
 
 func (q *Queue) transactLong(ctx context.Context, begin string, more time.Duration, fn func(context.Context, pgx.Tx) error) error {
+	if err := q.db.learnName(ctx); err != nil {
+		return err
+	}
 	return q.db.TransactWithin(ctx, begin, more, func(ctx context.Context, tx pgx.Tx) error {
 		if err := q.require(ctx, tx, (*Shape).CheckQueue); err != nil {
 			return err
@@ -106,73 +106,6 @@ func (q *Queue) transactLong(ctx context.Context, begin string, more time.Durati
 }
 
 func (q *Queue) explain(err error) error { return q.db.ExplainTable(q.settings.Table, err) }
-
-// version is one state of a row. Every committed UPDATE changes its xmin.
-type version struct {
-	xmin        uint32
-	deliveredAt pgtype.Timestamp
-}
-
-// receipt says which version of which row a Message is.
-type receipt struct {
-	queue   *Queue
-	message *transport.Message
-	id      int64
-	fence
-	blame
-	createdAt, availableAt pgtype.Timestamp
-	database, key          string
-	headersUnread          bool // they are past the limit by themselves
-}
-
-// fence is what shows that a row is still the one that was read.
-type fence struct {
-	// After a refresh of unknown outcome, the row has either of these.
-	version, nextVersion version
-	// inUse is held by a refresh, and by a handler's transaction while that has the row locked.
-	inUse    sync.Mutex
-	checksum int64
-	// ctid is where the row was when it was locked and read. Once that transaction has ended, the row may have moved.
-	ctid pgtype.TID
-}
-
-// blame is what is known of the deaths that a row was present at.
-type blame struct {
-	// looked is set once msgctl.suspects has been asked about the row, and recovered if that table lists
-	// it. uncounted is set if a death is blamed on the row and has not yet been counted as an attempt.
-	looked, recovered, uncounted bool
-}
-
-func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
-
-// Fingerprint is stored in messages and in the inbox, so it must never change.
-func (r *receipt) Fingerprint(body string) string {
-	text := make([]byte, 0, 2048) // which stays on the stack
-	for _, part := range []string{
-		r.database, r.queue.table, r.queue.settings.Name, strconv.FormatInt(r.id, 10), r.createdAt.Time.Format(time.DateTime), body,
-	} {
-		text = append(append(text, part...), 0)
-	}
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:16])
-}
-
-// Times implements transport.Dated.
-func (r *receipt) Times() (created, available, claimed time.Time) {
-	instant := func(stored pgtype.Timestamp) time.Time {
-		switch t := stored.Time; {
-		case !stored.Valid:
-			return time.Time{}
-		case stored.InfinityModifier == pgtype.Infinity || t.Year() > 9998:
-			return time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
-		case t.Year() < 2:
-			return time.Date(2, 1, 1, 0, 0, 0, 0, time.UTC)
-		default:
-			return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), r.queue.db.location).UTC()
-		}
-	}
-	return instant(r.createdAt), instant(r.availableAt), instant(r.version.deliveredAt)
-}
 
 // scanMessage reads {message}, and one column more that says whether it is claimed.
 func (q *Queue) scanMessage(row pgx.CollectableRow) (*transport.Message, error) {
@@ -198,13 +131,14 @@ func (q *Queue) collectPlaced(ctx context.Context, tx pgx.Tx, rows pgx.Rows) ([]
 }
 
 func (q *Queue) scanWith(row pgx.CollectableRow, last any) (*transport.Message, error) {
-	r := &receipt{queue: q}
+	r := &receipt{queue: q, database: *q.db.name.Load()}
 	m := &transport.Message{Receipt: r}
 	r.message = m
 	var now time.Time
 	var headers pgtype.Text
 	err := row.Scan(&r.id, &r.version.xmin, &m.Body, &headers, &m.Size, &r.createdAt,
-		&r.availableAt, &r.version.deliveredAt, &now, &r.database, &r.checksum, last)
+		&r.availableAt, &r.version.deliveredAt, &now, &r.epoch, &r.checksum, last)
+	r.times = r.times.with(r.version.deliveredAt)
 	m.Headers, r.headersUnread = headers.String, !headers.Valid
 	m.ID, m.Waited = strconv.FormatInt(r.id, 10), max(now.Sub(r.availableAt.Time), -config.MaxDelay)
 	if r.availableAt.InfinityModifier == pgtype.Infinity {

@@ -57,6 +57,9 @@ WHERE before < $6 ORDER BY id`
 
 // read runs a query that may have to look at every row, so only ctx limits it.
 func (q *Queue) read(ctx context.Context, begin string, fn func(pgx.Tx) error) error {
+	if err := q.db.learnName(ctx); err != nil {
+		return err
+	}
 	return q.db.Transact(ctx, begin, func(tx pgx.Tx) error {
 		if err := q.require(ctx, tx, (*Shape).checkReadable); err != nil {
 			return err

@@ -14,14 +14,14 @@ import (
 // Row is a message as an export has it.
 type Row struct {
 	envelope.Encoded
-	ID                     int64 // 0 if it had none
+	ID                     int64 // 0 if it is to get a new one
 	MessageID              string
 	CreatedAt, AvailableAt time.Time
 }
 
 // freeIDsSQL finds those of the ids $1 that no row has, and that the table will not give out again.
 const freeIDsSQL = `
-SELECT wanted, current_database() FROM unnest($1::bigint[]) wanted
+SELECT wanted FROM unnest($1::bigint[]) wanted
 WHERE wanted BETWEEN 1 AND (SELECT pg_sequence_last_value(pg_get_serial_sequence({table_name}, 'id')))
   AND NOT EXISTS (SELECT FROM ONLY {table} WHERE id = wanted OFFSET 0)`
 
@@ -33,6 +33,9 @@ FROM unnest($2::bigint[], $3::text[], $4::text[], $5::timestamp[], $6::timestamp
 
 // Restoring calls fn in a transaction for Restore, for as long as ctx allows.
 func (db *Store) Restoring(ctx context.Context, fn func(pgx.Tx) error) error {
+	if err := db.learnName(ctx); err != nil {
+		return err
+	}
 	return db.Transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s';`+pg.PinPlansSQL+pg.DurableSQL, fn)
 }
 
@@ -46,9 +49,9 @@ func (q *Queue) Restore(ctx context.Context, tx pgx.Tx, rows []Row) error {
 	for i, row := range rows {
 		ids[i] = row.ID
 	}
-	r, free := &receipt{queue: q}, map[int64]bool{}
+	r, free := &receipt{queue: q, database: *q.db.name.Load()}, map[int64]bool{}
 	found, _ := tx.Query(ctx, q.sql(freeIDsSQL), ids)
-	if _, err := pgx.ForEachRow(found, []any{&r.id, &r.database}, func() error {
+	if _, err := pgx.ForEachRow(found, []any{&r.id}, func() error {
 		free[r.id] = true
 		return nil
 	}); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,10 +23,52 @@ type Store struct {
 	shapes      sync.Map         // a *Shape for each table
 	claims      *Claims          // of the worker, if this process is one
 	history     *history.History // likewise, if it keeps one
+	limiters    []*Limiter       // likewise
+	name        atomic.Pointer[string]
+	lineages    sync.Map // by epoch
 }
 
 // NewStore returns the queues of a database whose times are stored in the given zone.
 func NewStore(db *pg.DB, location *time.Location) *Store { return &Store{DB: db, location: location} }
+
+// storedNameSQL is allowed to every role, and says whether the name that setup-transports has stored can be read.
+const storedNameSQL = `
+SELECT current_database(), EXISTS (SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
+  WHERE nspname = 'msgctl' AND relname = 'schema_version' AND attname = 'database_name'
+    AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))`
+
+const firstNameSQL = `SELECT coalesce((SELECT database_name FROM msgctl.schema_version ORDER BY version LIMIT 1), current_database())`
+
+// learnName reads the name that the database had when it was set up, which a copy under another name keeps. Fingerprints need it.
+func (db *Store) learnName(ctx context.Context) error {
+	if db.name.Load() != nil {
+		return nil
+	}
+	return db.TransactWithin(ctx, pg.BeginReadSQL, 0, func(ctx context.Context, tx pgx.Tx) error {
+		var name string
+		var stored bool
+		err := tx.QueryRow(ctx, storedNameSQL).Scan(&name, &stored)
+		if stored {
+			err = tx.QueryRow(ctx, firstNameSQL).Scan(&name)
+		}
+		if err == nil {
+			db.name.Store(&name)
+		}
+		return err
+	})
+}
+
+// lineageIn returns the database's pg.Lineage, given the epoch that a transaction is in.
+func (db *Store) lineageIn(ctx context.Context, tx pgx.Tx, epoch string) (string, error) {
+	if known, found := db.lineages.Load(epoch); found {
+		return known.(string), nil
+	}
+	lineage, err := pg.Lineage(ctx, tx)
+	if err == nil {
+		db.lineages.Store(epoch, lineage)
+	}
+	return lineage, err
+}
 
 // IsQueueOf reports whether a transport is a queue of a database.
 func IsQueueOf(db *pg.DB, s transport.Sender) bool {
