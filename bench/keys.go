@@ -45,7 +45,7 @@ func (b *bench) ordered() {
 		}
 	}
 	f := b.compare("Four no-op workers, with 1,000 keys", "messages/s", side{"unordered", handle("")}, side{"ordered", handle(byCustomer)})
-	b.target("ordered over unordered", ratio(f[1], f[0]), 0.3, 0.8)
+	b.target("ordered over unordered", ratio(f[1], f[0]), 0.3, 0.5)
 
 	relay := func(outbox string, hasRun bool) func() float64 {
 		return func() float64 {

@@ -19,9 +19,6 @@ func TestFailuresAmidAFastBacklogKeepEachKeysOrder(t *testing.T) {
 	p := newKeyed(t, ordered)
 	p.bulk = true
 	p.seedKeys("orders", 8, 600)
-	p.exec(`CREATE TABLE claims (size bigint);
-		CREATE FUNCTION note_claim() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims SELECT count(delivered_at) FROM changed; RETURN NULL; END';
-		CREATE TRIGGER note_claim AFTER UPDATE ON messenger_messages REFERENCING NEW TABLE AS changed EXECUTE FUNCTION note_claim()`)
 	worker := p.keyedWorker(`if ($m['attempt'] === 1 && ($n + 37 * (int) $name) % 290 === 0) $reply['result'] = 'retry';
 		if ($name === '3-500' && !file_exists('mended')) $reply['result'] = 'fail';`)
 	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
@@ -31,7 +28,6 @@ func TestFailuresAmidAFastBacklogKeepEachKeysOrder(t *testing.T) {
 	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
 	p.expectOrder(8, 600)
 	equal(t, "handled", len(p.lines("done")), 8*600)
-	equal(t, "a claim took more messages than there are keys", p.number("SELECT max(size) FROM claims") > 8, false)
 }
 
 func TestRepeatAfterADeathNeverFollowsALaterMessageOfItsKey(t *testing.T) {

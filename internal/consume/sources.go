@@ -62,6 +62,7 @@ func (w *Worker) peek(c sched.Peek) sched.Peeked {
 func (w *Worker) claim(c sched.Claim) sched.Claimed {
 	s, limit := w.plan.Sources[c.Source], transport.Limit{Count: c.Count, Bytes: c.Bytes, MinAge: c.MinAge, Horizon: c.Horizon}
 	limit.SkipTargets, limit.Thorough = w.namesOf(c.Skip), w.opts.UntilEmpty
+	limit.PerKey = c.PerKey
 	var batch transport.Batch
 	err := w.whyBarred(c.Source)
 	switch {
@@ -85,11 +86,14 @@ func (w *Worker) claim(c sched.Claim) sched.Claimed {
 		Claim: c, Lease: s.Receiver.Lease(), Failed: err != nil,
 		NextDue: batch.NextDue, Unsure: batch.Unsure, Rest: batch.Rest, StartBy: batch.StartBy,
 	}
+	lastOfKey := map[string]*sched.Job{}
 	for _, m := range batch.Messages {
 		j := w.newJob(s, m, now)
-		answer.Jobs = append(answer.Jobs, &sched.Job{
-			Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Suspect: !j.Suspicion.IsZero(), Data: j,
-		})
+		job := &sched.Job{Source: c.Source, Size: len(m.Body) + len(m.Headers), Deaths: m.Deaths, Suspect: !j.Suspicion.IsZero(), Data: j}
+		if s.Ordered && m.Key != "" {
+			job.After, lastOfKey[m.Key] = lastOfKey[m.Key], job
+		}
+		answer.Jobs = append(answer.Jobs, job)
 	}
 	return answer
 }

@@ -25,6 +25,9 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 		switch {
 		case result.Err == nil:
 			w.settled(j, result.Status)
+			if result.Status == transport.Lost {
+				answer.Lost = append(answer.Lost, c.Jobs[i])
+			}
 			continue
 		case result.Status == transport.NotYet && !result.ByTarget():
 			sourceErr = result.Err

@@ -69,7 +69,7 @@ type Choice struct {
 	Behind bool
 }
 
-// Choose picks up to most messages. Only a relay, which writes them in order, may take several of an ordered line.
+// Choose picks up to most messages. Whoever takes several of an ordered line has to keep their order.
 func (l Line) Choose(most int) (c Choice) {
 	open := !l.Held
 	if l.Held {

@@ -176,6 +176,8 @@ func AddOutbound(outbound []Outbound, to Sender, messages ...Outgoing) []Outboun
 // Limit bounds one read. The first message is read whatever its size.
 type Limit struct {
 	Count, Bytes int
+	// PerKey is how many messages of one ordered key Claim may take. Each may run only once the one before it has been deleted.
+	PerKey int
 	// MinAge makes Claim take messages only if one of them has waited for so long. NextDue then says when one will have.
 	MinAge time.Duration
 	// SkipTargets makes Claim pass over messages that are marked for these outbox targets, if it can.

@@ -65,7 +65,7 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 		count = half
 	}
 	c := Claim{Source: src.index, Count: min(count, s.room()-s.unfinished()), Bytes: max(MaxBytes-s.bytes, 1), Horizon: s.config.Sleep}
-	c.Skip = s.closedAmong(src, src.Skippable)
+	c.Skip, c.PerKey = s.closedAmong(src, src.Skippable), src.perKey()
 	c.CountSkipped = s.config.UntilEmpty && (len(c.Skip) > 0 || c.Count == 0)
 	return c
 }

@@ -19,6 +19,7 @@ const (
 type Claim struct {
 	Source       int
 	Count, Bytes int
+	PerKey       int // how many of them may be of one ordered key
 	MinAge       time.Duration
 	Horizon      time.Duration // how far to look ahead for a delayed message
 	Skip         []int         // targets whose messages to pass over
@@ -133,7 +134,7 @@ func (s *Scheduler) hasSlotFor(src *source) bool {
 	return s.idleFor(src) > 0 || s.slotsFor(src) > 0 && s.unfinished() <= s.round.lowWater
 }
 
-func (s *Scheduler) unfinished() int { return len(s.queue) + s.running }
+func (s *Scheduler) unfinished() int { return len(s.queue) + s.following + s.running }
 
 // expectsAnswer reports whether the next claim should wait for an answer, so that two claims do not fill one slot. A worker
 // that runs nothing also waits for its writes. If it then dies holding one message, the death can be put down to that message.
@@ -222,10 +223,11 @@ func (s *Scheduler) ask(t *table, c Command) {
 	s.do(c)
 }
 
+// peek also covers the empty sources that are not due, so that all of them are due together next time.
 func (s *Scheduler) peek(t *table) {
 	p := Peek{Horizon: s.config.Sleep}
 	for _, src := range t.sources {
-		if src.empty && !src.asked && !src.calling {
+		if src.empty && !src.calling {
 			src.table, src.calling = t, true
 			src.asked, src.drained, src.lookAt = true, true, s.now.Add(s.config.Sleep)
 			p.Sources = append(p.Sources, src.index)

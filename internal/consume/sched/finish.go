@@ -94,6 +94,7 @@ func (e Finished) apply(s *Scheduler) {
 	s.takeBack(src, unstarted)
 	if slices.ContainsFunc(e.Jobs, func(j *Job) bool { return j.state == settled }) {
 		s.forgetSettled(src)
+		s.lookEverywhere() // the handler may have made a message available
 	}
 }
 
@@ -128,6 +129,9 @@ func (s *Scheduler) finish(j *Job, r Result) {
 		}
 	}
 	j.state, j.result = finished, r
+	if r.Kind != Handled && r.Kind != Forwarded {
+		s.handOver(j, r.Kind == Committed)
+	}
 	if r.Kind == Committed {
 		j.state = settled
 		return
@@ -168,7 +172,7 @@ func (s *Scheduler) settle(src *source) {
 	}
 	unhurried := s.round.lowWater == 0 && (s.idleFor(src) > 0 || src.pool.busy == 0 && s.busy < s.scale.slots)
 	// The source has no more to give until these writes are done.
-	awaited := src.waitsForOwnJobs() && !src.full && !s.hasQueued(src)
+	awaited := src.waitsForOwnJobs() && (!src.full || s.following > 0) && !s.hasQueued(src)
 	for _, q := range src.writes {
 		if len(q.finished) == 0 || len(q.writing) > 0 || src.refreshing || q.target != NoTarget && s.targets[q.target].down {
 			continue

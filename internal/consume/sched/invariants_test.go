@@ -56,7 +56,7 @@ func (w *world) judge(command Command) {
 		w.require(c.Count > 0 && (w.config.FetchSize == 0 || c.Count <= w.config.FetchSize), "a relay is past the fetch size")
 	case Claim:
 		w.require(!stopping, "a stopping worker claims")
-		w.require(!w.tableOf(c.Source).busy, "a table is asked twice at once")
+		w.require(!*w.claimLane(c.Source), "a table is asked twice at once")
 		w.require(c.Count <= MaxBatch && c.Bytes <= max(MaxBytes-w.bytes, 1), "a claim is past the limit on count or bytes")
 		w.require(w.poolOf(c.Source).ready > 0, "a message is claimed while no process is ready")
 		w.judgeOrder(c)

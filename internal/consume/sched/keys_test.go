@@ -9,7 +9,7 @@ import (
 
 // This file adds keys and limits to the simulation. Claims go by the rules of package keyed, as those of PostgreSQL do.
 
-const permitLease, startWithin = 8 * time.Second, 5 * time.Second
+const startWithin = 5 * time.Second
 
 // inLine is a message's place among those of its key.
 type inLine struct {
@@ -26,16 +26,17 @@ type limits struct {
 }
 
 type permit struct {
-	of                      *delivery
-	startedAt, runningUntil time.Time
+	of        *delivery
+	startedAt time.Time
+	running   bool
 }
 
 func (w *world) addKeysAndLimits(src *simSource) {
 	src.Ordered = w.chance(20)
 	if src.Ordered {
-		src.CanPeek, src.lastOfKey = false, map[int]*message{}
+		src.OwnLocks, src.lastOfKey = src.CanPeek, map[int]*message{}
 	}
-	src.Limited = src.batchOf == 0 && w.chance(15)
+	src.Limited = w.chance(15)
 	if src.Limited {
 		src.concurrency, src.rate = oneOf(w, 1, 3, MaxBatch), oneOf(w, 5, 200)
 		src.Window = oneOf(w, 0, time.Second)
@@ -52,6 +53,18 @@ func (w *world) joinLine(src *simSource, m *message) {
 	if m.before != nil {
 		m.before.next = m
 	}
+}
+
+// withFollowers fills a claim with the next messages of the keys, one of each at a time.
+func (w *world) withFollowers(taken []*message, count int, c Claim) []*message {
+	place := map[*message]int{}
+	for i := 0; i < len(taken) && len(taken) < count; i++ {
+		m := taken[i].next
+		if m != nil && place[taken[i]]+1 < c.PerKey && m.holder == nil && !m.readyAt.After(w.now) {
+			taken, place[m] = append(taken, m), place[taken[i]]+1
+		}
+	}
+	return taken
 }
 
 // remove takes a message out of its source. It may hold its key for a while.
@@ -85,10 +98,10 @@ func (w *world) isNext(m *message) bool {
 func (w *world) room(src *simSource) (count int, rest time.Duration) {
 	since, running, started := w.now.Add(-src.Window), 0, 0
 	src.permits = slices.DeleteFunc(src.permits, func(p *permit) bool {
-		return p.of.over && !p.runningUntil.After(w.now) && !p.startedAt.After(since)
+		return p.of.over && !p.running && !p.startedAt.After(since)
 	})
 	for _, p := range src.permits {
-		if p.runningUntil.After(w.now) {
+		if p.running {
 			running++
 			w.require(!p.of.over || w.now.Sub(p.of.overAt) < time.Second || !w.sound(p.of.overAt, w.tableOf(p.of.source)), "a permit is kept after its message is settled")
 		}
@@ -107,7 +120,7 @@ func (w *world) room(src *simSource) (count int, rest time.Duration) {
 }
 
 func (w *world) grant(src *simSource, d *delivery) {
-	d.permit = &permit{d, w.now.Add(startWithin), w.now.Add(permitLease)}
+	d.permit = &permit{d, w.now.Add(startWithin), true}
 	src.permits = append(src.permits, d.permit)
 }
 
@@ -118,11 +131,11 @@ func (w *world) report(c Report) {
 			switch {
 			case !works:
 			case told.Done:
-				p.startedAt, p.runningUntil = told.StartedAt, time.Time{}
+				p.startedAt, p.running = told.StartedAt, false
 			case told.StartedAt.IsZero():
-				p.startedAt, p.runningUntil = w.now.Add(startWithin), w.now.Add(permitLease)
+				p.startedAt = w.now.Add(startWithin)
 			default:
-				p.startedAt, p.runningUntil = told.StartedAt, w.now.Add(permitLease)
+				p.startedAt = told.StartedAt
 			}
 		}
 		w.step(Reported{c, failed})
@@ -135,11 +148,18 @@ func (w *world) begin(j *Job) {
 	if !src.Limited {
 		return
 	}
-	src.starts = append(slices.DeleteFunc(src.starts, func(at time.Time) bool { return w.now.Sub(at) >= src.Window }), w.now)
-	// A message that waits for its turn in a batch relies on its permit being renewed.
-	excused := src.prefetch > 0 && !w.sound(w.now.Add(-time.Minute), w.tableOf(j.Source))
-	w.require(len(src.starts) <= src.rate || excused, "more messages start than the rate allows")
+	if src.batchOf == 0 {
+		w.countStart(src, j)
+	}
 	w.after(0, func() { w.step(Began{j}) })
+}
+
+// countStart is the moment at which the work on a message begins.
+func (w *world) countStart(src *simSource, j *Job) {
+	src.starts = append(slices.DeleteFunc(src.starts, func(at time.Time) bool { return w.now.Sub(at) >= src.Window }), w.now)
+	// A message that waits for its turn in a batch relies on the reports that it has not started.
+	excused := (src.prefetch > 0 || src.batchOf > 0) && !w.sound(w.now.Add(-time.Minute), w.tableOf(j.Source))
+	w.require(!src.Limited || len(src.starts) <= src.rate || excused, "more messages start than the rate allows")
 }
 
 func (w *world) judgeKeyAndLimits(d *delivery) {
@@ -155,5 +175,5 @@ func (w *world) judgeKeyAndLimits(d *delivery) {
 			running++
 		}
 	}
-	w.require(running < src.concurrency || !w.sound(w.now.Add(-permitLease), w.tableOf(d.source)), "more messages run than the limit on concurrency allows")
+	w.require(running < src.concurrency, "more messages run than the limit on concurrency allows")
 }

@@ -31,6 +31,12 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"no isolation":          {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 3", "has company"},
 		"relay past the limit":  {"relay.go", "s.done += e.Forwarded", "", "than the limit allows"},
 		"relays side by side":   {"relay.go", " || src.OneAtATime && src.relays > 0", "", "may overtake another"},
+		"no confirmation":       {"sched.go", "s.confirm(src)", "", "never finished"},
+		"hasty confirmation":    {"confirm.go", "waits = waits || j.state == running || j.state == deferred", "", "runs without its claim"},
+		"claims not checked":    {"confirm.go", "j.checkedAt.Before(src.doubtedAt)", "false", "runs without its claim"},
+		"start on joining":      {"flush.go", "deferred, s.now, time.Time{}", "deferred, s.now, j.startedAt", "than the rate allows"},
+		"start before a delete": {"finish.go", "if r.Kind != Handled && r.Kind != Forwarded {\n\t\ts.handOver(j, r.Kind == Committed)", "{\n\t\ts.handOver(j, r.Kind >= Handled && r.Kind != Failed)", "overtakes an earlier one"},
+		"start after a failure": {"finish.go", "s.handOver(j, r.Kind == Committed)", "s.handOver(j, true)", "overtakes an earlier one"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

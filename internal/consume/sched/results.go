@@ -12,6 +12,7 @@ type Settled struct {
 	Settle
 	// Left has the jobs that are still held, each with its result, which is a new one if its write was refused.
 	Left                       map[*Job]Result
+	Lost                       []*Job // whose claims were gone
 	SourceFailed, TargetFailed bool
 }
 
@@ -36,6 +37,10 @@ func (e Settled) apply(s *Scheduler) {
 	if e.TargetFailed {
 		s.targets[e.Target].down, s.targets[e.Target].probeAt = true, s.now.Add(probeInterval)
 	}
+	for _, j := range e.Lost {
+		s.handOver(j, false)
+	}
+	allFollowed := true
 	for _, j := range e.Jobs {
 		result, left := e.Left[j]
 		src.forwards++
@@ -46,8 +51,13 @@ func (e Settled) apply(s *Scheduler) {
 		if left {
 			s.finish(j, result)
 		}
+		followed := !left && s.handOver(j, true)
+		allFollowed = allFollowed && followed
 	}
 	s.forgetSettled(src)
+	if !allFollowed {
+		s.lookEverywhere() // we or a handler may have made a message available
+	}
 }
 
 func (s *Scheduler) forgetSettled(src *source) {
@@ -64,7 +74,6 @@ func (s *Scheduler) forgetSettled(src *source) {
 		src.riskAt = time.Time{}
 	}
 	s.planRefresh(src)
-	s.lookEverywhere() // we or a handler may have made a message available
 }
 
 func (s *Scheduler) lookEverywhere() {

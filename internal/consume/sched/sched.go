@@ -38,7 +38,7 @@ type Source struct {
 	Weight    float64
 	BatchSize int // the most jobs that one slot takes at once, until Finished says otherwise
 	Pool      int // whose processes its messages need; 0 for none
-	// Ordered is set if a claim gives only the first message of each key.
+	// Ordered is set if the messages of a key run one after the other.
 	Ordered bool
 	// Limited is set if each of the source's jobs has a permit. Window is the shortest window of its rate limits, or 0 if it has none.
 	Limited bool
@@ -51,10 +51,16 @@ type Job struct {
 	Size    int  // in bytes
 	Deaths  int  // of workers that held it
 	Suspect bool // it runs in a batch of one
+	After   *Job // the one before it in its key's line, if the same claim has taken that
 	Data    any  // the caller's
 
-	state              state
-	result             Result    // once it is finished
+	state    state
+	result   Result // once it is finished
+	follower *Job   // that waits for its delete
+	jobTimes
+}
+
+type jobTimes struct {
 	checkedAt          time.Time // when the last call began that found the claim good
 	refreshedAt        time.Time // zero once the claim is lost
 	deferredAt         time.Time
@@ -64,8 +70,9 @@ type Job struct {
 type state int
 
 const (
-	claimed  state = iota // it waits for a slot
-	isolated              // it waits until the worker holds no other message
+	claimed   state = iota // it waits for a slot
+	isolated               // it waits until the worker holds no other message
+	following              // it waits until the one before it has been deleted
 	running
 	deferred // a batch handler has it, and its slot is free
 	finished // it waits for its write
@@ -117,6 +124,7 @@ type load struct {
 	isolated    *Job   // that is kept apart from all others, in any state
 	held, bytes int    // of all jobs
 	running     int    // jobs, in busy slots
+	following   int    // jobs
 	busy        int
 	batches     batches
 }

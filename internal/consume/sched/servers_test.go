@@ -30,6 +30,14 @@ func (w *world) call(s *server, then func(works, failed bool)) {
 
 func (w *world) tableOf(source int) *server { return w.tables[w.sources[source].Table] }
 
+// claimLane returns what is set while a source is claimed from.
+func (w *world) claimLane(source int) *bool {
+	if src := w.sources[source]; src.OwnLocks {
+		return &src.claiming
+	}
+	return &w.tableOf(source).busy
+}
+
 func (w *world) answer(command Command) {
 	switch c := command.(type) {
 	case Peek:
@@ -52,6 +60,10 @@ func (w *world) answer(command Command) {
 		w.refresh(c)
 	case Report:
 		w.report(c)
+	case Confirmed:
+		w.confirmed(c)
+	case Interrupt:
+		w.interrupt(c)
 	case Settle:
 		w.settle(c)
 	case Probe:
@@ -87,7 +99,7 @@ func (w *world) peek(c Peek) {
 
 func (w *world) claim(c Claim) {
 	src, table := w.sources[c.Source], w.tableOf(c.Source)
-	table.busy = true
+	*w.claimLane(c.Source) = true
 	w.call(table, func(works, failed bool) {
 		answer, bytes := Claimed{Claim: c, Lease: src.lease, Failed: failed}, 0
 		count := c.Count
@@ -95,7 +107,8 @@ func (w *world) claim(c Claim) {
 			room, rest := w.room(src)
 			count, answer.Rest, answer.StartBy = min(count, room), rest, w.now.Add(startWithin)
 		}
-		for _, m := range w.ready(src, count, c.MinAge, c.Skip) {
+		jobOf := map[*message]*Job{}
+		for _, m := range w.withFollowers(w.ready(src, count, c.MinAge, c.Skip), count, c) {
 			if !works || bytes >= c.Bytes {
 				break
 			}
@@ -108,13 +121,15 @@ func (w *world) claim(c Claim) {
 			if src.Limited {
 				w.grant(src, m.holder)
 			}
-			answer.Jobs, bytes = append(answer.Jobs, &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Suspect: m.deaths > 0, Data: m.holder}), bytes+m.size
+			jobOf[m] = &Job{Source: c.Source, Size: m.size, Deaths: m.deaths, Suspect: m.deaths > 0, After: jobOf[m.before], Data: m.holder}
+			answer.Jobs, bytes = append(answer.Jobs, jobOf[m]), bytes+m.size
 			w.held, w.bytes, w.yieldedAt = append(w.held, m.holder), w.bytes+m.size, w.now
 		}
 		if len(answer.Jobs) == 0 && c.MinAge == 0 {
 			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), (c.CountSkipped || count < c.Count) && len(w.ready(src, 1, 0, nil)) > 0
+			answer.Unsure = answer.Unsure || src.closed
 		}
-		table.busy, table.failed = false, failed
+		*w.claimLane(c.Source), table.failed = false, failed
 		w.step(answer)
 	})
 }
@@ -206,7 +221,8 @@ func (w *world) start(jobs []*Job) {
 		}
 	}
 	w.after(took, func() { finish(false) })
-	w.interrupts = append(w.interrupts, func() { finish(true) })
+	deliveryOf(jobs[0]).interrupt = func() { finish(true) }
+	w.interrupts = append(w.interrupts, deliveryOf(jobs[0]).interrupt)
 	if len(w.interrupts) > 10_000 {
 		w.interrupts = w.interrupts[5000:]
 	}
@@ -217,6 +233,7 @@ func (w *world) resolve(src *simSource) {
 		j, d := src.batch[0], deliveryOf(src.batch[0])
 		d.result, src.batch, w.running = w.handle(d), src.batch[1:], w.running-1
 		w.idleAt = w.now
+		w.countStart(src, j)
 		if d.result.Kind >= Handled {
 			w.counted++
 		}
@@ -284,8 +301,12 @@ func (w *world) settle(c Settle) {
 				answer.Left[j] = d.result
 				continue
 			}
-			if works && d.holder == d {
+			lost := d.holder != d
+			if works && !lost {
 				w.store(d)
+			}
+			if lost && !sourceFailed && !targetFailed {
+				answer.Lost = append(answer.Lost, j)
 			}
 			if sourceFailed || targetFailed {
 				answer.Left[j] = d.result

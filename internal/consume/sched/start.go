@@ -34,7 +34,7 @@ func (e Claimed) apply(s *Scheduler) {
 	} else if e.NextDue > 0 {
 		src.riskAt = earliest(src.riskAt, s.now.Add(e.NextDue))
 	}
-	recovered := slices.IndexFunc(e.Jobs, mayKillWorker)
+	recovered := slices.IndexFunc(e.Jobs, func(j *Job) bool { return mayKillWorker(j) && j.After == nil })
 	src.singly = recovered >= 0
 	if e.Rest > 0 {
 		src.limitedUntil = s.now.Add(e.Rest)
@@ -49,6 +49,8 @@ func (e Claimed) apply(s *Scheduler) {
 		j.checkedAt, j.refreshedAt, j.startBy = askedAt, s.now, e.StartBy
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
+		case !unwanted && recovered < 0 && j.After != nil:
+			s.lineUp(j)
 		case !unwanted && recovered < 0:
 			s.queue = append(s.queue, j)
 		case !unwanted && i == recovered:

@@ -64,6 +64,7 @@ type delivery struct {
 	writing, over                bool
 	expiresAt, overAt            time.Time
 	permit                       *permit
+	interrupt                    func()
 }
 
 type simSource struct {
@@ -80,7 +81,9 @@ type simSource struct {
 	tokenEvery       time.Duration // of its rate limiter
 	tokenAt          time.Time
 	lastOfKey        map[int]*message
+	claiming         bool // if it has locks of its own
 	limits
+	doubt
 }
 
 type world struct {
@@ -116,6 +119,9 @@ func newWorld(seed uint64) *world {
 	}
 	for i := range 1 + w.random.IntN(4) {
 		w.addSource(i, faulty)
+	}
+	if faulty && w.chance(40) {
+		w.addFailover()
 	}
 	w.scheduler, w.slots = New(w.config, w.now), w.config.Slots.Min
 	w.bootPools(faulty)
@@ -220,7 +226,7 @@ func (w *world) ready(src *simSource, limit int, minAge time.Duration, skip []in
 	}
 	by := w.now.Add(-minAge)
 	for _, m := range src.messages {
-		if len(found) == limit {
+		if len(found) == limit || src.closed {
 			break
 		} else if !m.gone && !m.readyAt.After(by) && !slices.Contains(skip, m.target) && (m.holder == nil || !m.holder.writing) &&
 			w.isNext(m) && !m.freeAt.After(by) {

@@ -58,7 +58,8 @@ func (b *batch) run(ctx context.Context) (err error) {
 	for _, r := range b.requests {
 		r.Began()
 	}
-	b.work, err = b.db.BeginWork(ctx, pg.WorkOptions{IdleLimit: b.db.IdleLimit, ForUser: true, Durable: !b.acks})
+	durable := !b.acks || b.requests[0].Message.Key != "" // the next message of its key relies on the delete
+	b.work, err = b.db.BeginWork(ctx, pg.WorkOptions{IdleLimit: b.db.IdleLimit, ForUser: true, Durable: durable})
 	defer b.end()
 	if err != nil {
 		return err

@@ -19,6 +19,8 @@ import (
 // planner on the primary key, and two workers from deadlocking.
 const lockSQL = `SELECT ` + rowStateSQL + ` FROM ONLY {table} WHERE id = ANY($1) ORDER BY id FOR UPDATE`
 
+const existsSQL = `SELECT EXISTS (SELECT FROM ONLY {table} WHERE id = $1)`
+
 // These address rows that lockSQL holds, whose ctid cannot change.
 const (
 	deleteSQL   = `DELETE FROM ONLY {table} WHERE ctid = ANY($1)`
@@ -92,20 +94,36 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 	return ours, lost, err
 }
 
-// follow brings a receipt up to date with its row. It reports false if the database has been replaced by a copy since the message's
-// handler ended. The copy has the claim, but it may lack what the handler wrote, so the message has to run again.
+// follow brings a receipt up to date with its row, and reports whether its claim still counts.
 func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState) (bool, error) {
-	if row.epoch != r.epoch && r.lineage != "" {
-		lineage, err := q.db.lineageIn(ctx, tx, row.epoch)
-		if err != nil || lineage != r.lineage && !r.inHandler.Load() {
+	if row.epoch != r.epoch {
+		if counts, err := q.countsIn(ctx, tx, r, row.epoch); !counts {
 			return false, err
 		}
-		r.lineage = lineage
-	}
-	if row.epoch != r.epoch {
 		r.epoch, r.ctid, r.nextVersion = row.epoch, pgtype.TID{}, version{}
 	}
 	r.version = row.version
+	return true, nil
+}
+
+// countsIn reports whether a claim that another epoch still shows can be kept. A copy of the database may lack
+// the delete of the message before it. It may also lack what a handler wrote, if that handler has ended by now.
+func (q *Queue) countsIn(ctx context.Context, tx pgx.Tx, r *receipt, epoch string) (bool, error) {
+	if r.lineage == "" { // it has only been read
+		return true, nil
+	}
+	lineage, err := q.db.lineageIn(ctx, tx, epoch)
+	if err != nil || lineage != r.lineage && !r.inHandler.Load() {
+		return false, err
+	}
+	var overtakes bool
+	if r.after != 0 {
+		err = tx.QueryRow(ctx, q.sql(existsSQL), r.after).Scan(&overtakes)
+	}
+	if err != nil || overtakes {
+		return false, err
+	}
+	r.lineage = lineage
 	return true, nil
 }
 
@@ -113,7 +131,7 @@ func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState)
 func (q *Queue) fenced(
 	ctx context.Context, messages []*transport.Message, more time.Duration, write func(context.Context, pgx.Tx, held) error,
 ) (lost []*transport.Message, err error) {
-	err = q.transactLong(ctx, pg.BeginWriteSQL, more, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = q.transactLong(ctx, pg.BeginWriteSQL+q.commitSQL(), more, func(ctx context.Context, tx pgx.Tx) (err error) {
 		var ours held
 		ours, lost, err = q.lock(ctx, tx, messages)
 		if err != nil || len(ours) == 0 {
@@ -190,16 +208,13 @@ func (q *Queue) Release(ctx context.Context, messages []*transport.Message, dela
 
 // Delete implements transport.Receiver.
 func (q *Queue) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	if len(messages) >= manyToDelete && !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).recovered }) {
+	if !slices.ContainsFunc(messages, func(m *transport.Message) bool { return receiptOf(m).recovered }) {
 		if err := q.deleteInPlace(ctx, messages); !errors.Is(err, errMoved) {
 			return nil, err
 		}
 	}
 	return q.settle(ctx, messages, q.delete)
 }
-
-// manyToDelete is the number of messages from which it pays to try deleteInPlace first.
-const manyToDelete = 8
 
 var errMoved = pg.Problem("a row has moved")
 
@@ -218,7 +233,7 @@ func (q *Queue) deleteInPlace(ctx context.Context, messages []*transport.Message
 		left[rowVersion{r.id, r.version.xmin, r.checksum}], ours[r] = true, r.ctid
 		versions, epochs = addOnce(versions, r.version.xmin), addOnce(epochs, r.epoch)
 	}
-	err := q.transact(ctx, pg.BeginWriteSQL, func(ctx context.Context, tx pgx.Tx) error {
+	err := q.transact(ctx, pg.BeginWriteSQL+q.commitSQL(), func(ctx context.Context, tx pgx.Tx) error {
 		var row rowVersion
 		rows, _ := tx.Query(ctx, q.sql(deleteInPlaceSQL), ctids, versions, epochs)
 		tag, err := pgx.ForEachRow(rows, []any{&row.id, &row.xmin, &row.checksum}, func() error {

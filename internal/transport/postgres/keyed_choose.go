@@ -37,16 +37,15 @@ func (ls lines) haveWaited(age time.Duration) bool {
 	})
 }
 
-// choose goes through the keys in turn until it has enough messages. most bounds how many it takes of one ordered key.
+// choose goes through the keys in turn until it has enough messages. It shares them out among the first size keys.
 // It chooses nothing while the round is closed.
-func (r *round) choose(ctx context.Context, limit transport.Limit, most int) (all lines, err error) {
+func (r *round) choose(ctx context.Context, limit transport.Limit, size int) (all lines, err error) {
 	r.busy = r.busyKeys()
-	size := 1 + (limit.Count-1)/min(most, frontSize)
 	for from := r.lowest.position(); ; from = nil {
 		if err := r.begin(ctx, from, size); err != nil || r.isClosed() {
 			return nil, err
 		}
-		all, err = r.chooseFrom(ctx, limit, size, most)
+		all, err = r.chooseFrom(ctx, limit, size)
 		if err != nil || from == nil || len(all.ids(1)) > 0 {
 			return all, err
 		}
@@ -58,7 +57,7 @@ func (r *round) isClosed() bool {
 	return r.transport.Ordered && (!r.state.Built || !r.knowsFailures.Load() || !r.db.claims.isAgreed(r.state.epoch))
 }
 
-func (r *round) chooseFrom(ctx context.Context, limit transport.Limit, size, most int) (all lines, err error) {
+func (r *round) chooseFrom(ctx context.Context, limit transport.Limit, size int) (all lines, err error) {
 	for wanted := limit.Count; wanted > 0; size = 2*size + 16 {
 		turns, err := r.next(ctx, size)
 		if err != nil || len(turns) == 0 {
@@ -69,7 +68,7 @@ func (r *round) chooseFrom(ctx context.Context, limit transport.Limit, size, mos
 		for i, t := range turns {
 			page[i] = &line{turn: t, Line: keyed.Line{Ordered: r.transport.Ordered && t.key != ""}, wanted: share}
 			if page[i].Ordered {
-				page[i].wanted = min(share, most)
+				page[i].wanted = min(share, max(limit.PerKey, 1))
 			}
 		}
 		if err := r.readLines(ctx, r.tx, page, limit); err != nil {

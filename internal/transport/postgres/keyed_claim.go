@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/pg"
 	"msgctl/internal/transport"
@@ -42,7 +43,7 @@ const oldestSQL = `
 SELECT greatest(available_at, {clock} - $2::interval) + $2::interval - {clock} FROM {table}
 WHERE queue_name = $1 AND available_at <= {clock} - $2::interval + $3::interval AND {unclaimed} ORDER BY {order} LIMIT 1`
 
-// Claim implements transport.Receiver. Of an ordered key it takes only the first message, and only once the one before has been deleted.
+// Claim implements transport.Receiver. Of an ordered key it takes only the first messages, and only while none of the key is claimed.
 func (k *KeyedQueue) Claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	if limit.MinAge > 0 {
 		batch.NextDue, err = k.untilOld(ctx, limit)
@@ -84,11 +85,10 @@ func (k *KeyedQueue) untilOld(ctx context.Context, limit transport.Limit) (wait 
 	return wait, err
 }
 
-// claim waits for the disk even where the database would not, or a crash could undo the claim of a message that is running.
 func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	k.choosing.Lock()
 	defer k.choosing.Unlock()
-	err = k.transactKeys(ctx, beginKeyedSQL+pg.DurableSQL+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = k.transactKeys(ctx, beginKeyedSQL+k.commitSQL()+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) (err error) {
 		r := &round{KeyedQueue: k, tx: tx, hints: k.useHints()}
 		batch, err = r.claim(ctx, limit)
 		return err
@@ -101,7 +101,7 @@ func (k *KeyedQueue) claim(ctx context.Context, limit transport.Limit) (batch tr
 
 func (r *round) claim(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
 	passedOver := r.hasLockedKeys()
-	lines, err := r.choose(ctx, limit, 1)
+	lines, err := r.choose(ctx, limit, limit.Count)
 	if err != nil {
 		return batch, err
 	} else if r.isClosed() {
@@ -164,14 +164,27 @@ func (k *KeyedQueue) claimChosen(
 	for _, m := range claimed {
 		byID[receiptOf(m).id], maxBytes = m, maxBytes-m.Size
 	}
+	var overtakers []pgtype.TID
 	for _, l := range lines {
-		for _, e := range l.choice.Take {
+		var before int64
+		for i, e := range l.choice.Take {
 			switch m, wanted := byID[e.ID]; {
+			case m != nil && l.Ordered && l.taken < i: // a row before it is locked
+				overtakers, byID[e.ID] = append(overtakers, receiptOf(m).ctid), nil
 			case m != nil:
-				m.Key, receiptOf(m).key, l.taken = l.key, l.key, l.taken+1
+				m.Key, receiptOf(m).key, receiptOf(m).after = l.key, l.key, before
+				l.taken++
 			case wanted && maxBytes > 0 && l.taken == 0:
 				k.passOver(l.key)
 			}
+			if l.Ordered {
+				before = e.ID
+			}
+		}
+	}
+	if len(overtakers) > 0 {
+		if _, err := tx.Exec(ctx, k.sql(releaseSQL), overtakers); err != nil {
+			return nil, err
 		}
 	}
 	for _, id := range ids {

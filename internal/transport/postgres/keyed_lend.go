@@ -41,7 +41,8 @@ func (k *KeyedQueue) chooseToLend(ctx context.Context, limit transport.Limit) (c
 	defer k.choosing.Unlock()
 	err = k.transactKeys(ctx, beginKeyedSQL+`SET LOCAL synchronous_commit = off;`+lockLinesSQL, func(ctx context.Context, tx pgx.Tx) error {
 		r := &round{KeyedQueue: k, tx: tx}
-		chosen, err = r.choose(ctx, limit, limit.Count)
+		limit.PerKey = limit.Count
+		chosen, err = r.choose(ctx, limit, 1+(limit.Count-1)/frontSize)
 		if err != nil {
 			return err
 		}

@@ -105,6 +105,15 @@ func (q *Queue) transactLong(ctx context.Context, begin string, more time.Durati
 	})
 }
 
+// commitSQL has a queue with keys wait for the disk even where the database would
+// not. Otherwise a crash could bring a message back while the next of its key is running.
+func (q *Queue) commitSQL() string {
+	if q.keyed == nil {
+		return ""
+	}
+	return pg.DurableSQL
+}
+
 func (q *Queue) explain(err error) error { return q.db.ExplainTable(q.settings.Table, err) }
 
 // scanMessage reads {message}, and one column more that says whether it is claimed.

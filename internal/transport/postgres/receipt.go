@@ -91,7 +91,9 @@ type fence struct {
 	// ctid is where the row was when it was locked and read. Once that transaction has ended, the row may have moved.
 	ctid pgtype.TID
 	// lineage is that of the database in which a worker has claimed the row.
-	lineage   string
+	lineage string
+	// after is the id of the row before it in its key's line, if one claim has taken both.
+	after     int64
 	inHandler atomic.Bool
 }
 
