@@ -13,7 +13,8 @@ const (
 	producer role = "producer"
 	relay    role = "relay"
 	consumer role = "consumer"
-	keyed    role = "keyed" // relays and handles the ordered messages
+	keyed    role = "keyed"    // relays and handles the ordered messages
+	survivor role = "survivor" // works on the server that fails over
 )
 
 // actor is a process under a supervisor, which starts it again whenever it ends.

@@ -17,7 +17,7 @@ type fault struct {
 	strike func(*world, *rand.Rand) error
 }
 
-var faults = []fault{
+var faults = append([]fault{
 	{"SIGKILL of a consumer", kill(consumer)},
 	{"SIGKILL of a relay", kill(relay)},
 	{"SIGKILL of a producer", kill(producer)},
@@ -45,7 +45,7 @@ var faults = []fault{
 		proxy.BreakCommits(0)
 		return nil
 	}},
-}
+}, badDays...)
 
 // schedule deals the faults out evenly, in a random order.
 func schedule(r *rand.Rand, kinds []fault, n int) []fault {

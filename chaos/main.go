@@ -70,6 +70,9 @@ func run(ctx context.Context, opts options) (err error) {
 	for _, f := range opts.kinds {
 		_, _ = fmt.Fprintf(opts.log, "%7d  %s\n", counts[f.name], f.name)
 	}
+	if err := w.judgeFragile(ctx, func(format string, args ...any) { _, _ = fmt.Fprintf(opts.log, format, args...) }); err != nil {
+		return err
+	}
 	account, err := w.account(ctx)
 	if err != nil {
 		return err

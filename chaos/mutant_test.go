@@ -54,6 +54,17 @@ func TestOrderHoldsThroughManyDeaths(t *testing.T) {
 	}
 }
 
+func TestOrderHoldsThroughManyBadDays(t *testing.T) {
+	if err := run(t.Context(), options{seed: 1, messages: 4_000, faults: 20, kinds: badDays, log: t.Output()}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestIgnoringFailoversAndRestoresFailsTheRun(t *testing.T) {
+	const epoch = `"concat(date_part('epoch', pg_postmaster_start_time()), ' ', " + FileSQL(table) + ")"`
+	mustFail(t, errBadDay, "../internal/pg/epoch.go", epoch, `"'always'::text"`, options{seed: 1, messages: 4_000, faults: 8, kinds: badDays})
+}
+
 func TestIgnoringTheOrderFailsTheRun(t *testing.T) {
 	mustFail(t, errOrder, "../internal/keyed/line.go", "\tcase l.Ordered:", "\tcase false:", options{seed: 1, messages: 8_000, faults: 10, kinds: keyedFaults})
 }

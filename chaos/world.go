@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -27,8 +28,27 @@ const stallLimit = 90 * time.Second
 
 // site is a server, and the proxy through which the actors reach it.
 type site struct {
-	server *testenv.Postgres
-	proxy  *testenv.Proxy
+	server   *testenv.Postgres
+	proxy    *testenv.Proxy
+	database string
+}
+
+func (s *site) start() (err error) {
+	// The operating system survives our crashes, so the disk need not be waited for.
+	s.server, err = testenv.StartPostgres(testenv.PostgreSQL, "fsync=off")
+	if err == nil {
+		s.proxy, err = testenv.StartProxy(s.server.Port)
+	}
+	return err
+}
+
+func (s *site) close() {
+	if s.proxy != nil {
+		s.proxy.Close()
+	}
+	if s.server != nil {
+		s.server.Close()
+	}
 }
 
 // broker is a site of another kind.
@@ -42,6 +62,7 @@ type broker struct {
 type world struct {
 	tools   *testenv.Tools
 	sites   []*site
+	fragile *site
 	brokers []*broker // RabbitMQ and Redis
 	actors  map[role][]*actor
 	lasting sync.WaitGroup // faults that go on beside later ones
@@ -61,15 +82,9 @@ func (w *world) start(buildFlags []string) (err error) {
 		return err
 	}
 	for range 2 {
-		// The operating system survives our crashes, so the disk need not be waited for.
-		server, err := testenv.StartPostgres(testenv.PostgreSQL, "fsync=off")
-		if err != nil {
-			return err
-		}
-		s := &site{server: server}
+		s := &site{database: "postgres"}
 		w.sites = append(w.sites, s)
-		s.proxy, err = testenv.StartProxy(server.Port)
-		if err != nil {
+		if err := s.start(); err != nil {
 			return err
 		}
 	}
@@ -122,7 +137,7 @@ func (w *world) start(buildFlags []string) (err error) {
 	for range 3 {
 		add(keyed, consume, "steps", "amqp_steps", "redis_steps", "events", "--concurrency=2")
 	}
-	return nil
+	return w.startFragile()
 }
 
 // installShop completes app/shop with the example application and the bridge.
@@ -179,7 +194,7 @@ func (w *world) keepEvidence(out io.Writer, faults []string) {
 
 // query goes round the proxy.
 func query[T any](ctx context.Context, s *site, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
-	conn, err := pgx.Connect(ctx, s.server.URL("postgres"))
+	conn, err := pgx.Connect(ctx, s.server.URL(s.database))
 	if err != nil {
 		return nil, err
 	}
@@ -277,12 +292,9 @@ func (w *world) stop(roles ...role) {
 }
 
 func (w *world) close() {
-	w.stop(producer, relay, consumer, keyed)
-	for _, s := range w.sites {
-		if s.proxy != nil {
-			s.proxy.Close()
-		}
-		s.server.Close()
+	w.stop(producer, relay, consumer, keyed, survivor)
+	for _, s := range append(w.sites, cmp.Or(w.fragile, &site{})) {
+		s.close()
 	}
 	for _, b := range w.brokers {
 		if b.proxy != nil {

@@ -341,7 +341,7 @@ func TestBatchIsDeletedOnlyWhereItIsStillOurs(t *testing.T) {
 			p.seed("async", 1, 40)
 			w := p.start("consume", "async", "--until-empty", "--fetch-size=40", "--keepalive=600", "--worker", p.phpWorker(`if ($n === 1) { note('started', $n); await('go'); }`))
 			p.waitLines("started", 1)
-			p.exec("UPDATE messenger_messages SET delivered_at = delivered_at WHERE id % 10 = 5") // as another worker's claim does
+			p.exec("UPDATE messenger_messages SET delivered_at = delivered_at + '1s' WHERE id % 10 = 5") // as another worker's claim does
 			p.exec(upset)
 			p.write("go", "")
 			contains(t, w.wait(0).all(), "handled=36")

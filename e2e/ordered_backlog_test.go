@@ -137,6 +137,7 @@ func TestRestartedWorkerStartsBeforeItHasReadTheBacklog(t *testing.T) {
 	t.Parallel()
 	p := newKeyed(t, ordered)
 	p.bulk = true
+	p.sendKeyed("b1")
 	p.drainKeyed("")
 	p.exec(insertKeyedSQL("orders", "a1") + ", generate_series(1, 20000)")
 	// The last page of the backlog cannot be entered in the index.

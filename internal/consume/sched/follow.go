@@ -7,8 +7,9 @@ package sched
 const maxPerKey = 16
 
 // perKey is 1 for a source with limits, since a message that waits would keep its permit from others.
+// It is also 1 for an outbox, where that message would keep a relay from the rest of its line.
 func (src *source) perKey() int {
-	if src.Limited {
+	if src.Limited || len(src.Required)+len(src.Skippable) > 0 {
 		return 1
 	}
 	return min(src.perSlot(), maxPerKey)
