@@ -133,8 +133,9 @@ func (b *bench) oneKey() {
 			return n * 1000 / took
 		}
 	}
+	php := testenv.Symfony81.Program("php")
 	f := b.compare("One ordered key with an application's no-op handler", "messages/s",
-		side{"messenger:consume", timed(testenv.Symfony81.Program("php"), "bin/console", "messenger:consume", "async", fmt.Sprint("--limit=", n))},
+		side{"messenger:consume", timed(php, "bin/console", "messenger:consume", "async", fmt.Sprint("--limit=", n))},
 		side{"msgctl", timed(b.tools.Msgctl, "consume", "async", "--until-empty", "-q")},
 		side{"msgctl, with four slots", timed(b.tools.Msgctl, "consume", "async", "--until-empty", "-q", bestConcurrency)})
 	b.target("over messenger:consume", ratio(f[1], f[0]), 0.5, 1)

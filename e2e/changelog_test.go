@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"msgctl/internal/testenv"
@@ -13,14 +14,20 @@ import (
 // lastRelease is the commit from which CHANGELOG.md says how to upgrade.
 const lastRelease = "65f7e04"
 
+// releases has the function that builds each commit once.
+var releases sync.Map
+
 // buildRelease needs the repository's history.
 func buildRelease(t *testing.T, commit string) string {
 	if exec.Command("git", "cat-file", "-e", commit).Run() != nil {
 		t.Skip("this checkout lacks the commit", commit)
 	}
-	dir := t.TempDir()
-	const build = `git -C .. archive "$1" | tar -xC "$2"; go build -C "$2" -ldflags=-w -o msgctl .`
-	if out, err := exec.Command("sh", "-ec", build, "sh", commit, dir).CombinedOutput(); err != nil {
+	dir := filepath.Join(tools.Dir, commit)
+	build, _ := releases.LoadOrStore(commit, sync.OnceValues(func() ([]byte, error) {
+		const script = `mkdir "$2"; git -C .. archive "$1" | tar -xC "$2"; go build -C "$2" -ldflags=-w -o msgctl .`
+		return exec.Command("sh", "-ec", script, "sh", commit, dir).CombinedOutput()
+	}))
+	if out, err := build.(func() ([]byte, error))(); err != nil {
 		t.Fatalf("build %s: %v\n%s", commit, err, out)
 	}
 	return filepath.Join(dir, "msgctl")

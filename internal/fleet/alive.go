@@ -29,7 +29,8 @@ verdicts AS (
       ELSE me.steady_since END) < now() - greatest(w.timeout, me.timeout) AS dead
   FROM silent JOIN msgctl.workers w USING (id), me),
 judged AS (
-  UPDATE msgctl.workers w SET dead_after = CASE WHEN dead THEN w.seen_at END, steady_since = CASE WHEN noted THEN w.steady_since ELSE now() END
+  UPDATE msgctl.workers w SET dead_after = CASE WHEN dead THEN w.seen_at END,
+    steady_since = CASE WHEN noted THEN w.steady_since ELSE now() END
   FROM (SELECT v.* FROM verdicts v JOIN msgctl.workers w USING (id, seen_at) WHERE dead OR NOT noted FOR UPDATE OF w SKIP LOCKED) v
   WHERE w.id = v.id RETURNING dead)`
 

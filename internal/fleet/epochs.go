@@ -24,7 +24,7 @@ var epochsSQL = `SELECT ARRAY(SELECT ` + pg.EpochSQL("name") + ` FROM unnest($10
 const (
 	firstWarySQL = `CASE WHEN $11::varchar[] IS NOT NULL THEN now() + $7::interval END`
 	waryAgainSQL = `CASE WHEN excluded.epochs = (TABLE current) THEN w.wary_until
-  ELSE greatest(least(w.wary_until, now() + w.timeout), now() + least(w.timeout / 5, interval '3 s')) END`
+  ELSE greatest(least(coalesce(w.wary_until, now()), now() + w.timeout), now() + least(w.timeout / 5, interval '3 s')) END`
 )
 
 // agreedSQL is true once this worker and all the others of the queues $12, whose tables are $13, have checked the current epochs.

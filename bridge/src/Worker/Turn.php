@@ -35,7 +35,11 @@ final class Turn
     private function isOver(): bool
     {
         $renewals = $this->launch->renewals();
-        while (null !== $renewals && $renewals->wait(0) && null !== $renewal = $renewals->read()) {
+        while (null !== $renewals && $renewals->wait(0)) {
+            $renewal = $renewals->read();
+            if (null === $renewal) { // msgctl has gone
+                return true;
+            }
             $this->endsAt = $renewal['turnEndsAt'];
         }
 

@@ -42,7 +42,7 @@ func (w *world) confirmed(c Confirmed) {
 		w.require(!src.Ordered || d.source != c.Source || !d.running || d.holder == d, "an ordered message runs without its claim")
 	}
 	src.doubt, src.fullAt = doubt{}, w.now
-	w.after(0, func() { w.step(Woken{c.Source}) })
+	w.after(0, func() { w.step(Woken(c)) })
 }
 
 func (w *world) interrupt(c Interrupt) {

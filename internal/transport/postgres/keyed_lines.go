@@ -49,7 +49,8 @@ func (k *KeyedQueue) readLines(ctx context.Context, tx pgx.Tx, page lines, limit
 	var batch pgx.Batch
 	var n int
 	skipBodies, skipHeaders := targetPatterns(limit.SkipTargets)
-	batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, checked).Query(func(rows pgx.Rows) error {
+	query := batch.Queue(k.lines.sql(linesSQL), keys, fronts, depths, k.settings.Name, skipBodies, skipHeaders, checked)
+	query.Query(func(rows pgx.Rows) error {
 		var e keyed.Entry
 		var place pgtype.TID
 		var free, blocked pgtype.Bool

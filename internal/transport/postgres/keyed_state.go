@@ -17,7 +17,8 @@ SELECT {epoch}, files <> {files}, last_position, progress, files IS NULL OR used
 FROM (SELECT) one LEFT JOIN msgctl.key_indexes ON id = {index}`
 	saveIndexSQL = `
 INSERT INTO msgctl.key_indexes (id, queue, last_position, progress, files) VALUES ({index}, $1, $2, $3, {files})
-ON CONFLICT (id) DO UPDATE SET last_position = excluded.last_position, progress = excluded.progress, files = excluded.files, used_at = now()`
+ON CONFLICT (id) DO UPDATE SET last_position = excluded.last_position, progress = excluded.progress,
+  files = excluded.files, used_at = now()`
 	emptyIndexSQL = lockLinesSQL + `;
 DELETE FROM msgctl.key_lines WHERE index_id = {index};
 DELETE FROM msgctl.key_turns WHERE index_id = {index};

@@ -184,7 +184,8 @@ func (k *KeyedQueue) holdsInRange(ctx context.Context, tx pgx.Tx, state *indexSt
 	return ids, err
 }
 
-// markHolds checks the next of the failures that hold a key. They cannot wait for their range, since a large table takes minutes to go through.
+// markHolds checks the next of the failures that hold a key.
+// They cannot wait for their range, since a large table takes minutes to go through.
 func (k *KeyedQueue) markHolds(ctx context.Context, tx pgx.Tx, state *indexState, withRange bool) (marked int, err error) {
 	var ids []int64
 	if withRange {

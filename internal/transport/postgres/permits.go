@@ -35,7 +35,8 @@ ON CONFLICT (id) DO UPDATE SET started_at = excluded.started_at, running_until =
 
 const (
 	dropPermitsSQL = `DELETE FROM msgctl.permits WHERE id = ANY($1)`
-	endStraysSQL   = `UPDATE msgctl.permits SET running_until = NULL WHERE queue = $1 AND running_until > now() AND worker = $2 AND id <> ALL($3)`
+	endStraysSQL   = `
+UPDATE msgctl.permits SET running_until = NULL WHERE queue = $1 AND running_until > now() AND worker = $2 AND id <> ALL($3)`
 )
 
 // grant gives each message a permit. Report must follow, even after an error.

@@ -33,7 +33,8 @@ func NewStore(db *pg.DB, location *time.Location) *Store { return &Store{DB: db,
 
 // storedNameSQL is allowed to every role, and says whether the name that setup-transports has stored can be read.
 const storedNameSQL = `
-SELECT current_database(), EXISTS (SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
+SELECT current_database(), EXISTS (
+  SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
   WHERE nspname = 'msgctl' AND relname = 'schema_version' AND attname = 'database_name'
     AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))`
 
