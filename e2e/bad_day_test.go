@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -138,18 +139,32 @@ func TestClaimThatOnlyACopyHasIsReleased(t *testing.T) {
 }
 
 func TestHandlerWhoseClaimSurvivesRunsOnAndOnce(t *testing.T) {
-	eachBadDay(t, ordered, func(t *testing.T, p *project, backUp backUp) {
-		p.sendKeyed("a1 a2")
-		stop := p.startTwo(hangsOnce("a1", lockOfKey))
-		p.waitLines("started", 1)
-		backUp(p)()
-		p.sendKeyed("b1")
-		p.waitLines("done", 1)
-		p.write("go", "")
-		p.waitCount("true", 0)
-		stop()
-		equal(t, "started", p.lines("started"), []string{"a1", "b1", "a2"})
+	eachBadDay(t, "key: k, fair: true", expectHandlerRunsOn)
+}
+
+func TestOrderedHandlerRunsOnIfTheStandbyHasItsClaim(t *testing.T) {
+	t.Parallel()
+	p := projectWithOwnServer(t)
+	p.keyedSettings(ordered)
+	expectHandlerRunsOn(t, p.setUp(""), copyOfServer("-R"))
+}
+
+func expectHandlerRunsOn(t *testing.T, p *project, backUp backUp) {
+	p.sendKeyed("a1")
+	stop := p.startTwo(hangsOnce("a1", lockOfKey))
+	p.waitLines("started", 1)
+	version := p.number("SELECT xmin::text::int FROM messenger_messages")
+	backUp(p)()
+	eventually(t, "the worker has renewed its claim", func() bool {
+		return p.number(fmt.Sprintf("SELECT count(*) FROM msgctl.claims, messenger_messages m WHERE m.xmin = ANY(versions::xid[]) AND m.xmin <> %d", version)) == 1
 	})
+	p.sendKeyed("b1")
+	p.waitLines("done", 1)
+	p.write("go", "")
+	p.waitCount("true", 0)
+	stop()
+	equal(t, "started", p.lines("started"), []string{"a1", "b1"})
+
 }
 
 // The copy has the claim, and lacks what the handler wrote just after it.
@@ -259,4 +274,66 @@ func TestImportedMessagesKeepTheirOrder(t *testing.T) {
 	p.importing(exported, "--force").wait(0)
 	p.sendKeyed("a4")
 	equal(t, "after", p.drainKeyed(""), "a1 a2 a3 a4")
+}
+
+// A restore gives all rows one xmin, which the first worker to come back then has in its note.
+func TestClaimThatOnlyACopyHasIsReleasedBesideOneThatSurvives(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, "")
+	worker := p.keyedWorker(`note('started', $name); if ($n === 1) await("go-$name");`)
+	p.sendKeyed("a1")
+	early := p.start("consume", "orders", worker)
+	p.waitLines("started", 1)
+	p.sendKeyed("b1 b2")
+	late := p.start("consume", "orders", worker)
+	p.waitLines("started", 2)
+	bringBack := dumpOfDatabase(p)
+	p.write("go-b1", "")
+	p.waitCount("true", 1)
+	late.signal(syscall.SIGSTOP)
+	bringBack()
+	eventually(t, "the first worker has noted the new version of its row", func() bool {
+		return p.number("SELECT count(*) FROM msgctl.claims, messenger_messages m WHERE m.id = 2 AND m.xmin = ANY(versions::xid[])") == 1
+	})
+	late.signal(syscall.SIGCONT)
+	p.write("go-a1", "")
+	p.waitCount("true", 0)
+	early.stop()
+	late.stop()
+}
+
+// The copy is from when one claim had taken a1 and a2. The worker has claimed a2 again within that second.
+func TestEarlierClaimInACopyIsNotTakenForTheCurrentOne(t *testing.T) {
+	eachBadDay(t, ordered, func(t *testing.T, p *project, backUp backUp) {
+		p.sendKeyed("a1")
+		p.exec("CREATE TABLE first AS TABLE messenger_messages")
+		equal(t, "before", p.drainKeyed(""), "a1")
+		p.sendKeyed("a2 a3")
+		w := p.start("consume", "orders", "--keepalive=1h", "--heartbeat-timeout=3s", p.keyedWorker(hangsOnce("a2", lockOfKey)))
+		p.waitLines("started", 1)
+		p.exec(`INSERT INTO messenger_messages OVERRIDING SYSTEM VALUE TABLE first;
+			UPDATE messenger_messages SET delivered_at = (SELECT max(delivered_at) FROM messenger_messages) WHERE id < 3;
+			UPDATE msgctl.claims SET ids = '{1,2}', versions = ARRAY[pg_current_xact_id()::xid];
+			DELETE FROM msgctl.key_lines; DELETE FROM msgctl.key_turns;
+			DELETE FROM msgctl.key_indexes`)
+		backUp(p)()
+		p.waitCount("true", 0)
+		w.stop()
+		equal(t, "done", p.done(), "a1 a1 a2 a3")
+	})
+}
+
+func TestRateCountsTheStartsThatACopyLacks(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, "limits: {rate: 3/1h}")
+	w := p.start("consume", "orders", "--heartbeat-timeout=3s", p.keyedWorker(""))
+	p.waitWorkers(1)
+	bringBack := dumpOfDatabase(p)
+	p.sendKeyed("a1 b1")
+	p.waitCount("true", 0)
+	bringBack()
+	p.sendKeyed("c1 d1 e1")
+	eventually(t, "the rate is used up", func() bool { return p.number("SELECT count(*) FROM msgctl.permits WHERE running_until IS NULL") == 3 })
+	w.stop()
+	equal(t, "done", p.done(), "a1 b1 c1")
 }

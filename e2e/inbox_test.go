@@ -310,6 +310,22 @@ func TestBridgePostponesAMessageWhoseEntryStaysHeld(t *testing.T) {
 	})
 }
 
+// While pg_restore runs, the inbox has no primary key for a time.
+func TestBridgeWaitsForAnInboxThatIsBeingRestored(t *testing.T) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		p := newTrial(t, stack)
+		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
+		w := p.start("consume", "high")
+		p.waitWorkers(1)
+		p.exec("ALTER TABLE messenger_inbox DROP CONSTRAINT messenger_inbox_pkey")
+		p.dispatch("high:ok other")
+		w.waitLog("ON CONFLICT")
+		p.exec("ALTER TABLE messenger_inbox ADD PRIMARY KEY (consumer, message_id)")
+		p.waitCount("queue_name = 'high'", 0)
+		contains(t, w.stop().all(), "handled=1 forwarded=0 retried=0")
+	})
+}
+
 func TestHandlerThatEndsTheInboxsTransactionNeitherLosesNorRepeats(t *testing.T) {
 	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)

@@ -25,7 +25,7 @@ func (w *Worker) settle(c sched.Settle) sched.Settled {
 		switch {
 		case result.Err == nil:
 			w.settled(j, result.Status)
-			if result.Status == transport.Lost {
+			if result.Status != transport.Done {
 				answer.Lost = append(answer.Lost, c.Jobs[i])
 			}
 			continue

@@ -137,7 +137,7 @@ func (r *retrier) page(ctx context.Context, entries []*browse.Entry) error {
 		switch {
 		case result.Status == transport.Lost:
 			written, lost = append(written, e), append(lost, e.Message)
-		case result.Status == transport.Done:
+		case result.Status == transport.Done || result.Status == transport.Gone:
 			written = append(written, e)
 		case !result.ByTarget():
 			outage = result.Err

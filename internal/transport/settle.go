@@ -28,6 +28,7 @@ type Status int
 const (
 	NotYet  Status = iota // a server is down, and it can be tried again
 	Done                  // it is stored for good
+	Gone                  // either an earlier try has stored it, or the message has changed hands
 	Lost                  // the message has changed hands, and nothing was written
 	Refused               // this very message is not taken, and is still held
 )
@@ -115,7 +116,11 @@ func (s *settler) settle(ctx context.Context, op operation, group []*Settlement)
 	switch half := len(group) / 2; {
 	case err == nil:
 		for _, m := range group {
-			if !m.uncertain && slices.Contains(lost, m.Message) {
+			switch {
+			case !slices.Contains(lost, m.Message):
+			case m.uncertain:
+				s.results[m] = Result{Status: Gone}
+			default:
 				s.results[m] = Result{Status: Lost}
 			}
 		}

@@ -112,13 +112,13 @@ func TestFollowUpsAreStoredOnceOverManyTries(t *testing.T) {
 	expectBodies(t, flaky, "x1 y1 x2 y2")
 }
 
-func TestMessageThatIsGoneAfterAnUncertainTryIsNotCalledLost(t *testing.T) {
+func TestMessageThatIsGoneAfterAnUncertainTryIsNeitherLostNorDone(t *testing.T) {
 	q, s := claimed(t, "a")
 	s[0].Delete, q.Before = true, failing(down, "delete")
 	expectStatuses(t, q, s, notYet)
 	q.Before = nil
 	_, _ = q.Delete(t.Context(), transport.MessagesOf(s)) // as if that try had committed
-	expectStatuses(t, q, s, done)
+	expectStatuses(t, q, s, transport.Gone)
 }
 
 func TestRefusedReleaseIsWaitedOut(t *testing.T) {

@@ -35,7 +35,7 @@ final class Inbox
     private ?InboxEntry $entry = null;
     private bool $begun = false;
     private bool $open = false;
-    private bool $taken = false;
+    private ?string $obstacle = null;
     private bool $duplicate = false;
 
     /**
@@ -70,8 +70,8 @@ final class Inbox
 
     public function forget(): void
     {
-        $this->entry = null;
-        $this->begun = $this->duplicate = $this->taken = false;
+        $this->entry = $this->obstacle = null;
+        $this->begun = $this->duplicate = false;
     }
 
     public function hasEntry(): bool
@@ -89,10 +89,10 @@ final class Inbox
         return $this->duplicate;
     }
 
-    /** Whether another worker held the entry for longer than we wait. */
-    public function wasTaken(): bool
+    /** Why the entry could not be taken, unless the message is to blame. */
+    public function obstacle(): ?string
     {
-        return $this->taken;
+        return $this->obstacle;
     }
 
     /** @param callable(): Envelope $dispatch */
@@ -175,7 +175,11 @@ final class Inbox
         try {
             $row = $db->fetchOne($this->insertSql('true').' RETURNING ctid', [$this->entry->consumer, $this->entry->id]);
         } catch (DriverException $e) {
-            $this->taken = '55P03' === $e->getSQLState();
+            $this->obstacle = match (true) {
+                '55P03' === $e->getSQLState() => 'another worker holds its inbox entry',
+                1 === preg_match('/^(?:42|3F)/', (string) $e->getSQLState()) => 'the inbox cannot be used: '.$e->getMessage(),
+                default => null,
+            };
 
             throw $e;
         }

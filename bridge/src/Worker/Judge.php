@@ -33,8 +33,8 @@ final class Judge
             return $excuse;
         }
         $isUnrecoverable = Errors::isUnrecoverable($error);
-        if (!$isUnrecoverable && $this->inbox->wasTaken()) {
-            return new Reply(Reply::UNAVAILABLE, 'another worker holds its inbox entry');
+        if (!$isUnrecoverable && null !== $this->inbox->obstacle()) {
+            return new Reply(Reply::UNAVAILABLE, $this->inbox->obstacle());
         }
         if (!$isUnrecoverable && $this->fitness->hasLostCode($error)) {
             return Reply::about(Reply::UNAVAILABLE, $error)->stopping();

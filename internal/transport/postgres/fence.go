@@ -97,7 +97,7 @@ func (q *Queue) lock(ctx context.Context, tx pgx.Tx, messages []*transport.Messa
 // follow brings a receipt up to date with its row, and reports whether its claim still counts.
 func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState) (bool, error) {
 	if row.epoch != r.epoch {
-		if counts, err := q.countsIn(ctx, tx, r, row.epoch); !counts {
+		if counts, err := q.countsIn(ctx, tx, r, row); !counts {
 			return false, err
 		}
 		r.epoch, r.ctid, r.nextVersion = row.epoch, pgtype.TID{}, version{}
@@ -106,15 +106,19 @@ func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState)
 	return true, nil
 }
 
-// countsIn reports whether a claim that another epoch still shows can be kept. A copy of the database may lack
-// the delete of the message before it. It may also lack what a handler wrote, if that handler has ended by now.
-func (q *Queue) countsIn(ctx context.Context, tx pgx.Tx, r *receipt, epoch string) (bool, error) {
+// countsIn reports whether a claim that another epoch still shows can be kept. A copy of the database may lack what a handler
+// wrote, if that handler has ended by now. It may also lack the delete of the message before it in its key's line. Only
+// the very version that we wrote shows that it has, since the row may have been claimed twice within a second.
+func (q *Queue) countsIn(ctx context.Context, tx pgx.Tx, r *receipt, row rowState) (bool, error) {
 	if r.lineage == "" { // it has only been read
 		return true, nil
 	}
-	lineage, err := q.db.lineageIn(ctx, tx, epoch)
-	if err != nil || lineage != r.lineage && !r.inHandler.Load() {
+	lineage, err := q.db.lineageIn(ctx, tx, row.epoch)
+	if err != nil {
 		return false, err
+	}
+	if lineage != r.lineage && (!r.inHandler.Load() || r.inLine && !r.hasVersion(row.xmin)) {
+		return false, nil
 	}
 	var overtakes bool
 	if r.after != 0 {

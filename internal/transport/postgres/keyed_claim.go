@@ -172,7 +172,8 @@ func (k *KeyedQueue) claimChosen(
 			case m != nil && l.Ordered && l.taken < i: // a row before it is locked
 				overtakers, byID[e.ID] = append(overtakers, receiptOf(m).ctid), nil
 			case m != nil:
-				m.Key, receiptOf(m).key, receiptOf(m).after = l.key, l.key, before
+				m.Key, receiptOf(m).key = l.key, l.key
+				receiptOf(m).inLine, receiptOf(m).after = l.Ordered, before
 				l.taken++
 			case wanted && maxBytes > 0 && l.taken == 0:
 				k.passOver(l.key)

@@ -47,8 +47,9 @@ type Limiter struct {
 	transport *config.Transport
 	hasStrays atomic.Bool // the database may count a permit that is done
 
-	mu   sync.Mutex
-	open map[int64]transport.Permit // that this worker has, and that are not done
+	mu    sync.Mutex
+	open  map[int64]transport.Permit // that this worker has, and that are not done
+	ended []transport.Permit         // that are done and may still count toward a rate, in the order of their ends
 }
 
 // Limiter returns the limiter of a transport whose workers are known in this database. A worker asks for all of them before it joins.

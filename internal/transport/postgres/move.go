@@ -129,7 +129,6 @@ func (q *Queue) sendAway(ctx context.Context, tx pgx.Tx, ours held, to transport
 	for i, move := range moves {
 		messages[i] = move.Outgoing
 		if move.From.Oversized() {
-			// OISTED
 			err := tx.QueryRow(ctx, q.sql(storedSQL), ours[receiptOf(move.From)], newHeaders(move)).Scan(&messages[i].Headers, &messages[i].Body)
 			if err != nil {
 				return err

@@ -43,10 +43,11 @@ func (n note) args() []any {
 
 // notedSQL is true of the rows that are still claimed as a note has them. A row that has changed hands has another xmin. In another
 // epoch the xmin says nothing, and the id and the time of the claim take its place. Two workers
-// can claim a row in the same second, so a row is then left alone if another note has its version.
+// can claim a row in the same second, so a row is then left alone if another note has it in its present version.
 const notedSQL = `queue_name = $1 AND delivered_at IS NOT NULL AND CASE WHEN $3::text <> {epoch}
-  THEN id = ANY($4) AND delivered_at BETWEEN $5 AND $6 AND NOT xmin = ANY(ARRAY(
-    SELECT unnest(versions::xid[]) FROM msgctl.claims c WHERE c.table_name = {table_key} AND c.queue_name = $1 AND c.worker <> $7))
+  THEN id = ANY($4) AND delivered_at BETWEEN $5 AND $6 AND (id, xmin::text) NOT IN (
+    SELECT noted, version::text FROM msgctl.claims c, unnest(ids::bigint[]) noted, unnest(versions::xid[]) version
+    WHERE c.table_name = {table_key} AND c.queue_name = $1 AND c.worker <> $7)
   ELSE xmin = ANY($2) END`
 
 const (

@@ -18,6 +18,9 @@ import (
 // its worker reports the start, it counts as starting at the end of that time.
 const startWithin = 5 * time.Second
 
+// maxEnded is how many of its past starts a worker can tell a database that has lost them. No rate is higher.
+const maxEnded = 100_000
+
 // runningSQL is true of a permit whose message may be running. One that names no worker ends by its time alone.
 const runningSQL = `running_until > now() AND (worker IS NULL OR worker = ANY(` + fleet.LivingSQL + `))`
 
@@ -75,6 +78,12 @@ func (l *Limiter) remember(permits []transport.Permit) {
 		if p.Done {
 			delete(l.open, p.ID)
 		}
+		if p.Done && time.Since(p.StartedAt) < l.window() {
+			l.ended = append(l.ended, p)
+		}
+	}
+	for len(l.ended) > maxEnded || len(l.ended) > 0 && time.Since(l.ended[0].StartedAt) >= l.window() {
+		l.ended = l.ended[1:]
 	}
 }
 
@@ -85,7 +94,11 @@ func (l *Limiter) reconcile(ctx context.Context) error {
 	l.hasStrays.Store(false)
 	var batch pgx.Batch
 	batch.Queue(endStraysSQL, fleet.Key(l.transport), l.db.claims.member.ID, slices.AppendSeq([]int64{}, maps.Keys(l.open)))
-	l.queuePermits(&batch, slices.Collect(maps.Values(l.open)))
+	all := maps.Clone(l.open)
+	for _, p := range l.ended {
+		all[p.ID] = p
+	}
+	l.queuePermits(&batch, slices.Collect(maps.Values(all)))
 	err := l.write(ctx, &batch)
 	if err != nil {
 		l.hasStrays.Store(true)

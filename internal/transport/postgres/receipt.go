@@ -62,12 +62,16 @@ func (c claim) shows(row rowState) bool {
 	case row.id != c.id || row.checksum != c.checksum:
 		return false
 	case row.epoch == c.epoch:
-		return row.xmin == c.version.xmin || row.xmin == c.nextVersion.xmin
+		return c.hasVersion(row.xmin)
 	case !row.deliveredAt.Valid:
 		return !c.version.deliveredAt.Valid
 	default:
 		return c.times.with(row.deliveredAt) == c.times
 	}
+}
+
+func (c claim) hasVersion(xmin uint32) bool {
+	return xmin == c.version.xmin || xmin == c.nextVersion.xmin
 }
 
 // span runs from one stored time to another. The zero span has none.
@@ -94,6 +98,7 @@ type fence struct {
 	lineage string
 	// after is the id of the row before it in its key's line, if one claim has taken both.
 	after     int64
+	inLine    bool // it has a key, and its transport is ordered
 	inHandler atomic.Bool
 }
 
