@@ -101,7 +101,7 @@ func (a *app) prepare(cmd *cobra.Command) (err error) {
 		}
 	})
 
-	a.openLog(cmd.Name() == "consume")
+	a.openLog(cmd.Name() == "consume" || cmd.Name() == "run")
 	return err
 }
 
@@ -127,8 +127,9 @@ func (a *app) refuseEmpty(names ...string) error {
 type purpose int
 
 const (
-	toRead  purpose = iota
-	toSteer         // it pauses or stops workers, and changes no message
+	toRead    purpose = iota
+	toInspect         // it has the application try its messages
+	toSteer           // it pauses or stops workers, and changes no message
 	toSetUp
 	toWrite
 	toRunHandlers
@@ -149,12 +150,15 @@ func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handl
 	var application *symfony.Application
 	opts.Ask = func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error) {
 		options := symfony.Options{Console: console, Env: env, Patience: p.patience(), Visitor: p != toRunHandlers}
+		if a.verbosity > 0 && !a.logs {
+			options.Output = a.stderr
+		}
 		application = symfony.New(a.signals.abort, options)
 		answer, err := application.Settings(ctx, variables)
 		return application, answer, err
 	}
 	defer func() {
-		if p == toWrite { // such a command is brief, and is likely to ask more
+		if p == toWrite || p == toInspect { // such a command is brief, and is likely to ask more
 			a.application = application
 		} else if application != nil {
 			application.Rest()

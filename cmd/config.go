@@ -77,6 +77,8 @@ type transportView struct {
 	Timeout          map[string]float64 `json:"timeout,omitempty"`
 	Priority         int                `json:"priority,omitempty"`
 	MaxWait          float64            `json:"max_wait,omitempty"`
+	Breaker          int                `json:"breaker,omitempty"`
+	EveryWorker      bool               `json:"every_worker,omitempty"`
 	Weight           float64            `json:"weight"`
 	Alarm            *alarmView         `json:"alarm,omitempty"`
 	Unresolved       string             `json:"unresolved,omitempty"`
@@ -145,7 +147,7 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 		MaxDelay: t.Retry.MaxDelay.Milliseconds(), Jitter: t.Retry.Jitter, Serializer: t.Serializer,
 		RunBySymfony: c.LeftToSymfony(t), DefaultType: t.DefaultType, CheckDurability: !t.MayForget,
 		Outbox: t.Outbox, RelayTo: t.RelayTo, Inbox: t.Inbox != nil, Sign: t.Signing.Required,
-		Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Weight: t.Weight,
+		Priority: t.Priority, MaxWait: t.MaxWait.Seconds(), Breaker: t.Breaker, EveryWorker: t.EveryWorker, Weight: t.Weight,
 	}
 	q := t.Queue
 	if t.Kind == config.Doctrine && t.Err == nil {
@@ -259,10 +261,10 @@ func printConfig(app *app, v configView) error {
 			"relay_to": t.RelayTo, "inbox": t.Inbox, "sign": t.Sign, "priority": t.Priority, "max_wait": t.MaxWait, "weight": t.Weight,
 			"key": byTypeText(t.Key), "timeout": byTypeText(t.Timeout), "history": false,
 			"ordered": "on_failure: " + t.Ordered, "fair": t.Fair, "limits": t.Limits,
-			"check_durability": t.CheckDurability,
+			"check_durability": t.CheckDurability, "breaker": fmt.Sprint("after: ", t.Breaker), "every_worker": t.EveryWorker,
 		}
 		if h := t.History; h != nil {
-			values["history"] = fmt.Sprintf("retention: %v, fields: [%s]", h.Retention, strings.Join(h.Fields, ", "))
+			values["history"] = fmt.Sprintf("retention: %.0f, fields: [%s]", h.Retention, strings.Join(h.Fields, ", "))
 		}
 		if t.Alarm != nil {
 			values["max_runtime"] = t.Alarm.MaxRuntime

@@ -61,11 +61,32 @@ SIGTERM or Ctrl-C lets running handlers finish. A second signal interrupts them,
 	return cmd
 }
 
-func runConsume(ctx context.Context, app *app, opts consumeOptions, names []string) error {
+func runConsume(ctx context.Context, app *app, opts consumeOptions, names []string) (err error) {
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
 	app.bufferLog(app.signals.deadline(opts.StopTimeout))
+	meter := metrics.NewWorker()
+	member := joinPool(app, meter)
+	if member != nil {
+		opts.Others = member.Others
+	}
+	if opts.listen != "" || member != nil && member.WantsMetrics() {
+		opts.Observe, opts.Handlers.Restarted = meter.Observe, meter.Restarted
+	}
+	if opts.listen != "" {
+		stop, err := metrics.Serve(opts.listen, metrics.Routes(meter, meter.Ready))
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	err = runWorker(ctx, app, opts, names, meter, member)
+	member.leave(err)
+	return err
+}
+
+func runWorker(ctx context.Context, app *app, opts consumeOptions, names []string, meter *metrics.Worker, member *poolMember) error {
 	if app.flags.Changed("time-limit") && opts.TimeLimit == 0 {
 		return errors.New("--time-limit must be above 0: leave it out to run without a limit")
 	}
@@ -74,7 +95,8 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	if err != nil {
 		return err
 	}
-	startedAt := time.Now()
+	startedAt, release := time.Now(), releaseDir(app.projectDir)
+	opts.IsOutdated = func() bool { return releaseDir(app.projectDir) != release }
 	if err := app.load(toRunHandlers, handler); ctx.Err() != nil {
 		return nil // stopped before it began
 	} else if err != nil {
@@ -102,22 +124,11 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	for i, t := range transports {
 		inputs[i] = consume.Input{Transport: t}
 	}
-	meter := metrics.NewWorker(names)
-	if opts.listen != "" {
-		opts.Observe, opts.Handlers.Restarted = meter.Observe, meter.Restarted
-	}
 	worker, err := newWorker(app, inputs, &opts.Options)
 	if err != nil {
 		return err
 	}
 	defer worker.Close()
-	if opts.listen != "" {
-		stop, err := meter.Serve(opts.listen, worker)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
 	if err := app.config.CheckListen(); err != nil {
 		return err
 	}
@@ -131,11 +142,17 @@ func runConsume(ctx context.Context, app *app, opts consumeOptions, names []stri
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	opts.Handlers.Lifetime = worker.Lifetime()
-	waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)
+	supervised, waitForSymfony, err := superviseSymfony(ctx, app, opts.Options, symfonys, requestStop)
 	if ctx.Err() != nil && waitForSymfony == nil {
 		return nil // stopped before it began
 	} else if err != nil {
 		return err
+	}
+	meter.Follow(names, worker, supervised.Failure)
+	if member != nil {
+		following, stopFollowing := context.WithCancel(context.Background())
+		defer stopFollowing()
+		go member.follow(following, worker)
 	}
 	sum, err := worker.Run(ctx)
 	requestStop()

@@ -18,9 +18,10 @@ import (
 )
 
 // releaseDir returns the project directory with its symbolic links resolved, since a later deploy will point those links elsewhere.
-func releaseDir(cfg *config.Config) string {
-	dir, _ := filepath.EvalSymlinks(cfg.Dir)
-	return cmp.Or(dir, cfg.Dir)
+func releaseDir(project string) string {
+	project, _ = filepath.Abs(project)
+	dir, _ := filepath.EvalSymlinks(project)
+	return cmp.Or(dir, project)
 }
 
 // newStop ties the application's PHP processes to the worker's stop, which requestStop begins.
@@ -38,24 +39,24 @@ func newStop(ctx context.Context, app *app, startedAt time.Time, requestStop fun
 // superviseSymfony runs Symfony's workers for the transports until ctx ends. The wait function returns once those workers have exited.
 func superviseSymfony(
 	ctx context.Context, app *app, opts consume.Options, transports []*config.Transport, requestStop func(),
-) (wait func(), err error) {
+) (workers supervise.Workers, wait func(), err error) {
 	if len(transports) == 0 {
-		return func() {}, nil
+		return nil, func() {}, nil
 	}
 	cfg, stop := app.config, opts.Handlers.Bridge.Stop
 	db, home, err := fleet.SymfonyHome(ctx, cfg, app.set, transports)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	console, err := supervise.NewConsole(cfg.Console, opts.Handlers.Options, opts.Handlers.Bridge, symfonyFlags(app, toSymfonysOwn))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	var running sync.WaitGroup
 	for i, group := range supervise.Groups(transports) {
 		w := &supervise.Worker{
-			Transports: namesOf(group), Schedule: group[0].IsSchedule(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop,
+			Transports: namesOf(group), Schedule: group[0].TakesTurns(), Timeout: opts.HeartbeatTimeout, Log: app.log, RequestStop: requestStop,
 		}
 		w.Consume = func(ctx context.Context, started func(int), turnEnds <-chan time.Time) bool {
 			return console.Consume(ctx, w.Transports, started, turnEnds)
@@ -68,9 +69,10 @@ func superviseSymfony(
 			member.ID, member.Timeout = fmt.Sprintf("%s/%d", member.ID, i+1), opts.HeartbeatTimeout
 			w.Member = fleet.JoinAsSymfony(db, home, member, group)
 		}
+		workers = append(workers, w)
 		running.Go(func() { w.Run(ctx) })
 	}
-	return func() {
+	return workers, func() {
 		running.Wait()
 		console.Close()
 	}, nil

@@ -17,6 +17,7 @@ import (
 type doctorOptions struct {
 	format          string
 	maxAge, timeout time.Duration
+	messages        bool
 }
 
 func newDoctorCommand(app *app) *cobra.Command {
@@ -25,26 +26,39 @@ func newDoctorCommand(app *app) *cobra.Command {
 		Use:   "doctor",
 		Short: "Look for what loses, delays or repeats messages",
 		Long: `Check the settings, the tables and the brokers, and name a remedy for each problem. It changes nothing.
-A problem gives exit status 2, and a check that could not be done 1. With -q, only those are printed.`,
-		Example: "  msgctl doctor\n  msgctl doctor --format json",
+A problem gives exit status 2, and a check that could not be done 1. With -q, only those are printed.
+With --messages, it checks instead that this release can run the messages that wait or have failed.`,
+		Example: "  msgctl doctor\n  msgctl doctor --messages    # in a new release, before it goes live\n  msgctl doctor --format json",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd.Context(), app, opts) },
 	}
 	cmd.Flags().Var(formatOf(&opts.format), "format", "how to print; json gives one check a line")
 	cmd.Flags().Var((*secondsValue)(&opts.maxAge), "max-age", "how long a message may wait with nobody at work, and a transaction stay open")
-	cmd.Flags().Var((*secondsValue)(&opts.timeout), "timeout", "give up after this long; 0 waits for ever")
+	cmd.Flags().Var((*secondsValue)(&opts.timeout), "timeout", "give up after this long; 0 waits for ever, as --messages does")
+	cmd.Flags().BoolVar(&opts.messages, "messages", false, "have the application decode each stored message, and find its handler")
 	return cmd
 }
 
 func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
-	if err := app.load(toRead, nil); err != nil {
+	need := toRead
+	if opts.messages {
+		need = toInspect
+	}
+	if opts.messages && !app.flags.Changed("timeout") {
+		opts.timeout = 0
+	}
+	if err := app.load(need, nil); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(opts.timeout, config.MaxDelay))
 	defer cancel()
 	var faults errorList
 	problems := 0
-	for r := range doctor.Run(ctx, app.config, app.set, opts.maxAge) {
+	results := doctor.Run(ctx, app.config, app.set, opts.maxAge)
+	if opts.messages {
+		results = checkMessages(ctx, app)
+	}
+	for r := range results {
 		status := "ok"
 		if r.Err != nil {
 			status = "unknown"

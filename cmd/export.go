@@ -31,7 +31,7 @@ func runExport(ctx context.Context, app *app, opts selectOptions, args []string)
 	} else if err := opts.load(app, toRead, args[1:], nil); err != nil {
 		return err
 	}
-	t, err := browse.Named(app.config, args[0])
+	t, err := app.storedQueue(ctx, args[0])
 	if err != nil {
 		return err
 	}

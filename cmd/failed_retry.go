@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -87,12 +86,8 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 			return err
 		}
 	}
-	if len(opts.set) > 0 && app.config.AskErr != nil {
-		return fmt.Errorf("--set needs the application to decode each changed message, and %w", app.config.AskErr)
-	}
-	if len(opts.set) > 0 && t.Serializer == "json" && app.config.App == nil {
-		app.notef("JSON does not tell an enum from text. If you set an enum, give one of its values exactly: " +
-			"Symfony's own worker deletes a message with any other.")
+	if err := checkFieldChanges(app, t, opts.set); err != nil {
+		return err
 	}
 	cursor, err := opts.begin(ctx, app, t, "Requeue")
 	if err != nil {

@@ -75,9 +75,10 @@ func newWorker(app *app, inputs []consume.Input, opts *consume.Options) (*consum
 			"run php bin/console cache:clear", name))
 	}
 	host, _ := os.Hostname() // it is only shown
-	opts.Member = transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config), Version: version()}
+	opts.Member = transport.Member{ID: rand.Text(), Host: host, PID: os.Getpid(), Directory: releaseDir(app.config.Dir), Version: version()}
 	h := &opts.Handlers
 	h.Stdout, h.Log, h.LogLine = app.stdout, app.log, app.logHandlerLine
+	opts.AppLogsOutcomes = app.verbosity > 1
 	h.MemoryLimit = opts.MemoryLimit
 	h.HTTPSecret = os.Getenv(variableOf("http-secret")) // it has no flag, because ps would show the secret
 	h.Bridge.Config, h.Bridge.Flags = app.config, symfonyFlags(app, toAll)

@@ -119,6 +119,17 @@ func addEntries(t *table, entries []*browse.Entry) {
 	}
 }
 
+var waitTexts = map[browse.Wait]string{
+	browse.ForPause:  "the end of its transport's pause: see msgctl stats, and msgctl resume",
+	browse.ForDelay:  "the end of its delay: run it sooner with msgctl edit --due now",
+	browse.ForRetry:  "its next retry: run it sooner with msgctl edit --due now",
+	browse.ForOutage: "the end of an outage of something that its handler needs",
+	browse.ForKey:    "an earlier message of its key",
+	browse.ForLimit:  "room under a limit",
+	browse.ForWorker: "a worker: no msgctl worker consumes its transport",
+	browse.ForTurn:   "its turn",
+}
+
 func stateOf(e *browse.Entry) string {
 	switch p := e.Postponement(); {
 	case e.Running != nil:
@@ -226,11 +237,12 @@ func showEntry(app *app, e *browse.Entry) error {
 		}
 	}
 	field("Class", cmp.Or(e.Type, undecodableType))
-	field("Message Id", e.ID)
+	field("Id", e.ID)
 	field("message_id", e.MessageID)
 	if e.Pending {
 		field("State", stateOf(e))
 	}
+	field("Waiting for", waitTexts[e.WaitingFor])
 	field("Key", e.Key())
 	field("Failed at", formatTime(e.Failure.At))
 	field("Error", e.Failure.Message)

@@ -43,6 +43,9 @@ func runMove(ctx context.Context, app *app, opts moveOptions, args []string) err
 		return err
 	}
 	from, err := app.config.Transport(args[0])
+	if from == nil && app.config.WaitingQueue(args[0]) == nil {
+		from, err = app.storedQueue(ctx, args[0])
+	}
 	if err != nil {
 		return err
 	}

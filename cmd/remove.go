@@ -50,7 +50,7 @@ func runRemove(ctx context.Context, app *app, opts removeOptions, args []string)
 	} else if err := opts.load(app, toWrite, args[1:], nil); err != nil {
 		return err
 	}
-	t, err := browse.Named(app.config, args[0])
+	t, err := app.storedQueue(ctx, args[0])
 	if err != nil {
 		return err
 	} else if app.config.TakesFailures(t.Name) {

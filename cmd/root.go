@@ -127,10 +127,11 @@ func newRootCommand(app *app) *cobra.Command {
 		cmd.Aliases = []string{"messenger:" + cmd.Name()}
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app),
+	root.AddCommand(newRunCommand(app), newEditCommand(app), newWorkersCommand(app), newPauseCommand(app), newResumeCommand(app),
 		newFindCommand(app), newRemoveCommand(app), newExportCommand(app), newImportCommand(app),
 		newMoveCommand(app), newDoctorCommand(app), newSendCommand(app), newInboxShowCommand(app),
 		newInboxPruneCommand(app), newConfigCommand(app), newSetupBridgeCommand(app), newVersionCommand(app))
+	addCompletions(app, root)
 	addBuiltIns(root)
 	return root
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"msgctl/internal/browse"
 	"msgctl/internal/config"
 )
 
@@ -38,7 +37,7 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 		}
 		args = []string{queues[0].Name}
 	}
-	t, err := browse.Named(app.config, args[0])
+	t, err := app.storedQueue(ctx, args[0])
 	if err != nil {
 		return err
 	}

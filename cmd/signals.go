@@ -15,6 +15,7 @@ import (
 // signals stops a command in two stages. The first signal ends the stop context, and the second ends the abort context.
 type signals struct {
 	stop, abort context.Context
+	abortNow    func() // does what two signals do
 	received    chan os.Signal
 	firstSignal atomic.Int64
 	twice       atomic.Bool
@@ -24,6 +25,10 @@ func watchSignals() *signals {
 	stop, endStop := context.WithCancel(context.Background())
 	abort, endAbort := context.WithCancel(context.Background())
 	s := &signals{stop: stop, abort: abort, received: make(chan os.Signal, 2)}
+	s.abortNow = func() {
+		endStop()
+		endAbort()
+	}
 	signal.Notify(s.received, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
 	if !signal.Ignored(syscall.SIGHUP) { // nohup has it ignored, and it should stay so
 		signal.Notify(s.received, syscall.SIGHUP)

@@ -17,7 +17,7 @@ import (
 const prometheusFormat = "prometheus"
 
 type statsOptions struct {
-	format, by             string
+	format, by, listen     string
 	since                  time.Duration
 	timeout, watch, maxAge time.Duration
 	maxCount, maxFailed    uint64
@@ -29,11 +29,12 @@ func newStatsCommand(app *app) *cobra.Command {
 		Use:   "stats [transport...]",
 		Short: "Show the backlog of each transport",
 		Long: `Show the backlog of each transport. Count is Symfony's number: the ready messages, and those whose claim has expired.
-A transport past a limit or its alarm gives exit status 2, and one that cannot be measured 1, after the rest is printed.
+A transport past its max_wait, its alarm or a limit gives exit status 2, and one that cannot be measured 1, after the rest is printed.
 --max-age and --max-count skip failure transports that are not named. With -q, no table is printed while all is well.`,
 		Example: `  msgctl stats
   msgctl stats -q --env prod --max-age 5m --max-failed 10    # in cron
   msgctl stats --watch
+  msgctl stats --listen 127.0.0.1:9465
   msgctl stats --by type --since 6h
   msgctl stats high low --format json`,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -48,6 +49,7 @@ A transport past a limit or its alarm gives exit status 2, and one that cannot b
 	flags.Var((*secondsValue)(&opts.since), "since", "with --by type, how far back to look")
 	flags.Uint64Var(&opts.maxCount, "max-count", 0, "fail if more messages wait")
 	flags.Uint64Var(&opts.maxFailed, "max-failed", 0, "fail if a failure transport holds more messages")
+	flags.StringVar(&opts.listen, "listen", "", "keep running, and serve /metrics and, as JSON, /stats at this `address`")
 	flags.VarPF((*secondsValue)(&opts.watch), "watch", "", "measure again this often, and show the trend").NoOptDefVal = "2"
 	return cmd
 }
@@ -75,7 +77,7 @@ func (o statsOptions) measure(ctx context.Context, app *app, names []string) (m 
 	if app.flags.Changed("max-failed") {
 		limits.MaxFailed = new(int64(min(o.maxFailed, 1<<62)))
 	}
-	m.faults = m.Judge(limits, names)
+	m.faults, m.alarms = m.Judge(limits, names), slices.Clone(m.Failing)
 	for _, row := range m.Rows {
 		m.alarms = append(m.alarms, row.Alarms...)
 		if row.Err != nil && !slices.Contains(m.faults, row.Err.Error()) {
@@ -90,6 +92,8 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 		return errors.New("--watch is a view for people: leave it or --format out")
 	}
 	switch byType := opts.by == "type"; {
+	case opts.listen != "" && slices.ContainsFunc([]string{"watch", "by", "format"}, app.flags.Changed):
+		return errors.New("--listen goes with neither --watch, --by nor --format: leave it out")
 	case byType && (slices.ContainsFunc([]string{"watch", "max-age", "max-count", "max-failed"}, app.flags.Changed) ||
 		opts.format == prometheusFormat):
 		return errors.New("--by type goes with neither --watch, the limits nor --format prometheus: leave it out")
@@ -115,16 +119,21 @@ func runStats(ctx context.Context, app *app, opts statsOptions, names []string) 
 	switch {
 	case app.flags.Changed("watch"):
 		return watchStats(ctx, app, opts, names, m)
+	case opts.listen != "":
+		return serveStats(ctx, app, opts, names)
 	case opts.format == jsonFormat:
 		err = app.printJSON(statsAsJSON(m.Report), "    ")
 	case opts.format == prometheusFormat:
 		var text string
-		text, err = metrics.Backlog(m.Report)
+		text, err = metrics.Text(metrics.Backlog(m.Report))
 		if err == nil {
 			err = app.printf("%s", text)
 		}
 	case measured && (!app.quiet || len(m.faults)+len(m.alarms) > 0):
 		err = printStats(app, m.Report)
+		if len(names) == 0 && len(m.faults) == 0 {
+			noteStrays(ctx, app)
+		}
 	}
 	switch {
 	case len(m.faults) > 0:

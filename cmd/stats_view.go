@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -14,7 +15,9 @@ import (
 
 func printStats(app *app, report *stats.Report) error {
 	for _, name := range report.Uncountable {
-		app.notef("The %q transport is of a kind that msgctl cannot count.", name)
+		if !app.config.Configured(name).InProcess() {
+			app.notef("The %q transport is of a kind that msgctl cannot count.", name)
+		}
 	}
 	for _, row := range report.Rows {
 		if row.Postponed > 0 {
@@ -24,25 +27,50 @@ func printStats(app *app, report *stats.Report) error {
 	if len(report.Rows) == 0 {
 		return app.printf("There are no messages.\n")
 	}
-	text, err := app.renderTable(statsTable(report, []string{
-		"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers",
-	}, func(row stats.Row) []string {
+	header := []string{"Count", "Ready", "Delayed", "In flight", "Expired", "Oldest", "Workers"}
+	if slices.ContainsFunc(report.Rows, func(row stats.Row) bool { return row.Late != nil }) {
+		header = append(header, "Late")
+	}
+	text, err := app.renderTable(statsTable(report, header, func(row stats.Row) []string {
 		return []string{
 			figure(row.Count()), figure(row.Ready), figure(row.Delayed), figure(row.InFlight),
-			figure(row.Expired), oldestText(row), consumersText(row.Consumers),
-		}
+			figure(row.Expired), oldestText(row), consumersText(row.Consumers), textOr("-", row.Late, figure),
+		}[:len(header)]
 	}))
 	if err != nil {
 		return err
 	}
 	text += "\n" + totalsText(report) + "\n"
 	for _, row := range report.Rows {
+		text += pauseText(row)
 		if h := row.Held; h != nil && h.Keys > 0 {
 			text += printable(fmt.Sprintf("Held in %q: %d %s, with %s behind. A key is held until its failed message is retried or removed.",
 				row.Name, h.Keys, map[bool]string{true: "key", false: "keys"}[h.Keys == 1], messages(h.Messages))) + "\n"
 		}
 	}
 	return app.printf("%s", text)
+}
+
+// pauseText returns a line about a pause that has an end or a reason.
+func pauseText(row stats.Row) string {
+	c := row.Consumers
+	if c == nil || c.PauseReason == "" && c.PausedUntil.IsZero() {
+		return ""
+	}
+	text := fmt.Sprintf("The %q transport is paused", row.Name)
+	if !c.PausedUntil.IsZero() {
+		text += " until " + formatTime(c.PausedUntil)
+	}
+	if c.PauseReason != "" {
+		text += ": " + c.PauseReason
+	}
+	return printable(text) + "\n"
+}
+
+func noteStrays(ctx context.Context, app *app) {
+	for _, t := range stats.Strays(ctx, app.config, app.set) {
+		app.notef("No transport names the queue %q. See its messages with msgctl show.", t.Name)
+	}
 }
 
 // statsTable returns a table with one row for each transport. A transport that could not be measured gets a "?" for every figure.
@@ -85,6 +113,8 @@ func consumersText(consumers *transport.Consumers) string {
 		return "?"
 	case consumers.Paused:
 		return fmt.Sprintf("%d, paused", consumers.Workers)
+	case consumers.Breakers > 0:
+		return fmt.Sprintf("%d, breaker open", consumers.Workers)
 	default:
 		return strconv.Itoa(consumers.Workers)
 	}
@@ -135,15 +165,29 @@ func statsAsJSON(report *stats.Report) any {
 		Load        *float64  `json:"load"`
 		OutboxLag   *int64    `json:"outbox_lag_seconds"`
 		Failed      *int64    `json:"failed"`
-	}{report.Rows, report.Uncountable, totals.Load, lag, totals.Failed}
+		Failing     []string  `json:"failing_workers,omitempty"`
+	}{report.Rows, report.Uncountable, totals.Load, lag, totals.Failed, report.Failing}
 }
 
 // statsRows is an object keyed by transport, in the order of the settings.
 type statsRows []stats.Row
 
 type consumersJSON struct {
-	Workers int  `json:"workers"`
-	Paused  bool `json:"paused"`
+	Workers     int       `json:"workers"`
+	Breakers    int       `json:"open_breakers,omitempty"`
+	Paused      bool      `json:"paused"`
+	PauseReason string    `json:"pause_reason,omitempty"`
+	PausedUntil time.Time `json:"paused_until,omitzero"`
+}
+
+type countsJSON struct {
+	Count     int64  `json:"count"`
+	Ready     int64  `json:"ready"`
+	Delayed   *int64 `json:"delayed"`
+	Postponed int64  `json:"postponed,omitempty"`
+	InFlight  *int64 `json:"in_flight"`
+	Expired   *int64 `json:"expired"`
+	Late      *int64 `json:"late,omitempty"`
 }
 
 type heldJSON struct {
@@ -155,13 +199,8 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 	entries := make([]string, len(rows))
 	for i, row := range rows {
 		var value any = struct {
-			Count     int64  `json:"count"`
-			Ready     int64  `json:"ready"`
-			Delayed   *int64 `json:"delayed"`
-			Postponed int64  `json:"postponed,omitempty"`
-			InFlight  *int64 `json:"in_flight"`
-			Expired   *int64 `json:"expired"`
-			Age       *int64 `json:"oldest_age_seconds"`
+			countsJSON
+			Age *int64 `json:"oldest_age_seconds"`
 			*consumersJSON
 			*heldJSON
 			Longest int64      `json:"longest_running_seconds,omitempty"`
@@ -169,8 +208,8 @@ func (rows statsRows) MarshalJSON() ([]byte, error) {
 			Inbox   *int64     `json:"inbox_entries,omitempty"`
 			Alarms  []string   `json:"alarms,omitempty"`
 		}{
-			row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed,
-			known(row.InFlight, 1), known(row.Expired, 1), known(row.OldestAge, time.Second),
+			countsJSON{row.Count(), row.Ready, known(row.Delayed, 1), row.Postponed, known(row.InFlight, 1), known(row.Expired, 1), row.Late},
+			known(row.OldestAge, time.Second),
 			(*consumersJSON)(row.Consumers), (*heldJSON)(row.Held), int64(row.Longest.Seconds), row.Role, row.InboxEntries, row.Alarms,
 		}
 		if row.Err != nil {

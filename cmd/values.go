@@ -188,8 +188,9 @@ func (v choiceValue) Set(text string) error {
 	return nil
 }
 
-func (v choiceValue) String() string { return *v.value }
-func (v choiceValue) Type() string   { return strings.Join(v.words, "|") }
+func (v choiceValue) choices() []string { return v.words }
+func (v choiceValue) String() string    { return *v.value }
+func (v choiceValue) Type() string      { return strings.Join(v.words, "|") }
 
 // timeValue takes the common forms of PHP's date syntax. A time without a zone is UTC, as in listings.
 type timeValue time.Time

@@ -43,9 +43,7 @@ func (a *app) fleet(p purpose, names []string) (*fleet.Fleet, error) {
 }
 
 type workerJSON struct {
-	ID          string              `json:"id"`
-	Host        string              `json:"host"`
-	PID         int                 `json:"pid"`
+	processJSON
 	Transports  []string            `json:"transports"`
 	State       string              `json:"state"`
 	Concurrency int                 `json:"concurrency"`
@@ -56,6 +54,13 @@ type workerJSON struct {
 	Directory   string              `json:"directory,omitempty"`
 	Version     string              `json:"version,omitempty"`
 	Running     []transport.Running `json:"running,omitempty"`
+	Failure     string              `json:"failure,omitempty"`
+}
+
+type processJSON struct {
+	ID   string `json:"id"`
+	Host string `json:"host"`
+	PID  int    `json:"pid"`
 }
 
 func runWorkers(ctx context.Context, app *app, format string, names []string) error {
@@ -76,8 +81,8 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 		if format == jsonFormat {
 			second := func(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 			line := workerJSON{
-				w.ID, w.Host, w.PID, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100,
-				second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version, w.Running,
+				processJSON{w.ID, w.Host, w.PID}, w.Transports, w.State, w.Concurrency, math.Round(w.Rate*100) / 100,
+				second(w.StartedAt), second(w.LastSeen), kind, w.Directory, w.Version, w.Running, w.Status.Failure,
 			}
 			if err := app.printJSON(line, ""); err != nil {
 				return err
@@ -92,7 +97,13 @@ func runWorkers(ctx context.Context, app *app, format string, names []string) er
 	case len(workers) == 0:
 		return app.printf("No msgctl worker is running.\n")
 	}
-	if err := app.printTable(t); err != nil || app.verbosity == 0 {
+	err = app.printTable(t)
+	for _, w := range workers {
+		if w.State == "failing" && err == nil {
+			err = app.printf("%s\n", printable(w.Failure()))
+		}
+	}
+	if err != nil || app.verbosity == 0 {
 		return err
 	}
 	return printRunning(app, workers)

@@ -70,6 +70,7 @@ download() {
 # relocate FILE... has the programs among the files load the stack's libraries in place of the system's.
 relocate() {
 	local file loader libraries
+	command -v patchelf >/dev/null || { echo "patchelf is missing: run scripts/install.sh test" >&2; exit 1; }
 	loader=$(find "$root" -name 'ld-linux*.so.?' -type f -print -quit)
 	libraries=$(printf '%s:' "$root"/{usr/,}lib/*-linux-gnu*)
 	for file; do

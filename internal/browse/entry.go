@@ -21,12 +21,19 @@ type Entry struct {
 	Type      string
 	MessageID string
 	Failure   envelope.Failure
-	// WaitsFor is set by Explain, on a message that is kept back by its key or by a limit.
-	WaitsFor string
-	// Running is set by Explain, on a message that the handler of a msgctl worker is at work on.
-	Running *transport.RunningAt
+	Explanation
 
 	Queue *Queue // that it was read from
+}
+
+// Explanation is what Explain finds out about a message.
+type Explanation struct {
+	// WaitingFor is one word, for a pending message that no worker holds.
+	WaitingFor Wait
+	// WaitsFor says more, if it is kept back by its key or by a limit.
+	WaitsFor string
+	// Running is set if the handler of a msgctl worker is at work on it.
+	Running *transport.RunningAt
 }
 
 func newEntry(q *Queue, m *transport.Message) *Entry {
@@ -90,25 +97,30 @@ func (e *Entry) Times() (created, available, claimed time.Time) {
 // Record is an entry as listings print it. Its JSON form is public.
 type Record struct {
 	envelope.Record
-	PostponedSince   time.Time                    `json:"postponed_since,omitzero"`
-	PostponedBecause string                       `json:"postponed_because,omitempty"`
-	Key              string                       `json:"key,omitempty"`
-	WaitsFor         string                       `json:"waits_for,omitempty"`
-	State            string                       `json:"state"`
-	Worker           string                       `json:"worker,omitempty"`
-	RunningSeconds   float64                      `json:"running_seconds,omitempty"`
-	CreatedAt        time.Time                    `json:"created_at,omitzero"`
-	AvailableAt      time.Time                    `json:"available_at,omitzero"`
-	ClaimedAt        time.Time                    `json:"claimed_at,omitzero"`
-	PastAttempts     int                          `json:"past_attempts"`
-	Stamps           map[string][]json.RawMessage `json:"stamps,omitzero"`
+	PostponedSince   time.Time `json:"postponed_since,omitzero"`
+	PostponedBecause string    `json:"postponed_because,omitempty"`
+	Key              string    `json:"key,omitempty"`
+	WaitsFor         string    `json:"waits_for,omitempty"`
+	State            string    `json:"state"`
+	Worker           string    `json:"worker,omitempty"`
+	RunningSeconds   float64   `json:"running_seconds,omitempty"`
+	WaitingFor       Wait      `json:"waiting_for,omitempty"`
+	recordTimes
+	PastAttempts int                          `json:"past_attempts"`
+	Stamps       map[string][]json.RawMessage `json:"stamps,omitzero"`
+}
+
+type recordTimes struct {
+	CreatedAt   time.Time `json:"created_at,omitzero"`
+	AvailableAt time.Time `json:"available_at,omitzero"`
+	ClaimedAt   time.Time `json:"claimed_at,omitzero"`
 }
 
 // Record describes the entry. Its payload is null if it cannot be read.
 func (e *Entry) Record() Record {
 	r := Record{
 		Record: envelope.Record{ID: e.ID, MessageID: e.MessageID, Transport: e.Transport, Attempt: 1},
-		Key:    e.Key(), WaitsFor: e.WaitsFor, State: e.State(),
+		Key:    e.Key(), WaitsFor: e.WaitsFor, State: e.State(), WaitingFor: e.WaitingFor,
 	}
 	if e.Envelope != nil {
 		r.Record, _ = e.Envelope.Record(e.ID, e.Transport)

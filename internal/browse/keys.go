@@ -23,7 +23,7 @@ func (e *Entry) Key() string {
 	return key
 }
 
-// Explain sets WaitsFor and Running in the entries to which they apply. The entries must come from this selection.
+// Explain fills in each entry's Explanation. The entries must come from this selection.
 func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 	t := s.Transport
 	if err := s.findHandlers(ctx, entries); err != nil {
@@ -52,7 +52,11 @@ func (s *Selection) Explain(ctx context.Context, entries []*Entry) error {
 			return err
 		}
 	}
+	consumers := s.consumers(ctx)
 	for i, e := range entries {
+		if e.Pending {
+			e.WaitingFor = waitOf(e, consumers, obstacles[i], atLimit)
+		}
 		switch o := obstacles[i]; {
 		case o.Failure != "":
 			e.WaitsFor = "failed message " + o.Failure

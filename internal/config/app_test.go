@@ -96,7 +96,7 @@ when@test:
 	equal(t, "names", c.Names(), []string{"iFood", "failed", "Async", "async", "hooks", "pubsub", "rabbit"})
 	food := mustTransport(t, c, "iFood")
 	equal(t, "queue", food.Queue, Queue{"default", "late", "imported", 2 * time.Minute, true, true, ""})
-	equal(t, "retries", food.Retry, RetryStrategy{7, 9 * time.Millisecond, 2, 0, 0.1})
+	equal(t, "retries", food.Retry, RetryStrategy{7, 9 * time.Millisecond, 2, 0, 0.1, false})
 	equal(t, "deadline", food.MaxWait, 90*time.Second)
 	equal(t, "source", strings.Contains(food.Sources["max_retries"], "retries from ") && strings.HasSuffix(food.Sources["max_retries"], "services_prod.yaml:1"), true)
 	equal(t, "the DSN beats options", mustTransport(t, c, "Async").Queue.Name, "a")

@@ -127,6 +127,14 @@ func (c *Config) TransportAt(dsn string) (*Transport, error) {
 	return t, err
 }
 
+// QueueBeside returns a transport for another queue in a transport's table.
+func (c *Config) QueueBeside(t *Transport, name string) *Transport {
+	other := c.newTransport(name)
+	other.Queue = t.Queue
+	other.Queue.Name = name
+	return other
+}
+
 // Configured returns the configured transport of that name, or nil.
 func (c *Config) Configured(name string) *Transport {
 	for _, t := range c.Transports {

@@ -73,7 +73,7 @@ when@test:
 	upper, lower := mustTransport(t, c, "Async"), mustTransport(t, c, "async")
 	equal(t, "queue", upper.Queue, Queue{"other", "Billing.Queue", "from_dsn", time.Hour, true, true, ""})
 	equal(t, "table", upper.Queue.Table.SQL(), `"billing"."queue"`)
-	equal(t, "retries", lower.Retry, RetryStrategy{7, 70 * time.Millisecond, 2, 0, 0.1})
+	equal(t, "retries", lower.Retry, RetryStrategy{7, 70 * time.Millisecond, 2, 0, 0.1, false})
 	equal(t, "timezone", c.Timezone, "Asia/Tokyo")
 	equal(t, "failure transports", c.FailureTransports(), []string{"msgctl_failed"})
 	handler, err := c.HandlerOf(lower)

@@ -33,7 +33,7 @@ var (
 		"relay_to": {keys: keys{"transport": {}, "routing_key": {}}},
 		"inbox":    {keys: keys{"enabled": {}, "connection": {}, "table_name": {}, "retention": {}, "key": {}}},
 		"sign":     {}, "alarm": {keys: keys{"max_age": {}, "max_count": {}, "max_runtime": {}}},
-		"history": historyKeys, "timeout": {},
+		"history": historyKeys, "timeout": {}, "breaker": {keys: keys{"enabled": {}, "after": {}}}, "every_worker": {},
 		"key": {}, "fair": {}, "ordered": {keys: keys{"enabled": {}, "on_failure": {}}},
 		"limits": {keys: keys{"concurrency": {}, "rate": {}, "per_key": {keys: keys{"concurrency": {}, "rate": {}}}}},
 	}
@@ -41,7 +41,7 @@ var (
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
 		"connections": {each: keys{"url": {}, "listen_url": {}}},
 		"transports":  {each: transportKeys},
-		"handler":     handlerKeys, "history": historyKeys,
+		"handler":     handlerKeys, "history": historyKeys, "pools": {},
 		"serializer": {keys: keys{
 			"default_serializer": {}, "signing_secret": {},
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},
@@ -97,6 +97,7 @@ func expandShortForms(settings *tree.Node) {
 		t.Get("inbox").Expand("enabled")
 		t.Get("ordered").Expand("enabled")
 		t.Get("history").Expand("enabled")
+		t.Get("breaker").Expand("enabled")
 		expandHandler(t.Get("handler"))
 	}
 	expandHandler(settings.Get("handler"))

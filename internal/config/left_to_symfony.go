@@ -14,6 +14,9 @@ const unknownReceiver = "service://"
 // IsSchedule reports whether the transport is a schedule of Symfony's Scheduler.
 func (t *Transport) IsSchedule() bool { return t.Kind == "schedule" }
 
+// TakesTurns reports whether it is a schedule that ticks in one worker at a time.
+func (t *Transport) TakesTurns() bool { return t.IsSchedule() && !t.EveryWorker }
+
 // LacksDriver reports whether a transport of the application's is a schedule, or stores its messages where msgctl cannot reach them.
 func (c *Config) LacksDriver(t *Transport) bool {
 	if t.Kind == Doctrine && t.Err == nil {

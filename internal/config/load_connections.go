@@ -94,9 +94,7 @@ func (l *loader) doctrineConnection(n *tree.Node) *Connection {
 	}
 	for _, key := range dbalKeys {
 		if _, inURL := d.params[key]; inURL || key == "driver" && url != "" { // the URL's parts win
-			if value := l.reader(nil).text(n.Get(key)); key == "driver" && value != "" {
-				conn.Settings[key] = value
-			}
+			continue
 		} else if value := r.text(n.Get(key)); value != "" {
 			conn.Settings[key], d.params[key] = value, value
 		}

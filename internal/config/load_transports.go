@@ -69,6 +69,7 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 		Multiplier: r.number(retry.Get("multiplier"), t.Retry.Multiplier, 1, math.MaxInt32),
 		MaxDelay:   r.milliseconds(retry.Get("max_delay"), 0),
 		Jitter:     r.number(retry.Get("jitter"), t.Retry.Jitter, 0, 1),
+		ByService:  !retry.Get("service").Is(tree.Null),
 	}
 	t.FailureTransport = cmp.Or(r.text(n.Get("failure_transport")), t.FailureTransport)
 	t.Outbox = r.text(n.Get("outbox"))
@@ -94,6 +95,11 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 		}
 	}
 	l.readGauges(t, r, n)
+	l.readBreaker(t, r, n.Get("breaker"))
+	t.EveryWorker = r.enabled(n.Get("every_worker"))
+	if t.EveryWorker && !t.IsSchedule() {
+		r.fail(n.Get("every_worker"), "only a schedule takes this setting: remove it")
+	}
 
 	l.readSerializer(t, r, n)
 	t.DefaultType = strings.TrimPrefix(r.text(n.Get("default_type")), `\`)
@@ -115,6 +121,15 @@ func (l *loader) readTransport(n *tree.Node) *Transport {
 	t.handler = r.handler(n.Get("handler"), l.Dir)
 	t.handlerErr = r.err
 	return t
+}
+
+func (l *loader) readBreaker(t *Transport, r *reader, n *tree.Node) {
+	const usual, most = 5, 1000
+	own := l.reader(nil)
+	if own.enabled(n) {
+		t.Breaker, t.Sources["breaker"] = int(own.integer(n.Get("after"), usual, 1, most)), n.Source
+	}
+	r.err = cmp.Or(r.err, own.err)
 }
 
 // readGauges reads the weight and the alarm. A mistake in them is kept in GaugeErr, so that

@@ -70,7 +70,10 @@ type Handling struct {
 	History          *History                 // nil if it keeps none
 	Timeouts         map[string]time.Duration // by type, as Key is; 0 for no limit
 	AppKeepsFailures bool                     // the application gives it a failure transport
-	handler          *Handler
+	// Breaker is how many different messages must fail in a row before a worker stops claiming, or 0.
+	Breaker     int
+	EveryWorker bool // of a schedule: it ticks in each worker, and not in one at a time
+	handler     *Handler
 }
 
 // Forwarding is how a transport takes part in a relay.
@@ -166,6 +169,7 @@ type RetryStrategy struct {
 	Multiplier float64
 	MaxDelay   time.Duration // 0 means no cap
 	Jitter     float64
+	ByService  bool // the application has a strategy of its own, which may well ignore the others
 }
 
 // Wait returns the delay after so many retries, given a random number in [0, 1).

@@ -101,6 +101,7 @@ func (w *Worker) beat(h *heartbeats) {
 	if told.Stop && !h.told.Stop && !w.opts.Once {
 		w.log.Info("asked to stop by stop-workers")
 		w.life.requestStop()
+		w.step(sched.Stop{}) // at once, since stop-workers waits to hear of it
 	}
 	if !slices.Equal(told.Paused, h.told.Paused) && !w.opts.Once {
 		for i, s := range w.plan.Sources {
@@ -117,6 +118,7 @@ func (w *Worker) beat(h *heartbeats) {
 		signal(h.doubt)
 	}
 	h.told = told
+	h.Tell(ctx, w.status())
 }
 
 // bar keeps the worker from taking messages while it would miss a pause or a stop: after it has lost the msgctl schema

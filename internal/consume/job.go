@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -51,8 +52,11 @@ func (w *Worker) resultOf(j *job) sched.Result {
 		r.Kind, r.Rest = sched.Released, o.Rest
 	case o.Fate == outcome.Postponed:
 		r.Kind, r.PostponedAt = sched.Postponed, j.Postponement().Last
+		r.Culprit = cmp.Or(j.about.MessageID, j.ID)
+	case o.MayBeOutage:
+		r.Culprit = cmp.Or(j.about.MessageID, j.ID)
 	case o.Fate == outcome.Handled || o.Fate == outcome.Duplicate:
-		r.Kind = sched.Handled
+		r.Kind, r.Skipped = sched.Handled, o.Fate == outcome.Duplicate
 	case o.Fate == outcome.Forwarded:
 		r.Kind = sched.Forwarded
 	}

@@ -53,4 +53,5 @@ func (w *Worker) awaitStop() {
 	}
 }
 
-func (l *lifetime) err() error { return *cmp.Or(l.fatal.Load(), new(error)) }
+// Err returns why the worker has given up, if it has.
+func (w *Worker) Err() error { return *cmp.Or(w.life.fatal.Load(), new(error)) }

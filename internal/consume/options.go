@@ -31,9 +31,11 @@ type Options struct {
 	Hooks
 	// Once is for failed:retry --handle: a message that fails again is not
 	// retried, but stays in its failure transport with the new error.
-	Once     bool
-	Tracer   *tracing.Tracer // nil for no tracing
-	Handlers kinds.Options   // which also has the log
+	Once bool
+	// AppLogsOutcomes is set if Symfony's worker is verbose enough to log each message that it has handled.
+	AppLogsOutcomes bool
+	Tracer          *tracing.Tracer // nil for no tracing
+	Handlers        kinds.Options   // which also has the log
 }
 
 // Pace is how the worker takes messages.
@@ -66,6 +68,10 @@ type Timeouts struct {
 type Hooks struct {
 	// HasLogin reads the settings again, and reports whether they still have a login of config.Config.LoginOf. Once needs none.
 	HasLogin func(ctx context.Context, login string) bool
+	// IsOutdated, if set, reports whether a deploy has replaced the release that the worker has read.
+	IsOutdated func() bool
+	// Others, if set, returns how many handlers the earlier workers of its pool still run.
+	Others func() int
 	// Settled, if set, is told whether each message was handled or forwarded.
 	Settled func(m *transport.Message, done bool)
 	// Observe, if set, is told what became of each message.

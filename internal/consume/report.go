@@ -30,6 +30,7 @@ type Observation struct {
 	Transport, Type string
 	Outcome         outcome.Fate
 	Waited, Took    time.Duration
+	Late            bool // it started after its transport's max_wait
 }
 
 // Summary counts what became of the messages.
@@ -55,8 +56,8 @@ type figures struct {
 	running          atomic.Bool // the worker is taking messages
 }
 
-// health says which sources, which of their handlers and which targets are down.
-type health struct{ sources, handlers, targets []atomic.Bool }
+// health says which sources, which of their handlers and which targets are down, and whose breakers are open.
+type health struct{ sources, handlers, breakers, targets []atomic.Bool }
 
 // follow sets the reporter up for a plan.
 func (r *reporter) follow(p *plan.Plan) {
@@ -64,6 +65,7 @@ func (r *reporter) follow(p *plan.Plan) {
 	r.counts = map[outcome.Fate]*atomic.Int64{}
 	r.down.sources = make([]atomic.Bool, len(p.Sources))
 	r.down.handlers = make([]atomic.Bool, len(p.Sources))
+	r.down.breakers = make([]atomic.Bool, len(p.Sources))
 	r.down.targets = make([]atomic.Bool, len(p.Destinations))
 	r.handlers.since, r.unwritten = map[*job]time.Time{}, map[transport.History]chan *transport.HistoryEntry{}
 	for _, s := range p.Sources {
@@ -126,6 +128,7 @@ func (r *reporter) settled(j *job, status transport.Status) {
 	seen := Observation{Transport: j.Source.Name, Type: j.about.Type, Outcome: fate}
 	if o.Fate != outcome.Postponed {
 		seen.Waited, seen.Took = j.Waited, j.took
+		seen.Late = r.noteLateness(j)
 		r.processed.Add(1)
 	}
 	r.counts[fate].Add(1)
@@ -147,6 +150,29 @@ func (r *reporter) settled(j *job, status transport.Status) {
 		}
 	}
 	r.logFate(j, fate)
+}
+
+// noteLateness allows for a second, since a table's times have no fractions.
+func (r *reporter) noteLateness(j *job) bool {
+	promised := j.Source.MaxWait
+	if promised == 0 || r.opts.Once {
+		return false
+	}
+	waited := j.Waited + j.startedAt.Sub(j.TakenAt)
+	isLate := waited > promised+time.Second
+	if isLate && r.outages.allows("late", j.Source.Name, time.Now()) {
+		r.log.Warn("a message started late", "transport", j.Source.Name, "id", j.ID, "waited", waited.Truncate(time.Second), "max_wait", promised)
+	}
+	return isLate
+}
+
+func (r *reporter) noteBreaker(source int, open bool) {
+	r.down.breakers[source].Store(open)
+	if name := r.plan.Sources[source].Name; open {
+		r.log.Warn("the breaker is open: messages keep failing, so they are tried one at a time until one succeeds", "transport", name)
+	} else {
+		r.log.Info("the breaker is closed: a message has succeeded", "transport", name)
+	}
 }
 
 func (r *reporter) logFate(j *job, fate outcome.Fate) {
@@ -175,6 +201,7 @@ func (r *reporter) logFate(j *job, fate outcome.Fate) {
 		log(slog.LevelDebug, "postponed", "type", a.Type, "delay", o.Next.Delay, "error", cause)
 	case fate == outcome.Duplicate:
 		log(slog.LevelDebug, "skipped a duplicate", "type", a.Type)
+	case fate == outcome.Handled && r.opts.AppLogsOutcomes && j.Source.Route.Decodes:
 	case fate == outcome.Handled:
 		log(slog.LevelDebug, "handled", "type", a.Type, "attempt", a.Attempt, "duration", j.took)
 	case fate == outcome.Forwarded:

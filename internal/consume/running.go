@@ -32,10 +32,12 @@ func (r *runningJobs) set(j *job, since time.Time) {
 	r.since[j] = since
 }
 
-func (r *runningJobs) remove(j *job) {
+func (r *runningJobs) remove(j *job) (hasBegun bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	_, hasBegun = r.since[j]
 	delete(r.since, j)
+	return hasBegun
 }
 
 // replace gives the start time since to every job whose start time is old. A flush uses it to count deferred jobs as running.

@@ -126,6 +126,7 @@ func (b *batch) request(of *sched.Job, a *outcome.Attempt) *handler.Request {
 		a.Request.Trace = j.span.Context()
 	}
 	j.SetInHandler(true)
+	a.Request.IsSpared = of.IsProbe && a.MayBeLast()
 	j.History = b.historyEntry(j, outcome.Handled) // for a handler that settles the message itself
 	a.Request.Began = func() {
 		j.startedAt = time.Now()
@@ -198,12 +199,14 @@ func (w *Worker) resolve(of *sched.Job) {
 }
 
 func (w *Worker) finish(j *job) sched.Result {
-	w.handlers.remove(j)
+	hasBegun := w.handlers.remove(j)
 	j.SetInHandler(false)
 	w.endAdmission(j, time.Now())
 	switch o := &j.outcome; {
 	case o.Committed:
 		w.settled(j, transport.Done)
+	case o.Fate == outcome.Released && hasBegun && w.life.Abort.Err() != nil:
+		w.log.Warn("the stop has cut a handler short, and its message will run again", "transport", j.Source.Name, "id", j.ID, "type", j.about.Type)
 	case o.Suspected:
 		w.logOutage("a message got no verdict", j.Source.Name, o.Cause.Message, "id", j.ID)
 	case o.Fate == outcome.Postponed:

@@ -24,7 +24,7 @@ func (w *Worker) schedulerConfig() sched.Config {
 		_, source.CanPeek = s.Receiver.(transport.Peeker)
 		source.OwnLocks = s.Index != nil
 		if !o.Once {
-			source.MaxWait = s.MaxWait
+			source.MaxWait, source.BreakAfter = s.MaxWait, s.Breaker
 		}
 		source.Relaying = relayingOf(s)
 		c.Sources = append(c.Sources, source)

@@ -17,6 +17,7 @@ func (w *Worker) judge(a *outcome.Attempt, result handler.Result) outcome.Outcom
 			result.Verdict = handler.Unavailable
 		}
 	}
+	result = a.Spare(result)
 	announcer, hasListeners := a.Route.Handler.(handler.Announcer)
 	if failure, unheard := a.Unheard(result); unheard && hasListeners && result.Verdict != handler.Unavailable {
 		a.Suspicion.Marked = a.Suspicion.Marked || result.Verdict == handler.Died

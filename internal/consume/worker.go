@@ -39,7 +39,8 @@ type Worker struct {
 	followUpTargets followUpTargets
 	suspects        suspects
 	// barred has, for each source, why no message may be taken from it just now.
-	barred []atomic.Pointer[error]
+	barred   []atomic.Pointer[error]
+	crowding sync.Mutex
 }
 
 // loop is what passes events and commands between the scheduler and the goroutines.
@@ -125,11 +126,18 @@ func (w *Worker) Run(stop context.Context) (Summary, error) {
 		w.goroutines.Go(w.runSlot)
 	}
 	leave := w.join()
-	w.running.Store(true)
+	if w.opts.IsOutdated != nil && w.opts.IsOutdated() { // stop-workers may have come before it had joined
+		w.log.Info("the project's link has moved to another release during the start")
+		w.life.requestStop()
+	}
+	w.running.Store(w.life.stop.Err() == nil)
 	w.watch()
 	w.keepHistory()
 	w.goroutines.Go(w.awaitStop)
-	w.step(sched.Begin{})
+	w.Crowd()
+	if w.life.stop.Err() == nil {
+		w.step(sched.Begin{})
+	}
 	<-w.ctx.Done()
 	w.life.requestStop()
 	w.goroutines.Wait()
@@ -138,7 +146,7 @@ func (w *Worker) Run(stop context.Context) (Summary, error) {
 	if unsettled := w.scheduler.Held(); unsettled > 0 {
 		w.log.Warn("stopped before every outcome was recorded: those messages will be delivered again", "messages", unsettled)
 	}
-	return w.summary(), w.life.err()
+	return w.summary(), w.Err()
 }
 
 // step runs on the goroutine that has the event, so that a slot gets its next message without waking another.
@@ -189,6 +197,8 @@ func (w *Worker) carryOut(command sched.Command) {
 			w.log.Info("concurrency changed", "from", c.From, "to", c.To, "load", c.Load)
 			w.resizePools()
 		})
+	case sched.Tripped:
+		w.noteBreaker(c.Source, c.Open)
 	case sched.Stopping:
 		w.running.Store(false)
 		w.life.stopTaking()

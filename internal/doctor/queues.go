@@ -126,7 +126,16 @@ func (e *exam) undrained(ctx context.Context) {
 	if !e.ok(err) {
 		return
 	}
+	for _, failure := range report.Failing {
+		e.find("Mend that, and the worker starts again by itself.", "%s", failure)
+	}
 	for _, row := range report.Rows {
+		if missed := row.MissedDeadline(); missed != "" {
+			e.find("See what they wait for with msgctl show "+row.Name+". Add workers if that is their turn.", "%s", missed)
+		}
+		if row.Consumers != nil && row.Consumers.Breakers > 0 {
+			e.find("See the error in the workers' log, and mend what their handlers need.", "the breaker of transport %q is open", row.Name)
+		}
 		if hold := row.Hold(); hold != "" {
 			e.find("See why in the worker's log, and mend that. To go on without the message, set ordered: {on_failure: continue}.", "%s", hold)
 		}
@@ -164,7 +173,7 @@ func (e *exam) unnamedQueue(ctx context.Context) {
 				return waiting != nil && waiting.Queue.Name == name && waiting.Queue.Table.Key() == t.name.Key()
 			})
 			if !waits && !slices.ContainsFunc(t.transports, func(t *config.Transport) bool { return t.Queue.Name == base }) {
-				e.find("Add a transport for it, and consume or move its messages.",
+				e.find("Run msgctl move or msgctl remove with the queue's name, or add a transport for it.",
 					"table %q has rows in the queue %q, which no transport names", string(t.name), name)
 			}
 		}

@@ -42,17 +42,14 @@ func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error
 	switch {
 	case err != nil && e.SetAside && r.To == nil && len(r.Fields) == 0: // the row goes back unchanged, and a worker checks it again
 		return envelope.TakeBack(e.Encoded), nil
-	case err != nil || len(r.Fields) == 0 || !r.Config.IsReadByApp(reader):
+	case err != nil || len(r.Fields) == 0:
 		return next, err
 	}
-	if err := r.Config.App.Decode(symfony.Message{Encoded: next, From: reader.Name}); err != nil {
-		return next, fmt.Errorf("the application could not decode it with that change (%w): give another value", err)
-	}
-	return next, nil
+	return next, checkDecodes(r.Config, next, reader)
 }
 
 func (r *retrier) checkRequeue(e *browse.Entry, to *target) error {
-	const withoutSet = "leave --set out, or dispatch it again from the application"
+
 	switch {
 	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only if the operator gives its id and --to.
 	case e.Envelope == nil && (r.To == nil || len(r.Filter.IDs) == 0):
@@ -64,21 +61,15 @@ func (r *retrier) checkRequeue(e *browse.Entry, to *target) error {
 		return fmt.Errorf("it is in %q already: pass --to with another transport", e.Transport)
 	case len(r.Fields) == 0:
 		return nil
-	case e.Envelope == nil:
-		return errors.New("it cannot be decoded, so no field can be set: " + withoutSet)
-	case e.Queue.Settings.Opaque || to.settings.Opaque:
-		return errors.New("only the application can read it, so no field can be set: " + withoutSet)
 	default:
-		return nil
+		return checkSettable(e, to.settings)
 	}
 }
 
 // restamp makes the changes to a message's payload and stamps.
 func (r *retrier) restamp(e *browse.Entry, to *config.Transport) error {
-	for _, field := range r.Fields {
-		if err := e.Envelope.SetField(field.Path, field.Value); err != nil {
-			return err
-		}
+	if err := setFields(e, r.Fields); err != nil {
+		return err
 	}
 	if origin := r.Config.Configured(e.Failure.Transport); origin != nil && origin.Inbox != nil && origin != to {
 		e.Envelope.KeepConsumer(origin.Name)

@@ -5,6 +5,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -19,8 +20,10 @@ import (
 // listSQL keeps a silent worker in view until its claims have been recovered.
 const listSQL = `
 SELECT id, host, pid, transports, concurrency, rate, started_at, seen_at AS last_seen, now() - seen_at AS silence,
-  CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested THEN 'stopping' WHEN concurrency = 0 THEN 'standby'
-    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(SELECT queue FROM msgctl.pauses) THEN 'paused' ELSE 'running' END AS state,
+  CASE WHEN now() - seen_at > timeout THEN 'silent' WHEN stop_requested OR status::jsonb ? 'stopping' THEN 'stopping'
+    WHEN status::jsonb ? 'failure' THEN 'failing' WHEN concurrency = 0 THEN 'standby'
+    WHEN cardinality(queues) > 0 AND queues::text[] <@ ARRAY(` + PausedSQL + `) THEN 'paused' ELSE 'running' END AS state,
+  coalesce(status, '{}')::json AS status,
   coalesce(directory, '') AS directory, coalesce(version, '') AS version, coalesce(running, '[]')::json AS running
 FROM msgctl.workers w
 WHERE (now() - seen_at <= timeout OR EXISTS (SELECT FROM msgctl.claims WHERE worker = w.id))
@@ -31,14 +34,9 @@ ORDER BY host, started_at`
 const stopSQL = `
 WITH asked AS (
   UPDATE msgctl.workers SET stop_requested = true
-  WHERE split_part(id, '/', 1) IN (SELECT split_part(id, '/', 1) FROM msgctl.workers WHERE $1::text[] IS NULL OR queues::text[] && $1)
+  WHERE split_part(id, '/', 1) IN (SELECT split_part(id, '/', 1) FROM msgctl.workers WHERE queues::text[] && coalesce($1::text[], queues::text[]))
   RETURNING id, seen_at, timeout)
 SELECT id FROM asked WHERE now() - seen_at <= timeout`
-
-const (
-	pauseSQL  = `INSERT INTO msgctl.pauses (queue) VALUES ($1) ON CONFLICT DO NOTHING`
-	resumeSQL = `DELETE FROM msgctl.pauses WHERE queue = $1`
-)
 
 const beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'`
 
@@ -50,7 +48,7 @@ type Worker struct {
 	Activity
 	StartedAt, LastSeen time.Time
 	Silence             time.Duration
-	State               string // running, paused, standby, stopping or silent
+	State               string // running, paused, standby, failing, stopping or silent
 	Directory, Version  string // empty if they are not known
 }
 
@@ -59,6 +57,7 @@ type Activity struct {
 	Concurrency int
 	Rate        float64             // messages a second, over the last few seconds
 	Running     []transport.Running // at its last heartbeat
+	Status      transport.WorkerStatus
 }
 
 // Process returns the id of the msgctl process, which for a Symfony worker is its supervisor.
@@ -165,14 +164,14 @@ func (f *Fleet) Stop(ctx context.Context) ([]string, error) {
 	return ids, err
 }
 
-// Wait returns once these processes have ended. If ctx ends first, it returns the
-// workers that are left. A worker that has fallen silent counts as ended.
-func (f *Fleet) Wait(ctx context.Context, processes []string) (left []Worker, err error) {
-	const interval = 200 * time.Millisecond
+// Wait returns once no worker is awaited any longer. If ctx ends first, it returns
+// those that are. A worker that has fallen silent counts as ended.
+func (f *Fleet) Wait(ctx context.Context, isAwaited func(Worker) bool) (left []Worker, err error) {
+	const interval = 100 * time.Millisecond
 	for all := (&Fleet{dbs: f.dbs}); ; {
 		workers, listErr := all.List(ctx)
 		if listErr == nil {
-			left = slices.DeleteFunc(workers, func(w Worker) bool { return w.State == "silent" || !slices.Contains(processes, w.Process()) })
+			left = slices.DeleteFunc(workers, func(w Worker) bool { return w.State == "silent" || !isAwaited(w) })
 		}
 		if ctx.Err() == nil || len(left) == 0 { // an outage is waited out
 			err = listErr
@@ -187,21 +186,19 @@ func (f *Fleet) Wait(ctx context.Context, processes []string) (left []Worker, er
 	}
 }
 
-// SetPaused pauses or resumes a transport, and reports whether that was a change.
-// A claim that starts after a pause has returned takes nothing.
-func SetPaused(ctx context.Context, set Homes, t *config.Transport, paused bool) (changed bool, err error) {
-	db, err := database(set, t)
-	if err != nil {
-		return false, err
+// Failing describes the workers whose process does not stay up, of the named transports or of all.
+func (f *Fleet) Failing(ctx context.Context, names []string) (failures []string, err error) {
+	workers, err := (&Fleet{dbs: f.dbs}).List(ctx)
+	for _, w := range workers {
+		isNamed := slices.ContainsFunc(w.Transports, func(name string) bool { return slices.Contains(names, name) })
+		if w.State == "failing" && (isNamed || len(names) == 0 || len(w.Transports) == 0) {
+			failures = append(failures, w.Failure())
+		}
 	}
-	sql := resumeSQL
-	if paused {
-		sql = pauseSQL
-	}
-	err = transact(ctx, db, func(tx pgx.Tx) error {
-		tag, err := tx.Exec(ctx, sql, Key(t))
-		changed = tag.RowsAffected() > 0
-		return err
-	})
-	return changed, err
+	return failures, err
+}
+
+// Failure describes a worker whose state is failing.
+func (w Worker) Failure() string {
+	return fmt.Sprintf("the worker of %s on %s is failing: %s", cmp.Or(strings.Join(w.Transports, " "), "all transports"), w.Host, w.Status.Failure)
 }

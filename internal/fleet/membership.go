@@ -20,7 +20,7 @@ me AS (
   VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9, coalesce($11, (TABLE current)), ` + firstWarySQL + `)
   ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, rate = excluded.rate, epochs = excluded.epochs, wary_until = ` + waryAgainSQL + `
   RETURNING *),` + judgeSQL + `
-SELECT stop_requested, ARRAY(SELECT queue FROM msgctl.pauses WHERE queue = ANY($3) ORDER BY 1),
+SELECT stop_requested, coalesce(status, ''), ARRAY(` + PausedSQL + ` AND queue = ANY($3) ORDER BY 1),
   EXISTS (SELECT FROM judged WHERE dead) OR EXISTS (SELECT FROM msgctl.claims c WHERE c.table_name = ANY($2) AND ` + AbandonedSQL + `),
   version IS NULL, id <> ALL(` + LivingSQL + `), (TABLE current), ` + agreedSQL + ` FROM me`
 
@@ -68,6 +68,7 @@ type Membership struct {
 	transports []*config.Transport
 
 	conn         *pgx.Conn // reserved for heartbeats
+	status       string    // that its row had at the last heartbeat
 	notedRunning bool      // its row may list something
 }
 
@@ -114,7 +115,7 @@ func (p *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 	var current []string
 	row := p.conn.QueryRow(ctx, beatSQL, m.ID, p.claims.Tables(), keys, m.Host, m.PID, m.Transports, m.Timeout,
 		heartbeat.Concurrency, heartbeat.Rate, e.tables, e.checked(), e.guardedQueues, e.guardedTables)
-	if err := row.Scan(&told.Stop, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
+	if err := row.Scan(&told.Stop, &p.status, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
 		return told, err
 	}
 	told.Reconcile = e.see(current, wasDead) || p.claims.HasStrayPermits()

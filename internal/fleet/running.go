@@ -3,8 +3,10 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/config"
 	"msgctl/internal/pg"
@@ -55,16 +57,19 @@ func CheckRunning(ctx context.Context, db *pg.DB) error {
 }
 
 const consumersSQL = `
-SELECT (SELECT count(*) FROM msgctl.workers WHERE $1 = ANY(queues) AND now() - seen_at <= timeout),
-  EXISTS (SELECT FROM msgctl.pauses WHERE queue = $1)`
+SELECT workers, breakers, queue IS NOT NULL, coalesce(reason, ''), nullif(ends_at, 'infinity')
+FROM (SELECT count(*) AS workers, count(*) FILTER (WHERE status::jsonb -> 'breakers' ? $2) AS breakers
+  FROM msgctl.workers WHERE $1 = ANY(queues) AND now() - seen_at <= timeout) w
+  LEFT JOIN msgctl.pauses ON queue = $1 AND ends_at > now()`
 
 // Consumers returns who consumes a transport, or nil if the msgctl schema cannot be read.
 func Consumers(ctx context.Context, db *pg.DB, t *config.Transport) (found *transport.Consumers, err error) {
 	err = db.ReadIfSetUp(ctx, func(tx pgx.Tx) error {
-		var consumers transport.Consumers
-		err := tx.QueryRow(ctx, consumersSQL, Key(t)).Scan(&consumers.Workers, &consumers.Paused)
+		var c transport.Consumers
+		var until pgtype.Timestamptz
+		err := tx.QueryRow(ctx, consumersSQL, Key(t), t.Name).Scan(&c.Workers, &c.Breakers, &c.Paused, &c.PauseReason, &until)
 		if err == nil {
-			found = &consumers
+			found, c.PausedUntil = &c, until.Time.UTC().Truncate(time.Second)
 		}
 		return err
 	})

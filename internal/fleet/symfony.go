@@ -21,10 +21,10 @@ const takeTurnsSQL = `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`
 // worker is for a schedule ($8) that another living worker runs already. Otherwise it sets the concurrency to 0.
 const symfonyBeatSQL = `
 WITH me AS (
-  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, concurrency)
-  VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, ($7 AND NOT ($8 AND EXISTS (
+  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, rate, status, concurrency)
+  VALUES ($1, $2::text[], $3, $4, $5::text[], $6, 0, $9, ($7 AND NOT ($8 AND EXISTS (
     SELECT FROM msgctl.workers w WHERE id <> $1 AND queues::text[] && $2 AND concurrency > 0 AND ` + aliveSQL + `)))::int)
-  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, pid = excluded.pid
+  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, pid = excluded.pid, status = excluded.status
   RETURNING *),` + judgeSQL + `
 SELECT concurrency > 0, stop_requested, version IS NULL FROM me`
 
@@ -47,7 +47,7 @@ type SymfonyMember struct {
 func SymfonyHome(ctx context.Context, cfg *config.Config, set Homes, transports []*config.Transport) (*pg.DB, *config.Transport, error) {
 	home := cfg.FleetHome()
 	if home == nil {
-		if i := slices.IndexFunc(transports, (*config.Transport).IsSchedule); i >= 0 {
+		if i := slices.IndexFunc(transports, (*config.Transport).TakesTurns); i >= 0 {
 			return nil, nil, fmt.Errorf("without a PostgreSQL database, nothing keeps the schedule %q from ticking in other workers too: "+
 				"set database_url, or run it with messenger:consume", transports[i].Name)
 		}
@@ -65,7 +65,7 @@ func SymfonyHome(ctx context.Context, cfg *config.Config, set Homes, transports 
 
 // JoinAsSymfony returns the place of a worker for one schedule, or for any number of other transports. It does not connect.
 func JoinAsSymfony(db *pg.DB, home *config.Transport, member transport.Member, transports []*config.Transport) *SymfonyMember {
-	m := &SymfonyMember{Member: member, db: db, schedule: transports[0].IsSchedule()}
+	m := &SymfonyMember{Member: member, db: db, schedule: transports[0].TakesTurns()}
 	for _, t := range transports {
 		m.keys, m.Transports = append(m.keys, symfonyKey(home, t)), append(m.Transports, t.Name)
 	}
@@ -73,12 +73,13 @@ func JoinAsSymfony(db *pg.DB, home *config.Transport, member transport.Member, t
 }
 
 // Beat reports whether a worker that wants to run may do so for its Timeout, and whether it has been asked to stop.
-func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (mayRun, stop bool, err error) {
+func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool, failure string) (mayRun, stop bool, err error) {
+	status := statusText(transport.WorkerStatus{Failure: failure})
 	err = m.db.Write(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		lacksRelease := false
 		_, err := tx.Exec(ctx, takeTurnsSQL, m.keys[0])
 		if err == nil {
-			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule).
+			err = tx.QueryRow(ctx, symfonyBeatSQL, m.ID, m.keys, m.Host, pid, m.Transports, m.Timeout, wantsToRun, m.schedule, status).
 				Scan(&mayRun, &stop, &lacksRelease)
 		}
 		if lacksRelease {
@@ -92,7 +93,7 @@ func (m *SymfonyMember) Beat(ctx context.Context, pid int, wantsToRun bool) (may
 // Leave lets another worker take a schedule over at once.
 func (m *SymfonyMember) Leave(ctx context.Context) {
 	_ = transact(ctx, m.db, func(tx pgx.Tx) error { // if this fails, the worker counts as dead after its timeout
-		_, err := tx.Exec(ctx, `DELETE FROM msgctl.workers WHERE id = $1`, m.ID)
+		_, err := tx.Exec(ctx, dropWorkerSQL, m.ID)
 		return err
 	})
 }

@@ -17,12 +17,19 @@ type Request struct {
 	Encoding envelope.Encoding
 	// FailureTransport is the application's name for where the message goes if it fails for good. It may be empty.
 	FailureTransport string
-	Suspicion        envelope.Suspicion
-	Entry            inbox.Entry           // in an inbox, or zero
-	Timeout          time.Duration         // 0 for none
-	Trace            envelope.TraceContext // of this attempt, if it is traced
+	Caution
+	Entry   inbox.Entry           // in an inbox, or zero
+	Timeout time.Duration         // 0 for none
+	Trace   envelope.TraceContext // of this attempt, if it is traced
 	// Began is called at the moment when the user's code gets the message, so never while a process boots.
 	Began func()
+}
+
+// Caution is what may keep a failure from counting as an attempt.
+type Caution struct {
+	Suspicion envelope.Suspicion
+	// IsSpared is set for a breaker's probe that is on its last attempt.
+	IsSpared bool
 }
 
 // Begin starts the message's clocks. The context ends when its time is up.

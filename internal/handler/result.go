@@ -62,12 +62,19 @@ type Result struct {
 	Resend *Resend
 	// Elsewhere is set with Retry or Fail if the application has stored the message by itself. Only the original is left to delete.
 	Elsewhere bool
+	// Exhausted is set with Fail if the application would have retried the message, had it had retries left.
+	Exhausted bool
 	Later     <-chan Result
 
 	// With an Ack.
 	Dispatch  json.RawMessage // a worker's follow-ups
 	Duplicate bool            // the inbox had it, so nothing ran
 	Settled   bool            // its row was deleted in the same transaction as its effects
+}
+
+// MayPass reports whether it is a failed attempt that another could well get right.
+func (r Result) MayPass() bool {
+	return r.Verdict == Retry || r.Verdict == TimedOut || r.Verdict == Died || r.Exhausted
 }
 
 // Resend is a failed message as the application stamped it, in the encoding of a transport.

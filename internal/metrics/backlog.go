@@ -9,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/common/expfmt"
 
 	"msgctl/internal/stats"
 	"msgctl/internal/transport"
@@ -23,8 +22,8 @@ func label(name string) string {
 	return name
 }
 
-// Backlog returns a report in the text format. What could not be measured is left out.
-func Backlog(report *stats.Report) (string, error) {
+// Backlog returns the figures of a report. What could not be measured is left out.
+func Backlog(report *stats.Report) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{Namespace: "msgctl", Name: name, Help: help}, labels)
@@ -39,14 +38,18 @@ func Backlog(report *stats.Report) (string, error) {
 	heldKeys := gauge("transport_held_keys", "Keys that a failed message holds.", "transport", "role")
 	heldMessages := gauge("transport_held_messages", "Messages that wait behind a held key.", "transport", "role")
 	longest := gauge("transport_longest_running_seconds", "For how long the oldest of its running handlers has run.", "transport", "role")
-	one := map[bool]float64{true: 1}
+	late := gauge("transport_late_messages", "Ready messages that have waited past max_wait.", "transport", "role")
+	breakers := gauge("transport_open_breakers", "The workers whose breaker for the transport is open.", "transport", "role")
 	for _, row := range report.Rows {
 		labels := []string{label(row.Name), string(row.Role)}
-		up.WithLabelValues(labels...).Set(one[row.Err == nil])
+		up.WithLabelValues(labels...).Set(oneIf(row.Err == nil))
 		if row.Err != nil {
 			continue
 		}
-		alarm.WithLabelValues(labels...).Set(one[len(row.Alarms) > 0])
+		alarm.WithLabelValues(labels...).Set(oneIf(len(row.Alarms) > 0))
+		if row.Late != nil {
+			late.WithLabelValues(labels...).Set(float64(*row.Late))
+		}
 		for state, n := range map[string]int64{"ready": row.Ready, "delayed": row.Delayed, "in_flight": row.InFlight, "expired": row.Expired} {
 			if n != transport.Unknown {
 				messages.WithLabelValues(append(labels, state)...).Set(float64(n))
@@ -58,7 +61,8 @@ func Backlog(report *stats.Report) (string, error) {
 		if row.Consumers != nil {
 			workers.WithLabelValues(labels...).Set(float64(row.Consumers.Workers))
 			longest.WithLabelValues(labels...).Set(row.Longest.Seconds)
-			paused.WithLabelValues(labels...).Set(one[row.Consumers.Paused])
+			paused.WithLabelValues(labels...).Set(oneIf(row.Consumers.Paused))
+			breakers.WithLabelValues(labels...).Set(float64(row.Consumers.Breakers))
 		}
 		if row.Held != nil {
 			heldKeys.WithLabelValues(labels...).Set(float64(row.Held.Keys))
@@ -72,11 +76,6 @@ func Backlog(report *stats.Report) (string, error) {
 		gauge("load", "The sum of weight times ready messages, failures left out.").WithLabelValues().Set(*load)
 	}
 	gauge("stats_timestamp_seconds", "When this was measured.").WithLabelValues().SetToCurrentTime()
-
-	families, err := registry.Gather()
-	var out strings.Builder
-	for _, family := range families {
-		_, _ = expfmt.MetricFamilyToText(&out, family) // a Builder takes everything
-	}
-	return out.String(), err
+	gauge("failing_workers", "Workers whose process does not stay up.").WithLabelValues().Set(float64(len(report.Failing)))
+	return registry
 }

@@ -1,15 +1,13 @@
 package metrics
 
 import (
-	"fmt"
-	"net"
-	"net/http"
-	"time"
+	"cmp"
+	"errors"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"msgctl/internal/consume"
 	"msgctl/internal/handler/process"
@@ -18,17 +16,23 @@ import (
 
 // Worker counts what a worker does.
 type Worker struct {
-	registry           *prometheus.Registry
-	outcomes, restarts *prometheus.CounterVec
-	handling, waiting  *prometheus.HistogramVec
-	types              *byType
+	*prometheus.Registry
+	outcomes, restarts, late *prometheus.CounterVec
+	ready                    atomic.Pointer[func() error]
+	handling, waiting        *prometheus.HistogramVec
+	types                    *byType
 }
 
-// NewWorker starts every count of the transports at 0, so that a first failure shows as an increase.
-func NewWorker(transports []string) *Worker {
-	m := &Worker{registry: prometheus.NewRegistry()}
-	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	with := promauto.With(m.registry)
+// NewWorker returns the figures of a worker that is still starting.
+func NewWorker() *Worker {
+	m := &Worker{Registry: prometheus.NewRegistry()}
+	with := promauto.With(m)
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "msgctl_ready", Help: "Whether the worker runs, and reaches its transports.",
+	}, func() float64 { return oneIf(m.Ready() == nil) })
+	m.late = with.NewCounterVec(prometheus.CounterOpts{
+		Name: "msgctl_late_starts_total", Help: "Messages that started after their transport's max_wait.",
+	}, []string{"transport"})
 	m.types = newByType(with)
 	m.outcomes = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "msgctl_outcomes_total", Help: "Messages by what became of them.",
@@ -43,15 +47,14 @@ func NewWorker(transports []string) *Worker {
 	m.restarts = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "msgctl_restarts_total", Help: "Long-lived handler processes that ended, by why.",
 	}, []string{"reason"})
-	for _, reason := range process.RestartReasons {
-		m.restarts.WithLabelValues(reason)
-	}
-	for _, name := range transports {
-		for _, outcome := range consume.Outcomes {
-			m.outcomes.WithLabelValues(label(name), string(outcome))
-		}
-	}
 	return m
+}
+
+func oneIf(is bool) float64 {
+	if is {
+		return 1
+	}
+	return 0
 }
 
 // Observe is for consume.Options.
@@ -59,6 +62,9 @@ func (m *Worker) Observe(o consume.Observation) {
 	name := label(o.Transport)
 	m.types.observe(name, o)
 	m.outcomes.WithLabelValues(name, string(o.Outcome)).Inc()
+	if o.Late {
+		m.late.WithLabelValues(name).Inc()
+	}
 	if o.Took > 0 {
 		m.handling.WithLabelValues(name).Observe(o.Took.Seconds())
 	}
@@ -70,38 +76,36 @@ func (m *Worker) Observe(o consume.Observation) {
 // Restarted is for handler.Options.
 func (m *Worker) Restarted(reason string) { m.restarts.WithLabelValues(reason).Inc() }
 
-// Serve answers /metrics, /healthz and /readyz until the result is called.
-func (m *Worker) Serve(address string, worker *consume.Worker) (stop func(), err error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w: give --listen a free address, such as 127.0.0.1:9464", err)
+// Ready reports why the worker cannot do all its work just now.
+func (m *Worker) Ready() error {
+	if ready := m.ready.Load(); ready != nil {
+		return (*ready)()
 	}
-	with := promauto.With(m.registry)
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "msgctl_slots", Help: "How many messages the worker may handle at once."}, func() float64 {
-		return float64(worker.Slots())
-	})
+	return errors.New("starting")
+}
+
+// Follow adds the figures of a worker that has passed its checks. Every count starts at 0, so that a first
+// failure shows as an increase. otherFailure says what else keeps the process from doing all its work.
+func (m *Worker) Follow(transports []string, worker *consume.Worker, otherFailure func() error) {
+	m.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(m)
 	with.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "msgctl_ready", Help: "Whether the worker runs, and reaches its transports.",
-	}, func() float64 {
-		return map[bool]float64{true: 1}[worker.Ready() == nil]
-	})
+		Name: "msgctl_slots", Help: "How many messages the worker may handle at once.",
+	}, func() float64 { return float64(worker.Slots()) })
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "msgctl_longest_running_seconds", Help: "For how long the oldest of the running handlers has run.",
-	}, func() float64 {
-		return append(worker.Running(), transport.Running{})[0].Seconds
-	})
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
-	// /healthz answers "ok" even during an outage, because restarting the worker would not end the outage and would cut its handlers short.
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := worker.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		} else {
-			_, _ = fmt.Fprintln(w, "ok")
+	}, func() float64 { return append(worker.Running(), transport.Running{})[0].Seconds })
+	for _, reason := range process.RestartReasons {
+		m.restarts.WithLabelValues(reason)
+	}
+	for i, name := range transports {
+		m.late.WithLabelValues(label(name))
+		for _, outcome := range consume.Outcomes {
+			m.outcomes.WithLabelValues(label(name), string(outcome))
 		}
-	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	go func() { _ = server.Serve(listener) }()
-	return func() { _ = server.Close() }, nil
+		with.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "msgctl_breaker_open", Help: "Whether the worker's breaker is open.", ConstLabels: prometheus.Labels{"transport": label(name)},
+		}, func() float64 { return oneIf(worker.HasOpenBreaker(i)) })
+	}
+	m.ready.Store(new(func() error { return cmp.Or(worker.Ready(), otherFailure()) }))
 }

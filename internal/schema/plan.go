@@ -97,7 +97,9 @@ func (p *Plan) SQL() (string, error) {
 		script += "\n" + sql
 		return nil
 	}})
-	return fmt.Sprintf("-- For the connection %q. Safe to run more than once.\n", p.Connection) + script, err
+	// It is one statement, since that is all that a Doctrine migration's addSql takes.
+	const form = "-- For the connection %q. Safe to run more than once.\nDO $msgctl_setup$ BEGIN EXECUTE $msgctl_script$%s$msgctl_script$; END $msgctl_setup$;\n"
+	return fmt.Sprintf(form, p.Connection, script), err
 }
 
 func (p *Plan) run(d *driver) error {

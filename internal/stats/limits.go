@@ -48,6 +48,9 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		} else if hang := row.Hang(); hang != "" {
 			row.Alarms = append(row.Alarms, hang)
 		}
+		if missed := row.MissedDeadline(); missed != "" {
+			row.Alarms = append(row.Alarms, missed)
+		}
 		switch {
 		case limits.MaxAge == nil:
 		case row.OldestAge == transport.Unknown:
@@ -58,6 +61,16 @@ func (r *Report) Judge(given Limits, named []string) (unmeasured []string) {
 		}
 	}
 	return unmeasured
+}
+
+// MissedDeadline describes a transport whose oldest message is clearly past its max_wait, or returns "".
+func (r Row) MissedDeadline() string {
+	const leeway = 2 * time.Second
+	if r.Err != nil || r.Late == nil || r.Waited()-r.settings.MaxWait <= max(r.settings.MaxWait/10, leeway) {
+		return ""
+	}
+	return fmt.Sprintf("transport %q has %d late: its oldest message has waited %v, past its max_wait of %v",
+		r.Name, *r.Late, r.Waited(), r.settings.MaxWait)
 }
 
 // Hold describes a message that holds up an ordered broker, or returns "".

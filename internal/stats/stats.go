@@ -12,6 +12,7 @@ import (
 	"msgctl/internal/fleet"
 	"msgctl/internal/inbox"
 	"msgctl/internal/transport"
+	"msgctl/internal/transport/broker"
 	"msgctl/internal/transport/connect"
 )
 
@@ -30,6 +31,7 @@ type Row struct {
 	Name string
 	Role Role
 	transport.Backlog
+	Late         *int64               // the ready messages that have waited past max_wait; nil if it has none
 	Consumers    *transport.Consumers // nil if that cannot be known
 	InboxEntries *int64               // nil if it has no inbox, or that cannot be read
 	Held         *transport.Held      // nil unless failures hold its keys, and that can be read
@@ -37,7 +39,12 @@ type Row struct {
 	Alarms       []string             // the limits that it is past
 	Err          error
 
-	settings   *config.Transport
+	settings *config.Transport
+	handlers
+}
+
+// handlers is what else is known of a transport's running messages.
+type handlers struct {
 	holder     *transport.RunningAt // the message that holds up an ordered broker
 	runningErr error                // why Longest is not known, if an alarm needs it
 }
@@ -55,6 +62,7 @@ type Report struct {
 	// Uncountable names the transports that store nothing, such as sync, or that we cannot read.
 	Uncountable []string
 	Warnings    []string
+	Failing     []string // describes each worker whose process does not stay up
 }
 
 // Collect measures the named transports, or all. A transport that cannot be
@@ -114,6 +122,12 @@ func Collect(ctx context.Context, cfg *config.Config, set *connect.Set, names []
 			}
 		}
 	}
+	if all {
+		names = nil
+	}
+	if f, err := fleet.Of(cfg, set, nil); err == nil && slices.ContainsFunc(report.Rows, func(r Row) bool { return r.Consumers != nil }) {
+		report.Failing, _ = f.Failing(ctx, names) // as with the consumers, the backlog is reported all the same
+	}
 	return report, nil
 }
 
@@ -133,6 +147,12 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	opened, err := set.Open(t)
 	if err == nil {
 		row.Backlog, err = opened.Backlog(ctx)
+	}
+	if counter, counts := lateCounterOf(opened); counts && err == nil && t.MaxWait > 0 {
+		row.Late = new(int64)
+		if row.OldestAge > t.MaxWait {
+			*row.Late, err = counter.CountLate(ctx, t.MaxWait)
+		}
 	}
 	row.Err = err
 	if err != nil {
@@ -168,6 +188,15 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 		}
 	}
 	return row
+}
+
+func lateCounterOf(opened transport.Transport) (transport.LateCounter, bool) {
+	if b, isBroker := opened.(*broker.Transport); isBroker {
+		counter, counts := b.Driver.(transport.LateCounter)
+		return counter, counts
+	}
+	counter, counts := opened.(transport.LateCounter)
+	return counter, counts
 }
 
 // Totals are figures over all the rows. A total is nil if it depends on a row that could not be measured.

@@ -1,9 +1,11 @@
-// Package supervise keeps Symfony's own worker running for the transports that msgctl has no
-// driver for: one for each schedule, which ticks in one place at a time, and one for the rest.
+// Package supervise keeps processes running. Pools does so with a msgctl worker for each pool. Worker does so with Symfony's
+// own worker, for the transports that msgctl has no driver for: one for each schedule, which ticks in one place at a time, and one for the rest.
 package supervise
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -16,6 +18,9 @@ import (
 
 // A worker that keeps failing is started again after a delay that grows from the first of these to the second.
 const shortestRespite, longestRespite = time.Second, 30 * time.Second
+
+// steadyAfter is how long a process has to stay up before its worker no longer counts as failing.
+const steadyAfter = 15 * time.Second
 
 // Groups returns the transports of each worker.
 func Groups(transports []*config.Transport) (groups [][]*config.Transport) {
@@ -35,7 +40,7 @@ func Groups(transports []*config.Transport) (groups [][]*config.Transport) {
 
 // Member is a worker's place in the fleet.
 type Member interface {
-	Beat(ctx context.Context, pid int, wantsToRun bool) (mayRun, stop bool, err error)
+	Beat(ctx context.Context, pid int, wantsToRun bool, failure string) (mayRun, stop bool, err error)
 	Leave(ctx context.Context)
 }
 
@@ -60,11 +65,25 @@ type Worker struct {
 // state is where a Worker stands.
 type state struct {
 	pid       atomic.Int64
-	stoodBy   atomic.Bool // it has waited for its turn, or after a failure
+	stoodBy   atomic.Bool            // it has waited for its turn, or after a failure
+	failure   atomic.Pointer[string] // from a bad exit until the next process has stayed up for a while
 	mayRun    bool
 	renewedAt time.Time
 	turnEnds  chan time.Time // has the latest that the process has not been told; nil unless it is a schedule's
 	lastNote  string
+}
+
+// Workers is all that one msgctl supervises.
+type Workers []*Worker
+
+// Failure names a worker whose process does not stay up.
+func (all Workers) Failure() error {
+	for _, w := range all {
+		if failure := w.failure.Load(); failure != nil {
+			return fmt.Errorf("the worker of %s is failing: %s", strings.Join(w.Transports, " "), *failure)
+		}
+	}
+	return nil
 }
 
 // Run returns once stop has ended and the process is gone.
@@ -79,6 +98,10 @@ func (w *Worker) Run(stop context.Context) {
 	}
 	for stopping := stop.Done(); ended != nil || stop.Err() == nil; {
 		wantsToRun := ended != nil || !time.Now().Before(startAt)
+		// Until then, the process has either stayed up, or another worker has taken its schedule over.
+		if time.Since(startedAt) > steadyAfter && (ended != nil || time.Since(startAt) > steadyAfter) {
+			w.failure.Store(nil)
+		}
 		w.beat(wantsToRun)
 		if ended == nil && (!wantsToRun || !w.mayRun) {
 			w.stoodBy.Store(true)
@@ -98,6 +121,9 @@ func (w *Worker) Run(stop context.Context) {
 			endProcess()
 			if well || time.Since(startedAt) > longestRespite {
 				respite.Reset()
+			}
+			if !well {
+				w.failure.Store(new("messenger:consume has ended with an error, which is in its log"))
 			}
 			ended, startAt = nil, startedAt.Add(respite.NextBackOff())
 			w.pid.Store(0)
@@ -135,7 +161,7 @@ func (w *Worker) beat(wantsToRun bool) {
 	var mayRun, stop bool
 	var err error
 	if w.Member != nil {
-		mayRun, stop, err = w.Member.Beat(ctx, int(w.pid.Load()), wantsToRun)
+		mayRun, stop, err = w.Member.Beat(ctx, int(w.pid.Load()), wantsToRun, *cmp.Or(w.failure.Load(), new("")))
 	}
 	if stop && err == nil {
 		w.RequestStop()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ type Options struct {
 	// Visitor is set if the caller runs none of the application's handlers. It may
 	// then be running as a different user than the application does.
 	Visitor bool
+	// Output, if set, gets what PHP prints. That may hold a secret.
+	Output *os.File
 }
 
 // Application answers one question at a time, for any goroutine. Its process starts with the first question, and stays until Rest.
@@ -81,6 +84,12 @@ type question struct {
 	Class      string              `json:"class,omitempty"`
 	To         string              `json:"to,omitempty"`
 	Without    []string            `json:"without,omitempty"`
+	Trials     []trialFields       `json:"trials,omitempty"`
+}
+
+type trialFields struct {
+	*messageFields
+	ReceivedFrom string `json:"receivedFrom,omitempty"`
 }
 
 type messageFields struct {
@@ -101,6 +110,7 @@ type reply struct {
 	StopRequestedAt float64
 	Body            []byte
 	Headers         string
+	Faults          []Fault
 }
 
 func (a *Application) ask(q question, patience time.Duration) (r reply, err error) {
@@ -152,6 +162,32 @@ func (a *Application) Senders(class string) ([]string, error) {
 func (a *Application) Decode(m Message) error {
 	_, err := a.ask(question{Ask: "decode", messageFields: m.fields()}, questionPatience)
 	return err
+}
+
+// Trial is a message to decode. Unless ReceivedFrom is empty, it also needs a handler on that transport.
+type Trial struct {
+	Message
+	ReceivedFrom string
+}
+
+// Fault is a Trial that has failed.
+type Fault struct {
+	Index int
+	Error string // why it cannot be decoded
+	Class string // that has no handler
+}
+
+// Try returns the faults of some messages, and runs no handler.
+func (a *Application) Try(trials []Trial) ([]Fault, error) {
+	if len(trials) == 0 {
+		return nil, nil
+	}
+	q := question{Ask: "try"}
+	for _, trial := range trials {
+		q.Trials = append(q.Trials, trialFields{trial.fields(), trial.ReceivedFrom})
+	}
+	r, err := a.ask(q, questionPatience)
+	return r.Faults, err
 }
 
 // Convert decodes a message, takes the stamps of some classes off, and encodes and signs it for a transport.

@@ -23,7 +23,7 @@ type Console struct {
 	Command func(args ...string) []string
 }
 
-// process is a running msgctl:settings. All that it prints outside its pipe is thrown away, since
+// process is a running msgctl:settings. All that it prints outside its pipe is usually thrown away, since
 // that may hold a secret and would spoil the caller's output.
 type process struct {
 	cmd                *exec.Cmd
@@ -51,7 +51,7 @@ func start(ctx context.Context, options Options, variables []string) (*process, 
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, nil, fmt.Errorf("it had not started after %v: see whether php bin/console list is as slow", options.Patience)
 	default:
-		return nil, nil, fmt.Errorf("its console ended with %v: run php bin/console list to see its error, "+
+		return nil, nil, fmt.Errorf("its console ended with %v: pass -v, or run php bin/console list to see its error, "+
 			"and whether it has msgctl:settings; after installing the bridge, that takes a cache:clear", p.cmd.ProcessState)
 	}
 }
@@ -61,6 +61,9 @@ func launch(options Options, variables []string) (_ *process, err error) {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.SysProcAttr = options.Console.Dir, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Env = append(cmd.Environ(), bridge.Variable+"=1")
+	if options.Output != nil {
+		cmd.Stdout, cmd.Stderr = options.Output, options.Output
+	}
 	p := &process{cmd: cmd, exited: make(chan struct{}), tidy: func() {}}
 
 	answers, theirAnswers, errAnswers := os.Pipe()

@@ -30,6 +30,14 @@ type Heartbeat struct {
 	Running     []Running // the longest first
 }
 
+// WorkerStatus is what else a worker says of itself. Its JSON form is stored.
+type WorkerStatus struct {
+	Stopping bool     `json:"stopping,omitempty"` // it starts no further message
+	Quiet    []string `json:"quiet,omitempty"`    // its paused transports of which it holds no message
+	Breakers []string `json:"breakers,omitempty"` // its transports whose breaker is open
+	Failure  string   `json:"failure,omitempty"`  // why its process does not stay up
+}
+
 // Running is a message that a handler is at work on. Its JSON form is stored, and public.
 type Running struct {
 	Transport string  `json:"transport"`
@@ -64,6 +72,8 @@ type Membership interface {
 	// Has reports whether this is the database in which a transport's workers are known.
 	Has(*config.Transport) bool
 	Beat(ctx context.Context, heartbeat Heartbeat) (Instructions, error)
+	// Tell follows a Beat that has succeeded. If it fails, the next Tell makes up for that.
+	Tell(ctx context.Context, status WorkerStatus)
 	// Recover releases the claims of dead workers, and says how many. It may run beside Beat.
 	Recover(ctx context.Context) (int, error)
 	// Reconcile brings the database into line with what the worker holds, and says how many claims it has released. It first calls
@@ -75,6 +85,10 @@ type Membership interface {
 
 // Consumers is who consumes a transport.
 type Consumers struct {
-	Workers int // the live msgctl workers
-	Paused  bool
+	Workers  int // the live msgctl workers
+	Breakers int // how many of them have the transport's breaker open
+	Paused   bool
+	// These describe a pause. It may have neither a reason nor an end.
+	PauseReason string
+	PausedUntil time.Time
 }

@@ -149,6 +149,8 @@ type Outgoing struct {
 	envelope.Encoded
 	Delay time.Duration
 	Hints *envelope.Hints // may be nil
+	// At, if it is set, is when a table takes the message to be due, in place of the Delay. It may be in the past.
+	At time.Time
 }
 
 // Move replaces a message by another. If the message is oversized, the parts that were not read are kept as they are stored.
@@ -272,6 +274,12 @@ type Transport interface {
 	Sender
 	Receiver
 	Backlog(ctx context.Context) (Backlog, error)
+}
+
+// LateCounter is a Transport that knows how long each message has waited.
+type LateCounter interface {
+	// CountLate counts the ready messages that have waited for longer than limit.
+	CountLate(ctx context.Context, limit time.Duration) (int64, error)
 }
 
 // Peeker is a Receiver that can look at several queues of its table in one query.

@@ -27,6 +27,7 @@ final class Questions
         private Places $places,
         private Locks $locks,
         private Release $release,
+        private Handlers $handlers,
     ) {
     }
 
@@ -42,6 +43,7 @@ final class Questions
             'stop' => ['stopRequestedAt' => $this->release->stopRequestedAt($question['transports'])],
             'senders' => ['transports' => $this->findSenders($question['class'])],
             'decode' => ['class' => $this->decode($question)->getMessage()::class],
+            'try' => ['faults' => $this->findFaults($question['trials'])],
             'convert' => $this->convert($question),
             'discard' => $this->discard($this->decode($question)),
         };
@@ -60,6 +62,30 @@ final class Questions
         }
 
         return $names;
+    }
+
+    /**
+     * @param list<array<string, mixed>> $trials each a message, and the transport on which it needs a handler, if any
+     *
+     * @return list<array{index: int, class?: string, error?: string}>
+     */
+    private function findFaults(array $trials): array
+    {
+        $faults = [];
+        foreach ($trials as $index => $trial) {
+            try {
+                $envelope = $this->decode($trial);
+            } catch (\Throwable $e) {
+                $faults[] = ['index' => $index, 'error' => $e->getMessage() ?: $e::class];
+
+                continue;
+            }
+            if (isset($trial['receivedFrom']) && !$this->handlers->existFor($envelope, $trial['receivedFrom'])) {
+                $faults[] = ['index' => $index, 'class' => $envelope->getMessage()::class];
+            }
+        }
+
+        return $faults;
     }
 
     /** @param array<string, mixed> $question a message, and either the transport that it is from or its stock encoding */

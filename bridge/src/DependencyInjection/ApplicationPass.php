@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Msgctl\DependencyInjection;
 
+use Msgctl\Application\Handlers;
 use Msgctl\Application\Questions;
 use Msgctl\Application\Settings;
 use Msgctl\Application\SettingsCommand;
@@ -40,13 +41,31 @@ final class ApplicationPass implements CompilerPassInterface
             Services::ref(Serializers::class),
             $services->locator($this->addStockSerializers($container)),
             new Reference('messenger.senders_locator'),
-            ...Services::refs(Places::class, Locks::class, Release::class),
+            ...Services::refs(Places::class, Locks::class, Release::class, Handlers::class),
         ]);
+        $this->addHandlers($container, $services);
         $arguments = ['', new Reference('container.getenv'), ...Services::refs(Release::class, TransportClasses::class)];
         $services->add(Settings::class, $arguments); // SettingsPass fills in the first
         $arguments = [Services::ref(Settings::class), $services->lazy(Services::id(Questions::class))];
         $services->add(SettingsCommand::class, $arguments, HelpCommand::class)
             ->addTag('console.command', ['command' => SettingsCommand::NAME, 'description' => 'Tell msgctl the settings, when it asks']);
+    }
+
+    private function addHandlers(ContainerBuilder $container, Services $services): void
+    {
+        $locators = [];
+        $lenient = [];
+        foreach (array_keys($container->findTaggedServiceIds('messenger.bus')) as $bus) {
+            $middleware = "$bus.middleware.handle_message";
+            $arguments = $container->has($middleware) ? $container->findDefinition($middleware)->getArguments() : [1 => true];
+            if ($arguments[1] ?? $arguments['index_1'] ?? false) {
+                $lenient[] = $bus;
+            } else {
+                $locators[$bus] = new Reference("$bus.messenger.handlers_locator");
+            }
+        }
+        $default = $container->hasAlias('messenger.default_bus') ? (string) $container->getAlias('messenger.default_bus') : '';
+        $services->add(Handlers::class, [$services->locator($locators), $lenient, $default]);
     }
 
     private function addTransportClasses(ContainerBuilder $container, Services $services): void

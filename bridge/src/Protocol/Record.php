@@ -21,6 +21,8 @@ final class Record
     public bool $isRateLimited = false;
     /** Whether a broken connection would still cost no attempt. */
     public bool $hasFreeBreak = false;
+    /** Whether it is an open breaker's probe, and on its last attempt. */
+    public bool $isSpared = false;
     public ?InboxEntry $inbox = null;
     /** Is null for a row of a table. */
     public ?Delivery $delivery = null;
@@ -42,6 +44,7 @@ final class Record
         $record->mayJoinBatch = $line['batch'] ?? false;
         $record->isRateLimited = $line['limit'] ?? false;
         $record->hasFreeBreak = $line['free_break'] ?? false;
+        $record->isSpared = $line['spared'] ?? false;
         $record->inbox = isset($line['inbox']) ? new InboxEntry(...$line['inbox']) : null;
         $record->delivery = isset($line['delivery']) ? new Delivery(...$line['delivery']) : null;
         $record->failure = isset($line['failure']) ? self::failure(...$line['failure']) : null;

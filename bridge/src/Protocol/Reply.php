@@ -35,6 +35,8 @@ final class Reply implements \JsonSerializable
     public ?float $delayMs = null;
     /** With RETRY or FAIL: a listener has stored the message by itself, so only the original is left to delete. */
     public ?bool $elsewhere = null;
+    /** With FAIL: the error was not unrecoverable, so an outage may be its cause. */
+    public ?bool $exhausted = null;
     public ?bool $duplicate = null;
     /** Of a message that is or was deferred. */
     public ?int $number = null;

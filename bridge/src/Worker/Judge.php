@@ -9,6 +9,7 @@ use Msgctl\Doctrine\Inbox;
 use Msgctl\Errors;
 use Msgctl\Protocol\Record;
 use Msgctl\Protocol\Reply;
+use Msgctl\Unavailable;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\Event\WorkerMessageFailedEvent;
 
@@ -40,7 +41,33 @@ final class Judge
             return Reply::about(Reply::UNAVAILABLE, $error)->stopping();
         }
 
-        return $this->blameDatabase($attempt->record, $error, $isUnrecoverable);
+        $excuse = $this->blameDatabase($attempt->record, $error, $isUnrecoverable);
+
+        return $isUnrecoverable ? null : $excuse ?? self::blameService($attempt->record, $error);
+    }
+
+    /** If several handlers have failed, each must have said that its service is down. */
+    private static function blameService(Record $record, \Throwable $error): ?Reply
+    {
+        $outages = array_map([self::class, 'findOutage'], Errors::wrapped($error) ?: [$error]);
+        if (\in_array(null, $outages, true)) {
+            return $record->isSpared ? Reply::about(Reply::UNAVAILABLE, $error) : null;
+        }
+        $reply = Reply::about(Reply::UNAVAILABLE, $error);
+        $reply->delayMs = max(array_map(static fn (Unavailable $outage): int => $outage->getRetryDelay() ?? 0, $outages));
+
+        return $reply;
+    }
+
+    private static function findOutage(\Throwable $error): ?Unavailable
+    {
+        foreach (Errors::causes($error) as $cause) {
+            if ($cause instanceof Unavailable) {
+                return $cause;
+            }
+        }
+
+        return null;
     }
 
     /** A message of a batch is judged only by its own nack. If anything else has gone wrong, it runs again on its own. */

@@ -6,6 +6,7 @@ namespace Msgctl\Worker;
 
 use Msgctl\Doctrine\Connections;
 use Msgctl\Doctrine\Inbox;
+use Msgctl\Errors;
 use Msgctl\Protocol\Encoded;
 use Msgctl\Protocol\Reply;
 use Msgctl\Protocol\Resend;
@@ -82,6 +83,7 @@ final class Replies
             return self::afterSpoiltBatch($attempt);
         }
         $reply = Reply::about(Reply::FAIL, $event->getThrowable());
+        $reply->exhausted = null === $failure->retry && !Errors::isUnrecoverable($event->getThrowable()) ?: null;
         if (null !== $failure->retry) {
             $reply->result = Reply::RETRY;
             $reply->resend = $this->encodeRetry($failure->retry, $record->transport);

@@ -9,6 +9,7 @@ import (
 	"msgctl/internal/envelope"
 	"msgctl/internal/handler"
 	"msgctl/internal/symfony"
+	"msgctl/internal/transport"
 )
 
 // target returns the destination that a message of an outbox names. A row that only msgctl
@@ -29,6 +30,11 @@ func (m Message) target(e *envelope.Envelope, r *plan.Route, name, outbox string
 
 func (m Message) forward(e *envelope.Envelope, to *plan.Destination, routingKey *string) Outcome {
 	o := Outcome{Fate: Forwarded, To: to}
+	// Its time in the outbox counts toward its wait. Where order matters, a retried message must not fall behind a later one.
+	if dated, isRow := m.Receipt.(transport.Dated); isRow && !m.Source.Ordered && !to.Ordered && m.Source.Origins == nil {
+		_, available, _ := dated.Times()
+		o.Next.At = cmp.Or(m.Postponement().ReadySince, available)
+	}
 	if to.Broker != nil {
 		hints, err := e.SenderHints()
 		if err != nil {

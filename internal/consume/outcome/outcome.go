@@ -53,6 +53,8 @@ type Outcome struct {
 	Suspicion envelope.Suspicion // that a retry or a postponement carries on
 	Suspected bool               // it is postponed because it got no verdict
 	HoldsUp   bool               // it is postponed in place of failing, because it is first in an ordered broker
+	// MayBeOutage is set if its handler has failed, and has not said that the message is to blame.
+	MayBeOutage bool
 }
 
 // Rules is what all the messages of a worker share.

@@ -40,7 +40,28 @@ func (a *Attempt) After(result handler.Result) Outcome {
 	}
 	o := a.after(result)
 	o.Suspicion = suspicion
+	o.MayBeOutage = a.Failure == nil && result.MayPass()
 	return o
+}
+
+// Spare turns the failure of a breaker's probe into an outage, if that failure would be the message's last.
+// A handler whose application has listeners does so itself, before they hear of it.
+func (a *Attempt) Spare(result handler.Result) handler.Result {
+	_, isUnheard := a.Unheard(result)
+	isJudged := a.Route.Decodes && !isUnheard
+	if !a.Request.IsSpared || a.Failure != nil || isJudged || !result.MayPass() {
+		return result
+	}
+	if result.Verdict == handler.TimedOut {
+		result.Error = a.timeoutError()
+	}
+	result.Verdict = handler.Unavailable
+	return result
+}
+
+// MayBeLast reports whether a failure could leave the message without a retry.
+func (a *Attempt) MayBeLast() bool {
+	return a.envelope.RetryCount() >= a.Source.Retry.MaxRetries || a.Source.Retry.ByService
 }
 
 func (a *Attempt) timeoutError() envelope.Error {

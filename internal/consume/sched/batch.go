@@ -57,7 +57,7 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 	switch half := min(src.perSlot()*s.slotsFor(src), MaxBatch) / 2; {
 	case s.blocked(src):
 		count = 0
-	case src.singly:
+	case src.singly || src.probing():
 		count = 1
 	case s.config.FetchSize > 0 && !src.Limited: // a message that waits for a slot would keep its permit from others
 		count = s.config.FetchSize

@@ -11,8 +11,6 @@ const (
 	// briefPatience is how long a new claim waits for the answer to an earlier
 	// claim, peek or write. The answer nearly always comes far sooner.
 	briefPatience = 200 * time.Millisecond
-	// riskRecheck bounds how long a message that turns up already old, such as a released one, goes unnoticed.
-	riskRecheck = 500 * time.Millisecond
 )
 
 // Claim is the command to take messages from a source. Claimed answers it.
@@ -204,13 +202,13 @@ func (src *source) chooseLane(peeks bool) {
 
 // open reports whether a source may be asked.
 func (s *Scheduler) open(src *source) bool {
-	return !s.leftAlone(src) && s.due(src.retry.until) && s.due(src.unavailable.until) && s.due(src.limitedUntil) && !s.cannotRecord(src) &&
+	return !s.leftAlone(src) && s.due(src.retry.until) && !s.resting(src) && s.due(src.limitedUntil) && !s.cannotRecord(src) &&
 		(s.config.UntilEmpty || !s.blocked(src))
 }
 
 // leftAlone reports whether a source is not to be claimed from, nor to keep an UntilEmpty run going.
 func (s *Scheduler) leftAlone(src *source) bool {
-	return src.paused || src.pool.failing || s.config.UntilEmpty && src.unavailable.repeatedAt.After(s.progressAt)
+	return src.paused || src.pool.failing || s.config.UntilEmpty && (src.probing() || src.breaker.repeatedAt.After(s.progressAt))
 }
 
 func (s *Scheduler) ask(t *table, c Command) {
@@ -299,41 +297,8 @@ func (s *Scheduler) drained() bool {
 	return s.held == 0
 }
 
-// askForRisk serves, ahead of its turn, the first source whose oldest message would
-// otherwise start later than its MaxWait. It takes only the messages that are at risk.
-func (s *Scheduler) askForRisk() bool {
-	// While an earlier source is served, the next chance to claim may be a batch
-	// and one of that source's handler times away. The margin allows for both.
-	var slowest time.Duration
-	for i, src := range s.sources {
-		margin := batchTime + slowest
-		if src.running > 0 || s.now.Sub(src.observedAt) < time.Second {
-			slowest = max(slowest, src.average)
-		}
-		if src.MaxWait == 0 || src.askedForRisk || s.now.Before(src.riskAt) || i == 0 && !s.canBeOvertaken() {
-			continue
-		}
-		src.chooseLane(false)
-		if src.table.busy || !s.open(src) || s.blocked(src) || !s.hasSlotFor(src) {
-			continue
-		}
-		c := s.sizeClaim(src)
-		c.MinAge, c.Horizon, c.CountSkipped = max(src.MaxWait-margin, 1), riskRecheck, false
-		// A message that arrives now is not at risk before MinAge has passed.
-		src.askedForRisk, src.riskAt = true, s.now.Add(min(riskRecheck, c.MinAge))
-		s.ask(src.table, c)
-		return true
-	}
-	return false
-}
-
-// canBeOvertaken reports whether a later source has a MaxWait, and so may be served before the first
-// source. If none has, the order of priority already serves the first source as early as possible.
-func (s *Scheduler) canBeOvertaken() bool {
-	for _, src := range s.sources[1:] {
-		if src.MaxWait > 0 {
-			return true
-		}
-	}
-	return false
+// IsQuiet reports whether a source is paused, and nothing of it is held or on its way.
+func (s *Scheduler) IsQuiet(source int) bool {
+	src := s.sources[source]
+	return src.paused && len(src.jobs) == 0 && src.relays == 0 && (!src.calling || !src.table.claiming)
 }

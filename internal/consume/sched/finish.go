@@ -41,6 +41,9 @@ type Result struct {
 	PostponedAt time.Time
 	// Rest comes with Released, if the source's rate limiter lets nothing through for so long.
 	Rest time.Duration
+	// Culprit identifies the message, if it is postponed or has failed in a way that an outage could explain.
+	Culprit string
+	Skipped bool // it counts as handled, and no handler has run
 }
 
 // Finished is the answer to a Start, or a part of it, with a result for each job.
@@ -77,6 +80,9 @@ func (e Finished) apply(s *Scheduler) {
 	if !e.More {
 		s.busy--
 		src.pool.busy--
+		if e.Jobs[0].early {
+			s.early.slots--
+		}
 	}
 	var unstarted []*Job
 	for i, j := range e.Jobs {
@@ -105,16 +111,16 @@ func (s *Scheduler) takeResult(j *Job, r Result) {
 	} else {
 		s.finish(j, r)
 	}
+	s.tellBreaker(j, r)
 	switch {
 	case r.Rest > 0:
 		src.proven, src.limitedUntil = 0, s.now.Add(r.Rest)
 		s.releaseQueued(src)
 	case r.Kind == Postponed:
 		src.proven = 0
-		src.unavailable.add(s.now, r, s.progressAt)
 		s.releaseQueued(src)
 	case r.Kind >= Handled:
-		src.unavailable, s.progressAt = unavailable{}, s.now
+		s.progressAt = s.now
 		s.done++
 	}
 	s.stopAtLimit()
@@ -170,7 +176,7 @@ func (s *Scheduler) settle(src *source) {
 			q.finished = nil
 		}
 	}
-	unhurried := s.round.lowWater == 0 && (s.idleFor(src) > 0 || src.pool.busy == 0 && s.busy < s.scale.slots)
+	unhurried := s.round.lowWater == 0 && (s.idleFor(src) > 0 || src.pool.busy == 0 && s.busy < s.slots())
 	// The source has no more to give until these writes are done.
 	awaited := src.waitsForOwnJobs() && (!src.full || s.following > 0) && !s.hasQueued(src)
 	for _, q := range src.writes {
@@ -229,28 +235,4 @@ func (s *Scheduler) stuck(src *source, q *writeQueue) bool {
 
 func (s *Scheduler) stalled(src *source, q *writeQueue) bool {
 	return len(q.writing) > 0 && s.due(q.startedAt.Add(src.ConfirmTime+stallTime))
-}
-
-// unavailable slows the claims on a source whose handler keeps answering that its service is down. The first
-// few such answers do not, because they may be about single messages and must not let a later source go first.
-type unavailable struct {
-	count int
-	until time.Time // the end of its rest, or else the last such answer
-	// repeatedAt is when a message was postponed again although the worker had made no progress
-	// since it was last postponed. That suggests that only postponed messages are left.
-	repeatedAt time.Time
-}
-
-func (u *unavailable) add(now time.Time, r Result, progressAt time.Time) {
-	const tolerated, shortestRest = 4, 10 * time.Millisecond
-	if now.Sub(u.until) > time.Second+r.Took {
-		u.count = 0
-	}
-	u.count, u.until = u.count+1, now
-	if u.count > tolerated {
-		u.until = now.Add(max(r.Took, shortestRest)) // which leaves later sources at least half the time
-	}
-	if !r.PostponedAt.Before(progressAt) {
-		u.repeatedAt = now
-	}
 }

@@ -87,7 +87,7 @@ func (s *Scheduler) flushIdle() {
 // flush gives a Flush once the oldest deferred job has waited so long.
 func (s *Scheduler) flush(linger time.Duration) {
 	b := &s.batches
-	if len(b.jobs) > 0 && !b.flushing && s.busy < s.scale.slots && s.due(b.jobs[0].deferredAt.Add(linger)) && s.due(b.flushAt) {
+	if len(b.jobs) > 0 && !b.flushing && s.busy < s.slots() && s.due(b.jobs[0].deferredAt.Add(linger)) && s.due(b.flushAt) {
 		s.busy, b.flushing = s.busy+1, true
 		s.do(Flush{})
 	}

@@ -68,6 +68,7 @@ func (w *world) judge(command Command) {
 		src := w.sources[c.Jobs[0].Source]
 		w.require(len(c.Jobs) <= max(src.BatchSize, 1+src.prefetch), "a slot gets more messages than its handler takes")
 		w.takeProcess(c.Jobs[0].Source)
+		w.judgeProbe(src, c.Jobs)
 		for _, j := range c.Jobs {
 			w.require(j.Source == c.Jobs[0].Source, "a slot gets messages of several sources")
 			w.require(len(c.Jobs) == 1 || !j.Suspect, "a suspect runs in a batch")
@@ -87,6 +88,8 @@ func (w *world) judge(command Command) {
 		for _, j := range c.Jobs {
 			w.judgeWrite(c, deliveryOf(j))
 		}
+	case Tripped:
+		w.sources[c.Source].isTripped = c.Open
 	case Resize:
 		w.slots = c.To
 	case Stopping:
@@ -117,7 +120,7 @@ func (w *world) judgeStart(d *delivery) {
 		w.require(!slices.ContainsFunc(w.held, func(other *delivery) bool { return other != d && !other.over }), "a message that may kill the worker has company")
 	}
 	w.judgeKeyAndLimits(d)
-	d.started, d.running = true, true
+	d.started, d.running, d.startedAt = true, true, w.now
 }
 
 func (w *world) judgeWrite(c Settle, d *delivery) {
@@ -195,6 +198,7 @@ func (w *world) noteFinished(e Finished) {
 
 func (w *world) judgeStep() {
 	w.noteShortPools()
+	w.judgeBreakers()
 	w.require(w.scheduler.Held() == len(w.held), "the scheduler has lost track of a message")
 	w.require(w.scheduler.Deadline().IsZero() || w.scheduler.Deadline().After(w.now), "the scheduler spins")
 	limit := 4*MaxBytes + w.config.Slots.Max<<20
@@ -231,6 +235,7 @@ func (w *world) audit() {
 			continue
 		}
 		resting := !src.postponedAt.IsZero() && (w.config.UntilEmpty || w.now.Sub(src.postponedAt) < 9*time.Second+idleLimit)
+		resting = resting || src.isTripped && src.probe != nil && src.probe.running || w.now.Sub(src.openAt) < longestProbeRest+9*time.Second+idleLimit
 		apart := slices.ContainsFunc(w.held, func(d *delivery) bool { return d.deaths >= 2 }) // one death slows nothing down
 		w.require(resting || apart || src.fullAt.After(since) || len(w.ready(src, 1, idleLimit, nil)) == 0, "a slot idles while a healthy source has a message")
 	}

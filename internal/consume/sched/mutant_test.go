@@ -24,7 +24,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"no report of permits":  {"permits.go", "if !src.Limited || src.reporting {", "if src.Limited || len(src.done) == 0 {", "permit is kept"},
 		"no order":              {"../../keyed/line.go", "\t\tcase l.Ordered:", "\t\tcase false:", "overtakes an earlier one"},
 		"job not taken back":    {"finish.go", "s.takeBack(src, unstarted)", "_ = unstarted", "never finished"},
-		"claim during a boot":   {"pool.go", "return min(s.scale.slots, src.pool.ready)", "return s.scale.slots", "no process is ready"},
+		"claim during a boot":   {"pool.go", "return min(s.slots(), src.pool.ready)", "return s.slots()", "no process is ready"},
 		"start during a boot":   {"pool.go", "src.pool.ready-src.pool.busy", "src.pool.ready", "a process that is not ready"},
 		"suspect in a batch":    {"start.go", "j.Source != src.index || j.Suspect", "j.Source != src.index", "a suspect runs in a batch"},
 		"one death isolates":    {"isolate.go", "j.Deaths >= 2", "j.Deaths >= 1", "a slot idles"},
@@ -37,6 +37,9 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"start on joining":      {"flush.go", "deferred, s.now, time.Time{}", "deferred, s.now, j.startedAt", "than the rate allows"},
 		"start before a delete": {"finish.go", "if r.Kind != Handled && r.Kind != Forwarded {\n\t\ts.handOver(j, r.Kind == Committed)", "{\n\t\ts.handOver(j, r.Kind >= Handled && r.Kind != Failed)", "overtakes an earlier one"},
 		"start after a failure": {"finish.go", "s.handOver(j, r.Kind == Committed)", "s.handOver(j, true)", "overtakes an earlier one"},
+		"one message breaks":    {"breaker.go", " && !slices.Contains(b.culprits, r.Culprit)", "", "does not follow the failures"},
+		"probes without a rest": {"breaker.go", "b.until = s.now.Add(b.rest)", "", "without a rest"},
+		"probes side by side":   {"batch.go", " || src.probing()", "", "a probe has company"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {

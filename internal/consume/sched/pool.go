@@ -24,10 +24,18 @@ func (e Ready) apply(s *Scheduler) {
 	}
 }
 
+// Crowded is the event that the earlier workers of this one's pool still run so many handlers.
+type Crowded struct{ Others int }
+
+func (e Crowded) apply(s *Scheduler) { s.others = e.Others }
+
+// slots returns how many jobs may run at once. Together with the others, that is at most twice the concurrency.
+func (s *Scheduler) slots() int { return max(min(s.scale.slots, 2*s.config.Slots.Max-s.others), 0) }
+
 // slotsFor returns how many slots could work for a source.
-func (s *Scheduler) slotsFor(src *source) int { return min(s.scale.slots, src.pool.ready) }
+func (s *Scheduler) slotsFor(src *source) int { return min(s.slots(), src.pool.ready) }
 
 // idleFor returns how many slots could start a job of the source now.
 func (s *Scheduler) idleFor(src *source) int {
-	return min(s.scale.slots-s.busy, src.pool.ready-src.pool.busy)
+	return min(s.slots()-s.busy, src.pool.ready-src.pool.busy)
 }

@@ -34,10 +34,12 @@ type Source struct {
 	// OwnLocks is set if a claim may wait for a lock that stalls no other source. The source then shares only its table's Peek.
 	OwnLocks bool
 	Relaying
-	MaxWait   time.Duration
-	Weight    float64
-	BatchSize int // the most jobs that one slot takes at once, until Finished says otherwise
-	Pool      int // whose processes its messages need; 0 for none
+	MaxWait time.Duration
+	// BreakAfter is how many different messages must fail in a row to open its breaker. With 0, only postponed ones open it, briefly.
+	BreakAfter int
+	Weight     float64
+	BatchSize  int // the most jobs that one slot takes at once, until Finished says otherwise
+	Pool       int // whose processes its messages need; 0 for none
 	// Ordered is set if the messages of a key run one after the other.
 	Ordered bool
 	// Limited is set if each of the source's jobs has a permit. Window is the shortest window of its rate limits, or 0 if it has none.
@@ -53,8 +55,10 @@ type Job struct {
 	Suspect bool // it runs in a batch of one
 	After   *Job // the one before it in its key's line, if the same claim has taken that
 	Data    any  // the caller's
+	IsProbe bool // it has started while its source's breaker was open
 
 	state    state
+	early    bool   // it goes ahead of its turn
 	result   Result // once it is finished
 	follower *Job   // that waits for its delete
 	jobTimes
@@ -127,6 +131,8 @@ type load struct {
 	following   int    // jobs
 	busy        int
 	batches     batches
+	early       share
+	others      int // handlers that the earlier workers of its pool still run
 }
 
 // progress is what has been done.
@@ -164,7 +170,7 @@ type sourceLoad struct {
 
 // rests say for how long a source is not to be asked.
 type rests struct {
-	unavailable  unavailable
+	breaker      breaker
 	limitedUntil time.Time // by a limit on its rate
 }
 
@@ -196,6 +202,7 @@ func New(config Config, now time.Time) *Scheduler {
 // Step takes in an event, and returns what to do now. The list is valid until the next Step.
 func (s *Scheduler) Step(now time.Time, event Event) []Command {
 	s.now, s.deadline, s.commands = now, time.Time{}, s.commands[:0]
+	s.tally()
 	event.apply(s)
 	s.releaseUnstarted()
 	s.isolate()
@@ -221,6 +228,9 @@ func (s *Scheduler) Deadline() time.Time { return s.deadline }
 
 // Held returns the number of messages that are claimed and not yet settled.
 func (s *Scheduler) Held() int { return s.held }
+
+// Busy returns the number of slots that are at work.
+func (s *Scheduler) Busy() int { return s.busy }
 
 func (s *Scheduler) do(c Command) { s.commands = append(s.commands, c) }
 

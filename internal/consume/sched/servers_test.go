@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -248,12 +249,13 @@ func (w *world) handle(d *delivery) Result {
 		r.Kind = Forwarded
 	case w.now.Before(d.unavailableTill):
 		r.Kind, r.PostponedAt, src.postponedAt = Postponed, d.postponedAt, w.now
+		r.Culprit = fmt.Sprintf("%p", d.message)
 	case d.failures > 0:
 		d.failures--
 		if d.failures == 1 { // to the failure transport
 			return Result{Kind: Failed, Target: 0, Took: d.took}
 		}
-		r.Kind, r.Target = Failed, NoTarget
+		r.Kind, r.Target, r.Culprit = Failed, NoTarget, fmt.Sprintf("%p", d.message)
 	case src.sharesCommit && d.holder == d:
 		r.Kind, d.succeeded = Committed, true
 		w.remove(d.message, 0)

@@ -47,6 +47,7 @@ func (e Claimed) apply(s *Scheduler) {
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
 	for i, j := range e.Jobs {
 		j.checkedAt, j.refreshedAt, j.startBy = askedAt, s.now, e.StartBy
+		j.early = e.MinAge > 0
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
 		case !unwanted && recovered < 0 && j.After != nil:
@@ -99,7 +100,7 @@ func (s *Scheduler) releaseQueued(src *source) {
 
 // start fills the idle slots. A job whose claim or permit may have lapsed never starts.
 func (s *Scheduler) start() {
-	for s.busy < s.scale.slots && s.running < s.room() {
+	for s.busy < s.slots() && s.running < s.room() {
 		first := slices.IndexFunc(s.queue, func(j *Job) bool { return s.idleFor(s.sources[j.Source]) > 0 })
 		if first < 0 {
 			return
@@ -114,11 +115,21 @@ func (s *Scheduler) start() {
 			}
 		}
 		if len(jobs) > 0 {
-			s.busy++
-			src.pool.busy++
-			s.running, src.running = s.running+len(jobs), src.running+len(jobs)
+			s.occupySlot(src, jobs)
 			s.do(Start{jobs})
 		}
+	}
+}
+
+func (s *Scheduler) occupySlot(src *source, jobs []*Job) {
+	s.busy++
+	src.pool.busy++
+	s.running, src.running = s.running+len(jobs), src.running+len(jobs)
+	for _, j := range jobs {
+		j.IsProbe, j.early = src.probing(), jobs[0].early
+	}
+	if jobs[0].early {
+		s.early.slots++
 	}
 }
 

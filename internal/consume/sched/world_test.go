@@ -46,6 +46,7 @@ type message struct {
 	gone, succeeded      bool
 	mayRepeat            bool // its claim lapsed during a fault
 	postponedAt          time.Time
+	startedAt            time.Time
 	inLine
 
 	took            time.Duration
@@ -84,6 +85,7 @@ type simSource struct {
 	claiming         bool // if it has locks of its own
 	limits
 	doubt
+	failing
 }
 
 type world struct {
@@ -123,10 +125,7 @@ func newWorld(seed uint64) *world {
 	if faulty && w.chance(40) {
 		w.addFailover()
 	}
-	w.scheduler, w.slots = New(w.config, w.now), w.config.Slots.Min
-	w.bootPools(faulty)
-	w.after(0, func() { w.step(Begin{}) })
-	w.every(ScaleInterval, w.audit)
+	w.startWorker(faulty)
 	if w.config.Slots.Min < w.config.Slots.Max {
 		w.every(ScaleInterval, func() {
 			for i, src := range w.sources {
@@ -138,6 +137,13 @@ func newWorld(seed uint64) *world {
 		w.after(w.upTo(busyTime), func() { w.stop(oneOf(w, 0, time.Second)) })
 	}
 	return w
+}
+
+func (w *world) startWorker(faulty bool) {
+	w.scheduler, w.slots = New(w.config, w.now), w.config.Slots.Min
+	w.bootPools(faulty)
+	w.after(0, func() { w.step(Begin{}) })
+	w.every(ScaleInterval, w.audit)
 }
 
 func (w *world) newServer(faulty bool) *server {
@@ -172,12 +178,17 @@ func (w *world) addSource(index int, faulty bool) {
 			src.prefetch = oneOf(w, 0, 3, 250)
 		}
 	}
+	if !src.relays {
+		src.BreakAfter = oneOf(w, 0, 0, 0, 2, 5)
+	}
 	w.addKeysAndLimits(src)
 	w.sources, w.config.Sources = append(w.sources, src), append(w.config.Sources, src.Source)
 	for range w.random.IntN(4) {
 		count, took := oneOf(w, 1, 10, 40), oneOf(w, time.Millisecond, 100*time.Millisecond, 2*time.Second, 9*time.Second)
 		if src.relays && (src.Ordered || src.Limited) {
 			took = 40 * time.Microsecond
+		} else if src.Limited && src.batchOf > 0 { // the work is done when the batch runs, and the rate counts that
+			took = min(took, 100*time.Millisecond)
 		} else if !src.Limited && (w.chance(10) || src.relays || src.Ordered && w.chance(20)) {
 			count, took = oneOf(w, count, 800), 40*time.Microsecond
 		}
@@ -254,6 +265,7 @@ func (w *world) step(event Event) {
 	if w.log != nil {
 		w.log("%v: %s gives %s", w.now.Sub(epoch), describe(event), describe(commands))
 	}
+	w.noteResults(event)
 	for _, c := range commands {
 		w.judge(c)
 		w.answer(c)

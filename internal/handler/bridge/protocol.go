@@ -23,9 +23,15 @@ type record struct {
 	Delivery         *transport.Via `json:"delivery,omitempty"`
 	Failure          *unheard       `json:"failure,omitempty"`
 	Retries          int            `json:"retries"` // which PHP restores if the application's serializer has dropped the count
-	Batch            bool           `json:"batch"`
-	Limit            bool           `json:"limit"`
-	FreeBreak        bool           `json:"free_break"`
+	terms
+}
+
+// terms say how a message is to be run and judged.
+type terms struct {
+	Batch     bool `json:"batch"`
+	Limit     bool `json:"limit"`
+	FreeBreak bool `json:"free_break"`
+	Spared    bool `json:"spared,omitempty"`
 }
 
 type recordEntry struct {
@@ -41,7 +47,8 @@ type recordEntry struct {
 func (h *Handler) encode(r *handler.Request, failure *unheard) ([]byte, error) {
 	fields := record{
 		ID: r.ID, Transport: r.Transport, FailureTransport: r.FailureTransport, Delivery: r.Message.Via, Failure: failure,
-		Retries: r.Attempt - 1, Batch: mayJoinBatch(r), Limit: !h.options.Once && failure == nil, FreeBreak: r.HasFreeBreak(),
+		Retries: r.Attempt - 1,
+		terms:   terms{Batch: mayJoinBatch(r), Limit: !h.options.Once && failure == nil, FreeBreak: r.HasFreeBreak(), Spared: r.IsSpared},
 	}
 	if e := r.Entry; e.Inbox != nil {
 		fields.Inbox = &recordEntry{e.Connection, e.Table.SQL(), e.Consumer, e.ID, e.Native, h.transactional[e.Connection]}
@@ -57,6 +64,7 @@ type outcome struct {
 	DelayMS                      float64
 	Number                       int // of a message that is or was deferred
 	Elsewhere, Duplicate         bool
+	Exhausted                    bool
 	Stopping, Disconnected       bool
 }
 
@@ -139,8 +147,13 @@ func (h *Handler) reasonFor(goodbye line) string {
 func (o *outcome) reply() (reply, error) {
 	result := handler.Result{Verdict: handler.Verdict(o.Result), Duplicate: o.Duplicate, Resend: o.Resend, Elsewhere: o.Elsewhere}
 	result.Error = envelope.Error{Class: o.ErrorClass, Code: o.ErrorCode, Message: o.Error}
+	result.Exhausted = o.Exhausted
 	switch result.Verdict {
-	case handler.Ack, handler.Unavailable, handler.Broken, handler.Undecodable, handler.Deferred, "flushed":
+	case handler.Ack, handler.Broken, handler.Undecodable, handler.Deferred, "flushed":
+	case handler.Unavailable:
+		if o.DelayMS > 0 {
+			result.Delay = new(config.Milliseconds(o.DelayMS))
+		}
 	case handler.Retry, handler.Fail, handler.Limited:
 		if o.Resend != nil || result.Verdict == handler.Limited {
 			result.Delay = new(config.Milliseconds(o.DelayMS))

@@ -14,7 +14,8 @@ import (
 // rewriteSQL is a move within one queue. The row keeps its id, so that an
 // operator can follow a message through its retries.
 const rewriteSQL = `
-UPDATE ONLY {table} m SET body = coalesce($2, body), headers = coalesce($3, headers), delivered_at = NULL, available_at = {due}
+UPDATE ONLY {table} m SET body = coalesce($2, body), headers = coalesce($3, headers), delivered_at = NULL,
+  available_at = coalesce($5::timestamptz AT TIME ZONE {zone}, {due})
 FROM (SELECT $4::interval AS delay) d WHERE m.ctid = $1`
 
 // What was too large to read is copied by the server, and never enters our memory,
@@ -81,7 +82,7 @@ func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []trans
 		if move.From.Oversized() || move.Body == move.From.Body {
 			body = nil
 		}
-		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, newHeaders(move), move.Delay)
+		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, newHeaders(move), move.Delay, dueAt(move.Outgoing))
 	}
 	q.queueDeathsUpdate(&batch, ours, true)
 	q.queueNotify(&batch)

@@ -41,7 +41,7 @@ func unclaimedSQL(lease string) string {
 
 // unpausedSQL is true unless a queue is paused. key is the SQL for its QueueKey.
 func unpausedSQL(key string) string {
-	return "NOT EXISTS (SELECT FROM msgctl.pauses WHERE queue = " + key + ")"
+	return "NOT EXISTS (" + fleet.PausedSQL + " AND queue = " + key + ")"
 }
 
 // Queue returns the transport for a queue of this database.

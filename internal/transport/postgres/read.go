@@ -95,6 +95,18 @@ func (q *Queue) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, err
 }
 
+// countLateSQL leaves out a row that may be just in time, since times are whole seconds.
+const countLateSQL = `SELECT count(*) FROM {table} WHERE queue_name = $1 AND delivered_at IS NULL
+  AND available_at < date_trunc('second', (now() - $2::interval) AT TIME ZONE {zone})`
+
+// CountLate implements transport.LateCounter.
+func (q *Queue) CountLate(ctx context.Context, limit time.Duration) (n int64, err error) {
+	err = q.read(ctx, pg.BeginReadSQL, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, q.sql(countLateSQL), q.settings.Name, limit).Scan(&n)
+	})
+	return n, err
+}
+
 // ClockWarning implements transport.Clocked. Stored times have no zone, so a
 // producer in another one makes rows wait for hours.
 func (q *Queue) ClockWarning(ctx context.Context, rows int) (string, error) {

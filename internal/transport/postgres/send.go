@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/pg"
 	"msgctl/internal/transport"
@@ -13,7 +14,13 @@ import (
 // insertSQL takes the bodies last, so that no later argument has their buffer copied.
 const insertSQL = `
 INSERT INTO {table} (body, headers, queue_name, created_at, available_at)
-SELECT body, headers, $1::text, (SELECT {now}), {due} FROM unnest($2::interval[], $3::text[], $4::text[]) AS m(delay, headers, body)`
+SELECT body, headers, $1::text, (SELECT {now}), coalesce(at AT TIME ZONE {zone}, {due})
+FROM unnest($2::interval[], $3::timestamptz[], $4::text[], $5::text[]) AS m(delay, at, headers, body)`
+
+// dueAt is a message's At for a statement.
+func dueAt(m transport.Outgoing) pgtype.Timestamptz {
+	return pgtype.Timestamptz{Time: m.At.Truncate(time.Second), Valid: !m.At.IsZero()}
+}
 
 // insertBytes bounds one statement, give or take a message.
 const insertBytes = 8 << 20
@@ -41,13 +48,15 @@ func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outg
 	for {
 		var bodies, headers []string
 		var delays []time.Duration
+		var times []pgtype.Timestamptz
 		for size := 0; len(messages) > 0 && size < insertBytes; messages = messages[1:] {
 			m := messages[0]
 			bodies, headers, delays = append(bodies, m.Body), append(headers, m.Headers), append(delays, m.Delay)
+			times = append(times, dueAt(m))
 			size += len(m.Body) + len(m.Headers)
 		}
 		var batch pgx.Batch
-		q.queueWrite(&batch, len(bodies), q.sql(insertSQL), q.settings.Name, delays, headers, bodies)
+		q.queueWrite(&batch, len(bodies), q.sql(insertSQL), q.settings.Name, delays, times, headers, bodies)
 		q.queueNotify(&batch)
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil || len(messages) == 0 {
 			return err

@@ -80,6 +80,30 @@ func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
 	return nil
 }
 
+// latePageScript counts up to 1000 of the entries after ARGV[1] and up to ARGV[2], and gives the id of the last.
+var latePageScript = goredis.NewScript(luaHelpers + `
+local page = redis.call('XRANGE', stream, '(' .. ARGV[1], ARGV[2], 'COUNT', 1000)
+return {#page, #page > 0 and page[#page][1] or ''}`)
+
+// CountLate implements transport.LateCounter.
+func (w *Driver) CountLate(ctx context.Context, limit time.Duration) (int64, error) {
+	g, _, err := w.group(ctx)
+	if err != nil {
+		return 0, w.explain(err)
+	}
+	until := strconv.FormatInt(time.Now().Add(-limit).UnixMilli(), 10)
+	late, err := w.client.ZCount(ctx, w.keys[1], "-inf", until).Result()
+	for after := g.LastDeliveredID; err == nil && after != ""; {
+		var page []any
+		page, err = latePageScript.Run(ctx, w.client, w.keys, after, until).Slice()
+		if err == nil {
+			count, _ := page[0].(int64)
+			late, after = late+count, fmt.Sprint(page[1])
+		}
+	}
+	return late, w.explain(err)
+}
+
 // CountReady implements transport.Holder.
 func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
 	b, err := w.backlog(ctx)

@@ -66,7 +66,11 @@ CREATE TABLE msgctl.claims (
     alone boolean NOT NULL,
     only_table boolean NOT NULL,
     timeout interval NOT NULL,
-    noted_at timestamp with time zone NOT NULL
+    noted_at timestamp with time zone NOT NULL,
+    epoch text,
+    ids text,
+    claimed_from timestamp without time zone,
+    claimed_until timestamp without time zone
 );
 CREATE TABLE msgctl.history (
     finished_at timestamp with time zone NOT NULL,
@@ -98,7 +102,8 @@ CREATE TABLE msgctl.key_indexes (
     queue text NOT NULL,
     last_position bigint NOT NULL,
     progress text NOT NULL,
-    used_at timestamp with time zone DEFAULT now() NOT NULL
+    used_at timestamp with time zone DEFAULT now() NOT NULL,
+    files text
 );
 CREATE TABLE msgctl.key_lines (
     index_id bigint NOT NULL,
@@ -121,14 +126,17 @@ CREATE TABLE msgctl.key_turns (
 WITH (autovacuum_vacuum_scale_factor='0.02');
 CREATE TABLE msgctl.pauses (
     queue text NOT NULL,
-    paused_at timestamp with time zone DEFAULT now() NOT NULL
+    paused_at timestamp with time zone DEFAULT now() NOT NULL,
+    ends_at timestamp with time zone DEFAULT 'infinity'::timestamp with time zone NOT NULL,
+    reason text DEFAULT ''::text NOT NULL
 );
 CREATE TABLE msgctl.permits (
     id bigint NOT NULL,
     started_at timestamp with time zone NOT NULL,
     running_until timestamp with time zone,
     queue text NOT NULL,
-    key text NOT NULL COLLATE pg_catalog."C"
+    key text NOT NULL COLLATE pg_catalog."C",
+    worker text
 )
 WITH (autovacuum_vacuum_scale_factor='0.02');
 CREATE TABLE msgctl.routes (
@@ -143,7 +151,8 @@ CREATE TABLE msgctl.routes (
 );
 CREATE TABLE msgctl.schema_version (
     version integer NOT NULL,
-    applied_at timestamp with time zone DEFAULT now() NOT NULL
+    applied_at timestamp with time zone DEFAULT now() NOT NULL,
+    database_name text DEFAULT current_database() NOT NULL
 );
 CREATE TABLE msgctl.suspects (
     table_name text NOT NULL,
@@ -168,7 +177,11 @@ CREATE TABLE msgctl.workers (
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
     directory text,
     version text,
-    running text
+    running text,
+    dead_after timestamp with time zone,
+    epochs character varying[],
+    wary_until timestamp with time zone,
+    status text
 );
 CREATE TABLE public.messenger_inbox (
     consumer character varying(190) NOT NULL,
@@ -195,22 +208,22 @@ CREATE SEQUENCE public.messenger_messages_id_seq
     CACHE 1;
 ALTER SEQUENCE public.messenger_messages_id_seq OWNED BY public.messenger_messages.id;
 ALTER TABLE ONLY public.messenger_messages ALTER COLUMN id SET DEFAULT nextval('public.messenger_messages_id_seq'::regclass);
-COPY msgctl.claims (worker, table_name, queue_name, versions, alone, only_table, timeout, noted_at) FROM stdin;
+COPY msgctl.claims (worker, table_name, queue_name, versions, alone, only_table, timeout, noted_at, epoch, ids, claimed_from, claimed_until) FROM stdin;
 \.
 COPY msgctl.history (finished_at, waited, took, attempt, transport, message_id, type, outcome, worker, target, error_class, error, trace_id, fields) FROM stdin;
 \.
 COPY msgctl.key_holds (index_id, id, created_at, gone, key) FROM stdin;
 \.
-COPY msgctl.key_indexes (id, queue, last_position, progress, used_at) FROM stdin;
+COPY msgctl.key_indexes (id, queue, last_position, progress, used_at, files) FROM stdin;
 \.
 COPY msgctl.key_lines (index_id, id, "position", due_at, created_at, key) FROM stdin;
 \.
 COPY msgctl.key_turns (index_id, turn, front, sleeps_until, stale, has_ready, key) FROM stdin;
 \.
-COPY msgctl.pauses (queue, paused_at) FROM stdin;
-"messenger_messages"/low	2027-01-01 06:51:58.227175+00
+COPY msgctl.pauses (queue, paused_at, ends_at, reason) FROM stdin;
+"messenger_messages"/low	2027-01-02 02:45:59.537139+00	infinity	
 \.
-COPY msgctl.permits (id, started_at, running_until, queue, key) FROM stdin;
+COPY msgctl.permits (id, started_at, running_until, queue, key, worker) FROM stdin;
 \.
 COPY msgctl.routes (transport, refusal, table_name, channel, queue_name, timezone, headers, id_stamp) FROM stdin;
 events	\N	"messenger_messages"	messenger_messages	events	UTC	{}	f
@@ -219,35 +232,37 @@ low	\N	"messenger_messages"	messenger_messages	low	UTC	{}	f
 legacy	\N	"messenger_messages"	messenger_messages	legacy	UTC	{}	f
 failed	\N	"messenger_messages"	messenger_messages	failed	UTC	{}	f
 \.
-COPY msgctl.schema_version (version, applied_at) FROM stdin;
-1	2027-01-01 06:51:56.62307+00
-2	2027-01-01 06:51:56.62307+00
-3	2027-01-01 06:51:56.62307+00
-4	2027-01-01 06:51:56.62307+00
-5	2027-01-01 06:51:56.62307+00
-6	2027-01-01 06:51:56.62307+00
-7	2027-01-01 06:51:56.62307+00
+COPY msgctl.schema_version (version, applied_at, database_name) FROM stdin;
+1	2027-01-02 02:45:57.857149+00	shop
+2	2027-01-02 02:45:57.857149+00	shop
+3	2027-01-02 02:45:57.857149+00	shop
+4	2027-01-02 02:45:57.857149+00	shop
+5	2027-01-02 02:45:57.857149+00	shop
+6	2027-01-02 02:45:57.857149+00	shop
+7	2027-01-02 02:45:57.857149+00	shop
+8	2027-01-02 02:45:57.857149+00	shop
+9	2027-01-02 02:45:57.857149+00	shop
 \.
 COPY msgctl.suspects (table_name, id, created_at, deaths, blamed, released_at) FROM stdin;
 \.
-COPY msgctl.workers (id, host, pid, transports, queues, concurrency, rate, timeout, stop_requested, started_at, steady_since, seen_at, directory, version, running) FROM stdin;
+COPY msgctl.workers (id, host, pid, transports, queues, concurrency, rate, timeout, stop_requested, started_at, steady_since, seen_at, directory, version, running, dead_after, epochs, wary_until, status) FROM stdin;
 \.
 COPY public.messenger_inbox (consumer, message_id, handled_at) FROM stdin;
-orders	3d625fff7fae80c5d3c13195e8c3f93a	2027-01-01 06:51:57
-orders	key:9903b3fd968630420a7c0527acb8fd25a0e4932d8cbf8455574a568ac6600675	2027-01-01 06:51:57
-orders	m6	2027-01-01 06:51:57
+orders	83bfe961d882701cdbbcd9d195856bda	2027-01-02 02:45:59
+orders	key:9903b3fd968630420a7c0527acb8fd25a0e4932d8cbf8455574a568ac6600675	2027-01-02 02:45:59
+orders	m6	2027-01-02 02:45:59
 \.
 COPY public.messenger_messages (id, body, headers, queue_name, created_at, available_at, delivered_at) FROM stdin;
-2	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:4:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:25:\\"the worker answered retry\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:100000000;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:1;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2027-01-01 06:51:57.930501\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:2;s:10:\\"customerId\\";s:10:\\"customer-2\\";s:12:\\"totalInCents\\";i:1002;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"e49b0dbafd465e965ff211ca746afdcd","X-Msgctl-First-Ready":"2027-01-01T06:51:56Z","X-Msgctl-Retries":"1"}	orders	2027-01-01 06:51:56	2027-01-02 10:38:38	\N
-10	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:5:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\";a:1:{i:0;O:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\":1:{s:83:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\0originalReceiverName\\";s:6:\\"orders\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:24:\\"the worker answered fail\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:0;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:0;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2027-01-01 06:51:57.935630\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:3;s:10:\\"customerId\\";s:10:\\"customer-3\\";s:12:\\"totalInCents\\";i:1003;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"4c6bfbaf4570b552672e892bbb86194b","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages"}	failed	2027-01-01 06:51:57	2027-01-01 06:51:57	\N
-11	{"n":4,"customerId":"customer-4","totalInCents":1004,"padding":""}	{"type":"App\\\\Message\\\\OrderPlaced","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp":"[{\\"busName\\":\\"messenger.bus.default\\"}]","message_id":"4ac55502bb48d4b7bfa47c8dc4117a9e","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp":"[{\\"originalReceiverName\\":\\"orders\\"}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp":"[{\\"exceptionClass\\":\\"Msgctl\\\\\\\\HandlerError\\",\\"exceptionCode\\":0,\\"exceptionMessage\\":\\"the worker answered fail\\",\\"flattenException\\":null}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp":"[{\\"delay\\":0}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp":"[{\\"retryCount\\":0,\\"redeliveredAt\\":\\"2027-01-01T06:51:57+00:00\\"}]","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","Content-Type":"application\\/json"}	failed	2027-01-01 06:51:57	2027-01-01 06:51:57	\N
-12	not a message	{"X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","X-Msgctl-Transport":"orders","X-Msgctl-Error":"the body is neither PHP-serialized nor base64, and there is no \\"type\\" header to mark it as JSON","X-Msgctl-Failed-At":"2027-01-01T06:51:57Z"}	failed.undecodable	2027-01-01 06:51:57	2027-01-01 06:51:57	\N
-14	{"n":7}	{"type":"App\\\\Ping","message_id":"a78e2b4857e4297d31b7f73fb3074376","X-Msgctl-Consumer":"orders"}	low	2027-01-01 06:51:58	2027-01-01 06:51:58	\N
-15	{"n":8}	{"type":"App\\\\Ping"}	low	2027-01-01 06:51:58	2027-01-01 06:51:58	\N
-16	{"n":9}	{"type":"App\\\\Ping"}	legacy	2027-01-01 06:51:58	2027-01-01 06:51:58	\N
-17	{"n":-5,"order":{"id":"o-5"}}	{"type":"app.import","message_id":"another","X-Msgctl-Target":"orders","Content-Type":"application\\/json"}	events	2027-01-01 06:51:58	2027-01-01 06:51:58	\N
-18	{"n": -6}	{"type": "app.ping", "message_id": "m6", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2027-01-01 06:51:58	2027-01-01 06:51:58	\N
-19	{"n": 10}	{"type": "app.ping", "message_id": "m10", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2027-01-01 06:51:58	2027-01-02 06:51:59	\N
+10	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:5:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\";a:1:{i:0;O:61:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\":1:{s:83:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp\\0originalReceiverName\\";s:6:\\"orders\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:24:\\"the worker answered fail\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:0;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:0;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2027-01-02 02:45:59.200446\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:3;s:10:\\"customerId\\";s:10:\\"customer-3\\";s:12:\\"totalInCents\\";i:1003;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"43eb1079187f92aaec515f576321ac78","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages"}	failed	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+2	O:36:\\"Symfony\\\\Component\\\\Messenger\\\\Envelope\\":2:{s:44:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0stamps\\";a:4:{s:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\";a:1:{i:0;O:46:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\":1:{s:55:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp\\0busName\\";s:21:\\"messenger.bus.default\\";}}s:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\";a:1:{i:0;O:51:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\":4:{s:67:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionClass\\";s:19:\\"Msgctl\\\\HandlerError\\";s:66:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionCode\\";i:0;s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0exceptionMessage\\";s:25:\\"the worker answered retry\\";s:69:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp\\0flattenException\\";N;}}s:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\";a:1:{i:0;O:44:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\":1:{s:51:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp\\0delay\\";i:100000000;}}s:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\";a:1:{i:0;O:49:\\"Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\":2:{s:61:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0retryCount\\";i:1;s:64:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp\\0redeliveredAt\\";O:17:\\"DateTimeImmutable\\":3:{s:4:\\"date\\";s:26:\\"2027-01-02 02:45:59.184487\\";s:13:\\"timezone_type\\";i:3;s:8:\\"timezone\\";s:3:\\"UTC\\";}}}}s:45:\\"\\0Symfony\\\\Component\\\\Messenger\\\\Envelope\\0message\\";O:23:\\"App\\\\Message\\\\OrderPlaced\\":4:{s:1:\\"n\\";i:2;s:10:\\"customerId\\";s:10:\\"customer-2\\";s:12:\\"totalInCents\\";i:1002;s:7:\\"padding\\";s:0:\\"\\";}}	{"message_id":"ca052533af792c190352d1508a81ee92","X-Msgctl-First-Ready":"2027-01-02T02:45:58Z","X-Msgctl-Retries":"1"}	orders	2027-01-02 02:45:58	2027-01-03 06:32:40	\N
+11	{"n":4,"customerId":"customer-4","totalInCents":1004,"padding":""}	{"type":"App\\\\Message\\\\OrderPlaced","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\BusNameStamp":"[{\\"busName\\":\\"messenger.bus.default\\"}]","message_id":"91e654b3a4b99977ad17c59197c12ee9","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\SentToFailureTransportStamp":"[{\\"originalReceiverName\\":\\"orders\\"}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\ErrorDetailsStamp":"[{\\"exceptionClass\\":\\"Msgctl\\\\\\\\HandlerError\\",\\"exceptionCode\\":0,\\"exceptionMessage\\":\\"the worker answered fail\\",\\"flattenException\\":null}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\DelayStamp":"[{\\"delay\\":0}]","X-Message-Stamp-Symfony\\\\Component\\\\Messenger\\\\Stamp\\\\RedeliveryStamp":"[{\\"retryCount\\":0,\\"redeliveredAt\\":\\"2027-01-02T02:45:59+00:00\\"}]","X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","Content-Type":"application\\/json"}	failed	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+12	not a message	{"X-Msgctl-Origin":"doctrine:\\/\\/default?queue_name=orders&table_name=messenger_messages","X-Msgctl-Transport":"orders","X-Msgctl-Error":"the body is neither PHP-serialized nor base64, and there is no \\"type\\" header to mark it as JSON","X-Msgctl-Failed-At":"2027-01-02T02:45:59Z"}	failed.undecodable	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+14	{"n":7}	{"type":"App\\\\Ping","message_id":"d224bcfd7627ba758938f05cef4ef984","X-Msgctl-Consumer":"orders"}	low	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+15	{"n":8}	{"type":"App\\\\Ping"}	low	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+16	{"n":9}	{"type":"App\\\\Ping"}	legacy	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+17	{"n":-5,"order":{"id":"o-5"}}	{"type":"app.import","message_id":"another","X-Msgctl-Target":"orders","Content-Type":"application\\/json"}	events	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+18	{"n": -6}	{"type": "app.ping", "message_id": "m6", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2027-01-02 02:45:59	2027-01-02 02:45:59	\N
+19	{"n": 10}	{"type": "app.ping", "message_id": "m10", "Content-Type": "application/json", "X-Msgctl-Target": "orders"}	events	2027-01-02 02:45:59	2027-01-03 02:46:00	\N
 \.
 SELECT pg_catalog.setval('public.messenger_messages_id_seq', 19, true);
 ALTER TABLE ONLY msgctl.claims
