@@ -14,6 +14,7 @@ const (
 	relay    role = "relay"
 	consumer role = "consumer"
 	keyed    role = "keyed"    // relays and handles the ordered messages
+	pools    role = "pools"    // msgctl run
 	survivor role = "survivor" // works on the server that fails over
 )
 

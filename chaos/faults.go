@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"syscall"
 	"time"
 
@@ -22,6 +23,8 @@ var faults = append([]fault{
 	{"SIGKILL of a relay", kill(relay)},
 	{"SIGKILL of a producer", kill(producer)},
 	{"SIGKILL of a worker with keys", kill(keyed)},
+	{"SIGKILL of msgctl run", kill(pools)},
+	{"restart of the workers of msgctl run", restartPools},
 	{"SIGSTOP of a worker with keys", freeze(keyed)},
 	{"SIGSTOP of a consumer", freeze(consumer)},
 	{"SIGSTOP of a relay", freeze(relay)},
@@ -68,6 +71,16 @@ func kill(role role) func(*world, *rand.Rand) error {
 		pick(r, w.actors[role]).signal(syscall.SIGKILL)
 		return nil
 	}
+}
+
+// restartPools has the workers of the shop replaced, as a deploy would.
+func restartPools(w *world, r *rand.Rand) error {
+	// Another fault may keep the command from its server.
+	_ = pick(r, []*exec.Cmd{
+		w.command(w.tools.Msgctl, "stop-workers", "app", "--project-dir=shop"),
+		w.command("php", "shop/bin/console", "messenger:stop-workers"),
+	}).Run()
+	return nil
 }
 
 // freeze lasts up to twice the heartbeat limit, and other faults strike meanwhile.

@@ -131,9 +131,8 @@ func (w *world) start(buildFlags []string) (err error) {
 	add(consumer, consume, handle("redis")...)
 	add(consumer, consume, handle("amqp", "redis", "--concurrency=2")...)
 	add(consumer, consume, handle("near", "far", "--concurrency=1..3")...)
-	for range 2 {
-		add(consumer, consume, "app", "--project-dir=shop")
-	}
+	add(consumer, consume, "app", "--project-dir=shop")
+	add(pools, []string{w.tools.Msgctl, "run", "--project-dir=shop"})
 	for range 3 {
 		add(keyed, consume, "steps", "amqp_steps", "redis_steps", "events", "--concurrency=2")
 	}
@@ -237,7 +236,7 @@ func (w *world) drain(ctx context.Context, orders int) error {
 		return err
 	}
 	// RabbitMQ does not tell what is in flight, so the last of it goes to one worker that nothing disturbs.
-	w.stop(relay, consumer, keyed)
+	w.stop(relay, consumer, keyed, pools)
 	w.brokers[0].proxy.Cut()
 	time.Sleep(time.Second) // for it to requeue
 	return w.awaitNone("the retries of RabbitMQ's messages", func() (int64, error) {
@@ -292,7 +291,7 @@ func (w *world) stop(roles ...role) {
 }
 
 func (w *world) close() {
-	w.stop(producer, relay, consumer, keyed, survivor)
+	w.stop(producer, relay, consumer, keyed, pools, survivor)
 	for _, s := range append(w.sites, cmp.Or(w.fragile, &site{})) {
 		s.close()
 	}

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -105,7 +106,7 @@ func runWorker(ctx context.Context, app *app, opts consumeOptions, names []strin
 	app.signals.add(app.config.StopSignals)
 	transports, symfonys, err := chooseTransports(app, opts, names)
 	if err != nil {
-		return err
+		return cmp.Or(app.refuseStrays(ctx, names), err)
 	}
 	if err := checkReach(app, transports, symfonys); err != nil {
 		return err

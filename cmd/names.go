@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 
@@ -24,6 +25,16 @@ func (a *app) storedQueue(ctx context.Context, name string) (*config.Transport, 
 		return strays[i], nil
 	}
 	return nil, err
+}
+
+// refuseStrays says what to do about a queue that is to be consumed, and whose transport is gone with its retries and its handlers.
+func (a *app) refuseStrays(ctx context.Context, names []string) error {
+	for _, t := range stats.Strays(ctx, a.config, a.set) {
+		if slices.Contains(names, t.Name) {
+			return fmt.Errorf("no transport names the queue %q any more: give its messages to another with msgctl move", t.Name)
+		}
+	}
+	return nil
 }
 
 // takesTransports lists the commands whose arguments are transports, and says whether they take more than one.

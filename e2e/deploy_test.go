@@ -1,17 +1,15 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/user"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
-
-	"msgctl/internal/testenv"
 )
 
 // deployed has a file of examples/deploy, with this project's paths in it.
@@ -23,7 +21,7 @@ func deployed(t *testing.T, name string) (p *project, content string) {
 	must(t, err)
 	me, err := user.Current()
 	must(t, err)
-	content = strings.NewReplacer("/srv/app", p.dir, "/var/lib/prometheus/node-exporter", p.dir, "/usr/bin/msgctl", tools.Msgctl, "www-data", me.Username).Replace(string(data))
+	content = strings.NewReplacer("/srv/app", p.dir, "/usr/bin/msgctl", tools.Msgctl, "www-data", me.Username).Replace(string(data))
 	p.write(name, content)
 	return p, content
 }
@@ -38,7 +36,7 @@ func get(url string) (status int, body string) {
 	return response.StatusCode, string(data)
 }
 
-func TestSupervisordRestartsTheWorkerAndStopsItCleanly(t *testing.T) {
+func TestWorkerUnderSupervisordIsReplacedAndStopsCleanly(t *testing.T) {
 	t.Parallel()
 	p, _ := deployed(t, "supervisord.conf")
 	p.write("main.conf", "[supervisord]\nnodaemon=true\nlogfile=log\npidfile=pid\nchildlogdir=.\n[include]\nfiles=supervisord.conf\n")
@@ -62,7 +60,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	p, unit := deployed(t, "msgctl@.service")
 	p.write("msgctl@shop.service", unit)
 	equal(t, "complaints", p.launch("", "systemd-analyze", "verify", "./msgctl@shop.service").wait(0).all(), "")
-	p.setenv("TRANSPORTS", "high medium low")
+	contains(t, unit, "OOMPolicy=continue")
 	w := p.launch("", "sh", "-c", "exec "+regexp.MustCompile(`ExecStart=(.*)`).FindStringSubmatch(unit)[1])
 	p.waitWorkers(1)
 	w.stop()
@@ -87,16 +85,15 @@ func TestCronIsSilentUntilSomethingIsLate(t *testing.T) {
 	t.Parallel()
 	p, table := deployed(t, "msgctl.cron")
 	jobs := cronJob.FindAllStringSubmatch(table, -1)
-	equal(t, "jobs", len(jobs), 3)
+	equal(t, "jobs", len(jobs), 2)
 	for _, job := range jobs {
 		equal(t, "output of "+job[1], p.launch("", "sh", "-c", job[1]).wait(0).all(), "")
 	}
 	p.seed("high", 1, 1)
 	p.age("high", "1 hour")
-	for i, status := range []int{2, 2, 0} {
-		equal(t, "prints", p.launch("", "sh", "-c", jobs[i][1]).wait(status).all() != "", status != 0)
+	for _, job := range jobs {
+		contains(t, p.launch("", "sh", "-c", job[1]).wait(2).all(), `"high"`)
 	}
-	contains(t, strings.Join(p.lines("msgctl.prom"), "\n"), `msgctl_transport_alarm{role="queue",transport="high"} 1`, "msgctl_load 100")
 }
 
 func TestKubernetesManifestAndPrometheusAgreeWithTheWorker(t *testing.T) {
@@ -104,35 +101,31 @@ func TestKubernetesManifestAndPrometheusAgreeWithTheWorker(t *testing.T) {
 	p, manifest := deployed(t, "kubernetes.yaml")
 	p.seed("high", 1, 2)
 	p.seed("low", 1, 3)
-	equal(t, "KEDA's load", p.number(manifest[strings.Index(manifest, "SELECT"):]), 203)
-	backlog := p.ok("stats", "--format=prometheus").stdout.String()
-	contains(t, backlog, "msgctl_load 203")
+	p.edit("msgctl.yaml", "weight: 10}", "weight: 10, max_wait: 1h}")
+	commands := regexp.MustCompile(`command: \[msgctl, (.*)\]`).FindAllStringSubmatch(manifest, -1)
+	address, statsAddress := freeAddress(t), freeAddress(t)
+	local := strings.NewReplacer("'", "", ":9464", address, "msgctl-stats.default:9465", statsAddress, ":9465", statsAddress)
+	p.start(strings.Split(local.Replace(commands[1][1]), ", ")...)
+	trigger := regexp.MustCompile(`url: http://(\S+).*\n *valueLocation: (\w+)`).FindStringSubmatch(manifest)
+	awaitAnswer(t, local.Replace(trigger[1]), 200, `"`+trigger[2]+`":203`)
+	backlog := awaitAnswer(t, statsAddress+"/metrics", 200, "msgctl_load 203")
 
-	port, err := testenv.FreePort()
-	must(t, err)
-	address, proxy := fmt.Sprint("127.0.0.1:", port), p.behindProxy(server.Port)
-	command := regexp.MustCompile(`command: \[msgctl, (.*)\]`).FindStringSubmatch(manifest)[1]
+	proxy := p.behindProxy(server.Port)
 	p.write("go", "")
-	w := p.start(strings.Split(strings.NewReplacer("'", "", ":9464", address).Replace(command), ", ")...)
-	answers := func(path string, want int, text string) (body string) {
-		eventually(t, fmt.Sprint(path, " gives ", want, text), func() bool {
-			var status int
-			status, body = get("http://" + address + path)
-			return status == want && strings.Contains(body, text)
-		})
-		return body
-	}
+	w := p.start(strings.Split(local.Replace(commands[0][1]), ", ")...)
+	answers := func(path string, want int, text string) string { return awaitAnswer(t, address+path, want, text) }
 	answers("/readyz", 200, "ok")
-	answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",transport="high"} 2`)
-	own := answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",transport="low"} 3`)
-	contains(t, own, `msgctl_handling_seconds_count{transport="high"} 2`, `msgctl_waiting_seconds_count{transport="high"} 2`)
+	answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",pool="all",transport="high"} 2`)
+	own := answers("/metrics", 200, `msgctl_outcomes_total{outcome="handled",pool="all",transport="low"} 3`)
+	contains(t, own, `msgctl_handling_seconds_count{pool="all",transport="high"} 2`, `msgctl_waiting_seconds_count{pool="all",transport="high"} 2`)
 	contains(t, p.start("consume", "low", "--listen", address).wait(1).all(), "a free address")
 	proxy.SetRefusing(true)
 	answers("/readyz", 503, "waiting for the transport")
 	answers("/healthz", 200, "ok")
 	proxy.SetRefusing(false)
 	answers("/readyz", 200, "ok")
-	equal(t, "second line of the log", parseLines(t, splitLines(w.stop().stderr.String()))[1]["msg"], any("consuming"))
+	equal(t, "the log is JSON, and tells of the start", slices.ContainsFunc(parseLines(t, splitLines(w.stop().stderr.String())),
+		func(line object) bool { return line["msg"] == "consuming" }), true)
 
 	for _, metrics := range []string{backlog, own} {
 		p.launch(metrics, "promtool", "check", "metrics").wait(0)
@@ -140,7 +133,7 @@ func TestKubernetesManifestAndPrometheusAgreeWithTheWorker(t *testing.T) {
 	rules, err := os.ReadFile("../examples/deploy/alerts.yml")
 	must(t, err)
 	p.write("alerts.yml", string(rules))
-	contains(t, p.launch("", "promtool", "check", "rules", "alerts.yml").wait(0).all(), "8 rules found")
+	contains(t, p.launch("", "promtool", "check", "rules", "alerts.yml").wait(0).all(), "11 rules found")
 	for _, name := range regexp.MustCompile(`msgctl_\w+`).FindAllString(string(rules), -1) {
 		contains(t, backlog+own, "# TYPE "+name+" ")
 	}

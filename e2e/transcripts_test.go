@@ -43,6 +43,8 @@ var scenes = map[string]map[string]func(*project){
 		p.ok("setup-transports")
 		p.console("app:order", "bob.example.com", "1500")
 		p.ok("consume", "high", "medium", "low", "--until-empty")
+	}, "msgctl show": func(p *project) {
+		p.ok("send", "--transport=low", "--delay=2h", `--type=App\Message\SendEmail`, `{"to":"ann@example.com","subject":"A reminder"}`)
 	}},
 }
 

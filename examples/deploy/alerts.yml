@@ -1,8 +1,20 @@
-# The first six read stats --format prometheus, and the last two consume --listen.
+# Have Prometheus scrape the addresses of "msgctl stats --listen" and "msgctl run --listen". The last two rules read the second.
 groups:
   - name: msgctl
     rules:
       - alert: MessagesAreLate
+        expr: msgctl_transport_late_messages > 0
+        for: 1m
+        annotations: {summary: '{{ $labels.transport }} has {{ $value }} messages that are past its max_wait'}
+      - alert: BreakerIsOpen
+        expr: msgctl_transport_open_breakers > 0
+        for: 10m
+        annotations: {summary: 'all the messages of {{ $labels.transport }} fail, so they wait'}
+      - alert: WorkerDoesNotStayUp
+        expr: msgctl_failing_workers > 0
+        for: 2m
+        annotations: {summary: see msgctl workers}
+      - alert: MessagesAreOld
         expr: msgctl_transport_oldest_age_seconds{role!="failure"} > 600
         annotations: {summary: '{{ $labels.transport }} has a message that has waited {{ $value | humanizeDuration }}'}
       - alert: ClaimsHaveExpired
@@ -20,9 +32,9 @@ groups:
         for: 3m
         annotations: {summary: 'msgctl stats cannot reach {{ $labels.transport }}'}
       - alert: StatsHaveStopped
-        expr: time() - msgctl_stats_timestamp_seconds > 300 or absent(msgctl_stats_timestamp_seconds)
+        expr: absent(msgctl_stats_timestamp_seconds)
         for: 3m
-        annotations: {summary: msgctl stats has written nothing lately}
+        annotations: {summary: msgctl stats --listen does not answer}
       - alert: WorkerIsWaiting
         expr: msgctl_ready == 0
         for: 3m

@@ -1,5 +1,4 @@
-# The image is your application's, with msgctl added. The secret "app" holds its environment, and
-# KEDA_DATABASE_URL: the database's URL without Doctrine's serverVersion and charset.
+# The image is your application's, with msgctl added. The secret "app" holds its environment.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: msgctl}
@@ -13,11 +12,36 @@ spec:
         - name: msgctl
           image: app
           workingDir: /srv/app
-          command: [msgctl, consume, high, medium, low, --env=prod, --concurrency=1..8, --stop-timeout=50, '--listen=:9464', --log-format=json]
+          command: [msgctl, run, --env=prod, --stop-timeout=50, '--listen=:9464', --log-format=json]
           envFrom: [{secretRef: {name: app}}]
           ports: [{name: metrics, containerPort: 9464}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}}
+---
+# The backlog, for Prometheus and KEDA.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: msgctl-stats}
+spec:
+  selector: {matchLabels: {app: msgctl-stats}}
+  template:
+    metadata: {labels: {app: msgctl-stats}}
+    spec:
+      containers:
+        - name: msgctl
+          image: app
+          workingDir: /srv/app
+          command: [msgctl, stats, --env=prod, '--listen=:9465']
+          envFrom: [{secretRef: {name: app}}]
+          ports: [{name: metrics, containerPort: 9465}]
+          livenessProbe: {httpGet: {path: /healthz, port: metrics}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: msgctl-stats}
+spec:
+  selector: {app: msgctl-stats}
+  ports: [{name: metrics, port: 9465}]
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -27,12 +51,8 @@ spec:
   minReplicaCount: 1
   maxReplicaCount: 10
   triggers:
-    - type: postgresql
+    - type: metrics-api
       metadata:
-        connectionFromEnv: KEDA_DATABASE_URL
-        targetQueryValue: '1000'
-        # The load of msgctl stats, for the weights 100, 10 and 1.
-        query: >-
-          SELECT coalesce(sum(weight), 0) FROM messenger_messages
-          JOIN (VALUES ('high', 100), ('medium', 10), ('low', 1)) weights (queue_name, weight) USING (queue_name)
-          WHERE delivered_at IS NULL AND available_at <= now() AT TIME ZONE 'UTC'
+        url: http://msgctl-stats.default:9465/stats # "default" is the namespace
+        valueLocation: load
+        targetValue: '1000'

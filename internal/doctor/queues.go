@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"msgctl/internal/config"
+	"msgctl/internal/fleet"
 	"msgctl/internal/schema"
 	"msgctl/internal/stats"
 	"msgctl/internal/transport"
@@ -110,7 +111,19 @@ func (e *exam) listen(ctx context.Context) {
 	}
 }
 
+func (e *exam) failingWorkers(ctx context.Context) {
+	f, err := fleet.Of(e.config, e.set, nil)
+	if err != nil { // the check of the settings has reported it
+		return
+	}
+	failures, _ := f.Failing(ctx, nil) // and that of the schema a missing table
+	for _, failure := range failures {
+		e.find("Mend that, and the worker starts again by itself.", "%s", failure)
+	}
+}
+
 func (e *exam) undrained(ctx context.Context) {
+	e.failingWorkers(ctx)
 	var names []string
 	for _, t := range e.transports {
 		if t.Broker != nil || slices.ContainsFunc(e.tables, func(table *table) bool { return slices.Contains(table.transports, t) }) {
@@ -125,9 +138,6 @@ func (e *exam) undrained(ctx context.Context) {
 	report, err := stats.Collect(ctx, e.config, e.set, names)
 	if !e.ok(err) {
 		return
-	}
-	for _, failure := range report.Failing {
-		e.find("Mend that, and the worker starts again by itself.", "%s", failure)
 	}
 	for _, row := range report.Rows {
 		if missed := row.MissedDeadline(); missed != "" {

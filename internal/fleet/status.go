@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,7 +22,7 @@ ON CONFLICT (id) DO UPDATE SET seen_at = now(), status = excluded.status, direct
 const dropWorkerSQL = `DELETE FROM msgctl.workers WHERE id = $1`
 
 func statusText(status transport.WorkerStatus) string {
-	status.Failure = pg.Indexable(status.Failure)
+	status.Failure = pg.Storable(fmt.Sprintf("%.4000s", status.Failure))
 	text, _ := json.Marshal(status)
 	return string(text)
 }

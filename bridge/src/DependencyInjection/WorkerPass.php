@@ -19,6 +19,7 @@ use Msgctl\Version;
 use Msgctl\Worker\Attempts;
 use Msgctl\Worker\Batch;
 use Msgctl\Worker\CapturingSenders;
+use Msgctl\Worker\FailureLog;
 use Msgctl\Worker\Fitness;
 use Msgctl\Worker\Gate;
 use Msgctl\Worker\IdleWait;
@@ -34,6 +35,7 @@ use Msgctl\Worker\Replies;
 use Msgctl\Worker\Responder;
 use Msgctl\Worker\Turn;
 use Psr\Container\ContainerInterface;
+use Psr\Log\LoggerInterface;
 use Symfony\Component\Console\ConsoleEvents;
 use Symfony\Component\Console\Input\InputOption;
 use Symfony\Component\DependencyInjection\Argument\IteratorArgument;
@@ -187,6 +189,11 @@ final class WorkerPass implements CompilerPassInterface
         }
         $arguments = [$listener->getArgument(0), Services::ref(Attempts::class), $isRetry, $usual];
         $listener->replaceArgument(0, Services::define(CapturingSenders::class, $arguments, ContainerInterface::class));
+        if (!$isRetry) {
+            $log = Services::define(FailureLog::class, [$listener->getArgument(0), $listener->getArgument(1)], LoggerInterface::class);
+            $this->container->setDefinition(Services::id(FailureLog::class), $log->addTag('monolog.logger', ['channel' => 'messenger']));
+            $listener->replaceArgument(1, Services::ref(FailureLog::class));
+        }
     }
 
     private function isFailureTransport(string $id): bool

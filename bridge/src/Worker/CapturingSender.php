@@ -7,11 +7,7 @@ namespace Msgctl\Worker;
 use Symfony\Component\Messenger\Envelope;
 use Symfony\Component\Messenger\Transport\Sender\SenderInterface;
 
-/**
- * Keeps a retry or a failure back, so that msgctl can write it in the transaction that deletes the original.
- *
- * Symfony logs the name of this class, which in an anonymous one holds a NUL byte.
- */
+/** Keeps a retry or a failure back, so that msgctl can write it in the transaction that deletes the original. */
 final class CapturingSender implements SenderInterface
 {
     public function __construct(private Failure $failure, private bool $isRetry)

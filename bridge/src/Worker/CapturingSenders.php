@@ -23,6 +23,12 @@ final class CapturingSenders implements ContainerInterface
         return $this->real->has($id);
     }
 
+    /** Returns the class of the sender whose place was taken for the current failure. */
+    public function realClass(): string
+    {
+        return $this->real->get($this->attempts->failure->event->getReceiverName())::class;
+    }
+
     public function get(string $id): mixed
     {
         $failure = $this->attempts->failure;

@@ -156,7 +156,7 @@ func (w *world) judgeOrder(c Claim) {
 		waited := func(m *message) bool {
 			return !m.gone && m.holder == nil && m.readyAt.Before(w.yieldedAt) && w.isNext(m) && m.freeAt.Before(w.yieldedAt)
 		}
-		excused := !src.postponedAt.IsZero() || w.tables[src.Table].failed || !src.fullAt.IsZero()
+		excused := !src.postponedAt.IsZero() || w.tables[src.Table].failed || src.OwnLocks && src.claimFailed || !src.fullAt.IsZero()
 		w.require(excused || !slices.ContainsFunc(src.messages, waited), "a later source is served before an earlier one")
 	}
 }

@@ -130,7 +130,7 @@ func (w *world) claim(c Claim) {
 			answer.NextDue, answer.Unsure = max(w.nextDue(src, c.Horizon), 0), (c.CountSkipped || count < c.Count) && len(w.ready(src, 1, 0, nil)) > 0
 			answer.Unsure = answer.Unsure || src.closed
 		}
-		*w.claimLane(c.Source), table.failed = false, failed
+		*w.claimLane(c.Source), table.failed, src.claimFailed = false, failed, failed
 		w.step(answer)
 	})
 }

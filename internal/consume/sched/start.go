@@ -47,7 +47,7 @@ func (e Claimed) apply(s *Scheduler) {
 	unwanted := e.Failed || s.isolated != nil || src.overtaking
 	for i, j := range e.Jobs {
 		j.checkedAt, j.refreshedAt, j.startBy = askedAt, s.now, e.StartBy
-		j.early = e.MinAge > 0
+		j.early = e.MinAge > 0 && e.Source > 0 // it is always the first source's turn
 		src.jobs, s.held, s.bytes = append(src.jobs, j), s.held+1, s.bytes+j.Size
 		switch {
 		case !unwanted && recovered < 0 && j.After != nil:

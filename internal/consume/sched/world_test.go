@@ -83,6 +83,7 @@ type simSource struct {
 	tokenAt          time.Time
 	lastOfKey        map[int]*message
 	claiming         bool // if it has locks of its own
+	claimFailed      bool // its last one
 	limits
 	doubt
 	failing
