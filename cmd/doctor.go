@@ -71,7 +71,7 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 			status = "problem"
 		}
 		if opts.format == jsonFormat {
-			err = app.printJSON(map[string]any{"check": r.Check, "status": status, "findings": append([]doctor.Finding{}, r.Findings...)}, "")
+			err = app.printJSON(checkJSON{r.Check, append([]doctor.Finding{}, r.Findings...), status, r.Advice}, "")
 		} else if status != "ok" || !app.quiet {
 			err = printCheck(app, r, status)
 		}
@@ -85,16 +85,28 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	return err
 }
 
+type checkJSON struct {
+	Check    string           `json:"check"`
+	Findings []doctor.Finding `json:"findings"`
+	Status   string           `json:"status"`
+	Advice   string           `json:"advice,omitempty"`
+}
+
 func printCheck(app *app, r doctor.Result, status string) error {
 	const indent = "         "
 	text := fmt.Sprintf("%-*s%s", len(indent), status, r.Check)
 	if status != "ok" {
 		text = app.red(text)
 	}
+	var sentences []string
 	for _, f := range r.Findings {
-		for _, sentence := range []string{printable(f.Problem), "Remedy: " + printable(f.Remedy)} {
-			text += "\n" + indent + strings.Join(app.wrap(sentence, len(indent)), "\n"+indent)
-		}
+		sentences = append(sentences, f.Problem, "Remedy: "+f.Remedy)
+	}
+	if r.Advice != "" {
+		sentences = append(sentences, r.Advice)
+	}
+	for _, sentence := range sentences {
+		text += "\n" + indent + strings.Join(app.wrap(printable(sentence), len(indent)), "\n"+indent)
 	}
 	return app.printf("%s\n", text)
 }

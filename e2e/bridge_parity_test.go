@@ -82,6 +82,10 @@ func TestBridgeDoesWhatMessengerConsumeDoes(t *testing.T) {
 	eachSymfonyAndEnv(t, func(t *testing.T, stack testenv.Stack, env string) {
 		theirs, ours, recorded := newTrial(t, stack), newTrial(t, stack), newTrial(t, stack)
 		recorded.write("msgctl.yaml", "transports: {"+strings.Join(allTransports, ": {inbox: true}, ")+": {inbox: true}}")
+		if env == "dev" || stack == testenv.Symfony81 {
+			ours.forking()
+			recorded.forking()
+		}
 		all := []*project{theirs, ours, recorded}
 		for _, p := range all {
 			p.setenv("APP_ENV", env)

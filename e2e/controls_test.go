@@ -123,10 +123,10 @@ func TestEditAndDoctorStreamABacklog(t *testing.T) {
 		SELECT body, headers, queue_name, created_at, available_at FROM messenger_messages, generate_series(2, $1::int)`, n)
 	for _, args := range [][]string{{"doctor", "--messages"}, {"edit", "high", "--all", "--set=do=ok", "--due=1h", "--force"}} {
 		began, proc := time.Now(), p.start(args...)
-		<-proc.exited
-		peak := proc.wait(0).cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
+		peak := proc.peakMegabytes()
+		proc.wait(0)
 		t.Logf("%s took %v and %d MB", args[0], time.Since(began), peak)
-		equal(t, "under 100 MB", peak < 100, true)
+		equal(t, "under 100 MB", peak > 0 && peak < 100, true)
 	}
 	p.waitCount(`body LIKE '%\\"ok\\"%' AND available_at > `+utcNow, n)
 }

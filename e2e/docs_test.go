@@ -42,6 +42,7 @@ func documented(t *testing.T) *project {
 	p.copyShop()
 	p.setUp(`
 routing: {'App\Message\Reindex': low}
+pools: {main: {transports: [high]}, reports: {transports: [low]}}
 transports:
   async: doctrine://default?queue_name=async
   orders: {dsn: 'doctrine://default?queue_name=orders', inbox: true}
@@ -50,6 +51,8 @@ transports:
 	p.ok("setup-bridge")
 	p.write("src/Message/Reindex.php", `<?php namespace App\Message; #[\AllowDynamicProperties] final class Reindex {}`)
 	p.write("src/Message/OrderPlaced.php", `<?php namespace App\Message; final class OrderPlaced { public int $orderId; }`)
+	p.write("src/Handler/Reindexer.php", `<?php namespace App\Handler; #[\Symfony\Component\Messenger\Attribute\AsMessageHandler]
+		final class Reindexer { public function __invoke(\App\Message\Reindex $message): void {} }`)
 	p.write("products.jsonl", "{\"id\":1}\n{\"id\":2}\n")
 	p.write("handle.sh", "#!/bin/sh\ncat\n")
 	must(t, os.Chmod(p.dir+"/handle.sh", 0o755))
@@ -67,7 +70,7 @@ transports:
 func TestCommandsInTheManualRun(t *testing.T) {
 	t.Parallel()
 	p := documented(t)
-	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (move|remove|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
+	ran, asks, unasked := map[string]bool{}, regexp.MustCompile(`^msgctl (edit|move|remove|failed:re)`), regexp.MustCompile(`--(force|dry-run)`)
 	for _, page := range manualPages() {
 		for _, line := range splitLines(strings.Join(codeBlocks(t, page, "sh"), "")) {
 			line, _, _ = strings.Cut(line, "  #")
@@ -80,8 +83,13 @@ func TestCommandsInTheManualRun(t *testing.T) {
 				CASE queue_name WHEN '` + queue + `' THEN 42 + id % 2 ELSE -id END, body, headers, queue_name, created_at, available_at FROM fixture`)
 			ran[line] = true
 			t.Log(line)
-			p.write("line.sh", strings.Replace(line, "--watch", "--watch | head -n 3", 1))
-			if asks.MatchString(line) && !unasked.MatchString(line) {
+			line = strings.NewReplacer("--watch", "--watch | head -n 3", "/srv/app/current", p.dir).Replace(line)
+			p.write("line.sh", regexp.MustCompile(`127\.0\.0\.1:\d+`).ReplaceAllString(line, freeAddress(t)))
+			if strings.HasPrefix(line, "msgctl run") || strings.HasPrefix(line, "msgctl stats --listen") { // which do not end
+				proc := p.launch("", "sh", "-c", "exec "+p.lines("line.sh")[0])
+				eventually(t, "it is up", func() bool { return regexp.MustCompile(`consuming|Serving`).MatchString(proc.all()) })
+				proc.stop()
+			} else if asks.MatchString(line) && !unasked.MatchString(line) {
 				p.launch("y\n", "script", "-qec", "sh line.sh", "/dev/null").wait(0) // it asks
 			} else {
 				p.launch("", "sh", "line.sh").wait(0)

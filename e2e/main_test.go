@@ -97,7 +97,8 @@ func projectNamed(t *testing.T, pg *testenv.Postgres, name string) *project {
 		_ = pg.Exec("postgres", "DROP DATABASE "+name+" WITH (FORCE)") // its server may have gone
 	})
 	return &project{t: t, dir: t.TempDir(), database: name, pg: pg, db: db, stack: testenv.Symfony, env: []string{
-		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "AWS_EC2_METADATA_DISABLED=true", tools.PHPCache,
+		"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "AWS_EC2_METADATA_DISABLED=true",
+		scaled(tools.PHPCache, tools.Opcache), // with the first, PHP starts sooner, but no slot can be forked
 		"DATABASE_URL=" + pg.URL(name) + "?serverVersion=18&charset=utf8",
 	}}
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -57,6 +59,20 @@ func (p *project) launch(stdin string, program string, args ...string) *process 
 		}
 	})
 	return proc
+}
+
+// peakMegabytes waits for the process to exit. Its rusage would not do, since that starts from the size of this test.
+func (proc *process) peakMegabytes() (peak int) {
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", proc.cmd.Process.Pid))
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		_, _ = fmt.Sscan(rest, &peak)
+		select {
+		case <-proc.exited:
+			return peak >> 10
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
 }
 
 // start runs msgctl in the background.

@@ -45,6 +45,12 @@ func TestApplicationCannotTellMsgctlFromMessengerConsume(t *testing.T) {
 	})
 }
 
+func TestApplicationCannotTellAForkedSlotFromMessengerConsume(t *testing.T) {
+	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+		observe(t, stack, func(p *project) { p.forking() })
+	})
+}
+
 func TestListenersSeeTheFlagsThatTheUserGave(t *testing.T) {
 	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		observe(t, stack, func(*project) {},

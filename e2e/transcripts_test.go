@@ -78,7 +78,7 @@ func (p *project) transcribe(command string) string {
 
 // followPage does what a page says in the example shop, and returns the page with the output that it got.
 func followPage(t *testing.T, name, text string) string {
-	p := emptyProject(t).withPrograms()
+	p := emptyProject(t).withPrograms().withOpcache()
 	p.copyShop()
 	p.exec(strings.Join(p.lines("schema.sql"), "\n"))
 	if name != "getting-started.md" {

@@ -10,7 +10,7 @@ set -euo pipefail
 
 php=(php-cli php-common php-pgsql php-xml php-intl php-mbstring php-amqp php-redis php-doctrine-{dbal,orm,persistence}
 	php-symfony-{messenger,{doctrine,amqp,redis,beanstalkd,amazon-sqs}-messenger,framework-bundle,doctrine-bridge}
-	php-symfony-{serializer,property-access,console,event-dispatcher,error-handler,uid,yaml,dotenv,lock,rate-limiter,mailer})
+	php-symfony-{serializer,property-access,console,event-dispatcher,error-handler,uid,yaml,dotenv,lock,rate-limiter,mailer,runtime})
 
 # The suites of each stack, then its packages. The first package gives the stack its version.
 declare -A stacks=(

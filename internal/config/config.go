@@ -41,6 +41,8 @@ type Config struct {
 
 	// Console runs the application's commands. It is nil without the bridge.
 	Console *Handler
+	// Fork says whether the bridge's slots are forked, where that is safe. With nil, they are if there are several.
+	Fork *bool
 	defaults
 }
 

@@ -41,7 +41,7 @@ var (
 		"database_url": {}, "listen_url": {}, "symfony_version": {}, "timezone": {}, "failure_transport": {},
 		"connections": {each: keys{"url": {}, "listen_url": {}}},
 		"transports":  {each: transportKeys},
-		"handler":     handlerKeys, "history": historyKeys, "pools": {},
+		"handler":     handlerKeys, "history": historyKeys, "pools": {}, "fork": {},
 		"serializer": {keys: keys{
 			"default_serializer": {}, "signing_secret": {},
 			"symfony_serializer": {keys: keys{"format": {}, "context": {}}},

@@ -120,7 +120,7 @@ func loadAs(opts Options, version string) (*Config, error) {
 	l.readConnections()
 	l.readRouting()
 	l.readSecrets()
-	if err := l.readTransports(); err != nil {
+	if err := cmp.Or(l.readFork(), l.readTransports()); err != nil {
 		return nil, err
 	}
 	return l.Config, nil
@@ -182,6 +182,14 @@ type loader struct {
 
 func (l *loader) reader(sources Sources) *reader {
 	return &reader{resolver: l.app.Resolver, sources: sources}
+}
+
+func (l *loader) readFork() error {
+	r := l.reader(nil)
+	if n := l.settings.Get("fork"); !n.Is(tree.Null) {
+		l.Fork = new(r.enabled(n))
+	}
+	return r.err
 }
 
 func (l *loader) readVersions() {

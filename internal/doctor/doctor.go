@@ -24,7 +24,8 @@ type Finding struct {
 type Result struct {
 	Check    string
 	Findings []Finding
-	Err      error // why it could not be done in full
+	Advice   string // what could be better, although nothing is wrong
+	Err      error  // why it could not be done in full
 }
 
 // exam is the state of one run.

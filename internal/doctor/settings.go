@@ -105,6 +105,9 @@ func (e *exam) bridge(context.Context) {
 		e.find("To get its corrections, "+bridge.Update+".",
 			"the application's bridge is version %d, and this msgctl comes with version %d", revision, bridge.Revision)
 	}
+	if takes := e.config.Answer.ForkingTakes; takes != "" && *cmp.Or(e.config.Fork, new(true)) {
+		e.result.Advice = "Slots would need far less memory if they shared their compiled code. That takes " + takes + "."
+	}
 	for _, name := range e.config.UnguardedRelays() {
 		e.find("Keep relay_to in the project's "+config.FileName+", and run php bin/console cache:clear.",
 			"the application does not know that %q is an outbox, so messenger:consume would handle its messages", name)

@@ -148,11 +148,8 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	if err == nil {
 		row.Backlog, err = opened.Backlog(ctx)
 	}
-	if counter, counts := lateCounterOf(opened); counts && err == nil && t.MaxWait > 0 {
-		row.Late = new(int64)
-		if row.OldestAge > t.MaxWait {
-			*row.Late, err = counter.CountLate(ctx, t.MaxWait)
-		}
+	if err == nil && t.MaxWait > 0 {
+		row.Late, err = countLate(ctx, opened, t.MaxWait, row.OldestAge)
 	}
 	row.Err = err
 	if err != nil {
@@ -190,13 +187,20 @@ func (r *Report) measure(ctx context.Context, cfg *config.Config, set *connect.S
 	return row
 }
 
-func lateCounterOf(opened transport.Transport) (transport.LateCounter, bool) {
-	if b, isBroker := opened.(*broker.Transport); isBroker {
-		counter, counts := b.Driver.(transport.LateCounter)
-		return counter, counts
-	}
+// countLate returns nil for a transport that cannot tell.
+func countLate(ctx context.Context, opened transport.Transport, maxWait, oldest time.Duration) (*int64, error) {
 	counter, counts := opened.(transport.LateCounter)
-	return counter, counts
+	if b, isBroker := opened.(*broker.Transport); isBroker {
+		counter, counts = b.Driver.(transport.LateCounter)
+	}
+	switch {
+	case !counts:
+		return nil, nil
+	case oldest <= maxWait:
+		return new(int64), nil
+	}
+	late, err := counter.CountLate(ctx, maxWait)
+	return &late, err
 }
 
 // Totals are figures over all the rows. A total is nil if it depends on a row that could not be measured.

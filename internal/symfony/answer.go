@@ -15,6 +15,8 @@ type Answer struct {
 
 	Symfony  string
 	Timezone string // of the times that its Doctrine transport writes
+	// ForkingTakes is what its PHP lacks for slots that share their compiled code, if anything.
+	ForkingTakes string
 	// Protocol and Revision are the bundle's, as they were when the container was compiled.
 	Protocol, Revision int
 }

@@ -29,6 +29,8 @@ type Tools struct {
 	Peer   string // peer.php, which drives real Symfony Messenger
 	// PHPCache is a variable with which a stack's PHP compiles its libraries only once.
 	PHPCache string
+	// Opcache is one with which it has opcache as Debian sets it up, so that slots can be forked.
+	Opcache string
 }
 
 // BuildTools builds msgctl with the given flags of go build, and puts PHP with Symfony on the PATH.
@@ -42,6 +44,10 @@ func BuildTools(buildFlags ...string) (*Tools, error) {
 		return nil, err
 	}
 	tools.PHPCache, err = cacheLibraries(dir)
+	if err != nil {
+		return nil, err
+	}
+	tools.Opcache, err = phpSettings(filepath.Join(dir, "stock"), "zend_extension=opcache\n")
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +74,14 @@ opcache.file_cache_only=1
 opcache.file_cache=%s
 opcache.blacklist_filename=%s
 `, cache, skipped)
-	return "MSGCTL_PHP_INI_DIR=" + dir, errors.Join(os.Mkdir(cache, 0o700),
-		os.WriteFile(skipped, []byte(os.TempDir()+"/\n"), 0o600), os.WriteFile(filepath.Join(dir, "opcache.ini"), []byte(settings), 0o600))
+	variable, err = phpSettings(dir, settings)
+	return variable, errors.Join(err, os.Mkdir(cache, 0o700), os.WriteFile(skipped, []byte(os.TempDir()+"/\n"), 0o600))
+}
+
+// phpSettings returns the variable with which a stack's PHP reads these settings too.
+func phpSettings(dir, settings string) (variable string, err error) {
+	err = errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, "opcache.ini"), []byte(settings), 0o600))
+	return "MSGCTL_PHP_INI_DIR=" + dir, err
 }
 
 // Close removes the programs.

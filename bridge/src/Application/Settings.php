@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Msgctl\Application;
 
+use Msgctl\Fork\Safety;
 use Msgctl\Version;
 use Msgctl\Worker\Release;
 
@@ -40,6 +41,7 @@ final class Settings
             'variables' => (object) array_filter($variables),
             'built' => (object) $this->classes->findUnusual($compiled['decorated'], $compiled['factoryIsDecorated']),
             'symfony' => Version::ofSymfony(),
+            'forkingTakes' => Safety::obstacle(),
             'directory' => $this->release->directory,
             'timezone' => Version::isSymfonyAtLeast('6.3') ? 'UTC' : date_default_timezone_get(), // of the Doctrine transport's times
         ];

@@ -11,6 +11,7 @@ use Msgctl\Application\SettingsCommand;
 use Msgctl\Application\TransportClasses;
 use Msgctl\Doctrine\Connections;
 use Msgctl\Doctrine\Places;
+use Msgctl\Fork\ForkCommand;
 use Msgctl\Locks;
 use Msgctl\Serializers;
 use Msgctl\Worker\Release;
@@ -49,6 +50,8 @@ final class ApplicationPass implements CompilerPassInterface
         $arguments = [Services::ref(Settings::class), $services->lazy(Services::id(Questions::class))];
         $services->add(SettingsCommand::class, $arguments, HelpCommand::class)
             ->addTag('console.command', ['command' => SettingsCommand::NAME, 'description' => 'Tell msgctl the settings, when it asks']);
+        $services->add(ForkCommand::class, [], HelpCommand::class)
+            ->addTag('console.command', ['command' => ForkCommand::NAME, 'hidden' => true]);
     }
 
     private function addHandlers(ContainerBuilder $container, Services $services): void

@@ -96,8 +96,8 @@ final class Health
         if ($this->anyIsUnwell($meant)) {
             return self::UNWELL;
         }
-        // After a failover, an old session may be on a standby while a new one reaches the primary.
-        $isStale = static fn (Connection $connection): bool => false === Probe::isWritable($connection);
+        // After a failover, an old session may be on a standby, or have ended, while a new one reaches the primary.
+        $isStale = static fn (Connection $connection): bool => true !== Probe::isWritable($connection);
 
         return array_filter($meant, $isStale) ? self::LOST : null;
     }

@@ -24,13 +24,13 @@ final class Pipe
     public static function open(): self
     {
         $greeting = getenv(self::VARIABLE);
-        $input = $greeting ? fopen('php://fd/4', 'r') : false;
-        $output = $greeting ? fopen('php://fd/3', 'w') : false;
+        // A forked process gets its streams from its parent.
+        [$input, $output] = $GLOBALS[self::VARIABLE] ?? ($greeting ? [fopen('php://fd/4', 'r'), fopen('php://fd/3', 'w')] : [false, false]);
         if (!$input || !$output) {
             throw new \RuntimeException('This command is for msgctl to start: run "msgctl consume" instead.');
         }
         putenv(self::VARIABLE);
-        unset($_SERVER[self::VARIABLE], $_ENV[self::VARIABLE]);
+        unset($_SERVER[self::VARIABLE], $_ENV[self::VARIABLE], $GLOBALS[self::VARIABLE]);
 
         return new self($input, $output, $greeting);
     }

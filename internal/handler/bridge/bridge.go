@@ -2,6 +2,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,6 +17,7 @@ import (
 type Handler struct {
 	*process.Pool[*child]
 	launcher *process.Launcher
+	family   family
 	options  Options
 	workload handler.Workload
 	started  bool // the first process has said hello
@@ -36,6 +38,7 @@ func New(console *config.Handler, shared handler.Options, options Options) (*Han
 			h.transactional[t.Inbox.Connection] = options.Config.TransportsOn(t.Inbox.Connection)
 		}
 	}
+	h.family.isOff = !*cmp.Or(options.Config.Fork, new(shared.Slots > 1))
 	h.Pool = process.NewPool[*child](h, shared)
 	return h, err
 }
@@ -67,6 +70,7 @@ func (h *Handler) Start(ctx context.Context, workload handler.Workload) error {
 // Close implements handler.Handler.
 func (h *Handler) Close() {
 	h.Pool.Close()
+	h.family.close()
 	h.launcher.Close()
 }
 

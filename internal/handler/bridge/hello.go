@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -41,7 +40,7 @@ type setup struct {
 	Writable []string `json:"writable"`
 }
 
-func (h *Handler) setupVariable() string {
+func (h *Handler) setup() string {
 	var s setup
 	for _, t := range h.options.Config.Transports {
 		if t.Kind == config.Doctrine && slices.Contains(h.workload.Transports, t.Name) {
@@ -56,7 +55,7 @@ func (h *Handler) setupVariable() string {
 		s.Writable = append(s.Writable, name.(string))
 	}
 	text, _ := json.Marshal(s)
-	return bundle.Variable + "=" + string(text)
+	return string(text)
 }
 
 // Boot implements process.Starter.
@@ -74,14 +73,17 @@ func (h *Handler) Boot(ctx context.Context) (*child, error) {
 	return c, nil
 }
 
-// boot leaves stdin empty, since a handler that read the records there would hang.
-func (h *Handler) boot(ctx context.Context) (_ *child, said hello, err error) {
-	cmd := h.launcher.Command(h.options.Consume(Piped, []string{"--sleep=0"}, h.workload.Transports)...)
-	cmd.Env = append(cmd.Environ(), h.setupVariable())
-	peer, err := h.launcher.StartPeer(cmd, maxReply, func(records *os.File) { cmd.ExtraFiles = append(cmd.ExtraFiles, records) })
-	if err != nil {
-		return nil, said, err
-	}
+func (h *Handler) boot(ctx context.Context) (c *child, said hello, err error) {
+	c = &child{handler: h, deferred: map[int]chan<- handler.Result{}}
+	err = h.launch(ctx, func(peer *process.Peer) (err error) {
+		c.Peer = peer
+		said, err = h.awaitHello(ctx, peer)
+		return err
+	})
+	return c, said, err
+}
+
+func (h *Handler) awaitHello(ctx context.Context, peer *process.Peer) (said hello, err error) {
 	spare := context.AfterFunc(ctx, func() {
 		if errors.Is(context.Cause(ctx), process.ErrSlowBoot) {
 			peer.Kill()
@@ -93,18 +95,18 @@ func (h *Handler) boot(ctx context.Context) (_ *child, said hello, err error) {
 	inTime := spare()
 	if !inTime {
 		peer.Retire(func([]byte) {})
-		return nil, said, context.Cause(ctx)
+		return said, context.Cause(ctx)
 	}
 	if err != nil {
 		peer.Abandon()
-		return nil, said, peer.ExplainEarlyEnd(h.started)
+		return said, peer.ExplainEarlyEnd(h.started)
 	}
 	_ = json.Unmarshal(line, &said) // anything else has no protocol
 	if err := h.checkHello(said); err != nil {
 		peer.Retire(func([]byte) {})
-		return nil, said, err
+		return said, err
 	}
-	return &child{Peer: peer, handler: h, deferred: map[int]chan<- handler.Result{}}, said, nil
+	return said, nil
 }
 
 func cannotStart(format string, args ...any) error {

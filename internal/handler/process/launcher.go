@@ -20,6 +20,14 @@ import (
 // exitHint is when the log says that a process is slow to exit.
 const exitHint = 10 * time.Second
 
+// sessionVariable gives a process's PostgreSQL sessions their application_name.
+const sessionVariable = "PGAPPNAME"
+
+// Obstacle is what it would take for a command to fork its processes.
+type Obstacle string
+
+func (o Obstacle) Error() string { return "forking takes " + string(o) }
+
 // Launcher starts the processes of one command.
 type Launcher struct {
 	handler.Options
@@ -63,35 +71,49 @@ func (l *Launcher) Command(more ...string) *exec.Cmd {
 // Start runs cmd, and passes its stderr to the log. So it does with stdout, unless cmd has one.
 // The error is a handler.ErrCannotStart, unless the machine is only short of something.
 func (l *Launcher) Start(cmd *exec.Cmd) (*Process, error) {
-	if err := l.guard.start(); err != nil {
-		l.Log.Warn("processes that a handler starts may outlive a killed msgctl", "error", err)
-	}
 	log, logWriter, err := os.Pipe()
 	if err != nil {
 		return nil, l.explainStart(err)
 	}
-	// Our PGAPPNAME comes first, so that the user's own overrides it.
-	sessionName := "msgctl handler " + rand.Text()
-	cmd.Env = append([]string{"PGAPPNAME=" + sessionName}, cmd.Environ()...)
+	defer func() { _ = logWriter.Close() }()
 	cmd.Stderr = logWriter
 	if cmd.Stdout == nil {
 		cmd.Stdout = logWriter
 	}
-	err = cmd.Start()
-	_ = logWriter.Close()
-	if err != nil {
+	return l.start(cmd, log)
+}
+
+// start runs a command whose output comes out of log.
+func (l *Launcher) start(cmd *exec.Cmd, log *os.File) (*Process, error) {
+	if err := l.guard.start(); err != nil {
+		l.Log.Warn("processes that a handler starts may outlive a killed msgctl", "error", err)
+	}
+	// Our name comes first, so that the user's own overrides it.
+	sessionName := newSessionName()
+	cmd.Env = append([]string{sessionVariable + "=" + sessionName}, cmd.Environ()...)
+	if err := cmd.Start(); err != nil {
 		_ = log.Close()
 		return nil, l.explainStart(err)
 	}
-	p := &Process{launcher: l, cmd: cmd, sessionName: sessionName, exited: make(chan struct{}), log: newOutput()}
-	l.guard.set(p.PID(), true)
-	go func() {
+	return l.adopt(cmd.Process, sessionName, log, func() exit {
 		_ = cmd.Wait() // the outcome is read from ProcessState
-		l.guard.set(p.PID(), false)
+		return exitOf(cmd.ProcessState.Sys().(syscall.WaitStatus))
+	}), nil
+}
+
+func newSessionName() string { return "msgctl handler " + rand.Text() }
+
+// adopt looks after a process that has been started or forked.
+func (l *Launcher) adopt(child *os.Process, sessionName string, log *os.File, wait func() exit) *Process {
+	p := &Process{launcher: l, child: child, pid: child.Pid, sessionName: sessionName, exited: make(chan struct{}), log: newOutput()}
+	l.guard.set(p.pid, true)
+	go func() {
+		p.exit = wait()
+		l.guard.set(p.pid, false)
 		close(p.exited)
 	}()
 	l.copiers.Go(func() { p.log.copy(l.closed, log, l.LogLine) })
-	return p, nil
+	return p
 }
 
 func (l *Launcher) explainStart(err error) error {

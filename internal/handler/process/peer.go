@@ -50,23 +50,29 @@ func (l *Launcher) StartPeer(cmd *exec.Cmd, maxReply int, attach func(records *o
 	p.replyPipe, replies, errReplies = os.Pipe()
 	defer func() { _ = replies.Close() }()
 	err := errors.Join(errRecords, errReplies)
+	var process *Process
 	if err == nil {
 		cmd.ExtraFiles = []*os.File{replies}
 		attach(p.input)
-		p.Process, err = l.Start(cmd)
+		process, err = l.Start(cmd)
 	}
 	if err != nil {
 		p.ClosePipes()
 		return nil, err
 	}
-	p.replies = bufio.NewReader(p.replyPipe)
+	return p.serve(process), nil
+}
+
+// serve completes a peer that has its pipes.
+func (p *Peer) serve(process *Process) *Peer {
+	p.Process, p.replies = process, bufio.NewReader(p.replyPipe)
 	go func() {
 		<-p.exited
 		if p.killAt.Load() == nil { // after an interrupt, its children have until killAt to reply
 			p.unblock(afterGrace())
 		}
 	}()
-	return p, nil
+	return p
 }
 
 // unblock ends a write that nobody will read, and a read at the deadline.

@@ -3,7 +3,7 @@ package process
 import (
 	"cmp"
 	"fmt"
-	"os/exec"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"syscall"
@@ -31,8 +31,10 @@ func afterGrace() time.Time { return time.Now().Add(pipeGrace) }
 // Process is a running child, the leader of its process group.
 type Process struct {
 	launcher *Launcher
-	cmd      *exec.Cmd
+	child    *os.Process
+	pid      int
 	exited   chan struct{}
+	exit     exit // once it has exited
 	log      *output
 	// sessionName is the application_name of its PostgreSQL sessions, unless it chooses its own.
 	sessionName string
@@ -40,8 +42,21 @@ type Process struct {
 	killAt atomic.Pointer[time.Time]
 }
 
+// exit is how a process has ended.
+type exit struct {
+	status int
+	text   string
+}
+
+func exitOf(status syscall.WaitStatus) exit {
+	if status.Signaled() {
+		return exit{-1, "signal: " + status.Signal().String()}
+	}
+	return exit{status.ExitStatus(), "exit status " + strconv.Itoa(status.ExitStatus())}
+}
+
 // PID returns its id, which is also that of its group.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.pid }
 
 // Exited is closed once it has exited.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
@@ -57,7 +72,7 @@ func (p *Process) HasExited() bool {
 }
 
 // Signal signals the process alone.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+func (p *Process) Signal(signal syscall.Signal) { _ = p.child.Signal(signal) }
 
 // SignalGroup signals the process and all that it has started.
 func (p *Process) SignalGroup(signal syscall.Signal) { _ = syscall.Kill(-p.PID(), signal) }
@@ -115,10 +130,10 @@ func (p *Process) EndSessions() {
 }
 
 // Status returns the exit status of a process that has exited, or -1 after a signal.
-func (p *Process) Status() int { return p.cmd.ProcessState.ExitCode() }
+func (p *Process) Status() int { return p.exit.status }
 
 // State says how a process that has exited ended.
-func (p *Process) State() string { return p.cmd.ProcessState.String() }
+func (p *Process) State() string { return p.exit.text }
 
 // Ending is State with the last of what the process logged.
 func (p *Process) Ending() string {
