@@ -21,7 +21,9 @@ type group struct {
 
 // groups run in this order. Each stands by itself.
 var groups = []group{
-	{"bridge", (*bench).bridge}, {"orm", (*bench).orm}, {"waiting", (*bench).waiting}, {"batch", (*bench).batches},
+	{"bridge", (*bench).bridge}, {"orm", (*bench).orm}, {"waiting", (*bench).waiting}, {"large", (*bench).largeApplication},
+	{"batch", (*bench).batches}, {"kinds", (*bench).kinds}, {"commands", (*bench).commands},
+	{"from-rabbitmq", (*bench).readRabbitMQ}, {"from-redis", (*bench).readRedis}, {"from-beanstalkd", (*bench).readBeanstalkd},
 	{"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements},
 	{"relay", (*bench).relays}, {"redis", (*bench).redis}, {"rabbitmq", (*bench).rabbitMQ},
 	{"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"one", (*bench).oneKey}, {"resting", (*bench).keyCosts},

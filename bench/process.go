@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -18,9 +20,37 @@ func procMegabytes(pid int, file, label string) (size float64) {
 
 // cpuTime is 0 for a process that has ended.
 func cpuTime(pid int) (spent time.Duration) {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", pid))
-	_, _ = fmt.Sscan(string(stat), &spent)
+	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
+		var own time.Duration
+		text, _ := os.ReadFile(thread)
+		_, _ = fmt.Sscan(string(text), &own)
+		spent += own
+	}
 	return spent
+}
+
+// family returns a process and all its descendants.
+func family(pid int) []int {
+	pids := []int{pid}
+	for _, list := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
+		children, _ := os.ReadFile(list) // the thread may have ended
+		for child := range strings.FieldsSeq(string(children)) {
+			pids = append(pids, family(must(strconv.Atoi(child)))...)
+		}
+	}
+	return pids
+}
+
+type stat struct {
+	parent        int
+	childrensTime time.Duration // the CPU time of those that have ended
+}
+
+func statOf(pid int) stat {
+	const tick = 10 * time.Millisecond
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))), ") ")
+	field := func(n int) int { return must(strconv.Atoi(strings.Fields(rest)[n-3])) }
+	return stat{field(4), time.Duration(field(16)+field(17)) * tick}
 }
 
 func milliseconds(work func()) float64 {

@@ -135,7 +135,7 @@ func (b *bench) prepare(queue string, n int) {
 
 func (b *bench) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async)
+	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "DATABASE_URL="+b.url, "ASYNC_DSN="+b.async, b.tools.Opcache)
 	return cmd
 }
 

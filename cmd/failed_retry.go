@@ -102,7 +102,7 @@ func runFailedRetry(ctx context.Context, app *app, opts failedRetryOptions, ids 
 func handleFailed(ctx context.Context, app *app, opts failedRetryOptions, t *config.Transport) error {
 	report := opts.newReport(app)
 	feed := failed.NewFeed(report)
-	opts.worker.Once, opts.worker.UntilEmpty, opts.worker.FetchSize = true, true, 1
+	opts.worker.Once, opts.worker.UntilEmpty, opts.worker.FetchSize = true, true, failed.MaxFeed
 	opts.worker.Settled = feed.Settled
 	opts.worker.Handlers.Bridge.Once = true
 	worker, err := newWorker(app, []consume.Input{{Transport: t, Receiver: feed}}, &opts.worker)

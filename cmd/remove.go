@@ -82,7 +82,7 @@ func (o *removeOptions) remove(ctx context.Context, app *app, t *config.Transpor
 		defer func() { _ = file.Close() }() // each page has been flushed to disk
 	}
 	report, ids := o.newReport(app), o.filter.IDs
-	if report.Done == nil {
+	if report.Done == nil && (o.showMessages || len(ids) > 0) {
 		report.Done = func(e *browse.Entry) {
 			if o.showMessages || len(ids) == 1 {
 				_ = showEntry(app, e)

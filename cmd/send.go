@@ -1,13 +1,11 @@
 package cmd
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,41 +60,58 @@ func runSend(ctx context.Context, app *app, m produce.Message, args []string) er
 	if len(args) > 0 {
 		input = strings.NewReader(args[0])
 	}
-	batch := produce.New(app.config, app.set).NewBatch()
-	ids, err := readPayloads(ctx, input, len(args) == 0, m, batch)
+	in := &produce.Input{Model: m, Numbered: len(args) == 0}
+	var err error
+	in.Text, err = readInput(ctx, input)
+	if err == nil {
+		err = in.Check(ctx, produce.New(app.config, app.set))
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w (nothing was sent)", err)
-	case len(ids) == 0 && len(args) > 0:
+	case in.Count == 0 && len(args) > 0:
 		return errors.New(`the payload is empty: give a JSON object, such as {}`)
-	case len(ids) == 0:
+	case in.Count == 0:
 		app.notef("Stdin is empty, so nothing was sent.")
 		return nil
 	}
-	for _, p := range batch.Outbound {
-		if err := p.To.CheckSend(ctx); err != nil {
+	for _, sender := range in.Senders {
+		if err := sender.CheckSend(ctx); err != nil {
 			return err
 		}
 	}
 	defer noteUnattended(ctx, app)
-	for i, p := range batch.Outbound {
+	for i := range in.Senders {
 		// An interrupt does not cancel the write, so that the exit status says whether the messages were sent.
-		if err := p.To.Send(context.WithoutCancel(ctx), p.Messages); err != nil {
-			return fmt.Errorf("%w (%s)", err, sentSoFar(err, len(p.Messages), i))
+		if stored, err := in.SendTo(context.WithoutCancel(ctx), i); err != nil {
+			return fmt.Errorf("%w (%s)", err, sentSoFar(err, stored, in.Count, i))
 		}
 	}
-	if err := app.printf("%s\n", strings.Join(ids, "\n")); err != nil {
-		return problemf("sent %s, so do not run this again, but could not %w", messages(len(ids)), err)
+	if err := printIDs(app, in); err != nil {
+		return problemf("sent %s, so do not run this again, but could not %w", messages(in.Count), err)
+	}
+	return nil
+}
+
+func printIDs(app *app, in *produce.Input) error {
+	const pageSize = 1000
+	for first := 0; first < in.Count; first += pageSize {
+		var page strings.Builder
+		for number := first; number < min(first+pageSize, in.Count); number++ {
+			page.WriteString(in.ID(number) + "\n")
+		}
+		if err := app.printf("%s", page.String()); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
 // sentSoFar says what a failed write of so many messages has changed, after so many other transports have taken theirs.
-func sentSoFar(err error, count, transports int) string {
+func sentSoFar(err error, stored, count, transports int) string {
 	text := "nothing was sent"
-	if partial, ok := errors.AsType[*transport.PartialError](err); ok {
-		taken := len(slices.DeleteFunc(slices.Clone(partial.Stored), func(stored bool) bool { return !stored }))
-		text = fmt.Sprintf("the broker has taken some of the messages: %d of %d were sent", taken, count)
+	if stored > 0 {
+		text = fmt.Sprintf("the broker has taken some of the messages: %d of %d were sent", stored, count)
 	} else if errors.Is(err, transport.ErrUnreachable) {
 		text = "the messages may have been sent all the same: see msgctl stats"
 	}
@@ -114,47 +129,27 @@ func noteUnattended(ctx context.Context, app *app) {
 	}
 }
 
-// readPayloads adds a message like m for each JSON value of the input, and returns their ids. With numbered, an error names its line.
-func readPayloads(ctx context.Context, input io.Reader, numbered bool, m produce.Message, batch *produce.Batch) (ids []string, err error) {
-	var data []byte
-	read := make(chan error, 1)
+// readInput ends with ctx, even if the input does not.
+func readInput(ctx context.Context, input io.Reader) (text []byte, err error) {
+	type result struct {
+		text []byte
+		err  error
+	}
+	read := make(chan result, 1)
 	go func() {
-		var err error
-		data, err = io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxInput+1))
-		read <- err
+		text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxInput+1))
+		debug.FreeOSMemory() // reading has taken as much again
+		read <- result{text, err}
 	}()
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case err := <-read:
-		if err != nil {
-			return nil, fmt.Errorf("read stdin: %w", err)
-		} else if len(data) > maxInput {
+	case got := <-read:
+		if got.err != nil {
+			return nil, fmt.Errorf("read stdin: %w", got.err)
+		} else if len(got.text) > maxInput {
 			return nil, fmt.Errorf("stdin is past the limit of %d MiB: send it in parts", maxInput>>20)
 		}
-	}
-	for dec := json.NewDecoder(bytes.NewReader(data)); ; {
-		var payload json.RawMessage
-		var id string
-		rest := bytes.TrimLeft(data[dec.InputOffset():], " \t\r\n")
-		err = dec.Decode(&payload)
-		switch {
-		case errors.Is(err, io.EOF):
-			return ids, nil
-		case err != nil:
-			err = fmt.Errorf("not valid JSON (%w): write each payload as one object", err)
-		case len(ids) > 0 && m.ID != "":
-			err = errors.New("--id would make a second message a duplicate of the first: leave it out, or send one")
-		default:
-			m.Payload = payload
-			id, err = batch.Add(m)
-		}
-		if err != nil {
-			if line := 1 + bytes.Count(data[:len(data)-len(rest)], []byte("\n")); numbered || line > 1 {
-				err = fmt.Errorf("line %d: %w", line, err)
-			}
-			return nil, err
-		}
-		ids = append(ids, id)
+		return got.text, nil
 	}
 }

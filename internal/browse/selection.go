@@ -156,17 +156,14 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 	var entries []*Entry
 	for len(entries) == 0 && c.queue < len(c.Queues) && !c.full() {
 		q := c.Queues[c.queue]
-		page, err := q.list(ctx, c.after, PageLimit)
+		page, err := q.list.Page(ctx, c.after, c.pageLimit())
 		if err != nil {
 			return nil, err
 		}
 		if len(page) == 0 {
 			c.queue, c.after = c.queue+1, nil
 		}
-		c.read += int64(len(page))
-		if c.Progress != nil {
-			c.Progress(c.read)
-		}
+		c.advance(len(page))
 		for _, m := range page {
 			c.after = m
 			if len(c.Filter.IDs) > 0 {
@@ -187,6 +184,42 @@ func (c *Cursor) Next(ctx context.Context) ([]*Entry, error) {
 		}
 	}
 	return entries, nil
+}
+
+func (c *Cursor) pageLimit() transport.Limit {
+	limit := PageLimit
+	if c.Filter.Limit > 0 && !c.Filter.Narrows() && c.end == nil {
+		limit.Count = min(limit.Count, c.Filter.Limit-c.count)
+	}
+	return limit
+}
+
+// Purge deletes unread those of the messages for which that is possible, if all are selected. Next then gives the rest.
+func (c *Cursor) Purge(ctx context.Context, spare string, deleted func(count int)) error {
+	if c.Filter.Narrows() || c.Filter.Limit > 0 || len(c.Filter.IDs) > 0 {
+		return nil
+	}
+	for _, q := range c.Queues {
+		purger, purges := q.list.(transport.Purger)
+		if !purges {
+			continue
+		}
+		err := purger.Purge(ctx, spare, func(count int) {
+			deleted(count)
+			c.advance(count)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cursor) advance(count int) {
+	c.read += int64(count)
+	if c.Progress != nil {
+		c.Progress(c.read)
+	}
 }
 
 func (c *Cursor) full() bool { return c.Filter.Limit > 0 && c.count >= c.Filter.Limit }

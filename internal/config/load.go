@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -128,7 +127,7 @@ func loadAs(opts Options, version string) (*Config, error) {
 
 func readFile(opts Options, env string) (*tree.Node, error) {
 	file := cmp.Or(opts.File, filepath.Join(opts.ProjectDir, FileName))
-	data, err := os.ReadFile(file)
+	data, err := files.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) && opts.File == "" {
 		return nil, nil
 	} else if err != nil {

@@ -14,8 +14,13 @@ const (
 	jsonSerializer = "messenger.transport.symfony_serializer"
 )
 
+const maxTransports = 5000
+
 func (l *loader) readTransports() error {
 	nodes := l.settings.Get("transports").Entries()
+	if len(nodes) > maxTransports {
+		return l.settings.Get("transports").Errorf("this is past the limit of %d transports: keep tenants apart by a key instead", maxTransports)
+	}
 	stated := l.FailureTransport
 	if len(nodes) == 0 {
 		l.FailureTransport = cmp.Or(stated, implicitFailureQueue)

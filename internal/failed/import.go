@@ -23,12 +23,13 @@ import (
 	"msgctl/internal/browse"
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/lines"
 	"msgctl/internal/transport/connect"
 	"msgctl/internal/transport/postgres"
 )
 
-// maxLine has room for the largest message with most of its bytes escaped.
-const maxLine = 6 * envelope.MaxSize
+// otherFields is room for all that a line has beside its message.
+const otherFields = 1 << 20
 
 // Importer writes the lines of an export back to the tables of one database, all or none.
 type Importer struct {
@@ -38,7 +39,7 @@ type Importer struct {
 	// Progress, if set, is told after each page how many messages have been read.
 	Progress func(read int64)
 
-	lines   *bufio.Scanner
+	lines   *bufio.Reader
 	number  int // of the latest line
 	db      *postgres.Store
 	targets map[destination]*table
@@ -64,8 +65,7 @@ type line struct {
 // Run returns how many messages it has written, or would have.
 func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err error) {
 	im.targets = map[destination]*table{}
-	im.lines = bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())))
-	im.lines.Buffer(nil, maxLine)
+	im.lines = bufio.NewReaderSize(transform.NewReader(input, unicode.BOMOverride(encoding.Nop.NewDecoder())), 64<<10)
 	next, err := im.next()
 	copyAll := func(tx pgx.Tx) error {
 		for next != nil && err == nil {
@@ -109,8 +109,23 @@ func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err 
 
 // next returns the next line of the input. It returns a nil line at the end of the input, and after an error.
 func (im *Importer) next() (*line, error) {
-	for im.number++; im.lines.Scan(); im.number++ {
-		if text := bytes.TrimSpace(im.lines.Bytes()); len(text) > 0 {
+	for {
+		im.number++
+		// An escape stands for one byte at least. It has two bytes itself, or six if it is a code.
+		backslashes, codes := 0, 0
+		read, err := lines.Read(im.lines, func(part []byte, size int) bool {
+			backslashes += bytes.Count(part, []byte(`\`))
+			codes += bytes.Count(part, []byte(`\u`))
+			return max(size-4*codes-min(backslashes, size/2), size/6) <= envelope.MaxSize+otherFields
+		})
+		if errors.Is(err, bufio.ErrTooLong) {
+			return nil, fmt.Errorf("line %d is past the limit of %d MiB for a message: give one message on each line", im.number, envelope.MaxSize>>20)
+		} else if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		} else if read.Size == 0 {
+			return nil, nil
+		}
+		if text := bytes.TrimSpace(read.Bytes()); len(text) > 0 {
 			l, err := im.parse(text)
 			if err != nil {
 				return nil, fmt.Errorf("line %d: %w", im.number, err)
@@ -118,10 +133,6 @@ func (im *Importer) next() (*line, error) {
 			return l, nil
 		}
 	}
-	if err := im.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return nil, fmt.Errorf("line %d is past the limit of %d MiB: give one message on each line", im.number, maxLine>>20)
-	}
-	return nil, im.lines.Err()
 }
 
 func (im *Importer) parse(text []byte) (*line, error) {
@@ -145,6 +156,9 @@ func (im *Importer) parse(text []byte) (*line, error) {
 		return nil, errors.New("it lacks transport, body or headers: " + remedy)
 	case strings.ContainsRune(*e.Body+*e.Headers, 0):
 		return nil, errors.New(`it has a \u0000, which PostgreSQL cannot store: take that out`)
+	}
+	if err := envelope.CheckSize(len(*e.Body) + len(*e.Headers)); err != nil {
+		return nil, err
 	}
 	l := &line{number: im.number, Row: postgres.Row{Encoded: envelope.Encoded{Body: *e.Body, Headers: *e.Headers}, MessageID: e.MessageID}}
 	l.ID, _ = strconv.ParseInt(e.ID, 10, 64) // a broker's id is no number
@@ -170,7 +184,7 @@ func (im *Importer) parse(text []byte) (*line, error) {
 				err)
 		}
 	}
-	return l, envelope.CheckSize(len(l.Body) + len(l.Headers))
+	return l, nil
 }
 
 // isReadByKey reports whether workers index a transport's rows. They look for new ones only after the last id, and line them up by id.

@@ -18,6 +18,11 @@ import (
 // Remove deletes the cursor's messages for good, a page in each transaction. If file is not nil, each message is
 // written to it and synced before it is deleted. A message that a worker holds or has taken is not written.
 func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, report *Report) error {
+	if file == nil && !dryRun && report.Done == nil {
+		if err := purge(ctx, c, report); err != nil {
+			return err
+		}
+	}
 	return c.Each(ctx, func(entries []*browse.Entry) (err error) {
 		entries = report.unclaimed(entries)
 		if file != nil {
@@ -52,9 +57,21 @@ func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, r
 	})
 }
 
+// purge deletes the messages that nobody needs to see first. The application has to see those that may hold a lock.
+func purge(ctx context.Context, c *browse.Cursor, report *Report) error {
+	spare := ""
+	if c.Config.Answer.Deduplicates {
+		spare = "DeduplicateStamp"
+		if slices.ContainsFunc(c.Config.Transports, func(t *config.Transport) bool { return t.Opaque }) {
+			return nil
+		}
+	}
+	return c.Purge(ctx, spare, func(count int) { report.DoneCount += count })
+}
+
 // discard has the application free the deduplication keys of the messages that are gone, as it does for those that it handles.
 func discard(cfg *config.Config, entries []*browse.Entry, lost []*transport.Message) (first error) {
-	if cfg.App == nil || !cfg.SymfonyVersion.AtLeast(7, 3) {
+	if cfg.App == nil || !cfg.Answer.Deduplicates {
 		return nil
 	}
 	for _, e := range entries {

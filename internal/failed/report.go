@@ -98,7 +98,7 @@ func (r *Report) Review(ctx context.Context) error {
 			list, err := q.Browse(ctx, ids)
 			for after := (*transport.Message)(nil); err == nil; {
 				var page []*transport.Message
-				page, err = list(ctx, after, browse.PageLimit)
+				page, err = list.Page(ctx, after, browse.PageLimit)
 				if len(page) == 0 {
 					break
 				}

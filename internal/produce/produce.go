@@ -104,6 +104,7 @@ func (p *Producer) entranceOf(name string) (*entrance, error) {
 // Batch collects messages that are to be written together.
 type Batch struct {
 	Outbound []transport.Outbound
+	Size     int // of their bodies and headers
 	// Encoding is for transports whose serializer no setting names.
 	Encoding envelope.Encoding
 	Trace    envelope.TraceContext // of their sender, if it has one
@@ -156,6 +157,7 @@ func (b *Batch) addFor(name string, m Message) error {
 	if err != nil {
 		return err
 	}
+	b.Size += len(encoded.Body) + len(encoded.Headers)
 	b.Outbound = transport.AddOutbound(b.Outbound, to.sender, transport.Outgoing{Encoded: encoded, Delay: m.Delay})
 	return nil
 }

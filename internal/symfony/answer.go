@@ -12,6 +12,8 @@ type Answer struct {
 	// Outboxes and Relays are what the bundle has read in msgctl.yaml: the outbox of each transport, and the transports with relay_to.
 	Outboxes map[string]string
 	Relays   []string
+	// Deduplicates is set if a message can hold a lock.
+	Deduplicates bool
 
 	Symfony  string
 	Timezone string // of the times that its Doctrine transport writes

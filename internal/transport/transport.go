@@ -305,9 +305,23 @@ type Browser interface {
 	Browse(ctx context.Context, ids []string) (Listing, error)
 }
 
-// Listing reads the messages after the given one, or from the start if that is
-// nil, in a stable order. An empty page is the end.
-type Listing func(ctx context.Context, after *Message, limit Limit) ([]*Message, error)
+// Listing is a fixed set of messages.
+type Listing interface {
+	// Page reads the messages after the given one, or from the start if that is nil, in a stable order. An empty page is the end.
+	Page(ctx context.Context, after *Message, limit Limit) ([]*Message, error)
+}
+
+// Purger is a Listing that can delete its messages without reading them.
+type Purger interface {
+	// Purge leaves the messages that are claimed and, unless spare is empty, those that may have that text in them.
+	Purge(ctx context.Context, spare string, deleted func(count int)) error
+}
+
+// PagedSender is a Sender that stores all of more messages than fit in memory, or none.
+type PagedSender interface {
+	// SendPages allows the time that so many messages of so many bytes in all can take, and making for pages to make them.
+	SendPages(ctx context.Context, count, size int, making time.Duration, pages func(write func([]Outgoing) error) error) error
+}
 
 // CompareIDs gives the order of a Listing, whose ids are numbers, or several with "-" between them.
 func CompareIDs(a, b string) int {

@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Msgctl\DependencyInjection;
 
 use Msgctl\Application\Settings;
+use Msgctl\Locks;
 use Msgctl\Version;
 use Symfony\Component\DependencyInjection\Compiler\CompilerPassInterface;
 use Symfony\Component\DependencyInjection\Compiler\ValidateEnvPlaceholdersPass;
@@ -39,6 +40,7 @@ final class SettingsPass implements CompilerPassInterface
             'types' => (object) self::serializedTypes($container),
             'outboxes' => (object) $container->getParameter(OutboxPass::OUTBOXES),
             'relays' => OwnSettings::of($container)->relays(),
+            'deduplicates' => null !== $container->getDefinition(Services::id(Locks::class))->getArgument(0),
             'decorated' => self::decorated($container),
             'factoryIsDecorated' => TransportFactory::class !== $factory->getClass(),
             'protocol' => Version::PROTOCOL,

@@ -74,7 +74,7 @@ func (r *reader) node(y *yaml.Node, path string) (*Node, error) {
 	}
 	r.nodes++
 	if r.nodes > maxNodes || slices.Contains(r.open, y) {
-		return nil, fmt.Errorf("%s: aliases expand to more than %d values: write the settings out", n.Source, maxNodes)
+		return nil, fmt.Errorf("%s: the file and its aliases expand to more than %d values: shorten it", n.Source, maxNodes)
 	}
 	r.open = append(r.open, y)
 	defer func() { r.open = r.open[:len(r.open)-1] }()
@@ -103,6 +103,7 @@ func (r *reader) node(y *yaml.Node, path string) (*Node, error) {
 
 func (r *reader) entries(n *Node, pairs []*yaml.Node) error {
 	var inherited []*Node // through "<<"
+	has := map[string]bool{}
 	for pair := range slices.Chunk(pairs, 2) {
 		key, path := pair[0], n.Path
 		merge := key.ShortTag() == "!!merge"
@@ -124,15 +125,15 @@ func (r *reader) entries(n *Node, pairs []*yaml.Node) error {
 			}
 		case merge:
 			inherited = append(inherited, child.Entries()...)
-		case n.Get(child.Key) != nil:
+		case has[child.Key]:
 			return child.Errorf("the key stands twice: remove one")
 		default:
-			n.Items = append(n.Items, child)
+			n.Items, has[child.Key] = append(n.Items, child), true
 		}
 	}
 	for _, child := range inherited {
-		if n.Get(child.Key) == nil {
-			n.Items = append(n.Items, child)
+		if !has[child.Key] {
+			n.Items, has[child.Key] = append(n.Items, child), true
 		}
 	}
 	return nil
@@ -182,8 +183,12 @@ func Merge(base, over *Node) *Node {
 	}
 	merged := *base
 	merged.Items = slices.Clone(base.Items)
+	places := make(map[string]int, len(base.Items))
+	for i, child := range base.Items {
+		places[child.Key] = i
+	}
 	for _, child := range over.Items {
-		if i := slices.Index(merged.Items, base.Get(child.Key)); i >= 0 {
+		if i, found := places[child.Key]; found {
 			merged.Items[i] = Merge(merged.Items[i], child)
 		} else {
 			merged.Items = append(merged.Items, child)

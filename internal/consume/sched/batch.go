@@ -14,6 +14,8 @@ const (
 	// If half a batch has at least streamCount messages, the batch is claimed in
 	// halves. Each half is claimed while the slots work on the half before it.
 	streamCount = 32
+	// A worker with manySlots claims ahead for slower handlers too. A claim for each slot that falls idle would be one for each message.
+	manySlots, fewestAhead = 12, 3
 
 	// MaxBatch is the most messages in one claim.
 	MaxBatch = 2000
@@ -52,6 +54,19 @@ func (b *batchSizer) perSlot() int {
 	return max(1, min(int(batchTime/b.average), 2*b.proven))
 }
 
+// ahead returns how many messages to keep waiting for a worker with manySlots: as many as it starts in half of batchTime.
+func (s *Scheduler) ahead(src *source) int {
+	slots := s.slotsFor(src)
+	if slots < manySlots || src.average == 0 || src.Limited {
+		return 0
+	}
+	count := min(int(time.Duration(slots)*batchTime/src.average), src.perSlot()*slots, MaxBatch) / 2
+	if count < fewestAhead {
+		return 0
+	}
+	return count
+}
+
 func (s *Scheduler) sizeClaim(src *source) Claim {
 	count := min(src.perSlot()*max(s.idleFor(src), 1), MaxBatch)
 	switch half := min(src.perSlot()*s.slotsFor(src), MaxBatch) / 2; {
@@ -61,6 +76,8 @@ func (s *Scheduler) sizeClaim(src *source) Claim {
 		count = 1
 	case s.config.FetchSize > 0 && !src.Limited: // a message that waits for a slot would keep its permit from others
 		count = s.config.FetchSize
+	case src.full && s.ahead(src) > 0:
+		count = min(s.ahead(src)+s.idleFor(src), MaxBatch)
 	case src.full && half >= streamCount:
 		count = half
 	}

@@ -66,7 +66,11 @@ func (e Claimed) apply(s *Scheduler) {
 	src.staleAt = time.Time{}
 	if s.config.FetchSize == 0 && !late {
 		src.staleAt = s.now.Add(staleTime)
-		if src.full && e.Count >= streamCount && !unwanted {
+		switch {
+		case !src.full || unwanted:
+		case s.ahead(src) > 0:
+			s.round.lowWater = s.slotsFor(src) + s.ahead(src)
+		case e.Count >= streamCount:
 			s.round.lowWater = e.Count
 		}
 	}

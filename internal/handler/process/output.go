@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"msgctl/internal/lines"
 	"os"
 	"strings"
 	"sync"
@@ -35,11 +36,11 @@ func (o *output) copy(ctx context.Context, pipe *os.File, emit func(line []byte)
 	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(afterGrace()) })()
 	reader := bufio.NewReader(io.TeeReader(&lastReader{pipe: pipe}, o))
 	for {
-		line, err := readLine(reader, maxLogLine)
-		if len(line) > 0 {
-			emit(bytes.TrimSuffix(line, []byte("\n")))
+		line, err := lines.Read(reader, func(_ []byte, size int) bool { return size <= maxLogLine })
+		if line.Size > 0 {
+			emit(bytes.TrimSuffix(line.Bytes(), []byte("\n")))
 		}
-		if err != nil && len(line) <= maxLogLine {
+		if err != nil && line.Size <= maxLogLine {
 			return
 		}
 	}
@@ -87,18 +88,4 @@ func (o *output) last() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return strings.TrimSpace(string(o.tail))
-}
-
-// readLine returns the next line with its end. Once it has read more than limit bytes, it returns those with bufio.ErrTooLong.
-func readLine(reader *bufio.Reader, limit int) (line []byte, err error) {
-	for {
-		part, err := reader.ReadSlice('\n')
-		line = append(line, part...)
-		if len(line) > limit {
-			return line, bufio.ErrTooLong
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return line, err
-		}
-	}
 }

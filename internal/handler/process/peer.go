@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"msgctl/internal/handler"
+	"msgctl/internal/lines"
 )
 
 // ErrBadReply marks a line that answers no record.
@@ -65,7 +66,7 @@ func (l *Launcher) StartPeer(cmd *exec.Cmd, maxReply int, attach func(records *o
 
 // serve completes a peer that has its pipes.
 func (p *Peer) serve(process *Process) *Peer {
-	p.Process, p.replies = process, bufio.NewReader(p.replyPipe)
+	p.Process, p.replies = process, bufio.NewReaderSize(p.replyPipe, 32<<10)
 	go func() {
 		<-p.exited
 		if p.killAt.Load() == nil { // after an interrupt, its children have until killAt to reply
@@ -118,7 +119,14 @@ func (p *Peer) write(records []byte) {
 
 // ReadLine waits for the next reply.
 func (p *Peer) ReadLine() ([]byte, error) {
-	line, err := readLine(p.replies, p.maxReply)
+	var turn longTurn
+	defer turn.end()
+	line, err := lines.Read(p.replies, func(_ []byte, size int) bool {
+		if size > longReply {
+			turn.await()
+		}
+		return size <= p.maxReply
+	})
 	switch {
 	case errors.Is(err, bufio.ErrTooLong):
 		return nil, BadReply("the worker's reply is too long: it is past the limit of %d MiB", p.maxReply>>20)
@@ -128,7 +136,33 @@ func (p *Peer) ReadLine() ([]byte, error) {
 		case <-time.After(termGrace):
 		}
 	}
-	return line, err
+	return line.Bytes(), err
+}
+
+const longReply, longReplyPatience = 1 << 20, 10 * time.Second
+
+// readingLong is held while a long reply is read. Many slots that write without end would otherwise each fill the memory of one reply.
+var readingLong = make(chan struct{}, 1)
+
+type longTurn struct{ isAwaited, isHeld bool }
+
+// await goes on without the turn if another process stalls in the middle of its reply.
+func (t *longTurn) await() {
+	if t.isAwaited {
+		return
+	}
+	t.isAwaited = true
+	select {
+	case readingLong <- struct{}{}:
+		t.isHeld = true
+	case <-time.After(longReplyPatience):
+	}
+}
+
+func (t *longTurn) end() {
+	if t.isHeld {
+		<-readingLong
+	}
 }
 
 // HasLine reports whether ReadLine would return at once.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -39,8 +40,25 @@ type environment struct {
 	overridden map[string]string
 }
 
+// maxFileSize is far more than settings need, and little enough to be parsed in a moment.
+const maxFileSize = 4 << 20
+
+// ReadFile reads a file of settings.
+func ReadFile(name string) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is past the limit of %d MiB", name, maxFileSize>>20)
+	}
+	return data, err
+}
+
 func readText(file string) (string, error) {
-	data, err := os.ReadFile(file)
+	data, err := ReadFile(file)
 	if err != nil {
 		return "", err
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -79,7 +78,7 @@ func (x *expansion) process(expression string) (any, error) {
 		if !filepath.IsAbs(text) {
 			text = filepath.Join(x.env.dir, text)
 		}
-		data, err := os.ReadFile(text)
+		data, err := ReadFile(text)
 		if err != nil {
 			return nil, fmt.Errorf("the file that %s names cannot be read (%w): check it", rest, errors.Unwrap(err))
 		}

@@ -1,8 +1,7 @@
 // Package amqp is Symfony's AMQP transport, on RabbitMQ.
 //
-// It reads with basic.get, as Symfony does. A consumer's prefetch would get
-// ahead of higher priorities, and come back flagged as redelivered, which
-// Symfony's workers count as a failed attempt.
+// It keeps no consumer open. A standing prefetch would get ahead of higher priorities and
+// limits, and come back flagged as redelivered, which Symfony's workers count as a failed attempt.
 package amqp
 
 import (
@@ -27,6 +26,8 @@ type Driver struct {
 	idle    atomic.Bool
 	nacked  atomic.Bool // in the last pipeline
 	next    int         // the queue to read first
+	// largest is the size of the largest of the recent messages. Like next, it belongs to whoever has the turn on in.
+	largest int
 }
 
 // Open returns a driver, which connects on first use.

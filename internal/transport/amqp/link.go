@@ -38,11 +38,12 @@ type connection struct {
 
 type channel struct {
 	*rabbit.Channel
-	socket    *socket
-	frameSize int
-	returns   chan rabbit.Return
-	closing   chan *rabbit.Error
-	lockedAt  time.Time // when it became the sole reader of its queue
+	socket     *socket
+	frameSize  int
+	returns    chan rabbit.Return
+	closing    chan *rabbit.Error
+	lockedAt   time.Time       // when it became the sole reader of its queue
+	consumable map[string]bool // by queue, as mayConsume has found
 }
 
 func newLink(settings *config.AMQP, logins *transport.Logins, confirms bool) *link {
@@ -168,7 +169,7 @@ func (l *link) openChannel(c *connection) error {
 	}
 	if err == nil {
 		l.channel = &channel{
-			Channel: ch, socket: c.socket, frameSize: c.Config.FrameSize,
+			Channel: ch, socket: c.socket, frameSize: c.Config.FrameSize, consumable: map[string]bool{},
 			returns: ch.NotifyReturn(make(chan rabbit.Return, maxPipeline)), closing: ch.NotifyClose(make(chan *rabbit.Error, 1)),
 		}
 	}

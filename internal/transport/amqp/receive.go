@@ -11,7 +11,7 @@ import (
 	"msgctl/internal/transport"
 )
 
-// claimTime ends a batch, since each message is a round trip.
+// claimTime ends a batch, since a message may take a round trip of its own.
 const claimTime = 50 * time.Millisecond
 
 // Lease implements transport.Holder. A claim lasts as long as its channel.
@@ -24,25 +24,21 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Ba
 
 // claim is Claim. If only is set, it reads from no other channel, and fails if that channel has closed.
 func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel) (transport.Batch, error) {
-	var messages []*transport.Message
+	r := &reading{Driver: w, limit: limit}
 	err := w.in.do(ctx, 0, func(ch *channel) error {
 		if only != nil && ch != only {
 			return rabbit.ErrClosed
 		}
-		queues, start := w.settings.Consumed, time.Now()
-		for empty := 0; empty < len(queues) && len(messages) < limit.Count && limit.Bytes > 0; {
+		r.channel, r.until = ch, time.Now().Add(claimTime)
+		w.largest -= w.largest / 8
+		queues := w.settings.Consumed
+		for empty := 0; empty < len(queues) && r.wantsMore(); empty++ {
 			w.next = (w.next + 1) % len(queues)
-			d, found, err := ch.Get(queues[w.next], false)
-			empty++
+			found, err := r.readFrom(queues[w.next], limit.Count/len(queues))
 			if err != nil {
 				return err
-			} else if !found {
-				continue
-			}
-			m := received(ch, queues[w.next], &d)
-			empty, messages, limit.Bytes = 0, append(messages, m), limit.Bytes-m.Size
-			if time.Since(start) > claimTime {
-				break
+			} else if found {
+				empty = -1
 			}
 		}
 		return nil
@@ -50,8 +46,42 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel
 	if err != nil { // the channel is gone, and the broker has taken them back
 		return transport.Batch{}, err
 	}
-	w.idle.Store(len(messages) == 0)
-	return transport.Batch{Messages: messages}, nil
+	w.idle.Store(len(r.messages) == 0)
+	return transport.Batch{Messages: r.messages}, nil
+}
+
+// reading is one claim. Its limit is what is left of the claim's.
+type reading struct {
+	*Driver
+	channel  *channel
+	limit    transport.Limit
+	until    time.Time
+	messages []*transport.Message
+}
+
+func (r *reading) wantsMore() bool {
+	return r.limit.Count > 0 && r.limit.Bytes > 0 && (len(r.messages) == 0 || time.Now().Before(r.until))
+}
+
+// readFrom gets one message, and learns how many more the queue has. If those are many, it prefetches up to share of them.
+func (r *reading) readFrom(queue string, share int) (found bool, err error) {
+	take := func(d *rabbit.Delivery) bool {
+		m := received(r.channel, queue, d)
+		r.messages, r.largest = append(r.messages, m), max(r.largest, m.Size)
+		r.limit.Count--
+		r.limit.Bytes -= m.Size
+		return r.limit.Bytes > 0
+	}
+	first, found, err := r.channel.Get(queue, false)
+	if !found {
+		return false, err
+	}
+	take(&first)
+	count := min(int(first.MessageCount), share, r.limit.Count, r.limit.Bytes/max(r.largest, 1), maxPrefetch)
+	if count < shortestPrefetch || !r.mayConsume(r.channel, queue) {
+		return true, nil
+	}
+	return true, r.channel.prefetch(queue, count, take)
 }
 
 func receiptOf(m *transport.Message) *receipt { return m.Receipt.(*receipt) }
@@ -84,7 +114,10 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 			todo = append(todo, *receiptOf(m))
 		}
 	}
-	err := w.in.do(ctx, 0, func(*channel) error {
+	err := w.in.do(ctx, 0, func(ch *channel) error {
+		ch.socket.gathering.Store(true)
+		defer ch.socket.flush()
+		defer ch.socket.gathering.Store(false)
 		for _, r := range todo {
 			settle := r.channel.Ack
 			if r.rejected { // as Symfony does, so that the queue's dead-letter exchange gets it

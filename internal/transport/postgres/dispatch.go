@@ -45,8 +45,12 @@ func (q *Queue) Dispatch(ctx context.Context, parents []*transport.Settlement) (
 func allowanceFor(outbound []transport.Outbound) (more time.Duration) {
 	for _, p := range outbound {
 		for _, m := range p.Messages {
-			more += 250*time.Microsecond + time.Duration(len(m.Body))*250*time.Nanosecond
+			more += allowance(1, len(m.Body))
 		}
 	}
 	return more
+}
+
+func allowance(count, size int) time.Duration {
+	return time.Duration(count)*250*time.Microsecond + time.Duration(size)*250*time.Nanosecond
 }

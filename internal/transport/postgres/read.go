@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -43,17 +42,6 @@ SELECT coalesce(extract(epoch FROM max(created_at)) - extract(epoch FROM {now}),
 FROM (SELECT created_at FROM {table} ORDER BY id DESC LIMIT $1) newest WHERE isfinite(created_at)`
 
 const queueNamesSQL = `SELECT DISTINCT queue_name FROM {table}`
-
-const idRangeSQL = `SELECT coalesce(min(id) - 1, 0), coalesce(max(id), 0) FROM (SELECT id FROM {table} WHERE queue_name = $1 OFFSET 0) m`
-
-// pageSQL reads up to $5 rows with an id in ($2, $3], stopping once it has $6 bytes.
-const pageSQL = `
-SELECT {message}, NOT {unclaimed} FROM (
-  SELECT *, sum({size}) OVER (ORDER BY id) - {size} AS before FROM (
-    SELECT id, xmin, body, headers, created_at, available_at, delivered_at FROM {table}
-    WHERE queue_name = $1 AND id > $2 AND id <= $3 AND ($4::bigint[] IS NULL OR id = ANY($4))
-    ORDER BY id LIMIT $5) page) sized
-WHERE before < $6 ORDER BY id`
 
 // read runs a query that may have to look at every row, so only ctx limits it.
 func (q *Queue) read(ctx context.Context, begin string, fn func(pgx.Tx) error) error {
@@ -135,36 +123,4 @@ func (q *Queue) QueueNames(ctx context.Context) (names []string, err error) {
 	names = append(names, consumed...)
 	slices.Sort(names)
 	return slices.Compact(names), err
-}
-
-// Browse implements transport.Browser. Ids only grow, so the highest one fixes the set.
-func (q *Queue) Browse(ctx context.Context, ids []string) (transport.Listing, error) {
-	var only []int64
-	if len(ids) > 0 {
-		only = []int64{}
-	}
-	for _, id := range ids {
-		if n, err := strconv.ParseInt(id, 10, 64); err == nil && strconv.FormatInt(n, 10) == id {
-			only = append(only, n)
-		}
-	}
-	var before, last int64
-	err := q.read(ctx, pg.BeginReadSQL, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, q.sql(idRangeSQL), q.settings.Name).Scan(&before, &last)
-	})
-	return func(ctx context.Context, after *transport.Message, limit transport.Limit) (page []*transport.Message, err error) {
-		from := before
-		if after != nil {
-			from = receiptOf(after).id
-		}
-		if from >= last {
-			return nil, nil
-		}
-		err = q.read(ctx, pg.BeginReadSQL+pg.PinPlansSQL, func(tx pgx.Tx) error {
-			rows, _ := tx.Query(ctx, q.sql(pageSQL), q.settings.Name, from, last, only, limit.Count, limit.Bytes)
-			page, err = pgx.CollectRows(rows, q.scanMessage)
-			return err
-		})
-		return page, err
-	}, err
 }

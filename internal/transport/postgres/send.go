@@ -33,6 +33,15 @@ func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 	})
 }
 
+// SendPages implements transport.PagedSender.
+func (q *Queue) SendPages(ctx context.Context, count, size int, making time.Duration, pages func(func([]transport.Outgoing) error) error) error {
+	const patientSQL = `; SET LOCAL idle_in_transaction_session_timeout = 0`
+	more := making + allowance(count, size)
+	return q.transactLong(ctx, pg.BeginWriteSQL+pg.DurableSQL+patientSQL, more, func(ctx context.Context, tx pgx.Tx) error {
+		return pages(func(page []transport.Outgoing) error { return q.insert(ctx, tx, page) })
+	})
+}
+
 // SendInOrder implements transport.OrderedSender. The rows of one transaction get their ids in order.
 func (q *Queue) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
 	if err := q.Send(ctx, messages); err != nil {

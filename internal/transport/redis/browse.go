@@ -47,12 +47,13 @@ func (w *Driver) Browse(ctx context.Context, ids []string) (transport.Listing, e
 	}
 	slices.SortFunc(l.delayed, func(a, b goredis.Z) int { return transport.CompareIDs(a.Member.(string), b.Member.(string)) })
 	l.delayed = slices.Compact(l.delayed) // a scan may repeat itself
-	return l.page, w.explain(err)
+	return l, w.explain(err)
 }
 
 func (l *listing) wants(id string) bool { return len(l.only) == 0 || slices.Contains(l.only, id) }
 
-func (l *listing) page(ctx context.Context, after *transport.Message, limit transport.Limit) (page []*transport.Message, err error) {
+// Page implements transport.Listing.
+func (l *listing) Page(ctx context.Context, after *transport.Message, limit transport.Limit) (page []*transport.Message, err error) {
 	from, count := "0-0", min(limit.Count, maxRead)
 	if after != nil {
 		from = after.ID

@@ -12,8 +12,10 @@ final class Call
     /** @var resource */
     private $service;
 
-    public function __construct()
+    /** @param iterable<object> $others services that it only loads */
+    public function __construct(private iterable $others = [])
     {
+        $this->others = [...$others];
         $this->service = stream_socket_client('tcp://'.getenv('SERVICE'));
     }
 
