@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -150,11 +151,17 @@ func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handl
 	var application *symfony.Application
 	opts.Ask = func(console symfony.Console, env string, variables []string) (*symfony.Application, *symfony.Answer, error) {
 		options := symfony.Options{Console: console, Env: env, Patience: p.patience(), Visitor: p != toRunHandlers}
+		var said firstWords
 		if a.verbosity > 0 && !a.logs {
 			options.Output = a.stderr
+		} else if a.logs { // a worker's log has all that PHP prints as it boots anyway
+			options.Output = &said
 		}
 		application = symfony.New(a.signals.abort, options)
 		answer, err := application.Settings(ctx, variables)
+		if text := said.String(); err != nil && text != "" {
+			a.log.Error("the application does not start", "output", text)
+		}
 		return application, answer, err
 	}
 	defer func() {
@@ -171,6 +178,26 @@ func (a *app) readSettings(ctx context.Context, p purpose, handler *config.Handl
 		}
 	}
 	return config.Load(opts)
+}
+
+// firstWords keeps the start of what is written to it.
+type firstWords struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (w *firstWords) Write(text []byte) (int, error) {
+	const limit = 2000
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.text = append(w.text, text[:min(len(text), limit-len(w.text))]...)
+	return len(text), nil
+}
+
+func (w *firstWords) String() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return strings.Join(strings.Fields(string(w.text)), " ")
 }
 
 func (a *app) hasTerminal() bool {

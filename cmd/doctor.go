@@ -58,7 +58,9 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	if opts.messages {
 		results = checkMessages(ctx, app)
 	}
+	badPools := poolFindings(app)
 	for r := range results {
+		r.Findings, badPools = append(r.Findings, badPools...), nil // the first check is that of the settings, or the only one
 		status := "ok"
 		if r.Err != nil {
 			status = "unknown"
@@ -83,6 +85,18 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 		return problemf("found %s", counted(problems, "problem"))
 	}
 	return err
+}
+
+// poolFindings says what msgctl run would refuse.
+func poolFindings(app *app) []doctor.Finding {
+	plans, err := (&poolPlanner{app: app}).read()
+	if err == nil {
+		err = checkPools(app, plans)
+	}
+	if err == nil {
+		return nil
+	}
+	return []doctor.Finding{{Problem: err.Error(), Remedy: "Correct the pool, or msgctl run cannot start its worker."}}
 }
 
 type checkJSON struct {

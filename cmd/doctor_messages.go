@@ -12,6 +12,7 @@ import (
 	"msgctl/internal/config"
 	"msgctl/internal/doctor"
 	"msgctl/internal/failed"
+	"msgctl/internal/stats"
 )
 
 // checkMessages is the one check of doctor --messages.
@@ -35,6 +36,12 @@ func checkMessages(ctx context.Context, app *app) iter.Seq[doctor.Result] {
 				findings, err := inspect(ctx, app, t)
 				result.Findings, result.Err = append(result.Findings, findings...), cmp.Or(result.Err, err)
 			}
+		}
+		for _, stray := range stats.Strays(ctx, cfg, app.set) {
+			result.Findings = append(result.Findings, doctor.Finding{
+				Problem: fmt.Sprintf("this release has no transport for the queue %q", stray.Name),
+				Remedy:  "Keep its transport until it is empty, or give its messages to another with msgctl move.",
+			})
 		}
 		yield(result)
 	}

@@ -63,7 +63,7 @@ func runEdit(ctx context.Context, app *app, opts editOptions, args []string) err
 	case err != nil:
 		return err
 	case len(args) == 1 && !opts.all && !opts.filter.Narrows():
-		return errors.New("nothing is selected: pass ids, a filter or --all")
+		return errors.New("nothing is selected: after the transport, pass ids, a filter or --all")
 	}
 	if err := opts.load(app, toWrite, args[1:], nil); err != nil {
 		return err
@@ -74,6 +74,9 @@ func runEdit(ctx context.Context, app *app, opts editOptions, args []string) err
 	}
 	if err != nil {
 		return err
+	}
+	if changes.Due != nil && app.config.TakesFailures(t.Name) {
+		app.notef("A failed message runs only on request. To run it, use msgctl failed:retry.")
 	}
 	cursor, err := opts.begin(ctx, app, t, "Change")
 	if err != nil {

@@ -121,8 +121,8 @@ func addEntries(t *table, entries []*browse.Entry) {
 
 var waitTexts = map[browse.Wait]string{
 	browse.ForPause:  "the end of its transport's pause: see msgctl stats, and msgctl resume",
-	browse.ForDelay:  "the end of its delay: run it sooner with msgctl edit --due now",
-	browse.ForRetry:  "its next retry: run it sooner with msgctl edit --due now",
+	browse.ForDelay:  "the end of its delay: run it sooner with msgctl edit {message} --due now",
+	browse.ForRetry:  "its next retry: run it sooner with msgctl edit {message} --due now",
 	browse.ForOutage: "the end of an outage of something that its handler needs",
 	browse.ForKey:    "an earlier message of its key",
 	browse.ForLimit:  "room under a limit",
@@ -242,7 +242,7 @@ func showEntry(app *app, e *browse.Entry) error {
 	if e.Pending {
 		field("State", stateOf(e))
 	}
-	field("Waiting for", waitTexts[e.WaitingFor])
+	field("Waiting for", strings.ReplaceAll(waitTexts[e.WaitingFor], "{message}", e.Transport+" "+e.ID))
 	field("Key", e.Key())
 	field("Failed at", formatTime(e.Failure.At))
 	field("Error", e.Failure.Message)

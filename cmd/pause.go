@@ -29,7 +29,7 @@ func newPauseCommand(app *app) *cobra.Command {
 		Use:   "pause [transport...]",
 		Short: "Keep msgctl workers from taking a transport's messages",
 		Long: `Keep msgctl workers, also those that start later, from taking the messages of some transports.
-Running handlers finish, and producers go on. Symfony's workers are not paused. A pause replaces the one before it.`,
+Running handlers finish, and producers go on. Symfony's workers are not paused. A pause replaces the one before it, but --all shortens none.`,
 		Example: "  msgctl pause low\n  msgctl pause --all --for 30m --reason 'migrating orders' --wait",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runPause(cmd.Context(), app, opts, names)
@@ -106,14 +106,15 @@ func runPause(ctx context.Context, app *app, opts pauseOptions, names []string) 
 		app.warn(fmt.Sprintf("transport %q goes on, since Symfony's worker runs it and knows no pause", name))
 	}
 	for _, t := range transports {
-		wasPaused, err := fleet.Pause(ctx, app.set, t, opts.length, opts.reason)
+		// A pause of everything, as for a migration, must not end one that somebody has set in an incident.
+		isSet, err := fleet.Pause(ctx, app.set, t, opts.length, opts.reason, !opts.all)
 		switch {
 		case err != nil:
 			return err
+		case !isSet:
+			app.donef("The %q transport was paused already.", t.Name)
 		case opts.length > 0:
 			app.donef("The %q transport is paused for %s.", t.Name, formatSpan(opts.length))
-		case wasPaused:
-			app.donef("The %q transport was paused already.", t.Name)
 		default:
 			app.donef("The %q transport is paused.", t.Name)
 		}

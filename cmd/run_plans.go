@@ -52,13 +52,12 @@ func (p *poolPlanner) read() (plans []supervise.Plan, err error) {
 		pools = []config.Pool{{Name: "all", Flags: []config.PoolFlag{{Name: "all", Value: "true"}}}}
 	}
 	for _, pool := range pools {
+		if len(p.names) > 0 && !slices.Contains(p.names, pool.Name) {
+			continue
+		}
 		args, err := p.arguments(pool)
-		if err != nil {
-			return nil, err
-		}
-		if len(p.names) == 0 || slices.Contains(p.names, pool.Name) {
-			plans = append(plans, supervise.Plan{Pool: pool.Name, Transports: pool.Transports, Command: func() *exec.Cmd { return p.command(args) }})
-		}
+		command := func() *exec.Cmd { return p.command(args) }
+		plans = append(plans, supervise.Plan{Pool: pool.Name, Transports: pool.Transports, Command: command, Err: err})
 	}
 	return plans, nil
 }
@@ -101,10 +100,13 @@ func (p *poolPlanner) command(args []string) *exec.Cmd {
 	return cmd
 }
 
-// checkPools refuses a transport that is not known. If the application has not answered, it may have more than its files show.
+// checkPools refuses a pool that has a mistake, or a transport that is not known.
+// If the application has not answered, it may have more than its files show.
 func checkPools(app *app, plans []supervise.Plan) error {
 	for _, plan := range plans {
-		if len(plan.Transports) == 0 || app.config.AskErr != nil {
+		if plan.Err != nil {
+			return plan.Err
+		} else if len(plan.Transports) == 0 || app.config.AskErr != nil {
 			continue
 		}
 		if _, err := app.config.SelectToConsume(plan.Transports); err != nil {

@@ -33,7 +33,7 @@ transports:
 	p.ok("send", "{}", "--type=a.b", "--transport=plain", "--delay=1h")
 	p.seed("plain", 3, 3)
 	equal(t, "without a worker", p.waitsOf("plain"), []any{"retry", "delay", "worker"})
-	contains(t, p.ok("show", "plain", "2").all(), "Waiting for", "edit --due now")
+	contains(t, p.ok("show", "plain", "2").all(), "Waiting for", "msgctl edit plain 2 --due now")
 	p.ok("pause", "plain")
 	equal(t, "paused", p.waitsOf("plain"), []any{"pause", "pause", "pause"})
 	p.ok("resume", "plain")
@@ -83,6 +83,29 @@ func TestEditChangesWaitingAndFailedMessagesInPlace(t *testing.T) {
 	failure := p.failures()[0]
 	equal(t, "the failure", []any{failure["payload"], failure["message_id"], failure["original_transport"]}, []any{object{"n": 22.0}, id, "async"})
 	equal(t, "runs", p.lines("started"), []string{`{"n":20}`})
+}
+
+func TestEditMovesNoMessageBackThatIsDueAlready(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "transports: {plain: 'doctrine://default', steps: {dsn: 'doctrine://default?queue_name=steps', key: k, ordered: true}}")
+	for _, transport := range []string{"steps", "plain"} {
+		p.launch(`{"k":"a","n":1} {"k":"a","n":2} {"k":"a","n":3}`, tools.Fast, "send", "--type=a.b", "--transport="+transport).wait(0)
+		p.exec("UPDATE messenger_messages SET created_at = created_at - interval '1 min', available_at = available_at - interval '1 min'")
+		p.ok("edit", transport, "--where=n=1", "--due=now", "--force")
+		if transport == "steps" {
+			contains(t, p.start("edit", transport, "--where=n=1", "--due=1h", "--force").wait(2).all(), "its place in the order")
+		}
+		p.ok("consume", transport, "--until-empty", "--worker", p.phpWorker(`note('seen', $n);`))
+	}
+	equal(t, "order", p.lines("seen"), []string{"1", "2", "3", "1", "2", "3"})
+}
+
+func TestPauseOfEverythingShortensNoPause(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, monitored)
+	p.ok("pause", "low", "--reason=harm")
+	contains(t, p.ok("pause", "--all", "--for=1h", "--reason=migration").all(), `"low" transport was paused already`)
+	equal(t, "pauses without an end", column[string](p, "SELECT reason FROM msgctl.pauses WHERE ends_at = 'infinity'"), []string{"harm"})
 }
 
 func TestEditedMessageOfAKeyRunsInItsTurn(t *testing.T) {
@@ -162,7 +185,7 @@ func TestPauseOfEverythingWaitsForHandlersSaysWhyAndEndsByItself(t *testing.T) {
 	p.seed("low", 1, 2)
 	w := p.start("consume", "high", "low", "--sleep=3600", "--exec", gated)
 	p.waitLines("started", 1)
-	contains(t, p.start("pause", "--all", "--wait=1").wait(2).all(), "still running")
+	contains(t, p.start("pause", "--all", "--for=30m", "--wait=1").wait(2).all(), "still running")
 	pause := p.start("pause", "--all", "--for=1h", "--reason=migrating \x1b[31morders", "--wait")
 	eventually(t, "stats says why", func() bool { return strings.Contains(p.ok("stats").all(), "migrating") })
 	equal(t, "escapes in stats", strings.Contains(p.ok("stats").all(), "\x1b"), false)
@@ -178,6 +201,13 @@ func TestPauseOfEverythingWaitsForHandlersSaysWhyAndEndsByItself(t *testing.T) {
 	for _, args := range [][]string{{"pause"}, {"pause", "--all", "low"}, {"pause", "low", "--for=0"}, {"resume"}} {
 		p.start(args...).wait(1)
 	}
+}
+
+func TestDoctorFindsAQueueThatANewReleaseHasDropped(t *testing.T) {
+	t.Parallel()
+	p := newTrial(t, testenv.Symfony)
+	p.seed("bulk", 1, 3)
+	contains(t, p.start("doctor", "--messages").wait(2).all(), `no transport for the queue "bulk"`)
 }
 
 func TestQueueOfARemovedTransportCanBeReached(t *testing.T) {

@@ -106,6 +106,7 @@ pools:
 	awaitAnswer(t, address+"/healthz", 200, "ok")
 	eventually(t, "workers says why", func() bool { return strings.Contains(p.ok("workers").all(), "exit status 255") })
 	contains(t, p.findings(2), "exit status 255")
+	contains(t, strings.Join(p.lines("../1/output"), "\n"), "Uncaught Exception: broken")
 	r.link(p)
 	awaitAnswer(t, address+"/readyz", 200, "ok")
 	equal(t, "starts of run", strings.Count(supervisord.stop().all(), "spawned"), 1)
@@ -160,10 +161,25 @@ func TestRunRefusesABadPoolBeforeItStartsAny(t *testing.T) {
 	} {
 		p.write("msgctl.yaml", "handler: {exec: 'true'}\npools: {good: {transports: [high]}, bad: "+pool+"}"+monitored)
 		contains(t, p.start("run").wait(1).all(), complaint)
+		contains(t, p.findings(2), strings.Trim(complaint, `"`))
 	}
 	p.write("msgctl.yaml", "\ufeffpools:\r\n\r\n  good:\r\n    transports: [high]\r\n")
 	contains(t, p.start("run", "nope").wait(1).all(), `no pool "nope"`)
 	equal(t, "rows", p.queues(), "high=1")
+}
+
+func TestMistakeInOnePoolLeavesTheOthersRunning(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "handler: {exec: 'true'}\npools: {good: {transports: [high]}, bad: {transports: [low], concurrency: 2}}"+monitored)
+	address := freeAddress(t)
+	run := p.start("run", "--listen", address)
+	p.waitWorkers(2)
+	p.edit("msgctl.yaml", "concurrency", "concurency")
+	p.ok("stop-workers", "--wait")
+	awaitAnswer(t, address+"/readyz", 503, "pools.bad.concurency")
+	p.seed("high", 1, 1)
+	p.waitCount("true", 0)
+	run.stop()
 }
 
 func TestBrokenScheduleIsAnAlarm(t *testing.T) {

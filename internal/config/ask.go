@@ -89,8 +89,7 @@ func (l *loader) applyAnswer(t *Transport, r *reader, dsn *tree.Node) {
 	built := l.Answer.Built[t.Name]
 	switch {
 	case l.AskErr != nil && l.options.ChangesMessages:
-		t.Err = fmt.Errorf("transport %q may not be where the application's files say, and %w (or give its dsn in %s)",
-			t.Name, l.AskErr, FileName)
+		t.Err = fmt.Errorf("%w (to use transport %q without the application, give its dsn in %s)", l.AskErr, t.Name, FileName)
 	case t.Err != nil:
 	case built.Error != "":
 		t.ClassErr = fmt.Errorf("the application could not build transport %q (%s), so it is not known what that is: "+

@@ -32,7 +32,7 @@ func (e *Envelope) SetField(path, text string) error {
 		}
 	}
 	if errors.Is(err, errNoField) {
-		return fmt.Errorf("its payload has no field %q: see its fields with msgctl failed:show", path)
+		return fmt.Errorf("its payload has no field %q: give its id to msgctl show or failed:show to see its fields", path)
 	} else if err != nil {
 		return fmt.Errorf("its field %q cannot be set: %w", path, err)
 	}

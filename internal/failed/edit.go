@@ -52,10 +52,13 @@ func Edit(ctx context.Context, c *browse.Cursor, changes Changes, dryRun bool, r
 
 func (c Changes) apply(cfg *config.Config, e *browse.Entry) (_ *transport.Settlement, err error) {
 	next, key := transport.Outgoing{Encoded: e.Encoded}, e.Key()
-	if c.Due != nil {
-		next.Delay = *c.Due
-	} else {
+	switch isDue := e.Waited >= 0; {
+	case c.Due == nil || *c.Due == 0 && isDue: // it keeps its place in the queue, and its age
 		_, next.At, _ = e.Times()
+	case isDue && e.Queue.Settings.Ordered:
+		return nil, errors.New("it has its place in the order of its key, where it cannot be put off: pause the transport instead")
+	default:
+		next.Delay = *c.Due
 	}
 	if len(c.Fields) > 0 {
 		next.Encoded, err = withFields(cfg, e, c.Fields)

@@ -40,8 +40,8 @@ func TestWhatAWorkerIsToldAndHowItIsListed(t *testing.T) {
 		told, state string
 	}{
 		{"at first", func() {}, "{false false false []}", "running"},
-		{"another transport is paused", func() { _, _ = fleet.Pause(ctx, p, b[0], 0, "") }, "{false false false []}", "running"},
-		{"its own is paused", func() { _, _ = fleet.Pause(ctx, p, a[0], 0, "") }, "{false false false [a]}", "paused"},
+		{"another transport is paused", func() { _, _ = fleet.Pause(ctx, p, b[0], 0, "", true) }, "{false false false []}", "running"},
+		{"its own is paused", func() { _, _ = fleet.Pause(ctx, p, a[0], 0, "", true) }, "{false false false [a]}", "paused"},
 		{"and resumed", func() { _, _ = fleet.Resume(ctx, p, a[0]) }, "{false false false []}", "running"},
 		{"another's workers are stopped", func() { _, _ = of(b).Stop(ctx) }, "{false false false []}", "running"},
 		{"all are stopped", func() { _, _ = of(nil).Stop(ctx) }, "{true false false []}", "stopping"},

@@ -26,6 +26,7 @@ type Plan struct {
 	Pool       string
 	Transports []string
 	Command    func() *exec.Cmd
+	Err        error // a mistake in this pool's settings
 }
 
 // PoolState is how a pool stands.
@@ -116,7 +117,7 @@ func (s *Pools) startDue() {
 		if !isDue(p) {
 			continue
 		}
-		err := readErr
+		err := cmp.Or(readErr, p.Err)
 		if err == nil {
 			p.current, err = startChild(p.Command(), s.news)
 		}

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"sync"
 	"time"
 
@@ -28,7 +28,7 @@ type Options struct {
 	// then be running as a different user than the application does.
 	Visitor bool
 	// Output, if set, gets what PHP prints. That may hold a secret.
-	Output *os.File
+	Output io.Writer
 }
 
 // Application answers one question at a time, for any goroutine. Its process starts with the first question, and stays until Rest.

@@ -62,7 +62,7 @@ func launch(options Options, variables []string) (_ *process, err error) {
 	cmd.Dir, cmd.SysProcAttr = options.Console.Dir, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Env = append(cmd.Environ(), bridge.Variable+"=1")
 	if options.Output != nil {
-		cmd.Stdout, cmd.Stderr = options.Output, options.Output
+		cmd.Stdout, cmd.Stderr, cmd.WaitDelay = options.Output, options.Output, exitPatience
 	}
 	p := &process{cmd: cmd, exited: make(chan struct{}), tidy: func() {}}
 
