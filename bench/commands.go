@@ -53,7 +53,7 @@ var jobs = []job{
 	{"remove async --all --force", "async", "DELETE" + ofQueue, 0}, {"failed:remove --all --force", "failed", "DELETE" + ofQueue, 0},
 	{"move async --to=recorded --all --force", "async", shiftSQL, 0}, {"failed:retry --all --force", "failed", shiftSQL, 0},
 	{"edit async --all --due=1h --force", "async", changeSQL, 1}, {"edit async --all --set=n=5 --force", "async", changeSQL, 1},
-	{"import --force", "async", addSQL, 2}, {`send --transport=async --type=App\Message\OrderPlaced`, "async", addSQL, 2},
+	{"import --force", "async", addSQL, 2}, {`send --transport=steps --type=App\Message\OrderPlaced`, "steps", addSQL, 2},
 	{"inbox:prune", "async", "DELETE FROM messenger_inbox", 1},
 }
 
@@ -89,7 +89,7 @@ func (b *bench) commands() {
 // makeModels keeps a waiting message, and a failed one of 5 kB.
 func (b *bench) makeModels() {
 	b.prepare("async", 1)
-	b.consume("async", 1, "--worker", `read -r line; printf '{"id":"1","result":"fail","error":"%s"}\n' "$(seq -s ' at line ' 330)" >&3`)
+	b.consume("async", 1, "--worker", `read -r line; printf '{"id":"2","result":"fail","error":"%s"}\n' "$(seq -s ' at line ' 330)" >&3`)
 	b.fill("async", 1)
 	b.sql("CREATE TABLE models AS TABLE messenger_messages")
 	b.sql("INSERT INTO models SELECT id, body, headers, 'steps', created_at, available_at FROM models WHERE queue_name = 'async'")

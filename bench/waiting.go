@@ -100,10 +100,13 @@ func (b *bench) compareFleets(title string, shop *bench, serviceTime time.Durati
 
 func (b *bench) waiting() {
 	f := b.compareFleets("32 handlers of the shop that wait 20 ms", b.shop("Call"), 20*time.Millisecond,
-		symfonyFleet(callers), symfonyFleet(callers, fetchSize), b.ourFleet(callers))
-	b.target("rate over "+fetchSize, ratio(f[inRate][2], f[inRate][1]), 1.05, 1.2)
+		symfonyFleet(callers), symfonyFleet(callers, fetchSize), b.ourFleet(callers),
+		fleet{"Limit: 32 of Symfony's Worker fed from memory", callers, callers, []string{"php", "bin/console", "messenger:consume", "memory"}})
+	b.report("the limit over "+fetchSize, ratio(f[inRate][3], f[inRate][1]))
+	b.beyondReach("rate over "+fetchSize, ratio(f[inRate][2], f[inRate][1]), 1.05)
+	b.target("rate over the limit", ratio(f[inRate][2], f[inRate][3]), 0.95, 0.99)
 	b.target("memory over "+fetchSize, ratio(f[inMemory][2], f[inMemory][1]), 0.35, 0.25)
-	b.draw("32 Symfony handlers that wait 20 ms", f[inRate]...)
+	b.draw("32 Symfony handlers that wait 20 ms", f[inRate][:3]...)
 }
 
 func (b *bench) largeApplication() {

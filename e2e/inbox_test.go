@@ -340,3 +340,32 @@ func TestHandlerThatEndsTheInboxsTransactionNeitherLosesNorRepeats(t *testing.T)
 		}
 	})
 }
+
+func TestBridgesInboxWorksWhetherOrNotItsPlansAreKept(t *testing.T) {
+	for name, c := range map[string]struct {
+		arrange func(*project)
+		job     string
+		kept    string
+	}{
+		"a session of its own":       {func(*project) {}, "ok", "4"},
+		"a pooler":                   {func(p *project) { p.behindPgBouncer() }, "ok", "0"},
+		"the other driver":           {func(p *project) { p.edit("src/Database.php", "'pdo_pgsql'", "'pgsql'") }, "ok", "0"},
+		"a handler that deallocates": {func(p *project) { p.does("free", `$db->executeStatement('DEALLOCATE ALL')`) }, "free", "0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newTrial(t, testenv.Symfony)
+			p.does("count", `Note::add('kept', (string) $db->fetchOne("SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'msgctl%'"))`)
+			p.own("transports: {high: {inbox: true}}")
+			p.ok("setup-transports")
+			c.arrange(p)
+			for _, m := range [][2]string{{"first", "ok"}, {`it's \' ? :a; --`, c.job}, {`it's \' ? :a; --`, c.job}, {"last", "count"}} {
+				p.ok("send", `--type=App\Trial\Job`, "--transport=high", "--id="+m[0], `{"do":"`+m[1]+`"}`)
+			}
+			contains(t, p.drainThroughPostponements(), "handled=3 forwarded=0 retried=0 failed=0", "duplicates=1")
+			equal(t, "entries", column[string](p, "SELECT message_id FROM messenger_inbox ORDER BY 1"), []string{"first", `it's \' ? :a; --`, "last"})
+			equal(t, "effects", len(p.effects()), 6)
+			equal(t, "prepared statements", p.lines("kept"), []string{c.kept})
+		})
+	}
+}

@@ -51,9 +51,19 @@ final class Connections
 
         return match (true) {
             $native instanceof \PDO => $native->inTransaction(),
-            $native instanceof \PgSql\Connection => \PGSQL_TRANSACTION_IDLE !== pg_transaction_status($native),
+            $native instanceof \PgSql\Connection => \PGSQL_TRANSACTION_IDLE !== self::statusOf($native),
             default => $connection->isTransactionActive(),
         };
+    }
+
+    /** DBAL leaves the end of each answer unread, and until that is read the connection counts as busy. */
+    private static function statusOf(\PgSql\Connection $native): int
+    {
+        do {
+            $unread = @pg_get_result($native);
+        } while ($unread);
+
+        return pg_transaction_status($native);
     }
 
     public static function isPostgres(Connection $connection): bool

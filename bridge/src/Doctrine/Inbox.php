@@ -21,16 +21,23 @@ final class Inbox
     /**
      * The transaction is our own doing, so the server's limits on its length must not end it.
      * The keepalives make the server let go instead, if our own host is lost.
+     *
+     * This is sent together with the statements that follow it, so they find what they need in settings.
      */
-    private const BEGIN_SQL = "SELECT current_setting('lock_timeout'), current_setting('enable_seqscan'),
+    private const BEGIN_SQL = "SELECT set_config('msgctl.lock_timeout', current_setting('lock_timeout'), true),
+        set_config('msgctl.enable_seqscan', current_setting('enable_seqscan'), true), set_config('msgctl.entry', '', true),
         set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true),
         set_config('idle_in_transaction_session_timeout', '0', true),
         CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END,
         set_config('tcp_keepalives_idle', '10', true), set_config('tcp_keepalives_interval', '2', true),
         set_config('tcp_keepalives_count', '5', true)";
+    private const NOTE_PLACE_SQL = " RETURNING set_config('msgctl.entry', CAST(ctid AS text), true)";
     /** It finds the row by its place. Under SERIALIZABLE, reading an index or the table would conflict with every other worker's entry. */
-    private const UNDO_SQL = "WITH gone AS (DELETE FROM %s WHERE ctid = CAST(? AS tid))
-        SELECT txid_current(), set_config('lock_timeout', ?, true), set_config('enable_seqscan', ?, true)";
+    private const UNDO_SQL = "DELETE FROM %s WHERE ctid = CAST(nullif(current_setting('msgctl.entry'), '') AS tid)
+        RETURNING txid_current(), set_config('lock_timeout', current_setting('msgctl.lock_timeout'), true),
+        set_config('enable_seqscan', current_setting('msgctl.enable_seqscan'), true)";
+
+    private Statements $statements;
     /** Of the message in hand, if it is ours to record. */
     private ?InboxEntry $entry = null;
     private bool $begun = false;
@@ -44,6 +51,7 @@ final class Inbox
      */
     public function __construct(private ?ConnectionRegistry $doctrine, private array $native, private array $closing)
     {
+        $this->statements = new Statements();
     }
 
     /** Tells msgctl what it needs in order to refuse an inbox that cannot work. */
@@ -146,6 +154,9 @@ final class Inbox
                 $this->insertEntry($db, $transaction, reconnected: $session->get() !== Connections::native($db));
             }
         } catch (\Throwable $e) {
+            if ($this->statements->wereLostIn($e)) {
+                $this->obstacle = 'the application has deallocated the inbox\'s statements';
+            }
             try {
                 for ($level = $db->getTransactionNestingLevel(); $level > 0; --$level) {
                     $db->rollBack();
@@ -171,9 +182,12 @@ final class Inbox
      */
     private function lockEntry(Connection $db): string|false
     {
-        [$lockTimeout, $scans] = $db->fetchNumeric(self::BEGIN_SQL);
         try {
-            $row = $db->fetchOne($this->insertSql('true').' RETURNING ctid', [$this->entry->consumer, $this->entry->id]);
+            $transaction = $this->statements->fetchOne($db, [
+                self::BEGIN_SQL => [],
+                $this->insertSql('true').self::NOTE_PLACE_SQL => [$this->entry->consumer, $this->entry->id],
+                sprintf(self::UNDO_SQL, $this->entry->table) => [],
+            ]);
         } catch (DriverException $e) {
             $this->obstacle = match (true) {
                 '55P03' === $e->getSQLState() => 'another worker holds its inbox entry',
@@ -184,14 +198,14 @@ final class Inbox
             throw $e;
         }
 
-        return $row ? (string) $db->fetchOne(sprintf(self::UNDO_SQL, $this->entry->table), [$row, $lockTimeout, $scans]) : false;
+        return false === $transaction ? false : (string) $transaction;
     }
 
     /** After an SQL error that a handler swallowed, this fails, where COMMIT would roll back without a word. */
     private function insertEntry(Connection $db, string $transaction, bool $reconnected): void
     {
         $key = [$this->entry->consumer, $this->entry->id];
-        $intact = $db->executeStatement($this->insertSql('txid_current() = ?'), [...$key, $transaction]);
+        $intact = $this->statements->fetchOne($db, [$this->insertSql('txid_current() = ?').' RETURNING 1' => [...$key, $transaction]]);
         if (1 !== $db->getTransactionNestingLevel()) {
             throw new \LogicException('A handler left a transaction of its own open, so the inbox\'s was rolled back.');
         }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/pg"
 	"msgctl/internal/transport"
@@ -14,9 +16,9 @@ import (
 // rewriteSQL is a move within one queue. The row keeps its id, so that an
 // operator can follow a message through its retries.
 const rewriteSQL = `
-UPDATE ONLY {table} m SET body = coalesce($2, body), headers = coalesce($3, headers), delivered_at = NULL,
-  available_at = coalesce($5::timestamptz AT TIME ZONE {zone}, {due})
-FROM (SELECT $4::interval AS delay) d WHERE m.ctid = $1`
+UPDATE ONLY {table} m SET body = coalesce(d.body, m.body), headers = coalesce(d.headers, m.headers), delivered_at = NULL,
+  available_at = coalesce(at AT TIME ZONE {zone}, {due})
+FROM unnest($1::tid[], $2::interval[], $3::timestamptz[], $4::text[], $5::text[]) d(place, delay, at, headers, body) WHERE m.ctid = place`
 
 // What was too large to read is copied by the server, and never enters our memory,
 // unless it has to go to another database.
@@ -75,15 +77,21 @@ func commitError(err error, wrote bool) error {
 }
 
 func (q *Queue) rewrite(ctx context.Context, tx pgx.Tx, ours held, moves []transport.Move) error {
-	var batch pgx.Batch
-	sql := q.sql(rewriteSQL)
+	var places []pgtype.TID
+	var delays []time.Duration
+	var times []pgtype.Timestamptz
+	var headers, bodies []*string
 	for _, move := range moves {
 		body := &move.Body
 		if move.From.Oversized() || move.Body == move.From.Body {
 			body = nil
 		}
-		q.queueWrite(&batch, 1, sql, ours[receiptOf(move.From)], body, newHeaders(move), move.Delay, dueAt(move.Outgoing))
+		places = append(places, ours[receiptOf(move.From)])
+		delays, times = append(delays, move.Delay), append(times, dueAt(move.Outgoing))
+		headers, bodies = append(headers, newHeaders(move)), append(bodies, body)
 	}
+	var batch pgx.Batch
+	q.queueWrite(&batch, len(moves), q.sql(rewriteSQL), places, delays, times, headers, bodies)
 	q.queueDeathsUpdate(&batch, ours, true)
 	q.queueNotify(&batch)
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
