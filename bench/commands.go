@@ -48,7 +48,7 @@ type job struct {
 
 var jobs = []job{
 	{"stats", "async", countSQL, 1}, {"doctor --max-age=1h", "async", countSQL, 1}, {"show async", "async", firstSQL, 1},
-	{"show async --stats", "async", readAllSQL, 1}, {"find n=7", "async", readAllSQL, 1}, {"export async", "async", readAllSQL, 1},
+	{"show async --stats", "async", readAllSQL, 1}, {"find n=7", "async", "TABLE messenger_messages", 1}, {"export async", "async", readAllSQL, 1},
 	{"failed:show", "failed", firstSQL, 1}, {"failed:show --where=n=7", "failed", readAllSQL, 1}, {"export failed", "failed", readAllSQL, 1},
 	{"remove async --all --force", "async", "DELETE" + ofQueue, 0}, {"failed:remove --all --force", "failed", "DELETE" + ofQueue, 0},
 	{"move async --to=recorded --all --force", "async", shiftSQL, 0}, {"failed:retry --all --force", "failed", shiftSQL, 0},
@@ -64,9 +64,6 @@ func (b *bench) commands() {
 	b.makeModels()
 	defer b.sql("DROP TABLE models")
 	for _, j := range jobs {
-		if only := os.Getenv("COMMAND"); !strings.HasPrefix(j.args, only) {
-			continue
-		}
 		sized := func(n int) multiSide {
 			return multiSide{fmt.Sprint("msgctl, ", n), func() []float64 { return b.timeCommand(j, n) }}
 		}
@@ -75,6 +72,14 @@ func (b *bench) commands() {
 		b.target("ten times the input", ratio(f[0][1], f[0][0]), 12, 10)
 		b.target("CPU time over the bare SQL", ratio(f[1][1], f[1][2]), 10, 3)
 	}
+}
+
+// oddJobs times what has no bare SQL.
+func (b *bench) oddJobs() {
+	b.write("msgctl.yaml", commandSettings)
+	defer b.write("msgctl.yaml", settings)
+	b.makeModels()
+	defer b.sql("DROP TABLE models")
 	b.growth("msgctl failed:retry --handle", many/5, func(n int) float64 {
 		b.prepareUntuned("failed", n)
 		defer b.expectRows("failed", 0)

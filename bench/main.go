@@ -22,7 +22,7 @@ type group struct {
 // groups run in this order. Each stands by itself.
 var groups = []group{
 	{"bridge", (*bench).bridge}, {"orm", (*bench).orm}, {"waiting", (*bench).waiting}, {"large", (*bench).largeApplication},
-	{"batch", (*bench).batches}, {"kinds", (*bench).kinds}, {"commands", (*bench).commands},
+	{"batch", (*bench).batches}, {"kinds", (*bench).kinds}, {"commands", (*bench).commands}, {"odd", (*bench).oddJobs},
 	{"from-rabbitmq", (*bench).readRabbitMQ}, {"from-redis", (*bench).readRedis}, {"from-beanstalkd", (*bench).readBeanstalkd},
 	{"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements},
 	{"relay", (*bench).relays}, {"redis", (*bench).redis}, {"rabbitmq", (*bench).rabbitMQ},

@@ -139,7 +139,6 @@ func runWorker(ctx context.Context, app *app, opts consumeOptions, names []strin
 		return err
 	}
 
-	consume.BoundGarbage()
 	app.announce()
 	app.log.Info("consuming", "transports", strings.Join(names, ","), "concurrency", (*rangeValue)(&opts.Concurrency).String())
 	opts.Handlers.Lifetime = worker.Lifetime()

@@ -2,7 +2,6 @@ package cmd
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -81,7 +80,7 @@ type jsonWriter struct{ io.Writer }
 func (w jsonWriter) Write(text []byte) (int, error) {
 	out := bufio.NewWriter(w.Writer) // which keeps the first error
 	for rest := text; len(rest) > 0; {
-		i := bytes.IndexFunc(rest, func(r rune) bool { return steers(r) && r != '\n' })
+		i := indexSteering(rest)
 		if i < 0 {
 			_, _ = out.Write(rest)
 			break
@@ -95,6 +94,19 @@ func (w jsonWriter) Write(text []byte) (int, error) {
 		return 0, fmt.Errorf("%w: %w", errOutput, err)
 	}
 	return len(text), nil
+}
+
+// indexSteering returns where the first character is that steers a terminal and is no line break, or -1.
+func indexSteering(text []byte) int {
+	for i, b := range text {
+		if b >= ' ' && b <= '~' || b == '\n' || !utf8.RuneStart(b) {
+			continue
+		}
+		if r, _ := utf8.DecodeRune(text[i:]); steers(r) {
+			return i
+		}
+	}
+	return -1
 }
 
 // printEither prints a table, or as JSON one object a line.

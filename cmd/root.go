@@ -26,6 +26,7 @@ Exit status:
 
 // Main runs the process's command line, and returns its exit status.
 func Main() int {
+	boundGarbage()
 	signals := watchSignals()
 	defer signals.close()
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, signals: signals}

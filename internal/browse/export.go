@@ -35,7 +35,8 @@ func (e *Entry) ExportLine() []byte {
 		line.CreatedAt, line.AvailableAt = created.Format(time.RFC3339Nano), available.Format(time.RFC3339Nano)
 		line.Queue = e.Queue.Settings.Queue.Name
 	}
-	line.Undecodable = !e.SetAside && Readable(e.Encoded, e.Queue.owner) != nil
+	isKnownReadable := e.Envelope != nil && e.Envelope.Encoding() != envelope.Opaque && len(e.Queue.owner.Signing.Secrets) == 0
+	line.Undecodable = !e.SetAside && !isKnownReadable && Readable(e.Encoded, e.Queue.owner) != nil
 	var out bytes.Buffer
 	enc := json.NewEncoder(&out)
 	enc.SetEscapeHTML(false)
@@ -68,8 +69,9 @@ func Exportable(entries []*Entry, skip func(*Entry, string)) []*Entry {
 
 // Export writes a line for each of the cursor's messages, and returns how many. skip is as in Exportable.
 func Export(ctx context.Context, c *Cursor, out io.Writer, skip func(*Entry, string)) (count int, err error) {
+	var page []byte
 	err = c.Each(ctx, func(entries []*Entry) error {
-		var page []byte
+		page = page[:0]
 		for _, e := range Exportable(entries, skip) {
 			page = append(page, e.ExportLine()...)
 			count++

@@ -1,32 +1,13 @@
 package consume
 
 import (
-	"os"
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 
 	"msgctl/internal/consume/sched"
 )
 
-const (
-	heapGrowth   = 14 << 20
-	largeMessage = 16 << 20
-)
-
-// BoundGarbage lets the heap grow between two collections by about heapGrowth, and by at least
-// a tenth, unless GOGC is set. Go's default lets the heap double. That collects a
-// worker's small heap needlessly often, and costs hundreds of megabytes with a large message.
-func BoundGarbage() {
-	if os.Getenv("GOGC") != "" {
-		return
-	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	// The percentage can outlast the next collection, by when the first claims have multiplied a small heap. So it has a ceiling.
-	debug.SetGCPercent(int(min(200, max(10, 100*heapGrowth/max(live[0].Value.Uint64(), 1)))))
-	runtime.AddCleanup(new(*int), func(struct{}) { BoundGarbage() }, struct{}{}) // which runs after the next collection
-}
+const largeMessage = 16 << 20
 
 // freeCopies gives back the memory of the copies that one stage has made of a large message, before the next stage makes its own.
 func (j *job) freeCopies() {

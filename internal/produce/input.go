@@ -18,7 +18,7 @@ import (
 
 const (
 	pageCount, pageBytes = 2000, 8 << 20
-	// keptBytes is how much of an Input stays in memory once it is encoded. A larger one is encoded again as it is written.
+	// keptBytes is how much of an Input stays in memory once it is encoded. The rest is encoded as it is written.
 	keptBytes = 16 << 20
 	// overhead is about what a message takes in memory beyond its text.
 	overhead = 100
@@ -30,33 +30,49 @@ type Input struct {
 	Model    Message
 	Numbered bool // an error names its line, even if that is the first
 
-	// Count and Senders are known after Check.
+	// Senders are known after Check. Count is 0 after that only if there is no message, and complete after SendTo.
 	Count   int
 	Senders []transport.Sender
 
 	producer *Producer
 	firstID  uuid.UUID
-	size     int
-	took     time.Duration
-	kept     [][]transport.Outbound
+	kept     []page
+	pace     time.Duration // of encoding one message
 }
 
-// Check encodes every message, and writes none.
+// page is some encoded messages.
+type page struct {
+	*Batch
+	end place
+}
+
+// place is where a payload begins in the text, and its number from 0.
+type place struct{ offset, number int }
+
+var errEnough = errors.New("enough has been checked")
+
+// Check encodes the messages, and writes none. It leaves most of a long text to SendTo if that can take back what it has written.
 func (in *Input) Check(ctx context.Context, p *Producer) error {
 	in.producer, in.firstID = p, uuid.Must(uuid.NewV7())
-	start := time.Now()
-	err := in.encode(ctx, func(page []transport.Outbound, count, size int) error {
-		in.Count, in.size, in.Senders = in.Count+count, in.size+size, nil
-		for _, out := range page {
+	start, size := time.Now(), 0
+	err := in.encode(ctx, place{}, func(next page) error {
+		in.Senders = nil
+		for _, out := range next.Outbound {
 			in.Senders = append(in.Senders, out.To)
 		}
-		in.kept = append(in.kept, page)
-		if in.size > keptBytes {
-			in.kept = nil
+		if size < keptBytes {
+			in.kept = append(in.kept, next)
+			size += next.Size + overhead*pageCount
+		}
+		if _, isTable := in.Senders[0].(transport.PagedSender); isTable && len(in.Senders) == 1 && size >= keptBytes {
+			return errEnough
 		}
 		return nil
 	})
-	in.took = time.Since(start)
+	in.pace = time.Since(start) / time.Duration(max(in.Count, 1))
+	if errors.Is(err, errEnough) {
+		return nil
+	}
 	return err
 }
 
@@ -73,18 +89,16 @@ func (in *Input) ID(number int) string {
 // SendTo writes the messages for one of the Senders, and returns how many it is known to have stored. A table stores all or none.
 func (in *Input) SendTo(ctx context.Context, sender int) (stored int, err error) {
 	pages := func(write func([]transport.Outgoing) error) error {
-		if in.kept == nil {
-			return in.encode(ctx, func(page []transport.Outbound, _, _ int) error { return write(page[sender].Messages) })
-		}
-		for _, page := range in.kept {
-			if err := write(page[sender].Messages); err != nil {
+		for _, kept := range in.kept {
+			if err := write(kept.Outbound[sender].Messages); err != nil {
 				return err
 			}
 		}
-		return nil
+		return in.encode(ctx, in.kept[len(in.kept)-1].end, func(next page) error { return write(next.Outbound[sender].Messages) })
 	}
 	if table, ok := in.Senders[sender].(transport.PagedSender); ok {
-		return 0, table.SendPages(ctx, in.Count, in.size, 2*in.took, pages)
+		most := bytes.Count(in.Text, []byte("{"))
+		return 0, table.SendPages(ctx, most, 2*len(in.Text), 4*time.Duration(most)*in.pace, pages)
 	}
 	err = pages(func(page []transport.Outgoing) error {
 		err := in.Senders[sender].Send(ctx, page)
@@ -98,29 +112,31 @@ func (in *Input) SendTo(ctx context.Context, sender int) (stored int, err error)
 	return stored, err
 }
 
-func (in *Input) encode(ctx context.Context, take func(page []transport.Outbound, count, size int) error) error {
-	window := &io.LimitedReader{R: bytes.NewReader(in.Text)}
+func (in *Input) encode(ctx context.Context, from place, take func(page) error) error {
+	window := &io.LimitedReader{R: bytes.NewReader(in.Text[from.offset:])}
 	dec := json.NewDecoder(window)
-	for number := 0; ctx.Err() == nil; {
-		batch, first := in.producer.NewBatch(), number
-		for ; number-first < pageCount && batch.Size < pageBytes; number++ {
-			rest := bytes.TrimLeft(in.Text[dec.InputOffset():], " \t\r\n")
+	for at := from; ctx.Err() == nil; {
+		batch, first := in.producer.NewBatch(), at.number
+		for ; at.number-first < pageCount && batch.Size < pageBytes; at.number++ {
+			rest := bytes.TrimLeft(in.Text[at.offset:], " \t\r\n")
 			if len(rest) == 0 {
 				break
 			}
 			window.N = envelope.MaxSize + 1 // so that an endless value is not copied
-			err := in.add(dec, batch, number)
+			err := in.add(dec, batch, at.number)
 			if err != nil && window.N == 0 {
 				err = envelope.CheckSize(len(rest))
 			}
 			if err != nil {
 				return in.locate(err, len(in.Text)-len(rest))
 			}
+			at.offset = from.offset + int(dec.InputOffset())
 		}
-		if number == first {
+		if at.number == first {
 			return nil
 		}
-		if err := take(batch.Outbound, number-first, batch.Size+overhead*(number-first)); err != nil {
+		in.Count = max(in.Count, at.number)
+		if err := take(page{batch, at}); err != nil {
 			return err
 		}
 	}

@@ -35,11 +35,20 @@ func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 
 // SendPages implements transport.PagedSender.
 func (q *Queue) SendPages(ctx context.Context, count, size int, making time.Duration, pages func(func([]transport.Outgoing) error) error) error {
-	const patientSQL = `; SET LOCAL idle_in_transaction_session_timeout = 0`
+	const patientSQL = `SET LOCAL idle_in_transaction_session_timeout = 0`
 	more := making + allowance(count, size)
-	return q.transactLong(ctx, pg.BeginWriteSQL+pg.DurableSQL+patientSQL, more, func(ctx context.Context, tx pgx.Tx) error {
-		return pages(func(page []transport.Outgoing) error { return q.insert(ctx, tx, page) })
+	var ownErr, pagesErr error
+	err := q.transactLong(ctx, pg.BeginWriteSQL+pg.DurableSQL+patientSQL, more, func(ctx context.Context, tx pgx.Tx) error {
+		pagesErr = pages(func(page []transport.Outgoing) error {
+			ownErr = q.insert(ctx, tx, page)
+			return ownErr
+		})
+		return pagesErr
 	})
+	if pagesErr != nil && ownErr == nil { // it is not the database's
+		return pagesErr
+	}
+	return err
 }
 
 // SendInOrder implements transport.OrderedSender. The rows of one transaction get their ids in order.
