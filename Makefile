@@ -52,7 +52,7 @@ lint:
 	@scripts/install.sh lint
 	cd bridge && phpcs -q
 	$(GOLANGCI_LINT) run
-	for module in internal/testenv/sqsd internal/testenv/otlpd bench/riverbench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
+	for module in internal/testenv/sqsd internal/testenv/otlpd bench/riverbench scripts/image; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
 	go run ./scripts/plain
 
 chaos:

@@ -29,18 +29,6 @@ func cpuTime(pid int) (spent time.Duration) {
 	return spent
 }
 
-// family returns a process and all its descendants.
-func family(pid int) []int {
-	pids := []int{pid}
-	for _, list := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
-		children, _ := os.ReadFile(list) // the thread may have ended
-		for child := range strings.FieldsSeq(string(children)) {
-			pids = append(pids, family(must(strconv.Atoi(child)))...)
-		}
-	}
-	return pids
-}
-
 type stat struct {
 	parent        int
 	childrensTime time.Duration // the CPU time of those that have ended

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"msgctl/internal/testenv"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -61,7 +62,7 @@ func (b *bench) observe(shop *bench, f fleet, serviceTime time.Duration, look fu
 	waitUntil("every slot calls the service", func() bool { return s.callers() == f.slots })
 	var pids []int
 	for _, cmd := range started {
-		pids = append(pids, family(cmd.Process.Pid)...)
+		pids = append(pids, testenv.Family(cmd.Process.Pid)...)
 	}
 	look(s, pids)
 }

@@ -15,7 +15,8 @@ import (
 // These equal the constants of src/Version.php, which says when each rises.
 const (
 	Protocol = 4
-	Revision = 2
+	// Release is the version of msgctl, and of its bundle.
+	Release = "0.3.0"
 )
 
 // Variable is set for a PHP process that msgctl talks to.

@@ -28,26 +28,33 @@ func project(t *testing.T, files map[string]string) string {
 }
 
 // If this fails, the bundle has changed. Decide whether msgctl must refuse the one before, and then raise Protocol.
-// Raise Revision if the one before was released. Then record the decision by running this test with UPDATE=1.
+// Raise Release if the one before was released. Then record the decision by running this test with UPDATE=1.
 func TestBundleChangesOnlyWithADecisionAboutItsNumbers(t *testing.T) {
 	sum := sha256.New()
 	for _, f := range contents() {
 		_, _ = fmt.Fprintf(sum, "%s %s", f.path, f.content)
 	}
 	const record = "testdata/version.txt"
-	now := fmt.Sprintf("protocol %d, revision %d, files %x\n", Protocol, Revision, sum.Sum(nil))
+	now := fmt.Sprintf("protocol %d, release %s, files %x\n", Protocol, Release, sum.Sum(nil))
 	if golden.Updating() {
 		must(t, os.WriteFile(record, []byte(now), 0o644))
 	}
 	if recorded, _ := os.ReadFile(record); string(recorded) != now {
 		t.Errorf("the bundle has changed since %s was written: see the comment on this test", record)
 	}
+}
 
-	version, err := files.ReadFile("src/Version.php")
-	must(t, err)
-	for _, constant := range []string{fmt.Sprintf("PROTOCOL = %d;", Protocol), fmt.Sprintf("REVISION = %d;", Revision)} {
-		if !strings.Contains(string(version), constant) {
-			t.Errorf("Version.php lacks %s", constant)
+func TestBinaryBundleAndChangelogHaveOneVersion(t *testing.T) {
+	for _, c := range []struct{ file, text string }{
+		{"src/Version.php", fmt.Sprintf("PROTOCOL = %d;", Protocol)},
+		{"src/Version.php", "RELEASE = '" + Release + "';"},
+		{"../composer.json", `"version": "` + Release + `"`},
+		{"../CHANGELOG.md", "# Changelog\n\n## " + Release + "\n"},
+	} {
+		content, err := os.ReadFile(c.file)
+		must(t, err)
+		if !strings.Contains(string(content), c.text) {
+			t.Errorf("%s lacks %q", c.file, c.text)
 		}
 	}
 }

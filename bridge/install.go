@@ -100,7 +100,7 @@ func findOutdatedContainers(project fs.FS) (paths []string) {
 			continue
 		}
 		class, _ := fs.ReadFile(project, filepath.Join(filepath.Dir(path), string(named[1])))
-		current := bytes.Contains(class, fmt.Appendf(nil, "'msgctl.revision' => %d,", Revision))
+		current := bytes.Contains(class, fmt.Appendf(nil, "'msgctl.release' => '%s',", Release))
 		if bytes.Contains(class, []byte("'msgctl.")) && !current {
 			paths = append(paths, path)
 		}

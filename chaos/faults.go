@@ -1,9 +1,13 @@
 package main
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -25,6 +29,7 @@ var faults = append([]fault{
 	{"SIGKILL of a worker with keys", kill(keyed)},
 	{"SIGKILL of msgctl run", kill(pools)},
 	{"restart of the workers of msgctl run", restartPools},
+	{"SIGKILL of the parent of a worker's slots", killParent},
 	{"SIGSTOP of a worker with keys", freeze(keyed)},
 	{"SIGSTOP of a consumer", freeze(consumer)},
 	{"SIGSTOP of a relay", freeze(relay)},
@@ -71,6 +76,39 @@ func kill(role role) func(*world, *rand.Rand) error {
 		pick(r, w.actors[role]).signal(syscall.SIGKILL)
 		return nil
 	}
+}
+
+// killParent also kills one of the slots now and then, so that a new parent has to start.
+func killParent(_ *world, r *rand.Rand) error {
+	for range 600 { // another fault may just have ended them all
+		parents := findParents()
+		if len(parents) == 0 {
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		parent := pick(r, parents)
+		slots := testenv.Children(parent)
+		_ = syscall.Kill(parent, syscall.SIGKILL) // it may have ended
+		if len(slots) > 0 && r.IntN(2) == 0 {
+			_ = syscall.Kill(pick(r, slots), syscall.SIGKILL)
+		}
+		return nil
+	}
+	return errors.New("no worker has forked its slots")
+}
+
+// findParents returns those of our descendants that are PHP and have forked PHP.
+func findParents() (parents []int) {
+	forks := func(pid int) bool {
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return bytes.Contains(command, []byte("Fork/prepend.php"))
+	}
+	for _, pid := range testenv.Family(os.Getpid()) {
+		if forks(pid) && slices.ContainsFunc(testenv.Children(pid), forks) {
+			parents = append(parents, pid)
+		}
+	}
+	return parents
 }
 
 // restartPools has the workers of the shop replaced, as a deploy would.

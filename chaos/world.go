@@ -131,7 +131,7 @@ func (w *world) start(buildFlags []string) (err error) {
 	add(consumer, consume, handle("redis")...)
 	add(consumer, consume, handle("amqp", "redis", "--concurrency=2")...)
 	add(consumer, consume, handle("near", "far", "--concurrency=1..3")...)
-	add(consumer, consume, "app", "--project-dir=shop")
+	add(consumer, consume, "app", "--project-dir=shop", "--concurrency=2")
 	add(pools, []string{w.tools.Msgctl, "run", "--project-dir=shop"})
 	for range 3 {
 		add(keyed, consume, "steps", "amqp_steps", "redis_steps", "events", "--concurrency=2")
@@ -167,7 +167,7 @@ func (w *world) path(name string) string { return filepath.Join(w.tools.Dir, "ap
 func (w *world) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = w.path("."), w.log, w.log
-	cmd.Env = append(os.Environ(),
+	cmd.Env = append(os.Environ(), w.tools.Opcache,
 		"DATABASE_URL="+testenv.URL(w.sites[0].proxy.Port, "postgres"), "FAR_URL="+testenv.URL(w.sites[1].proxy.Port, "postgres"))
 	for i, name := range []string{"AMQP", "REDIS"} {
 		b := w.brokers[i]

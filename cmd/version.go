@@ -4,6 +4,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"msgctl/bridge"
 )
 
 func newVersionCommand(app *app) *cobra.Command {
@@ -16,13 +18,13 @@ func newVersionCommand(app *app) *cobra.Command {
 	}
 }
 
-// version is what the Go toolchain recorded: a tag or a date, and the commit.
+// version is that of the release, with the commit if the Go toolchain has recorded one.
 func version() string {
 	info, _ := debug.ReadBuildInfo() // a module's build always has it
 	for _, setting := range info.Settings {
 		if setting.Key == "vcs.revision" {
-			return info.Main.Version + " (commit " + setting.Value + ")"
+			return bridge.Release + " (commit " + setting.Value + ")"
 		}
 	}
-	return info.Main.Version
+	return bridge.Release
 }

@@ -9,6 +9,7 @@ import (
 )
 
 func TestPrefetchTakesFewRoundTripsAndNoMoreThanTheLimit(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []string{"classic", "quorum"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()

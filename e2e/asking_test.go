@@ -9,6 +9,7 @@ import (
 )
 
 func TestDecoratedTransportIsLeftToSymfony(t *testing.T) {
+	t.Parallel()
 	for name, throughFactory := range map[string]bool{"the transport": false, "the factory": true} {
 		t.Run(name, func(t *testing.T) {
 			onSymfony(t, func(t *testing.T, stack testenv.Stack) {

@@ -114,6 +114,7 @@ func TestMessageThatACopyBringsBackIsNotPassedOver(t *testing.T) {
 }
 
 func TestClaimThatOnlyACopyHasIsReleased(t *testing.T) {
+	t.Parallel()
 	for _, workers := range []string{"the same workers", "new workers"} {
 		t.Run(workers, func(t *testing.T) {
 			eachBadDay(t, ordered, func(t *testing.T, p *project, backUp backUp) {

@@ -41,6 +41,7 @@ func TestBreakerRidesOutAPartnersOutage(t *testing.T) {
 }
 
 func TestProbeNeverSpendsALastAttempt(t *testing.T) {
+	t.Parallel()
 	const settings = `
 failure_transport: failed
 transports:

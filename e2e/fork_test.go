@@ -106,6 +106,7 @@ func TestForkedSlotDiesAsAStartedOneDoes(t *testing.T) {
 }
 
 func TestDeathOfTheParentCostsNoMessageAnAttempt(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
@@ -173,6 +174,7 @@ func TestForkedSlotFollowsASwitchedLink(t *testing.T) {
 }
 
 func TestSlotsAreForkedBehindAnyConsole(t *testing.T) {
+	t.Parallel()
 	for name, arrange := range map[string]func(*project){
 		"options": func(p *project) { p.own("handler: {bridge: 'MARK=set php -d precision=7 bin/console --no-debug'}") },
 		"a wrapper": func(p *project) {
@@ -213,6 +215,7 @@ return fn (array $context) => new Symfony\Bundle\FrameworkBundle\Console\Applica
 }
 
 func TestSlotsStartByThemselvesWhereForkingIsNotSafe(t *testing.T) {
+	t.Parallel()
 	for takes, option := range map[string]string{
 		"with the extension pcntl": "disable_functions=pcntl_fork", "with opcache.enable": "opcache.enable=0",
 		"without opcache.file_cache_only": "opcache.file_cache_only=1", "": "",

@@ -342,6 +342,7 @@ func TestHandlerThatEndsTheInboxsTransactionNeitherLosesNorRepeats(t *testing.T)
 }
 
 func TestBridgesInboxWorksWhetherOrNotItsPlansAreKept(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		arrange func(*project)
 		job     string

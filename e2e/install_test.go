@@ -18,11 +18,16 @@ func (p *project) requireBundle() {
 	source, _ := filepath.Abs("..")
 	const commit = `cd "$1"; cp -r "$2/composer.json" "$2/bridge" .; git init -qb main; git add .; git -c user.name=test -c user.email=test@example.com commit -qm bundle`
 	p.launch("", "sh", "-ec", commit, "sh", repository, source).wait(0)
-	p.write("composer.json", `{"repositories": [{"type": "vcs", "url": "`+repository+`"}, {"packagist.org": false}],
+	p.requireBundleFrom("vcs", repository, "dev-main")
+}
+
+func (p *project) requireBundleFrom(kind, repository, version string) {
+	p.t.Helper()
+	p.write("composer.json", `{"repositories": [{"type": "`+kind+`", "url": "`+repository+`"}, {"packagist.org": false}],
 		"provide": {"symfony/console": "7.4", "symfony/framework-bundle": "7.4", "symfony/messenger": "7.4", "symfony/yaml": "7.4"}}`)
 	p.setenv("COMPOSER_HOME", p.t.TempDir())
 	p.setenv("COMPOSER_ALLOW_SUPERUSER", "1")
-	p.launch("", "composer", "require", "--no-interaction", "--no-audit", "msgctl/bundle:dev-main").wait(0)
+	p.launch("", "composer", "require", "--no-interaction", "--no-audit", "msgctl/bundle:"+version).wait(0)
 	p.edit("autoload.php", "require_once is_file(", "require_once __DIR__.'/debian.php';\nrequire_once is_file(")
 	p.edit("config/bundles.php", "return [", `return [Msgctl\MsgctlBundle::class => ['all' => true], `)
 }
@@ -82,7 +87,7 @@ func TestLastReleasesBridgeIsRefusedWithTheCommandThatMendsIt(t *testing.T) {
 func TestBundleOfAnotherVersionIsReportedAndOfAnotherProtocolRefused(t *testing.T) {
 	t.Parallel()
 	p := newTrial(t, testenv.Symfony)
-	p.edit("config/msgctl/src/Version.php", fmt.Sprint("REVISION = ", bridge.Revision), "REVISION = 99")
+	p.edit("config/msgctl/src/Version.php", bridge.Release, "99")
 	p.dispatch("high:ok")
 	contains(t, p.findings(2), "bridge:problem", "version 99")
 	contains(t, p.drainBridged().all(), "handled=1 ")

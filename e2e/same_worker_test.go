@@ -59,6 +59,7 @@ func TestListenersSeeTheFlagsThatTheUserGave(t *testing.T) {
 }
 
 func TestSetUpsOfRealApplicationsRunAsUnderSymfony(t *testing.T) {
+	t.Parallel()
 	for name, arrange := range map[string]func(*project){
 		"a replica":    (*project).withReplica,
 		"a middleware": func(p *project) { p.onConnect("", "SET search_path = public, pg_catalog") },

@@ -208,6 +208,7 @@ func TestHandlerWhoseFollowUpsWereThrownAwayRunsAgain(t *testing.T) {
 }
 
 func TestRetriesGoWhereTheApplicationSendsThem(t *testing.T) {
+	t.Parallel()
 	for name, arrange := range map[string]func(*project){
 		"its own listener": (*project).withOwnRetries,
 		"its own locator": func(p *project) {

@@ -12,11 +12,11 @@ description: |
 recommends: [ca-certificates]
 umask: 0o022
 contents:
-  - {src: dist/parts/msgctl, dst: /usr/bin/msgctl, file_info: {mode: 0o755}}
-  - {src: dist/parts/man/*, dst: /usr/share/man/man1/}
-  - {src: dist/parts/bash, dst: /usr/share/bash-completion/completions/msgctl}
-  - {src: dist/parts/zsh, dst: /usr/share/zsh/vendor-completions/_msgctl}
-  - {src: dist/parts/fish, dst: /usr/share/fish/vendor_completions.d/msgctl.fish}
+  - {src: "${PARTS}/msgctl", expand: true, dst: /usr/bin/msgctl, file_info: {mode: 0o755}}
+  - {src: "${PARTS}/man/*", expand: true, dst: /usr/share/man/man1/}
+  - {src: "${PARTS}/bash", expand: true, dst: /usr/share/bash-completion/completions/msgctl}
+  - {src: "${PARTS}/zsh", expand: true, dst: /usr/share/zsh/vendor-completions/_msgctl}
+  - {src: "${PARTS}/fish", expand: true, dst: /usr/share/fish/vendor_completions.d/msgctl.fish}
   - {src: examples/deploy/msgctl@.service, dst: /lib/systemd/system/msgctl@.service}
   - {dst: /etc/msgctl, type: dir}
   - {src: LICENSE, dst: /usr/share/doc/msgctl/copyright}

@@ -26,10 +26,10 @@ final class MsgctlBundle extends Bundle
     /** The loader of setup-bridge calls this too, so an application that has both calls it twice. */
     public function build(ContainerBuilder $container): void
     {
-        if ($container->hasParameter('msgctl.revision')) {
+        if ($container->hasParameter('msgctl.release')) {
             return;
         }
-        $container->setParameter('msgctl.revision', Version::REVISION);
+        $container->setParameter('msgctl.release', Version::RELEASE);
         $container->addCompilerPass(new SchemaFilterPass(), PassConfig::TYPE_BEFORE_OPTIMIZATION, 10); // before DoctrineBundle's
         $container->addCompilerPass(new WorkerPass(), PassConfig::TYPE_BEFORE_OPTIMIZATION, self::LATE);
         $container->addCompilerPass(new ApplicationPass(), PassConfig::TYPE_BEFORE_OPTIMIZATION, self::LATE);

@@ -14,8 +14,8 @@ final class Version
 {
     /** Rises with each change that msgctl and the bundle must make together, or that safety needs. msgctl refuses another number. */
     public const PROTOCOL = 4;
-    /** Rises with every release of the bundle. msgctl doctor reports another number. */
-    public const REVISION = 2;
+    /** The version of msgctl that this bundle comes with. msgctl doctor reports another one. */
+    public const RELEASE = '0.3.0';
 
     public static function ofSymfony(): string
     {

@@ -101,9 +101,9 @@ func (e *exam) inboxRetention(context.Context) {
 func (e *exam) bridge(context.Context) {
 	if err := e.config.CheckBridge(); err != nil {
 		e.find(refusedRemedy, "%v", err)
-	} else if revision := e.config.Answer.Revision; e.config.Answered() && revision != bridge.Revision {
+	} else if release := e.config.Answer.Release; e.config.Answered() && release != bridge.Release {
 		e.find("To get its corrections, "+bridge.Update+".",
-			"the application's bridge is version %d, and this msgctl comes with version %d", revision, bridge.Revision)
+			"the application's bridge is version %s, and this msgctl is version %s", release, bridge.Release)
 	}
 	if takes := e.config.Answer.ForkingTakes; takes != "" && *cmp.Or(e.config.Fork, new(true)) {
 		e.result.Advice = "Slots would need far less memory if they shared their compiled code. That takes " + takes + "."

@@ -19,8 +19,9 @@ type Answer struct {
 	Timezone string // of the times that its Doctrine transport writes
 	// ForkingTakes is what its PHP lacks for slots that share their compiled code, if anything.
 	ForkingTakes string
-	// Protocol and Revision are the bundle's, as they were when the container was compiled.
-	Protocol, Revision int
+	// Protocol and Release are the bundle's, as they were when the container was compiled.
+	Protocol int
+	Release  string
 }
 
 // Variable is the value of an %env()% expression.

@@ -44,7 +44,7 @@ final class SettingsPass implements CompilerPassInterface
             'decorated' => self::decorated($container),
             'factoryIsDecorated' => TransportFactory::class !== $factory->getClass(),
             'protocol' => Version::PROTOCOL,
-            'revision' => Version::REVISION,
+            'release' => Version::RELEASE,
         ], \JSON_PARTIAL_OUTPUT_ON_ERROR | \JSON_INVALID_UTF8_SUBSTITUTE)));
     }
 
