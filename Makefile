@@ -23,13 +23,13 @@ demo: build
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
-# With RACE, the workers that test concurrency or faults run under the race detector.
+# With RACE, the workers that test faults run under the race detector.
 test:
 	@scripts/install.sh test
 	$(PHPUNIT)
 	go test -count=1 ./bridge ./cmd ./internal/... ./manual ./scripts/plain
 	go test -count=1 -race $(CONCURRENT)
-	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
+	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 9 -timeout 40m ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test

@@ -48,8 +48,10 @@ type job struct {
 
 var jobs = []job{
 	{"stats", "async", countSQL, 1}, {"doctor --max-age=1h", "async", countSQL, 1}, {"show async", "async", firstSQL, 1},
-	{"show async --stats", "async", readAllSQL, 1}, {"find n=7", "async", "TABLE messenger_messages", 1}, {"export async", "async", readAllSQL, 1},
-	{"failed:show", "failed", firstSQL, 1}, {"failed:show --where=n=7", "failed", readAllSQL, 1}, {"export failed", "failed", readAllSQL, 1},
+	{"show async --stats", "async", readAllSQL, 1}, {"find n=7", "async", "TABLE messenger_messages", 1},
+	{"export async", "async", readAllSQL, 1},
+	{"failed:show", "failed", firstSQL, 1}, {"failed:show --where=n=7", "failed", readAllSQL, 1},
+	{"export failed", "failed", readAllSQL, 1},
 	{"remove async --all --force", "async", "DELETE" + ofQueue, 0}, {"failed:remove --all --force", "failed", "DELETE" + ofQueue, 0},
 	{"move async --to=recorded --all --force", "async", shiftSQL, 0}, {"failed:retry --all --force", "failed", shiftSQL, 0},
 	{"edit async --all --due=1h --force", "async", changeSQL, 1}, {"edit async --all --set=n=5 --force", "async", changeSQL, 1},
@@ -132,7 +134,8 @@ func (b *bench) timeCommand(j job, n int) []float64 {
 	cmd.Stdin = input
 	before := b.allServerTime()
 	took := milliseconds(func() {
-		if err := cmd.Run(); cmd.ProcessState.ExitCode() != 2 { // doctor and find tell of the other queue's rows
+		err := cmd.Run()
+		if cmd.ProcessState.ExitCode() != 2 { // doctor and find tell of the other queue's rows
 			check(err)
 		}
 	})

@@ -35,7 +35,8 @@ func (b *bench) kinds() {
 		flags []string
 	}{
 		{"exec", 3000, b, []string{"--exec=true"}}, {"worker", many, b, []string{"--worker=php worker.php"}},
-		{"http", many / 2, b, []string{"--http=" + endpoint.URL}}, {"sql", many / 2, b, []string{"--sql=SELECT 1"}}, {"bridge", many / 2, shop, nil},
+		{"http", many / 2, b, []string{"--http=" + endpoint.URL}}, {"sql", many / 2, b, []string{"--sql=SELECT 1"}},
+		{"bridge", many / 2, shop, nil},
 	} {
 		b.growth("Four slots of the kind "+kind.name, kind.n, func(n int) float64 {
 			b.prepare("async", n)

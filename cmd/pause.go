@@ -29,7 +29,8 @@ func newPauseCommand(app *app) *cobra.Command {
 		Use:   "pause [transport...]",
 		Short: "Keep msgctl workers from taking a transport's messages",
 		Long: `Keep msgctl workers, also those that start later, from taking the messages of some transports.
-Running handlers finish, and producers go on. Symfony's workers are not paused. A pause replaces the one before it, but --all shortens none.`,
+Running handlers finish, and producers go on. Symfony's workers are not paused.
+A pause replaces the one before it, but --all shortens none.`,
 		Example: "  msgctl pause low\n  msgctl pause --all --for 30m --reason 'migrating orders' --wait",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runPause(cmd.Context(), app, opts, names)

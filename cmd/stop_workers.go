@@ -23,7 +23,8 @@ func newStopWorkersCommand(app *app) *cobra.Command {
 		Use:   "stop-workers [transport...]",
 		Short: "Ask the running msgctl workers to stop",
 		Long: `Ask the msgctl workers on every host, or those of some transports, to stop as on SIGTERM.
-It returns once they take no further message. Workers that start later are not affected. Symfony's workers need php bin/console messenger:stop-workers, unless msgctl has started them.`,
+It returns once they take no further message. Workers that start later are not affected.
+Symfony's workers need php bin/console messenger:stop-workers, unless msgctl has started them.`,
 		Example: "  msgctl stop-workers\n  msgctl stop-workers --wait=2m",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return runStopWorkers(cmd.Context(), app, wait, names)

@@ -217,7 +217,7 @@ func TestMessageThatIsDiscardedFreesItsKey(t *testing.T) {
 
 // Debian lacks DoctrineBundle, so a compiler pass stands in for the one of that bundle which collects the tagged filters.
 func TestDoctrinesDiffSeesNoTableOfMsgctls(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.own("transports: {high: {inbox: {table_name: seen_messages}}}")
 		p.ok("setup-transports")

@@ -50,7 +50,7 @@ func TestEachMessageOfABatchHasItsOwnOutcome(t *testing.T) {
 }
 
 func TestBatchThatEndsBadlyFailsOnlyItsCause(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.edit("config/packages/trial.yaml", "max_retries: 2", "max_retries: 0")
 		// A batch of ten ends when it is full, and the others when they are flushed.
@@ -87,7 +87,7 @@ func TestBatchThatNacksAndThenThrowsKeepsEveryMessage(t *testing.T) {
 
 // After an error in SQL, PostgreSQL answers a COMMIT by rolling back, and nothing throws.
 func TestBatchWhoseTransactionIsAbortedRunsAgain(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.edit("config/packages/trial.yaml", "max_retries: 2", "max_retries: 0")
 		for round, size := range []int{4, 10} {

@@ -1,7 +1,10 @@
+//go:build soak
+
 package e2e
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -114,5 +117,32 @@ func TestShopLosesNothingWhenItsRedisIsKilled(t *testing.T) {
 	p.waitMail(total)
 	for _, w := range []*process{relay, consumer} {
 		contains(t, w.stop().all(), "retried=0 failed=0")
+	}
+}
+
+func TestLastReleasesBridgeIsRefusedWithTheCommandThatMendsIt(t *testing.T) {
+	t.Parallel()
+	old := buildRelease(t, lastRelease)
+	for _, env := range []string{"prod", "dev"} {
+		p := newTrial(t, testenv.Symfony)
+		p.setenv("APP_ENV", env)
+		must(t, os.RemoveAll(p.dir+"/config/msgctl"))
+		p.recompile()
+		p.launch("", old, "setup-bridge").wait(0)
+		p.write("config/msgctl/src/Mine.php", "<?php // the user's own")
+		p.dispatch("high:ok")
+		before := p.snapshot()
+		contains(t, p.findings(2), "bridge:problem", "msgctl setup-bridge")
+		contains(t, p.ok("stats").all(), "high")
+		for _, command := range []string{"consume high --until-empty", "remove high --all --force"} {
+			contains(t, p.start(strings.Fields(command)...).wait(1).all(), "run msgctl setup-bridge")
+		}
+		equal(t, "rows", p.snapshot(), before)
+
+		contains(t, p.ok("setup-bridge").all(), "files of an earlier bridge")
+		contains(t, p.drainBridged().all(), "handled=1 ")
+		equal(t, "findings", p.findings(0), "")
+		equal(t, "the user's file", p.lines("config/msgctl/src/Mine.php"), []string{"<?php // the user's own"})
+		equal(t, "an old file", len(p.lines("config/msgctl/src/Bridge.php")), 0)
 	}
 }

@@ -50,7 +50,7 @@ func killProcess(t *testing.T, pid string, signal syscall.Signal) {
 }
 
 func TestForkedSlotsShareTheirCodeAndNothingElse(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newFamily(t, stack)
 		p.does("own", `[
 			Note::add('own', implode(' ', [mt_rand(), uniqid('', true), str_shuffle('abcdefghijkl'), posix_getpgrp(), $_SERVER['REQUEST_TIME_FLOAT'],

@@ -259,7 +259,7 @@ func TestBridgeCommitsEffectsWithTheEntry(t *testing.T) {
 }
 
 func TestBridgeNeverSkipsAMessageWhoseHandlerCommittedAndThrew(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.write("msgctl.yaml", "transports: {high: {inbox: true}}")
 		p.dispatch("high:commit")

@@ -40,6 +40,9 @@ func TestMessagePastALimitIsSetAsideWholeUnderAMemoryCap(t *testing.T) {
 		{"count of large headers", "10000 headers", `'{}'`, `'{' || repeat('"a":1,', 10001) || '"x":"' || repeat('é', 30 << 20) || '","type":"A"}'`},
 		{"stamp count", "10000 stamps", `'{}'`, `'{"type":"A","X-Message-Stamp-B":"[' || repeat('{},', 1 << 20) || '{}]"}'`},
 	} {
+		if isSlow := c.name == "payload" || c.name == "headers"; scaled(isSlow, false) {
+			continue
+		}
 		t.Run(c.name, func(t *testing.T) {
 			p := newProject(t, "")
 			p.seed("async", 1, 2)

@@ -45,7 +45,7 @@ func TestEachCommittedOrderHasOneEffectThroughTheOutboxAndTheInbox(t *testing.T)
 }
 
 func TestOutboxPassesOnAllThatItsTargetNeeds(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p, name := newTrial(t, stack), rand.Text()
 		p.class("Zipped", `final class Zipped implements M::Transport\Serialization\SerializerInterface {
 			public function decode(array $encodedEnvelope): M::Envelope { return unserialize(gzuncompress($encodedEnvelope['body'])); }
@@ -112,7 +112,7 @@ func TestRelayHasTheApplicationConvertForItsTarget(t *testing.T) {
 }
 
 func TestSymfonysCommandsNeverHandleWhatOnlyTheRelayCanForward(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.setenv("UNTIL_EMPTY", "1")
 		p.transports(dbOutbox + ", events: {dsn: 'doctrine://default?queue_name=events', retry_strategy: {max_retries: 0}}")

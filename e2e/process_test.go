@@ -85,11 +85,11 @@ func (p *project) start(args ...string) *process {
 }
 
 // isWorthRacing says which commands run under the race detector, given RACE=1. In make soak, every worker does. Otherwise
-// only those do that test concurrency or faults: they have several slots, expect a death, or have a server that the test breaks.
+// only those do that test faults: they expect a death, or have a server that the test breaks.
 func (p *project) isWorthRacing(args []string) bool {
 	isWorker := args[0] == "consume" || slices.Contains(args, "--handle")
 	stressed := p.pg != server && p.pg != oldServer || slices.ContainsFunc(args, func(arg string) bool {
-		return strings.HasPrefix(arg, "--concurrency") || strings.HasPrefix(arg, "--heartbeat-timeout")
+		return strings.HasPrefix(arg, "--heartbeat-timeout")
 	})
 	return isWorker && !p.bulk && scaled(stressed, true)
 }

@@ -46,7 +46,7 @@ func TestApplicationCannotTellMsgctlFromMessengerConsume(t *testing.T) {
 }
 
 func TestApplicationCannotTellAForkedSlotFromMessengerConsume(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		observe(t, stack, func(p *project) { p.forking() })
 	})
 }
@@ -97,7 +97,7 @@ func TestBrokersMessagesHaveTheirReceiversStamps(t *testing.T) {
 }
 
 func TestHandlersReadThePrimary(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.withReplica()
 		p.edit("src/Trial/First.php", "if ('traced'", `Note::add('found', (string) $this->doctrine->getConnection()->fetchOne('SELECT count(*) FROM effects')); if ('traced'`)
@@ -109,7 +109,7 @@ func TestHandlersReadThePrimary(t *testing.T) {
 }
 
 func TestRabbitMQsIDAndDeadLettersAreAsUnderSymfony(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		run := func(consume func(*project)) []string {
 			p, name, ch := newTrial(t, stack), rand.Text(), rabbitChannel(t)
 			_, err := ch.QueueDeclare(name+".dead", true, false, false, false, nil)

@@ -42,7 +42,7 @@ func raise(state string) string {
 }
 
 func TestUnrecoverableExceptionWinsOverItsCause(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		want := map[string]int{}
 		for job, fault := range map[string]string{
@@ -85,7 +85,7 @@ func TestFaultOfAMessageCountsOnAServerThatIsWell(t *testing.T) {
 }
 
 func TestListenersHearOfNoBreakThatIsFree(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.does("conflict", raise("40001"))
 		p.dispatch("low:conflict", "low:break")
@@ -122,7 +122,7 @@ func TestReadOnlyIsAnOutageOnlyWhereWritesHaveWorked(t *testing.T) {
 }
 
 func TestListenersHearOfEveryFinalFailure(t *testing.T) {
-	eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+	onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 		p := newTrial(t, stack)
 		p.transports("high: {retry_strategy: {max_retries: 0}}, json: {retry_strategy: {max_retries: 1}}")
 		stamps := ""
@@ -217,7 +217,7 @@ func TestRetriesGoWhereTheApplicationSendsThem(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachSymfony(t, func(t *testing.T, stack testenv.Stack) {
+			onSymfony(t, func(t *testing.T, stack testenv.Stack) {
 				p := newTrial(t, stack)
 				arrange(p)
 				p.own("transports: {high: {inbox: true}}")

@@ -50,7 +50,8 @@ func (r *reader) pool(n *tree.Node) Pool {
 			values = setting.Items
 		}
 		for _, value := range values {
-			switch text := r.text(value); {
+			text := r.text(value)
+			switch {
 			case value.Is(tree.Null):
 			case setting.Key == "transports":
 				p.Transports = append(p.Transports, text)

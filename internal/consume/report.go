@@ -168,7 +168,8 @@ func (r *reporter) noteLateness(j *job) bool {
 
 func (r *reporter) noteBreaker(source int, open bool) {
 	r.down.breakers[source].Store(open)
-	if name := r.plan.Sources[source].Name; open {
+	name := r.plan.Sources[source].Name
+	if open {
 		r.log.Warn("the breaker is open: messages keep failing, so they are tried one at a time until one succeeds", "transport", name)
 	} else {
 		r.log.Info("the breaker is closed: a message has succeeded", "transport", name)

@@ -206,7 +206,8 @@ func (w *Worker) finish(j *job) sched.Result {
 	case o.Committed:
 		w.settled(j, transport.Done)
 	case o.Fate == outcome.Released && hasBegun && w.life.Abort.Err() != nil:
-		w.log.Warn("the stop has cut a handler short, and its message will run again", "transport", j.Source.Name, "id", j.ID, "type", j.about.Type)
+		w.log.Warn("the stop has cut a handler short, and its message will run again",
+			"transport", j.Source.Name, "id", j.ID, "type", j.about.Type)
 	case o.Suspected:
 		w.logOutage("a message got no verdict", j.Source.Name, o.Cause.Message, "id", j.ID)
 	case o.Fate == outcome.Postponed:

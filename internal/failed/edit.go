@@ -139,7 +139,8 @@ func reschedule(ctx context.Context, c *browse.Cursor, entries []*browse.Entry, 
 // settle writes a page, and returns the entries that it has changed.
 func (r *Report) settle(ctx context.Context, entries []*browse.Entry, all []*transport.Settlement) (done []*browse.Entry, outage error) {
 	for i, result := range transport.Settle(ctx, entries[0].Queue.Browser, all) {
-		switch e := entries[i]; result.Status {
+		e := entries[i]
+		switch result.Status {
 		case transport.Done, transport.Gone:
 			done = append(done, e)
 		case transport.Lost:

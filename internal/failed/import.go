@@ -119,7 +119,8 @@ func (im *Importer) next() (*line, error) {
 			return max(size-4*codes-min(backslashes, size/2), size/6) <= envelope.MaxSize+otherFields
 		})
 		if errors.Is(err, bufio.ErrTooLong) {
-			return nil, fmt.Errorf("line %d is past the limit of %d MiB for a message: give one message on each line", im.number, envelope.MaxSize>>20)
+			return nil, fmt.Errorf("line %d is past the limit of %d MiB for a message: give one message on each line",
+				im.number, envelope.MaxSize>>20)
 		} else if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		} else if read.Size == 0 {

@@ -34,7 +34,8 @@ ORDER BY host, started_at`
 const stopSQL = `
 WITH asked AS (
   UPDATE msgctl.workers SET stop_requested = true
-  WHERE split_part(id, '/', 1) IN (SELECT split_part(id, '/', 1) FROM msgctl.workers WHERE queues::text[] && coalesce($1::text[], queues::text[]))
+  WHERE split_part(id, '/', 1) IN (
+    SELECT split_part(id, '/', 1) FROM msgctl.workers WHERE queues::text[] && coalesce($1::text[], queues::text[]))
   RETURNING id, seen_at, timeout)
 SELECT id FROM asked WHERE now() - seen_at <= timeout`
 
@@ -200,5 +201,6 @@ func (f *Fleet) Failing(ctx context.Context, names []string) (failures []string,
 
 // Failure describes a worker whose state is failing.
 func (w Worker) Failure() string {
-	return fmt.Sprintf("the worker of %s on %s is failing: %s", cmp.Or(strings.Join(w.Transports, " "), "all transports"), w.Host, w.Status.Failure)
+	transports := cmp.Or(strings.Join(w.Transports, " "), "all transports")
+	return fmt.Sprintf("the worker of %s on %s is failing: %s", transports, w.Host, w.Status.Failure)
 }

@@ -98,7 +98,8 @@ func (p *Plan) SQL() (string, error) {
 		return nil
 	}})
 	// It is one statement, since that is all that a Doctrine migration's addSql takes.
-	const form = "-- For the connection %q. Safe to run more than once.\nDO $msgctl_setup$ BEGIN EXECUTE $msgctl_script$%s$msgctl_script$; END $msgctl_setup$;\n"
+	const form = "-- For the connection %q. Safe to run more than once.\n" +
+		"DO $msgctl_setup$ BEGIN EXECUTE $msgctl_script$%s$msgctl_script$; END $msgctl_setup$;\n"
 	return fmt.Sprintf(form, p.Connection, script), err
 }
 

@@ -320,8 +320,11 @@ type Purger interface {
 // PagedSender is a Sender that stores all of more messages than fit in memory, or none.
 type PagedSender interface {
 	// SendPages allows the time that so many messages of so many bytes in all can take, and making for pages to make them.
-	SendPages(ctx context.Context, count, size int, making time.Duration, pages func(write func([]Outgoing) error) error) error
+	SendPages(ctx context.Context, count, size int, making time.Duration, pages Pages) error
 }
+
+// Pages calls write with each page of some messages, until that fails.
+type Pages func(write func([]Outgoing) error) error
 
 // CompareIDs gives the order of a Listing, whose ids are numbers, or several with "-" between them.
 func CompareIDs(a, b string) int {

@@ -10,7 +10,7 @@ use Symfony\Component\Console\Input\InputInterface;
 use Symfony\Component\Console\Output\OutputInterface;
 
 /**
- * Replaces its process by the parent of a worker's slots: the same PHP with the same options, in which nothing of the application is loaded.
+ * Replaces its process by the parent of a worker's slots: the same PHP with the same options, and with none of the application loaded.
  * Whatever a wrapper around the console has set up, such as the user, the limits or the environment, thus holds for the slots too.
  *
  * It extends HelpCommand for the same reason as SettingsCommand.
@@ -53,7 +53,8 @@ final class ForkCommand extends HelpCommand
 
     protected function execute(InputInterface $input, OutputInterface $output): int
     {
-        $pipes = getenv(self::VARIABLE) ?: throw new \RuntimeException('This command is for msgctl to start: run "msgctl consume" instead.');
+        $pipes = getenv(self::VARIABLE)
+            ?: throw new \RuntimeException('This command is for msgctl to start: run "msgctl consume" instead.');
         $obstacle = Safety::obstacle();
         if ('' !== $obstacle) {
             file_put_contents("$pipes/replies", json_encode(['obstacle' => $obstacle], \JSON_THROW_ON_ERROR)."\n");

@@ -36,7 +36,7 @@ final class Forker
     public function serve(): void
     {
         $this->reply(opcache_get_status(false) ? ['pid' => getmypid()] : ['obstacle' => 'an opcache that starts']);
-        while ($line = fgets($this->requests)) {
+        for ($line = fgets($this->requests); false !== $line; $line = fgets($this->requests)) {
             $request = json_decode($line, true, flags: \JSON_THROW_ON_ERROR);
             if (isset($request['reap'])) {
                 $pid = pcntl_waitpid($request['reap'], $status);

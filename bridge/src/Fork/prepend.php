@@ -2,7 +2,8 @@
 
 declare(strict_types=1);
 
-// PHP runs this before the console, in the parent of a worker's slots. A PHP that a handler starts with the same settings passes through it.
+// PHP runs this before the console, in the parent of a worker's slots.
+// A PHP that a handler starts with the same settings passes through it.
 if (false !== getenv('MSGCTL_PARENT')) {
     require __DIR__.'/Forker.php';
     (new Msgctl\Fork\Forker())->serve();

@@ -34,7 +34,7 @@ func (q *Queue) Send(ctx context.Context, messages []transport.Outgoing) error {
 }
 
 // SendPages implements transport.PagedSender.
-func (q *Queue) SendPages(ctx context.Context, count, size int, making time.Duration, pages func(func([]transport.Outgoing) error) error) error {
+func (q *Queue) SendPages(ctx context.Context, count, size int, making time.Duration, pages transport.Pages) error {
 	const patientSQL = `SET LOCAL idle_in_transaction_session_timeout = 0`
 	more := making + allowance(count, size)
 	var ownErr, pagesErr error
