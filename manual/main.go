@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
 
 	"msgctl/cmd"
 )
@@ -30,16 +31,36 @@ func main() {
 
 func reference(root *cobra.Command) string {
 	text := "# Command reference\n\nThe text of each `--help`. `make docs` writes this page.\n"
+	described := map[string]bool{}
 	for _, c := range slices.Concat([]*cobra.Command{root}, root.Commands()) {
 		usage := c.UseLine() + "\n\n" + strings.TrimSpace(cmp.Or(c.Long, c.Short+".")) + "\n"
 		if len(c.Aliases) > 0 {
 			usage += "\nAlso: " + strings.Join(c.Aliases, ", ") + "\n"
 		}
-		if flags := c.LocalFlags().FlagUsagesWrapped(120); flags != "" {
-			usage += "\n" + flags
-		}
+		usage += flagsOf(c, described)
 		text += fmt.Sprintf("\n## %s\n\n```\n%s```\n\n```sh\n%s\n```\n",
 			c.Name(), usage, strings.ReplaceAll(strings.TrimSpace(c.Example), "\n  ", "\n"))
+	}
+	return text
+}
+
+// flagsOf only names a flag that an earlier command has described in the same words.
+func flagsOf(c *cobra.Command, described map[string]bool) (text string) {
+	var own pflag.FlagSet
+	var repeated []string
+	c.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		if described[f.Name+f.Usage+f.DefValue] {
+			repeated = append(repeated, "--"+f.Name)
+		} else {
+			own.AddFlag(f)
+		}
+		described[f.Name+f.Usage+f.DefValue] = true
+	})
+	if own.HasFlags() {
+		text = "\n" + own.FlagUsagesWrapped(120)
+	}
+	if len(repeated) > 0 {
+		text += "\nAs above: " + strings.Join(repeated, " ") + "\n"
 	}
 	return text
 }

@@ -40,6 +40,7 @@ func (h *Handler) judge(ctx context.Context, r *handler.Request, err error) hand
 }
 
 // isMessagesFault reports whether an error needs no look at the server to count as an attempt.
+// A unique violation is one too. On an e-mail address it is a real fault, and to acknowledge it would lose the message.
 func isMessagesFault(err error) bool {
 	return !connectionBroke(err) && !pg.IsServerFault(pg.SQLState(err))
 }
