@@ -21,12 +21,14 @@ func TestEndlessInputIsRefusedUnderAMemoryCap(t *testing.T) {
 	p := newProject(t, "")
 	const endless = `tr '\0' x < /dev/zero`
 	for line, limit := range map[string]string{
-		"yes {} | msgctl send --type=a.b --transport=async":                                           "256 MiB",
-		`(printf '{"a":"'; ` + endless + ` | head -c 70M) | msgctl send --type=a.b --transport=async`: "64 MiB",
-		endless + " | msgctl import --force":                                                          "64 MiB",
-		"yes '# more' | msgctl stats --config /dev/stdin":                                             "4 MiB",
-		"(echo transports:; seq -f ' t%.0f: x' 250000) | msgctl stats --config /dev/stdin":            "200000 values",
-		"(echo transports:; seq -f ' t%.0f: sync://' 50000) | msgctl stats --config /dev/stdin":       "5000 transports",
+		"yes {} | msgctl send --type=a.b --transport=async":                                                         "256 MiB",
+		`(printf '{"a":"'; ` + endless + ` | head -c 70M) | msgctl send --type=a.b --transport=async`:               "64 MiB",
+		endless + " | msgctl import --force":                                                                        "64 MiB",
+		`yes '\u20ac' | tr -d '\n' | head -c 300M | msgctl import --force`:                                          "64 MiB",
+		`(printf '{"a":['; yes 0, | tr -d '\n' | head -c 60M; echo '0]}') | msgctl send --type=A --transport=async`: "4000000 values",
+		"yes '# more' | msgctl stats --config /dev/stdin":                                                           "4 MiB",
+		"(echo transports:; seq -f ' t%.0f: x' 250000) | msgctl stats --config /dev/stdin":                          "200000 values",
+		"(echo transports:; seq -f ' t%.0f: sync://' 50000) | msgctl stats --config /dev/stdin":                     "5000 transports",
 	} {
 		contains(t, p.underCap(line).wait(1).all(), limit)
 	}

@@ -159,6 +159,9 @@ func readFile(opts Options, env string) (*tree.Node, error) {
 // overlay merges settings key by key, except that a handler is replaced whole.
 func overlay(base, over *tree.Node) *tree.Node {
 	merged := tree.Merge(base, over)
+	if len(merged.Get("transports").Entries()) > maxTransports { // which is refused later
+		return merged
+	}
 	paths := [][]string{{"handler"}}
 	for _, t := range over.Get("transports").Entries() {
 		paths = append(paths, []string{"transports", t.Key, "handler"})

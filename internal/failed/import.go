@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,7 +31,38 @@ import (
 )
 
 // otherFields is room for all that a line has beside its message.
-const otherFields = 1 << 20
+const otherFields = 16 << 10
+
+// textSize counts the bytes that some JSON has once its escapes are undone, so that a line can be refused before it is held twice.
+type textSize struct {
+	bytes  int
+	escape []byte // that has begun
+}
+
+func (t *textSize) add(part []byte) {
+	for _, b := range part {
+		if len(t.escape) == 0 && b != '\\' {
+			t.bytes++
+			continue
+		}
+		t.escape = append(t.escape, b)
+		switch {
+		case len(t.escape) == 2 && b != 'u':
+			t.bytes++
+		case len(t.escape) == len(`\u0000`):
+			var code [2]byte
+			_, _ = hex.Decode(code[:], t.escape[2:]) // the decoder will report a bad one
+			size := utf8.RuneLen(rune(binary.BigEndian.Uint16(code[:])))
+			if size < 0 { // it is half of a pair
+				size = 2
+			}
+			t.bytes += size
+		default:
+			continue
+		}
+		t.escape = t.escape[:0]
+	}
+}
 
 // Importer writes the lines of an export back to the tables of one database, all or none.
 type Importer struct {
@@ -111,12 +144,10 @@ func (im *Importer) Run(ctx context.Context, input io.Reader) (count int64, err 
 func (im *Importer) next() (*line, error) {
 	for {
 		im.number++
-		// An escape stands for one byte at least. It has two bytes itself, or six if it is a code.
-		backslashes, codes := 0, 0
-		read, err := lines.Read(im.lines, func(part []byte, size int) bool {
-			backslashes += bytes.Count(part, []byte(`\`))
-			codes += bytes.Count(part, []byte(`\u`))
-			return max(size-4*codes-min(backslashes, size/2), size/6) <= envelope.MaxSize+otherFields
+		var unescaped textSize
+		read, err := lines.Read(im.lines, func(part []byte, _ int) bool {
+			unescaped.add(part)
+			return unescaped.bytes <= envelope.MaxSize+otherFields
 		})
 		if errors.Is(err, bufio.ErrTooLong) {
 			return nil, fmt.Errorf("line %d is past the limit of %d MiB for a message: give one message on each line",

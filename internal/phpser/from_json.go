@@ -26,7 +26,7 @@ func IsClassName(name string) bool { return className.MatchString(name) }
 // nests less than MaxDepth. A nested object becomes an array, unless it has a
 // $class that allowed accepts.
 func ObjectFromJSON(class string, properties []byte, allowed func(class string) bool) (*Value, error) {
-	r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(properties)), allowed: allowed}
+	r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(properties)), allowed: allowed, values: new(int)}
 	r.UseNumber()
 	if _, err := r.Token(); err != nil {
 		return nil, err
@@ -41,9 +41,17 @@ func ObjectFromJSON(class string, properties []byte, allowed func(class string) 
 type jsonReader struct {
 	*json.Decoder
 	allowed func(string) bool
+	values  *int // so far
 }
 
+// maxJSONValues keeps the tree within some hundred megabytes. About as many small values fill the largest message.
+const maxJSONValues = 4_000_000
+
 func (r jsonReader) value() (*Value, error) {
+	*r.values++
+	if *r.values > maxJSONValues {
+		return nil, fmt.Errorf("the payload is past the limit of %d values: send it in parts", maxJSONValues)
+	}
 	token, err := r.Token()
 	switch t := token.(type) {
 	case string:

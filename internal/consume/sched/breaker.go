@@ -37,8 +37,11 @@ func (src *source) probing() bool { return src.BreakAfter > 0 && src.breaker.isO
 
 // resting reports whether a source's breaker keeps it from being asked.
 func (s *Scheduler) resting(src *source) bool {
-	isProbe := func(j *Job) bool { return j.IsProbe && (j.state == running || j.state == deferred) }
-	return !s.due(src.breaker.until) || src.probing() && (slices.ContainsFunc(src.jobs, isProbe) || s.hasQueued(src))
+	return !s.due(src.breaker.until) || src.probing() && (src.hasProbe() || s.hasQueued(src))
+}
+
+func (src *source) hasProbe() bool {
+	return slices.ContainsFunc(src.jobs, func(j *Job) bool { return j.IsProbe && (j.state == running || j.state == deferred) })
 }
 
 // tellBreaker takes in the result of a job that has run.

@@ -13,7 +13,7 @@ import (
 // Each case builds the scheduler with one piece of a file replaced.
 func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 	for name, c := range map[string]struct{ file, piece, replacement, violation string }{
-		"no refresh":            {"sched.go", "s.refresh(src)", "", "never finished"},
+		"no refresh":            {"sched.go", "s.refresh(src)", "", "a claim has lapsed"},
 		"late refresh":          {"refresh.go", "min(s.config.Keepalive, src.lease/4)", "2 * src.lease", "a claim has lapsed"},
 		"early acknowledgement": {"start.go", "s.do(Start{jobs})", "s.do(Start{jobs}); s.do(Settle{Source: src.index, Target: NoTarget, Jobs: jobs})", "settled before its handler has finished"},
 		"no new round":          {"claim.go", "src.asked, src.askedForRisk = false, false", "src.askedForRisk = false", "served before an earlier one"},

@@ -110,6 +110,10 @@ func (s *Scheduler) start() {
 			return
 		}
 		src := s.sources[s.queue[first].Source]
+		if src.probing() && (src.hasProbe() || !s.due(src.breaker.until)) { // they were claimed before the breaker opened
+			s.releaseQueued(src)
+			continue
+		}
 		var jobs []*Job
 		for _, j := range s.dequeue(first, s.batchForOneSlot(src, s.queue[first:])) {
 			if s.now.Before(earliest(j.refreshedAt.Add(src.lease), j.startBy)) {
@@ -150,7 +154,7 @@ func (s *Scheduler) dequeue(first, count int) []*Job {
 
 // batchForOneSlot returns how many of the waiting jobs go to one slot. It leaves the other idle slots their share.
 func (s *Scheduler) batchForOneSlot(src *source, waiting []*Job) int {
-	if src.BatchSize <= 1 || waiting[0].Suspect {
+	if src.BatchSize <= 1 || waiting[0].Suspect || src.probing() {
 		return 1
 	}
 	n := slices.IndexFunc(waiting, func(j *Job) bool { return j.Source != src.index || j.Suspect })
