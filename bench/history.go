@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -64,7 +63,7 @@ func (b *bench) find() {
 	b.target("the large over the small", ratio(figures[1], figures[0]), 2, 1.2)
 }
 
-// export takes each command's peak from the kernel, as GNU time does.
+// export watches each command's peak. Its rusage would not do, since that starts from the size of this program.
 func (b *bench) export() {
 	file := must(os.Create(filepath.Join(b.dir, "export.jsonl")))
 	defer func() { check(os.Remove(file.Name())) }()
@@ -75,9 +74,9 @@ func (b *bench) export() {
 		if args[0] == "export" {
 			cmd.Stdin, cmd.Stdout = nil, file
 		}
-		took := milliseconds(func() { check(cmd.Run()) })
-		b.target(fmt.Sprintf("%s in %.0f s: peak MB", args[0], took/1000),
-			float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024/1e6, 100, 64)
+		var peak float64
+		took := milliseconds(func() { peak = runForPeak(cmd) })
+		b.target(fmt.Sprintf("%s in %.0f s: peak MB", args[0], took/1000), peak, 100, 64)
 	}
 	fmt.Println("\n1,000,000 messages to a file and back")
 	b.prepare("async", million)

@@ -41,6 +41,24 @@ func statOf(pid int) stat {
 	return stat{field(4), time.Duration(field(16)+field(17)) * tick}
 }
 
+// runForPeak returns the most megabytes that a command has had resident.
+func runForPeak(cmd *exec.Cmd) float64 {
+	check(cmd.Start())
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for kilobytes := 0.0; ; {
+		select {
+		case err := <-ended:
+			check(err)
+			return kilobytes * 1024 / 1e6
+		case <-time.After(20 * time.Millisecond):
+		}
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		_, _ = fmt.Sscan(rest, &kilobytes) // it may just have ended
+	}
+}
+
 func milliseconds(work func()) float64 {
 	start := time.Now()
 	work()
