@@ -8,7 +8,7 @@ if [ "$1" = demo ]; then
 else
 	# The race detector needs a C compiler, bsdutils and tmux give tests a terminal, and prometheus has promtool.
 	wanted=php-codesniffer
-	[ "$1" = lint ] || wanted="$wanted gcc libc6-dev patchelf bsdutils pgbouncer python3 jq beanstalkd prometheus supervisor systemd tmux git composer phpunit"
+	[ "$1" = lint ] || wanted="$wanted gcc libc6-dev patchelf bsdutils pgbouncer python3 jq beanstalkd prometheus supervisor systemd tmux git composer php-zip phpunit"
 	for package in $wanted; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || packages="$packages $package"
 	done
