@@ -23,13 +23,12 @@ demo: build
 	@scripts/demo.sh
 
 # Most of the end-to-end tests wait for a server, so more run at once than there are cores.
-# With RACE, the workers that test faults run under the race detector.
 test:
 	@scripts/install.sh test
 	$(PHPUNIT)
 	go test -count=1 ./bridge ./cmd ./internal/... ./manual ./scripts/plain
 	go test -count=1 -race $(CONCURRENT)
-	RACE=1 go test -count=1 -ldflags=-w -p 1 -parallel 9 -timeout 40m ./e2e ./chaos
+	go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test
@@ -37,7 +36,7 @@ quick:
 	go test -short ./bridge ./cmd ./internal/... ./manual
 	go test -count=1 -ldflags=-w -parallel 8 ./e2e -run '$(QUICK)'
 
-# As test, on every Symfony, with the large backlogs and long outages, many more simulations, and the broken builds that must be caught.
+# As test, on every Symfony and with the workers under the race detector, with the large backlogs and long outages, many more simulations, and the broken builds that must be caught.
 soak:
 	@scripts/install.sh test
 	go test -tags soak -count=1 -timeout 30m ./internal/consume/sched -seeds 50000

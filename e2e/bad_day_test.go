@@ -65,6 +65,9 @@ const lockOfKey = `"lock-{$m['payload']['k']}"`
 func (p *project) startTwo(code string) (stop func()) {
 	args := []string{"consume", "orders", "--concurrency=2", "--keepalive=1h", "--heartbeat-timeout=3s", p.keyedWorker(code)}
 	first, second := p.start(args...), p.start(args...)
+	eventually(p.t, "both have started, and so outlive an outage", func() bool {
+		return strings.Contains(first.all(), "consuming") && strings.Contains(second.all(), "consuming")
+	})
 	return func() {
 		p.t.Helper()
 		first.stop()

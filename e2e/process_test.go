@@ -84,14 +84,9 @@ func (p *project) start(args ...string) *process {
 	return p.launch("", tools.Fast, args...)
 }
 
-// isWorthRacing says which commands run under the race detector, given RACE=1. In make soak, every worker does. Otherwise
-// only those do that test faults: they expect a death, or have a server that the test breaks.
+// isWorthRacing says which commands run under the race detector, given RACE=1.
 func (p *project) isWorthRacing(args []string) bool {
-	isWorker := args[0] == "consume" || slices.Contains(args, "--handle")
-	stressed := p.pg != server && p.pg != oldServer || slices.ContainsFunc(args, func(arg string) bool {
-		return strings.HasPrefix(arg, "--heartbeat-timeout")
-	})
-	return isWorker && !p.bulk && scaled(stressed, true)
+	return (args[0] == "consume" || slices.Contains(args, "--handle")) && !p.bulk
 }
 
 // ok runs msgctl, which must succeed.
