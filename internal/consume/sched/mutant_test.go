@@ -39,7 +39,7 @@ func TestSimulationCatchesDeliberateFaults(t *testing.T) {
 		"start after a failure": {"finish.go", "s.handOver(j, r.Kind == Committed)", "s.handOver(j, true)", "overtakes an earlier one"},
 		"one message breaks":    {"breaker.go", " && !slices.Contains(b.culprits, r.Culprit)", "", "does not follow the failures"},
 		"probes without a rest": {"breaker.go", "b.until = s.now.Add(b.rest)", "", "without a rest"},
-		"probes side by side":   {"batch.go", " || src.probing()", "", "a probe has company"},
+		"probes side by side":   {"breaker.go", "return j.IsProbe &&", "return false &&", "a probe has company"},
 		"write beside refresh":  {"finish.go", " || src.refreshing", "", "overlap"},
 	} {
 		t.Run(name, func(t *testing.T) {
