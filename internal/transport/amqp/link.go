@@ -44,6 +44,7 @@ type channel struct {
 	closing    chan *rabbit.Error
 	lockedAt   time.Time       // when it became the sole reader of its queue
 	consumable map[string]bool // by queue, as mayConsume has found
+	deliveries
 }
 
 func newLink(settings *config.AMQP, logins *transport.Logins, confirms bool) *link {
@@ -180,7 +181,10 @@ func (l *link) openChannel(c *connection) error {
 func (l *link) close() {
 	if c := l.current.Load(); c != nil {
 		if !c.isBlocked() {
-			_ = l.do(context.Background(), time.Second-broker.Patience, func(ch *channel) error { return errors.Join(ch.Close(), c.Close()) })
+			_ = l.do(context.Background(), time.Second-broker.Patience, func(ch *channel) error {
+				time.Sleep(settlingTime - time.Since(ch.settledAt))
+				return errors.Join(ch.Close(), c.Close())
+			})
 		}
 		_ = c.socket.Close()
 	}

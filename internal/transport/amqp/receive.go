@@ -66,6 +66,7 @@ func (r *reading) wantsMore() bool {
 // readFrom gets one message, and learns how many more the queue has. If those are many, it prefetches up to share of them.
 func (r *reading) readFrom(queue string, share int) (found bool, err error) {
 	take := func(d *rabbit.Delivery) bool {
+		r.channel.noteDelivery(d.DeliveryTag)
 		m := received(r.channel, queue, d)
 		r.messages, r.largest = append(r.messages, m), max(r.largest, m.Size)
 		r.limit.Count--
@@ -118,16 +119,7 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 		ch.socket.gathering.Store(true)
 		defer ch.socket.flush()
 		defer ch.socket.gathering.Store(false)
-		for _, r := range todo {
-			settle := r.channel.Ack
-			if r.rejected { // as Symfony does, so that the queue's dead-letter exchange gets it
-				settle = r.channel.Reject
-			}
-			if err := settle(r.tag, false); err != nil {
-				return err
-			}
-		}
-		return nil
+		return ch.settle(todo)
 	})
 	if err != nil {
 		return nil, err
