@@ -86,14 +86,19 @@ func prepareRestore(s *site) (func() error, error) {
 	return func() error { return s.server.Replace(fragileDatabase, "restored") }, s.server.CloneByDump(fragileDatabase, "restored")
 }
 
-// survivorsSQL counts the effects, the steps that have none, and the effects that are out of order. Only an inbox rules out a repeat.
+// survivorsSQL counts the effects and the steps that have none, and lists the effects that are out of order.
+// Only an inbox rules out a repeat.
 const survivorsSQL = `
 SELECT count(*), (SELECT sum(steps) FROM accounts) - count(DISTINCT (queue, account, step)),
-  count(*) FILTER (WHERE step <> before + 1 AND (step <> before OR queue = 'steps'))
+  array_agg(format('%s %s: step %s after %s', queue, account, step, before))
+    FILTER (WHERE step <> before + 1 AND (step <> before OR queue = 'steps'))
 FROM (SELECT *, lag(step, 1, 0) OVER (PARTITION BY queue, account ORDER BY id) AS before FROM effects) e`
 
 // survivors is the end state of the fragile server.
-type survivors struct{ Effects, Missing, OutOfOrder int }
+type survivors struct {
+	Effects, Missing int
+	OutOfOrder       []string
+}
 
 func (w *world) judgeFragile(ctx context.Context, log func(format string, args ...any)) error {
 	if err := w.await(ctx, "SELECT count(*) FROM messenger_messages", []*site{w.fragile}); err != nil {
@@ -107,9 +112,9 @@ func (w *world) judgeFragile(ctx context.Context, log func(format string, args .
 	overlaps, _ := os.ReadFile(w.path("fragile/overlaps")) // there is no such file if all is well
 	s, overlapping := found[0], strings.Fields(string(overlaps))
 	log("%7d  effects that failovers and restores have left, with %d missing, %d out of order and %d beside their key or past a limit\n",
-		s.Effects, s.Missing, s.OutOfOrder, len(overlapping))
-	if s.Missing+s.OutOfOrder+len(overlapping) > 0 {
-		return fmt.Errorf("%w: %v", errBadDay, overlapping)
+		s.Effects, s.Missing, len(s.OutOfOrder), len(overlapping))
+	if s.Missing+len(s.OutOfOrder)+len(overlapping) > 0 {
+		return fmt.Errorf("%w: %q", errBadDay, append(s.OutOfOrder, overlapping...))
 	}
 	return nil
 }

@@ -111,6 +111,19 @@ func TestRetriedMessageGoesAheadOfRowsThatANewIndexHasFoundClaimed(t *testing.T)
 	p.expectOrder(1, 20)
 }
 
+// After a restore, the index may be built while the rows of one claim are given back one by one.
+func TestRowsThatANewIndexHasFoundClaimedGoBackToTheirPlaces(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.sendKeyed("a1 a2 a3 a4 b1 b2 b3 b4")
+	p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " WHERE id IN (2, 3, 5, 7)")
+	equal(t, "handled while some are claimed", p.drainKeyed(""), "")
+	p.exec("UPDATE messenger_messages SET delivered_at = NULL WHERE id <= 5")
+	equal(t, "handled while b3 is claimed", p.drainKeyed(""), "a1 a2 a3 a4")
+	p.exec("UPDATE messenger_messages SET delivered_at = NULL")
+	equal(t, "handled in the end", p.drainKeyed(""), "b1 b2 b3 b4")
+}
+
 func TestFailedMessageGoesFirstFromBehindALargeBacklog(t *testing.T) {
 	t.Parallel()
 	for name, meanwhile := range map[string]string{

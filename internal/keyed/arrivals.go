@@ -5,11 +5,15 @@ import (
 	"slices"
 )
 
-// A message with a position below zero is ahead of all that arrive in the ordinary way. Its position is one of these plus its id.
+// A message with a position below zero is ahead of all that arrive in the ordinary way.
 const (
-	ClaimedPosition  = -1 << 62
-	RetriedPosition  = -1 << 61
-	ReleasedPosition = -1 << 60 // it is no longer claimed, and a retried message has come since
+	// RetriedPosition plus its id is the position of a message that has been first in its line before.
+	RetriedPosition = -1 << 61
+	// Lift is added to the position of a message that is found claimed behind others, so that none of them starts beside it.
+	// It is taken off again once the message is no longer claimed.
+	Lift = -1 << 62
+	// LowestPosition is below all others.
+	LowestPosition = RetriedPosition + Lift
 )
 
 // Arrival is a message that has no place in line yet. Times are Unix seconds.

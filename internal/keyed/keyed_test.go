@@ -49,6 +49,19 @@ func TestHeldOrFullLineGivesNothingAndSleeps(t *testing.T) {
 	}
 }
 
+func TestLiftedMessageGoesBackOnceItIsNoLongerClaimed(t *testing.T) {
+	for letters, want := range map[string][]int{"RR": {0}, "GWR": {1}, "CR": nil} {
+		l := lineOf(letters, true)
+		for i := range l.Entries {
+			l.Entries[i].Position += Lift
+		}
+		c := l.Choose(2)
+		if len(c.Take) > 0 || c.Sleep != 0 || !slices.Equal(c.Lower, want) || l.After(c, 0).Unseen != (want != nil) {
+			t.Errorf("%s: %+v", letters, c)
+		}
+	}
+}
+
 func TestFrontNeverPassesAMessageThatStays(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 20_000 {

@@ -62,6 +62,8 @@ type Choice struct {
 	Take []Entry
 	// Gone and Postpone are indexes into Line.Entries. A postponed entry leaves the line for the time of its Pause.
 	Gone, Postpone []int
+	// Lower is an index too, if the first entry has had a Lift and is no longer claimed.
+	Lower []int
 	// Sleep is how long the key needs no further look. HasReady is set if a message is kept back by a limit or an outage.
 	Sleep    time.Duration
 	HasReady bool
@@ -82,6 +84,8 @@ func (l Line) Choose(most int) (c Choice) {
 		case !l.stays(e):
 			c.Postpone = append(c.Postpone, i)
 		case !open:
+		case e.Position < RetriedPosition && e.State != Claimed:
+			open, c.Lower = false, []int{i}
 		case e.State == Ready && len(c.Take) < min(most, l.Room):
 			c.Take = append(c.Take, e)
 		case e.State == Ready:
@@ -140,6 +144,7 @@ func (l Line) After(c Choice, claimed int) Rest {
 	if l.Ordered {
 		r.Stale = min(r.Stale, max(len(c.Take), 1))
 	}
+	r.Unseen = r.Unseen || len(c.Lower) > 0
 	if r.Unseen {
 		r.Stale = min(2*len(l.Entries), maxStale)
 	}

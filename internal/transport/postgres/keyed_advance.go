@@ -14,6 +14,7 @@ import (
 const (
 	dropEntriesSQL   = `DELETE FROM msgctl.key_lines WHERE ctid = ANY($1) AND index_id + 0 = {index}`
 	postponeEntrySQL = `UPDATE msgctl.key_lines SET position = NULL, due_at = now() + $2::interval WHERE ctid = $1 AND index_id + 0 = {index}`
+	lowerEntrySQL    = `UPDATE msgctl.key_lines SET position = position - $2 WHERE ctid = $1 AND index_id + 0 = {index}`
 	dropTurnsSQL     = `DELETE FROM msgctl.key_turns WHERE ctid = ANY($1)`
 	moveTurnsSQL     = `
 UPDATE msgctl.key_turns t SET turn = u.turn, front = u.front, stale = u.stale, has_ready = u.has_ready,
@@ -55,6 +56,9 @@ func (r *round) advance(ctx context.Context, all lines, durable bool) (unseen bo
 		}
 		for _, at := range c.Postpone {
 			batch.Queue(r.lines.sql(postponeEntrySQL), l.places[at], l.Entries[at].Pause())
+		}
+		for _, at := range c.Lower {
+			batch.Queue(r.lines.sql(lowerEntrySQL), l.places[at], keyed.Lift)
 		}
 		unseen = unseen || rest.Unseen
 		if rest.Empty {

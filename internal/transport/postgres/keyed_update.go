@@ -47,17 +47,16 @@ INSERT INTO msgctl.key_turns AS t (index_id, key, front, turn) SELECT {index}, *
 ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front,
   turn = least(t.turn, excluded.turn), sleeps_until = NULL WHERE excluded.front <= t.front`
 
-	// keepFirstSQL runs after the arrivals $2 have been added, which are retried or were claimed. It looks in one
-	// snapshot at those arrivals and at the first messages of their keys $1, and moves the claimed ones to the
-	// front. A message that was moved there earlier goes behind the retried messages if it is no longer claimed.
-	keepFirstSQL = `
-UPDATE msgctl.key_lines l SET position = l.id + CASE WHEN f.claimed THEN $3::bigint ELSE $4::bigint END, due_at = NULL
-FROM (SELECT place, claimed FROM unnest($1::text[]) k(key), LATERAL (
+	// liftClaimedSQL runs after the arrivals $2 have been added, which are retried or were claimed. It looks in one
+	// snapshot at those arrivals and at the first messages of their keys $1, and gives the claimed ones a keyed.Lift.
+	liftClaimedSQL = `
+UPDATE msgctl.key_lines l SET position = coalesce(l.position, l.id) + $3::bigint, due_at = NULL
+FROM (SELECT place FROM unnest($1::text[]) k(key), LATERAL (
     SELECT place, position, claimed FROM (SELECT ctid AS place, id, position FROM msgctl.key_lines
         WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL AND id <> ALL($2) ORDER BY position OFFSET 0) e,
-      LATERAL (SELECT NOT {unclaimed} AS claimed FROM ONLY {table} WHERE id = e.id OFFSET 0) m LIMIT $6) first
-  WHERE claimed OR position < $5
-  UNION ALL SELECT ctid, true FROM msgctl.key_lines e
+      LATERAL (SELECT NOT {unclaimed} AS claimed FROM ONLY {table} WHERE id = e.id OFFSET 0) m LIMIT $5) first
+  WHERE claimed AND position >= $4
+  UNION ALL SELECT ctid FROM msgctl.key_lines e
   WHERE index_id = {index} AND id = ANY($2) AND EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)) f
 WHERE l.ctid = f.place`
 )
@@ -270,7 +269,7 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 	for i, row := range rows {
 		positions[i], dueTimes[i] = row.Position, row.At
 		if front, known := fronts[row.Key]; row.Position < 0 || row.claimed {
-			ahead, overtaken[row.Key], fronts[row.Key] = append(ahead, row.ID), true, keyed.ClaimedPosition
+			ahead, overtaken[row.Key], fronts[row.Key] = append(ahead, row.ID), true, keyed.LowestPosition
 		} else if row.Position > 0 && (!known || row.Position < front) {
 			fronts[row.Key] = row.Position
 		}
@@ -279,8 +278,8 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 	batch.Queue(k.lines.sql(dropByIDSQL), ids) // which costs less than ON CONFLICT
 	batch.Queue(k.lines.sql(addEntriesSQL), ids, times, keys, positions, dueTimes)
 	if len(ahead) > 0 {
-		batch.Queue(k.lines.sql(keepFirstSQL), slices.Collect(maps.Keys(overtaken)), ahead,
-			keyed.ClaimedPosition, keyed.ReleasedPosition, keyed.RetriedPosition, frontSize)
+		keys := slices.Collect(maps.Keys(overtaken))
+		batch.Queue(k.lines.sql(liftClaimedSQL), keys, ahead, keyed.Lift, keyed.RetriedPosition, frontSize)
 	}
 	k.queueTurns(batch, fronts)
 }
