@@ -97,6 +97,7 @@ func poolConfig(database config.Database) (*pgxpool.Config, error) {
 		return nil, fmt.Errorf("%s: %w: correct the URL", database.Source, cause)
 	}
 	cfg.MaxConns = maxConns
+	cfg.AfterConnect = sizeTextArrays
 	cfg.PingTimeout, cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = connectTimeout, idleTime, idleTime/4
 	conn := cfg.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statements

@@ -8,28 +8,26 @@ import (
 	"unsafe"
 )
 
-var needsSlash = [256]bool{0: true, '\'': true, '"': true, '\\': true}
+// needsSlash is a table for the same reason as needsJSONSlash.
+var needsSlash = [256]uint8{0: 1, '\'': 1, '"': 1, '\\': 1}
 
 // AddSlashes is PHP's addslashes.
 func AddSlashes(data []byte) string {
-	var out strings.Builder
-	out.Grow(len(data) + bytes.Count(data, []byte{0}) + bytes.Count(data, []byte("'")) +
-		bytes.Count(data, []byte(`"`)) + bytes.Count(data, []byte(`\`)))
-	start := 0
-	for i, c := range data {
-		if !needsSlash[c] {
-			continue
-		}
+	size := len(data)
+	for _, special := range []byte("\x00'\"\\") {
+		size += bytes.Count(data, []byte{special})
+	}
+	out, n := make([]byte, size), 0
+	for _, c := range data {
+		out[n] = '\\'
+		n += int(needsSlash[c])
 		if c == 0 {
 			c = '0'
 		}
-		out.Write(data[start:i])
-		out.WriteByte('\\')
-		out.WriteByte(c)
-		start = i + 1
+		out[n] = c
+		n++
 	}
-	out.Write(data[start:])
-	return out.String()
+	return unsafe.String(unsafe.SliceData(out), n)
 }
 
 // StripSlashes is PHP's stripslashes.

@@ -65,8 +65,8 @@ func (q *Queue) insert(ctx context.Context, tx pgx.Tx, messages []transport.Outg
 	}
 	for {
 		var bodies, headers []string
-		var delays []time.Duration
-		var times []pgtype.Timestamptz
+		var delays pgtype.FlatArray[time.Duration] // which pgx encodes without reflection
+		var times pgtype.FlatArray[pgtype.Timestamptz]
 		for size := 0; len(messages) > 0 && size < insertBytes; messages = messages[1:] {
 			m := messages[0]
 			bodies, headers, delays = append(bodies, m.Body), append(headers, m.Headers), append(delays, m.Delay)
