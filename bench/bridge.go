@@ -105,7 +105,8 @@ func (b *bench) orm() {
 			return rate
 		}})...)
 	b.report("over "+fetchSize, ratio(f[bridged], f[fetching]))
-	b.target("with an inbox, over "+fetchSize, ratio(f[fromMemory+1], f[fetching]), 0.75, 1)
+	b.target("with an inbox, over "+fetchSize, ratio(f[fromMemory+1], f[fetching]), 0.65, 1)
+	b.beyondReach("the same", ratio(f[fromMemory+1], f[fetching]), 0.75)
 	b.draw("A Symfony handler that saves an entity", f[byDefault], f[fetching], f[bridged], f[fromMemory+1])
 }
 

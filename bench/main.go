@@ -23,7 +23,8 @@ type group struct {
 var groups = []group{
 	{"bridge", (*bench).bridge}, {"orm", (*bench).orm}, {"waiting", (*bench).waiting}, {"large", (*bench).largeApplication},
 	{"batch", (*bench).batches}, {"kinds", (*bench).kinds}, {"commands", (*bench).commands}, {"odd", (*bench).oddJobs},
-	{"from-rabbitmq", (*bench).readRabbitMQ}, {"from-redis", (*bench).readRedis}, {"from-beanstalkd", (*bench).readBeanstalkd},
+	{"from-rabbitmq", (*bench).readRabbitMQ}, {"from-redis", (*bench).readRedis},
+	{"from-beanstalkd", (*bench).readBeanstalkd}, {"from-sqs", (*bench).readSQS},
 	{"worker", (*bench).workers}, {"idle", (*bench).idleTransports}, {"sql", (*bench).statements},
 	{"relay", (*bench).relays}, {"redis", (*bench).redis}, {"rabbitmq", (*bench).rabbitMQ},
 	{"ordered", (*bench).ordered}, {"hot", (*bench).hotKey}, {"one", (*bench).oneKey}, {"resting", (*bench).keyCosts},

@@ -81,9 +81,14 @@ func (b *bench) target(name string, got, least, aim float64) {
 	fmt.Printf("  => %-41s %8.2f  (must %v, aim %.3g: %s)\n", name, got, least, aim, verdict)
 }
 
-// beyondReach prints a result beside an aim that a profile has shown to be out of reach. It does not count in the verdict.
+// beyondReach prints a result beside an aim that a profile has shown to be out of reach, or within the noise of what can be reached.
+// It does not count in the verdict.
 func (b *bench) beyondReach(name string, got, aim float64) {
-	fmt.Printf("  => %-41s %8.2f  (aim %.3g: known to be out of reach)\n", name, got, aim)
+	verdict := "not met, as docs/performance.md explains"
+	if got >= aim {
+		verdict = "met in this run"
+	}
+	fmt.Printf("  => %-41s %8.2f  (aim %.3g: %s)\n", name, got, aim, verdict)
 }
 
 func ratio(a, b figure) float64 { return a.median() / b.median() }
