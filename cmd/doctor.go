@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -54,13 +55,7 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	defer cancel()
 	var faults errorList
 	problems := 0
-	results := doctor.Run(ctx, app.config, app.set, opts.maxAge)
-	if opts.messages {
-		results = checkMessages(ctx, app)
-	}
-	badPools := poolFindings(app)
-	for r := range results {
-		r.Findings, badPools = append(r.Findings, badPools...), nil // the first check is that of the settings, or the only one
+	for r := range checks(ctx, app, opts) {
 		status := "ok"
 		if r.Err != nil {
 			status = "unknown"
@@ -87,16 +82,30 @@ func runDoctor(ctx context.Context, app *app, opts doctorOptions) (err error) {
 	return err
 }
 
-// poolFindings says what msgctl run would refuse.
-func poolFindings(app *app) []doctor.Finding {
+// checks yields each result as it comes.
+func checks(ctx context.Context, app *app, opts doctorOptions) iter.Seq[doctor.Result] {
+	return func(yield func(doctor.Result) bool) {
+		switch {
+		case !yield(examinePools(app)):
+		case opts.messages:
+			yield(checkMessages(ctx, app))
+		default:
+			doctor.Run(ctx, app.config, app.set, opts.maxAge)(yield)
+		}
+	}
+}
+
+// examinePools says what msgctl run would refuse.
+func examinePools(app *app) doctor.Result {
+	result := doctor.Result{Check: "pools"}
 	plans, err := (&poolPlanner{app: app}).read()
 	if err == nil {
 		err = checkPools(app, plans)
 	}
-	if err == nil {
-		return nil
+	if err != nil {
+		result.Findings = []doctor.Finding{{Problem: err.Error(), Remedy: "Correct the pool, or msgctl run cannot start its worker."}}
 	}
-	return []doctor.Finding{{Problem: err.Error(), Remedy: "Correct the pool, or msgctl run cannot start its worker."}}
+	return result
 }
 
 type checkJSON struct {

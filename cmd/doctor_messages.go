@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"time"
 
 	"msgctl/internal/browse"
@@ -15,36 +14,34 @@ import (
 	"msgctl/internal/stats"
 )
 
-// checkMessages is the one check of doctor --messages.
-func checkMessages(ctx context.Context, app *app) iter.Seq[doctor.Result] {
-	return func(yield func(doctor.Result) bool) {
-		cfg, result := app.config, doctor.Result{Check: "messages"}
-		transports := cfg.Transports
-		if cfg.App == nil {
-			transports, result.Err = nil, cmp.Or(cfg.AskErr, errors.New("only the application can decode its messages: run msgctl setup-bridge"))
-		} else if fallback, err := cfg.Transport(config.FallbackFailureQueue); err == nil && cfg.TakesFailures(fallback.Name) {
-			transports = append([]*config.Transport{fallback}, transports...)
-		}
-		for _, t := range transports {
-			switch {
-			case t.InProcess():
-			case t.Err != nil && !t.Unsupported:
-				result.Err = cmp.Or(result.Err, t.Err)
-			case t.Err != nil || !browse.CanSelect(cfg, t):
-				app.notef("The messages of %q cannot be read without taking them, so they are not checked.", t.Name)
-			default:
-				findings, err := inspect(ctx, app, t)
-				result.Findings, result.Err = append(result.Findings, findings...), cmp.Or(result.Err, err)
-			}
-		}
-		for _, stray := range stats.Strays(ctx, cfg, app.set) {
-			result.Findings = append(result.Findings, doctor.Finding{
-				Problem: fmt.Sprintf("this release has no transport for the queue %q", stray.Name),
-				Remedy:  "Keep its transport until it is empty, or give its messages to another with msgctl move.",
-			})
-		}
-		yield(result)
+// checkMessages is the check of doctor --messages.
+func checkMessages(ctx context.Context, app *app) doctor.Result {
+	cfg, result := app.config, doctor.Result{Check: "messages"}
+	transports := cfg.Transports
+	if cfg.App == nil {
+		transports, result.Err = nil, cmp.Or(cfg.AskErr, errors.New("only the application can decode its messages: run msgctl setup-bridge"))
+	} else if fallback, err := cfg.Transport(config.FallbackFailureQueue); err == nil && cfg.TakesFailures(fallback.Name) {
+		transports = append([]*config.Transport{fallback}, transports...)
 	}
+	for _, t := range transports {
+		switch {
+		case t.InProcess():
+		case t.Err != nil && !t.Unsupported:
+			result.Err = cmp.Or(result.Err, t.Err)
+		case t.Err != nil || !browse.CanSelect(cfg, t):
+			app.notef("The messages of %q cannot be read without taking them, so they are not checked.", t.Name)
+		default:
+			findings, err := inspect(ctx, app, t)
+			result.Findings, result.Err = append(result.Findings, findings...), cmp.Or(result.Err, err)
+		}
+	}
+	for _, stray := range stats.Strays(ctx, cfg, app.set) {
+		result.Findings = append(result.Findings, doctor.Finding{
+			Problem: fmt.Sprintf("this release has no transport for the queue %q", stray.Name),
+			Remedy:  "Keep its transport until it is empty, or give its messages to another with msgctl move.",
+		})
+	}
+	return result
 }
 
 func inspect(ctx context.Context, app *app, t *config.Transport) (findings []doctor.Finding, err error) {

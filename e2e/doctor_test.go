@@ -32,8 +32,14 @@ func TestEachCheckFiresAloneAndIsOtherwiseQuiet(t *testing.T) {
 		"schema":            sql("DROP TRIGGER notify_trigger ON messenger_messages"),
 		"schema column":     sql("ALTER TABLE messenger_inbox ALTER handled_at TYPE date"),
 		"failure-transport": settings("failure_transport: failed", ""),
-		"shared-queue":      settings("queue_name=medium", "queue_name=low"),
-		"inbox-retention":   settings("inbox: true", "inbox: {retention: 600}"),
+		"settings shared": func(p *project) {
+			settings("queue_name=medium", "queue_name=low")(p)
+			p.edit("msgctl.yaml", "weight: 10}", "weight: 10, handler: {exec: cat}}")
+		},
+		"pools": func(p *project) {
+			p.edit("msgctl.yaml", "transports:", "pools: {main: {transports: [hihg]}}\ntransports:")
+		},
+		"inbox-retention": settings("inbox: true", "inbox: {retention: 600}"),
 		"outbox-connection": func(p *project) {
 			settings("transports:", "connections: {other: '%env(DATABASE_URL)%'}\ntransports:")(p)
 			settings("default?queue_name=events", "other?queue_name=events")(p)

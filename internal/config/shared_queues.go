@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// Sharing is two transports that take each other's messages.
-type Sharing struct {
+// sharing is two transports that take each other's messages.
+type sharing struct {
 	A, B *Transport
 	// Harm says why the two must not share, or is empty if they treat every message alike.
 	Harm string
 }
 
-func (s Sharing) String() string {
+func (s sharing) String() string {
 	text := fmt.Sprintf("transports %q and %q are one queue, so each takes the other's messages", s.A.Name, s.B.Name)
 	if s.A.Kind == Doctrine {
 		text = fmt.Sprintf("transports %q and %q share the queue %q, so each takes the other's messages", s.A.Name, s.B.Name, s.A.Queue.Name)
@@ -30,13 +30,13 @@ var loopback = strings.NewReplacer("localhost:", "127.0.0.1:", "[::1]:", "127.0.
 // samePlace compares two addresses that have a host and a port in them. All the names of this machine count as one.
 func samePlace(a, b string) bool { return loopback.Replace(a) == loopback.Replace(b) }
 
-// SharedQueues returns the pairs of transports that share a queue. The queues that msgctl keeps for itself count too.
-func (c *Config) SharedQueues() (found []Sharing) {
+// sharedQueues returns the pairs of transports that share a queue. The queues that msgctl keeps for itself count too.
+func (c *Config) sharedQueues() (found []sharing) {
 	all := slices.Concat(c.Transports, c.ownQueues())
 	for i, a := range c.Transports {
 		for _, b := range all[i+1:] {
 			if c.SameQueue(a, b) || c.leaksFailures(a, b) {
-				found = append(found, Sharing{a, b, c.harmOfSharing(a, b)})
+				found = append(found, sharing{a, b, c.harmOfSharing(a, b)})
 			}
 		}
 	}
@@ -90,11 +90,14 @@ func (c *Config) harmOfSharing(a, b *Transport) string {
 
 // checkSharedQueues refuses harmful sharing to a command that changes messages. Any other sharing gets a warning.
 func (l *loader) checkSharedQueues() error {
-	for _, sharing := range l.SharedQueues() {
-		err := fmt.Errorf("%s: give each its own queue (a queue_name in the DSN beats one under options)", sharing)
-		if sharing.Harm != "" && l.options.ChangesMessages {
+	for _, s := range l.sharedQueues() {
+		err := fmt.Errorf("%s: give each its own queue (a queue_name in the DSN beats one under options)", s)
+		if s.Harm != "" && l.options.ChangesMessages {
 			return err
-		} else if sharing.Harm != "" || sharing.A.Kind == Doctrine {
+		} else if s.Harm != "" {
+			l.ChangeErr = err
+		}
+		if s.Harm != "" || s.A.Kind == Doctrine {
 			l.Warnings = append(l.Warnings, err.Error())
 		}
 	}

@@ -54,7 +54,7 @@ var checks = []struct {
 	run  func(*exam, context.Context)
 }{
 	{"settings", (*exam).settings}, {"schema", (*exam).schema},
-	{"failure-transport", (*exam).failureTransport}, {"shared-queue", (*exam).sharedQueue}, {"outbox-connection", (*exam).outboxConnection},
+	{"failure-transport", (*exam).failureTransport}, {"outbox-connection", (*exam).outboxConnection},
 	{"inbox-retention", (*exam).inboxRetention}, {"bridge", (*exam).bridge}, {"application", (*exam).application},
 	{"index", (*exam).index}, {"clock", (*exam).clock}, {"encoding", (*exam).encoding}, {"keys", (*exam).keys},
 	{"listen", (*exam).listen}, {"undrained", (*exam).undrained}, {"unnamed-queue", (*exam).unnamedQueue},
@@ -63,7 +63,7 @@ var checks = []struct {
 
 // Run yields each check's result as it comes. maxAge is how long a message may wait with nobody at work, and a transaction may stay open.
 func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.Duration) iter.Seq[Result] {
-	const firstOnDatabase = 8
+	const firstOnDatabase = 7
 	return func(yield func(Result) bool) {
 		e := &exam{config: cfg, set: set, maxAge: maxAge}
 		for i, check := range checks {

@@ -49,12 +49,6 @@ func (e *exam) failureTransport(context.Context) {
 	}
 }
 
-func (e *exam) sharedQueue(context.Context) {
-	for _, sharing := range e.config.SharedQueues() {
-		e.find("Give each its own queue. A queue_name in the DSN beats one under options.", "%s", sharing)
-	}
-}
-
 // isHop reports whether a relay only passes a broker's messages on to an ordered table, and so is nobody's outbox.
 func isHop(t *config.Transport) bool { return t.Broker != nil && t.Ordered }
 
