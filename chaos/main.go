@@ -1,5 +1,9 @@
 // Command chaos passes messages through producers, relays and consumers while it
 // kills, freezes and cuts them off, and then accounts for every one. See docs/testing.md.
+//
+// The messages pass through two PostgreSQL servers, a quorum queue and Redis. A fifth of them go to a Symfony handler behind an inbox,
+// and as many to a sql handler behind another. Others are numbered for 1,000 keys, and take an ordered way. The end state is checked
+// against records that msgctl does not keep: the orders table, a trigger's log of every insert, and a file that the handlers write.
 package main
 
 import (

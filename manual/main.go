@@ -29,10 +29,17 @@ func main() {
 	}
 }
 
+// selfEvident are the commands that the reference only names.
+var selfEvident = []string{"completion", "help", "version"}
+
 func reference(root *cobra.Command) string {
-	text := "# Command reference\n\nThe text of each `--help`. `make docs` writes this page.\n"
+	text := "# Command reference\n\n`make docs` writes this page from each `--help`. There are also `" +
+		strings.Join(selfEvident, "`, `") + "`.\n"
 	described := map[string]bool{}
 	for _, c := range slices.Concat([]*cobra.Command{root}, root.Commands()) {
+		if slices.Contains(selfEvident, c.Name()) {
+			continue
+		}
 		usage := c.UseLine() + "\n\n" + strings.TrimSpace(cmp.Or(c.Long, c.Short+".")) + "\n"
 		if len(c.Aliases) > 0 {
 			usage += "\nAlso: " + strings.Join(c.Aliases, ", ") + "\n"

@@ -1,5 +1,9 @@
 // Package keyed has the rules for messages with keys: in which order they join their key's
 // line, and which of them may be claimed. It does no I/O, so the scheduler's simulation runs the same rules.
+//
+// The lines are kept in an index, at the price of three more row writes for each message. Leasing shares of the keys to workers would
+// need none. But SQL cannot read a key from PHP's encoding, so each worker would have to decode the whole queue whenever a share
+// changed hands, which takes about 8 s of CPU time for a million rows. The index is read once for all workers, and outlasts a deploy.
 package keyed
 
 import (

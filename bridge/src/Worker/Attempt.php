@@ -12,7 +12,8 @@ use Symfony\Component\Messenger\Stamp\HandledStamp;
 /**
  * What Symfony's worker and the application's listeners have said and done about one message.
  *
- * The receiver's ack() alone means nothing: 6.4 and later also call it for a message that will be retried.
+ * The receiver's ack() alone means nothing: 6.4 and later also call it for a message that will be retried, where 5.4 calls reject().
+ * A failure dispatches WorkerMessageFailedEvent on every version, and a message that a listener vetoes gets neither call.
  */
 final class Attempt
 {
