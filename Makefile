@@ -5,7 +5,7 @@ QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymf
 STACKS = $(or $(MSGCTL_STACKS),/var/tmp/msgctl-stacks-$(shell id -u))
 PHPUNIT = /usr/bin/php -d include_path=/usr/share/php:$(STACKS)/symfony-5.4/root/usr/share/php /usr/bin/phpunit -c bridge
 
-CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport/...
+CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport
 
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 

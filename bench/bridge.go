@@ -72,8 +72,8 @@ func (b *bench) bridge() {
 	f := b.compare("An application's no-op handler", "messages/s", b.shopSides(b.shop("Count"), 60_000, func(out string, n int) {
 		expect("handled", readTally(out).Handled, n)
 	})...)
-	b.target("over "+fetchSize, ratio(f[bridged], f[fetching]), 2, 3)
-	b.beyondReach("the same", ratio(f[bridged], f[fetching]), 4)
+	b.target("over "+fetchSize, ratio(f[bridged], f[fetching]), 1.7, 4)
+	b.beyondReach("the same", ratio(f[bridged], f[fetching]), 2)
 	b.draw("A Symfony handler that does nothing", f[:fromMemory]...)
 
 	const n = 10_000

@@ -63,7 +63,6 @@ func (b *bench) find() {
 	b.target("the large over the small", ratio(figures[1], figures[0]), 2, 1.2)
 }
 
-// export watches each command's peak. Its rusage would not do, since that starts from the size of this program.
 func (b *bench) export() {
 	file := must(os.Create(filepath.Join(b.dir, "export.jsonl")))
 	defer func() { check(os.Remove(file.Name())) }()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"msgctl/internal/testenv"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,19 +45,15 @@ func statOf(pid int) stat {
 // runForPeak returns the most megabytes that a command has had resident.
 func runForPeak(cmd *exec.Cmd) float64 {
 	check(cmd.Start())
-	ended := make(chan error)
-	go func() { ended <- cmd.Wait() }()
-	for kilobytes := 0.0; ; {
-		select {
-		case err := <-ended:
-			check(err)
-			return kilobytes * 1024 / 1e6
-		case <-time.After(20 * time.Millisecond):
-		}
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		_, _ = fmt.Sscan(rest, &kilobytes) // it may just have ended
-	}
+	var err error
+	ended := make(chan struct{})
+	go func() {
+		err = cmd.Wait()
+		close(ended)
+	}()
+	peak := testenv.PeakBytes(cmd.Process.Pid, ended)
+	check(err)
+	return float64(peak) / 1e6
 }
 
 func milliseconds(work func()) float64 {

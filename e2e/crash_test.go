@@ -178,8 +178,8 @@ func TestAsPID1ItStopsOnSIGTERMAndLeavesNoZombies(t *testing.T) {
 	outer := p.launch("", "unshare", namespaces, "--kill-child",
 		tools.Msgctl, "consume", "async", "--exec", "(sleep 0.2; echo x >> orphans) & grep -q 9 || exit 0; echo x >> started; until [ -e go ]; do sleep 0.02; done")
 	p.waitLines("orphans", 5)
-	first := children(outer.cmd.Process.Pid)[0]
-	eventually(t, "the orphans are collected", func() bool { return len(children(first)) == 1 })
+	first := testenv.Children(outer.cmd.Process.Pid)[0]
+	eventually(t, "the orphans are collected", func() bool { return len(testenv.Children(first)) == 1 })
 
 	p.seed("async", 9, 9)
 	p.waitLines("started", 1)

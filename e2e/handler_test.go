@@ -1,11 +1,8 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -118,19 +115,6 @@ func TestWorkerRestartsBetweenRecordsAtNoAttempt(t *testing.T) {
 			equal(t, "rows", p.queues(), "")
 		})
 	}
-}
-
-// children returns the ids of a process's children, zombies included.
-func children(pid int) (ids []int) {
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	for _, list := range lists {
-		data, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(data)) {
-			id, _ := strconv.Atoi(field)
-			ids = append(ids, id)
-		}
-	}
-	return ids
 }
 
 func TestSuccessCountsWhenItIsReportedAfterTheTimeLimit(t *testing.T) {

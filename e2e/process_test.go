@@ -3,8 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
-	"os"
+	"msgctl/internal/testenv"
 	"os/exec"
 	"slices"
 	"strings"
@@ -61,18 +60,9 @@ func (p *project) launch(stdin string, program string, args ...string) *process 
 	return proc
 }
 
-// peakMegabytes waits for the process to exit. Its rusage would not do, since that starts from the size of this test.
-func (proc *process) peakMegabytes() (peak int) {
-	for {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", proc.cmd.Process.Pid))
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		_, _ = fmt.Sscan(rest, &peak)
-		select {
-		case <-proc.exited:
-			return peak >> 10
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
+// peakMegabytes waits for the process to exit.
+func (proc *process) peakMegabytes() int {
+	return testenv.PeakBytes(proc.cmd.Process.Pid, proc.exited) >> 20
 }
 
 // start runs msgctl in the background.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"msgctl/internal/testenv"
 	"os"
 	"slices"
 	"strconv"
@@ -75,7 +76,7 @@ transports:
 	p.write("go", "")
 	p.waitCount("true", 0)
 	w.waitLog(" to=2")
-	eventually(t, "only two workers and the guard are left", func() bool { return len(children(w.cmd.Process.Pid)) == 3 })
+	eventually(t, "only two workers and the guard are left", func() bool { return len(testenv.Children(w.cmd.Process.Pid)) == 3 })
 	equal(t, "rises", strings.Count(w.stop().all(), "from=2 "), 1)
 }
 

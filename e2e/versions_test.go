@@ -30,9 +30,11 @@ func eachStack(t *testing.T, stacks []testenv.Stack, test func(*testing.T, teste
 	}
 }
 
-// eachSymfony runs a test on every version of Symfony. It is for where versions could lose a message: parity, batches, deaths and the inbox's commits.
+// eachSymfony is for where versions could lose a message: parity, batches, deaths and the inbox's commits.
+// It runs a test on every version of Symfony, but leaves the oldest to make soak.
 func eachSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
-	eachStack(t, testenv.SymfonyStacks(), test)
+	all := testenv.SymfonyStacks()
+	eachStack(t, scaled(all[1:], all), test)
 }
 
 // onSymfony runs a test on the usual version of Symfony, and in make soak on every version.

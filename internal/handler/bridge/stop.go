@@ -61,10 +61,9 @@ func (s *Stop) ForPHP() syscall.Signal {
 	return syscall.SIGTERM
 }
 
-// passOn gives PHP, and none of its children, the signal that stops the worker. pid is the id that PHP reports for itself. If PHP
-// runs in a container, that id means another process here, so no signal is sent unless pid is in the handler's process group.
+// passOn gives PHP, and none of its children, the signal that stops the worker. pid is the id that PHP reports for itself.
 func (s *Stop) passOn(to *process.Process, pid int) {
-	if group, _ := syscall.Getpgid(pid); s == nil || pid <= 0 || group != to.PID() {
+	if s == nil || !to.HasInGroup(pid) {
 		return
 	}
 	go func() {

@@ -78,7 +78,7 @@ func (p *Parent) awaitHello(ctx context.Context) error {
 	if hello.Obstacle != "" {
 		return Obstacle(hello.Obstacle)
 	}
-	if group, _ := syscall.Getpgid(hello.PID); hello.PID <= 0 || group != p.PID() {
+	if !p.HasInGroup(hello.PID) {
 		return Obstacle("a command that leaves PHP in msgctl's container, and in its own process group")
 	}
 	watch, err := unix.PidfdOpen(hello.PID, 0)

@@ -58,6 +58,13 @@ func exitOf(status syscall.WaitStatus) exit {
 // PID returns its id, which is also that of its group.
 func (p *Process) PID() int { return p.pid }
 
+// HasInGroup reports whether an id that a program has given for itself is that of a process in this one's group.
+// If the program runs in a container, its id means another process here.
+func (p *Process) HasInGroup(pid int) bool {
+	group, _ := syscall.Getpgid(pid)
+	return pid > 0 && group == p.pid
+}
+
 // Exited is closed once it has exited.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
