@@ -7,7 +7,7 @@ import (
 	"runtime/metrics"
 )
 
-const heapGrowth = 14 << 20
+const heapGrowth = 11 << 20
 
 // boundGarbage lets the heap grow between two collections by about heapGrowth, and by at least
 // a tenth, unless GOGC is set. Go's default lets the heap double. That collects a
