@@ -59,8 +59,10 @@ var jobs = []job{
 	{"inbox:prune", "async", "DELETE FROM messenger_inbox", 1},
 }
 
-// commands times each command on a table that nobody has tuned for it.
+// commands times each command on a table that nobody has tuned for it. Its figures vary little and take long, so they get one round.
 func (b *bench) commands() {
+	defer func(usual int) { b.rounds = usual }(b.rounds)
+	b.rounds = 1
 	b.write("msgctl.yaml", commandSettings)
 	defer b.write("msgctl.yaml", settings)
 	b.makeModels()
