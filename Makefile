@@ -7,6 +7,9 @@ PHPUNIT = /usr/bin/php -d include_path=/usr/share/php:$(STACKS)/symfony-5.4/root
 
 CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport
 
+# The compiler is quicker with fewer collections. The tests must not inherit that, since some measure memory. make lint does the vetting.
+GO_TEST = GOGC=400 go test -vet=off -exec 'env -u GOGC' -count=1
+
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 
 build:
@@ -26,9 +29,9 @@ demo: build
 test:
 	@scripts/install.sh test
 	$(PHPUNIT)
-	go test -count=1 ./bridge ./cmd ./internal/... ./manual ./scripts/plain
-	go test -count=1 -race $(CONCURRENT)
-	go test -count=1 -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
+	$(GO_TEST) ./bridge ./cmd ./internal/... ./manual ./scripts/plain
+	$(GO_TEST) -race -gcflags=all='-N -l -dwarf=false' $(CONCURRENT)
+	$(GO_TEST) -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
 
 quick:
 	@scripts/install.sh test

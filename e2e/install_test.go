@@ -31,7 +31,8 @@ func (p *project) requireBundleFrom(kind, repository, version string) {
 }
 
 func TestComposerInstallsTheBundle(t *testing.T) {
-	eachStack(t, []testenv.Stack{testenv.Symfony64, testenv.Symfony, testenv.Symfony81}, inEachEnv(func(t *testing.T, stack testenv.Stack, env string) {
+	stacks := scaled([]testenv.Stack{testenv.Symfony}, []testenv.Stack{testenv.Symfony64, testenv.Symfony, testenv.Symfony81})
+	eachStack(t, stacks, inEachEnv(func(t *testing.T, stack testenv.Stack, env string) {
 		p := emptyProject(t).on(stack)
 		p.copyShop()
 		p.setenv("APP_ENV", env)

@@ -155,10 +155,13 @@ func contains(t *testing.T, text string, parts ...string) {
 
 func eventually(t *testing.T, what string, happened func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(patience)
+	for asked := time.Now(); !happened(); asked = time.Now() {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain until %s", what)
 		}
+		// A question that takes long, such as a command, leaves the cores to the other tests for as long again.
+		time.Sleep(20*time.Millisecond + min(time.Since(asked), 200*time.Millisecond))
 	}
 }
 

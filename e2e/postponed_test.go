@@ -120,7 +120,8 @@ func TestPostponedMessagesKeepTheAlarmOn(t *testing.T) {
 				s.start("stats", "async", "--max-count=4").wait(2)
 			}
 			eventually(t, "they are postponed", func() bool { return s.stats()["postponed"] == any(5.0) })
-			for len(s.lines("seen")) < 15 {
+			for _, tries := range []int{5, 10, 15} {
+				s.waitLines("seen", tries)
 				alarmsAreOn()
 			}
 			s.write("slow", "")

@@ -120,9 +120,10 @@ func TestWorkersOfAPoolRunAtMostTwiceItsConcurrency(t *testing.T) {
 	for workers, handlers := range []int{2, 4, 4} {
 		p.waitWorkers(workers + 1)
 		p.waitLines("started", handlers)
-		p.ok("stop-workers")
 		equal(t, "handlers", len(p.lines("started")), handlers)
+		p.ok("stop-workers")
 	}
+	equal(t, "handlers once the third worker has had its time", len(p.lines("started")), 4)
 	p.write("go", "")
 	p.waitCount("true", 0)
 	equal(t, "runs", len(p.lines("started")), 10)
