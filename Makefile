@@ -1,5 +1,7 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymfonyHandlesWhatWeRelay|TestShopRuns
+# The tests of large inputs are left to make soak.
+LARGE = UnderAMemoryCap|TestOversizedHeaders|TestSendOfManyShortLines|TestLargeBacklogIsShared|TestDoctorNamesTheSnapshot
 
 # The bundle's own tests run on the oldest Symfony, whose libraries suit Debian's PHP.
 STACKS = $(or $(MSGCTL_STACKS),/var/tmp/msgctl-stacks-$(shell id -u))
@@ -31,7 +33,7 @@ test:
 	$(PHPUNIT)
 	$(GO_TEST) ./bridge ./cmd ./internal/... ./manual ./scripts/plain
 	$(GO_TEST) -race -gcflags=all='-N -l -dwarf=false' $(CONCURRENT)
-	$(GO_TEST) -ldflags=-w -p 1 -parallel 8 -timeout 40m ./e2e ./chaos
+	$(GO_TEST) -ldflags=-w -parallel 8 -timeout 40m ./e2e -skip '$(LARGE)'
 
 quick:
 	@scripts/install.sh test

@@ -89,7 +89,7 @@ func freshName() string { return fmt.Sprint("db", databases.Add(1)) }
 
 func projectNamed(t *testing.T, pg *testenv.Postgres, name string) *project {
 	t.Helper()
-	must(t, pg.Exec("postgres", "CREATE DATABASE "+name+" STRATEGY FILE_COPY")) // which is quicker
+	must(t, pg.Exec("postgres", "CREATE DATABASE "+name))
 	db, err := pgxpool.New(context.Background(), pg.URL(name))
 	must(t, err)
 	t.Cleanup(func() {

@@ -31,10 +31,9 @@ func eachStack(t *testing.T, stacks []testenv.Stack, test func(*testing.T, teste
 }
 
 // eachSymfony is for where versions could lose a message: parity, batches, deaths and the inbox's commits.
-// It runs a test on every version of Symfony, but leaves the oldest to make soak.
+// It runs a test on the current versions of Symfony, and in make soak on every version.
 func eachSymfony(t *testing.T, test func(*testing.T, testenv.Stack)) {
-	all := testenv.SymfonyStacks()
-	eachStack(t, scaled(all[1:], all), test)
+	eachStack(t, scaled(currentSymfonys, testenv.SymfonyStacks()), test)
 }
 
 // onSymfony runs a test on the usual version of Symfony, and in make soak on every version.
