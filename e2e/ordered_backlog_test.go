@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -122,6 +123,24 @@ func TestRowsThatANewIndexHasFoundClaimedGoBackToTheirPlaces(t *testing.T) {
 	equal(t, "handled while b3 is claimed", p.drainKeyed(""), "a1 a2 a3 a4")
 	p.exec("UPDATE messenger_messages SET delivered_at = NULL")
 	equal(t, "handled in the end", p.drainKeyed(""), "b1 b2 b3 b4")
+}
+
+func TestDelayedRowThatANewIndexHasFoundClaimedKeepsThePlaceOfItsDueTime(t *testing.T) {
+	t.Parallel()
+	p := newKeyed(t, ordered)
+	p.bulk = true
+	add := func(body string, count int, sent, due string) {
+		p.exec(`INSERT INTO messenger_messages (body, headers, queue_name, created_at, available_at) SELECT $1, '{"type":"A"}', 'orders', `+
+			utcNow+` - $3::interval, `+utcNow+` - $4::interval FROM generate_series(1, $2::int)`, body, count, sent, due)
+	}
+	add(`{"k":"a","n":2}`, 1, "5 hours", "2 hours")
+	add(`{"k":null,"n":0}`, 5100, "4 hours", "4 hours") // which is more than the index reads at once
+	add(`{"k":"a","n":1}`, 1, "3 hours", "3 hours")
+	add(`{"k":"a","n":3}`, 1, "1 hour", "1 hour")
+	p.exec("UPDATE messenger_messages SET delivered_at = " + utcNow + " WHERE id = 1")
+	equal(t, "its key has run meanwhile", strings.Contains(p.drainKeyed(""), "a"), false)
+	p.exec("UPDATE messenger_messages SET delivered_at = NULL")
+	equal(t, "handled", p.drainKeyed(""), "a1 a2 a3")
 }
 
 func TestFailedMessageGoesFirstFromBehindALargeBacklog(t *testing.T) {

@@ -25,9 +25,11 @@ const (
 	outsetSQL = `
 SELECT ARRAY(SELECT ctid FROM msgctl.key_holds WHERE index_id = {index} AND gone ORDER BY created_at LIMIT 5000),
   extract(epoch FROM now())::float8, NOT EXISTS (SELECT FROM ONLY {table} WHERE queue_name = $1)`
+	// dueEntriesSQL also says whether each is claimed, if its transport is ordered ($2).
 	dueEntriesSQL = `
-SELECT id, key, created_at, extract(epoch FROM due_at)::float8 FROM msgctl.key_lines
-  WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
+SELECT id, key, created_at, extract(epoch FROM due_at)::float8,
+  $2 AND key <> '' AND EXISTS (SELECT FROM ONLY {table} WHERE id = e.id AND NOT {unclaimed} OFFSET 0)
+FROM msgctl.key_lines e WHERE index_id = {index} AND due_at <= now() ORDER BY due_at, id LIMIT $1`
 
 	addHoldsSQL = `
 INSERT INTO msgctl.key_holds (index_id, id, created_at, key) SELECT {index}, * FROM unnest($1::bigint[], $2::timestamp[], $3::text[])
@@ -50,7 +52,7 @@ ON CONFLICT (index_id, key) DO UPDATE SET front = excluded.front,
 	// liftClaimedSQL runs after the arrivals $2 have been added, which are retried or were claimed. It looks in one
 	// snapshot at those arrivals and at the first messages of their keys $1, and gives the claimed ones a keyed.Lift.
 	liftClaimedSQL = `
-UPDATE msgctl.key_lines l SET position = coalesce(l.position, l.id) + $3::bigint, due_at = NULL
+UPDATE msgctl.key_lines l SET position = l.position + $3::bigint
 FROM (SELECT place FROM unnest($1::text[]) k(key), LATERAL (
     SELECT place, position, claimed FROM (SELECT ctid AS place, id, position FROM msgctl.key_lines
         WHERE index_id = {index} AND key = k.key COLLATE "C" AND position IS NOT NULL AND id <> ALL($2) ORDER BY position OFFSET 0) e,
@@ -154,10 +156,10 @@ func (k *KeyedQueue) readNewRows(ctx context.Context, tx pgx.Tx) (read reading, 
 func (k *KeyedQueue) readArrivals(
 	ctx context.Context, tx pgx.Tx, state *indexState, until float64,
 ) (rows []*scanned, more bool, err error) {
-	found, _ := tx.Query(ctx, k.lines.sql(dueEntriesSQL), scanPage.Count)
+	found, _ := tx.Query(ctx, k.lines.sql(dueEntriesSQL), scanPage.Count, k.transport.Ordered)
 	due, err := pgx.CollectRows(found, func(r pgx.CollectableRow) (*scanned, error) {
 		row := &scanned{Arrival: keyed.Arrival{Delayed: true}}
-		return row, r.Scan(&row.ID, &row.Key, &row.createdAt, &row.At)
+		return row, r.Scan(&row.ID, &row.Key, &row.createdAt, &row.At, &row.claimed)
 	})
 	if err != nil {
 		return nil, false, err
@@ -268,7 +270,7 @@ func (k *KeyedQueue) queueEntries(batch *pgx.Batch, rows []*scanned) {
 	overtaken := map[string]bool{}
 	for i, row := range rows {
 		positions[i], dueTimes[i] = row.Position, row.At
-		if front, known := fronts[row.Key]; row.Position < 0 || row.claimed {
+		if front, known := fronts[row.Key]; row.Position < 0 || row.Position > 0 && row.claimed {
 			ahead, overtaken[row.Key], fronts[row.Key] = append(ahead, row.ID), true, keyed.LowestPosition
 		} else if row.Position > 0 && (!known || row.Position < front) {
 			fronts[row.Key] = row.Position
