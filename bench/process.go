@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"msgctl/internal/testenv"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"msgctl/internal/testenv"
 )
 
 // procMegabytes reads a size from a file of /proc/PID.

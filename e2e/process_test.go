@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
-	"msgctl/internal/testenv"
 	"os/exec"
 	"slices"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"msgctl/internal/testenv"
 )
 
 type output struct {

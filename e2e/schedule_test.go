@@ -2,13 +2,14 @@ package e2e
 
 import (
 	"fmt"
-	"msgctl/internal/testenv"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"msgctl/internal/testenv"
 )
 
 func TestMaxWaitLetsALaterTransportThrough(t *testing.T) {
