@@ -17,10 +17,15 @@ import (
 
 // growth times a job at two sizes ten times apart, in milliseconds. It returns the figure of the larger, and then those of the others.
 func (b *bench) growth(title string, large int, measure func(n int) float64, others ...side) []figure {
-	sized := func(n int) side { return side{fmt.Sprint("msgctl, ", n), func() float64 { return measure(n) }} }
-	f := b.compare(title, "ms", append([]side{sized(large / 10), sized(large)}, others...)...)
+	f := b.atTwoSizes(title, large, measure, others...)
 	b.target("ten times the input", ratio(f[1], f[0]), 12, 10)
 	return f[1:]
+}
+
+// atTwoSizes gives the times of a tenth of the large input, of all of it, and of the others.
+func (b *bench) atTwoSizes(title string, large int, measure func(n int) float64, others ...side) []figure {
+	sized := func(n int) side { return side{fmt.Sprint("msgctl, ", n), func() float64 { return measure(n) }} }
+	return b.compare(title, "ms", append([]side{sized(large / 10), sized(large)}, others...)...)
 }
 
 // kinds times each kind of handler, doing nothing.

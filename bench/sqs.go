@@ -29,10 +29,8 @@ func (b *bench) readSQS() {
 			must(client.DeleteMessageBatch(b.ctx, &sqs.DeleteMessageBatchInput{QueueUrl: queue, Entries: entries}))
 		}
 	}
-	sized := func(n int) side {
-		return side{fmt.Sprint("msgctl, ", n), func() float64 { return b.readThrough(server, server.Port, n) }}
-	}
-	f := b.compare("Reading from an emulator of SQS", "ms", sized(n/10), sized(n), side{"Limit: a bare client", func() float64 {
+	read := func(n int) float64 { return b.readThrough(server, server.Port, n) }
+	f := b.atTwoSizes("Reading from an emulator of SQS", n, read, side{"Limit: a bare client", func() float64 {
 		b.fillBroker(server, n)
 		return milliseconds(bare)
 	}})

@@ -164,8 +164,10 @@ func describeTransport(c *config.Config, t *config.Transport) transportView {
 	for messageType, timeout := range t.Timeouts {
 		v.Timeout[messageType] = timeout.Seconds()
 	}
-	if t.Ordered {
-		v.Ordered = map[bool]string{true: "hold", false: "continue"}[t.Holds]
+	if t.Holds {
+		v.Ordered = "hold"
+	} else if t.Ordered {
+		v.Ordered = "continue"
 	}
 	if t.Alarm != (config.Alarm{}) {
 		v.Alarm = &alarmView{cmp.Or(t.Alarm.MaxAge, new(time.Duration)).Seconds(), t.Alarm.MaxCount, t.Alarm.MaxRuntime.Seconds()}

@@ -59,7 +59,7 @@ func runEdit(ctx context.Context, app *app, opts editOptions, args []string) err
 	changes, err := opts.changes(app)
 	switch {
 	case len(args) == 0:
-		return errors.New("no transport is named: give one of those that msgctl stats lists")
+		return errNoTransport
 	case err != nil:
 		return err
 	case len(args) == 1 && !opts.all && !opts.filter.Narrows():

@@ -2,7 +2,6 @@ package cmd
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -27,7 +26,7 @@ func newExportCommand(app *app) *cobra.Command {
 
 func runExport(ctx context.Context, app *app, opts selectOptions, args []string) error {
 	if len(args) == 0 {
-		return errors.New("no transport is named: give one of those that msgctl stats lists")
+		return errNoTransport
 	} else if err := opts.load(app, toRead, args[1:], nil); err != nil {
 		return err
 	}

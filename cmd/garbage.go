@@ -7,6 +7,7 @@ import (
 	"runtime/metrics"
 )
 
+// heapGrowth keeps a worker that drains a backlog under 64 MB. More would make a relay a little faster.
 const heapGrowth = 11 << 20
 
 // boundGarbage lets the heap grow between two collections by about heapGrowth, and by at least

@@ -90,8 +90,10 @@ func (o listOptions) explainCount(app *app, cursor *browse.Cursor) error {
 		}
 	case cursor.Count() == 0 && o.format != jsonFormat && o.filter.Narrows():
 		return app.printf("No message matches the filter.\n")
+	case cursor.Count() == 0 && o.format != jsonFormat && cursor.HasFailures():
+		return app.printf("No failed messages were found.\n")
 	case cursor.Count() == 0 && o.format != jsonFormat:
-		return app.printf("No %s messages were found.\n", map[bool]string{true: "failed", false: "pending"}[cursor.HasFailures()])
+		return app.printf("No pending messages were found.\n")
 	case cursor.Count() == o.filter.Limit && !app.flags.Changed("limit") && cursor.Count() > 0:
 		app.notef("Showing the first %d. Pass --all, or a higher --max, for more.", cursor.Count())
 	}
@@ -155,7 +157,10 @@ func listEntries(ctx context.Context, app *app, cursor *browse.Cursor) error {
 	if err != nil {
 		return err
 	}
-	verb, place := map[bool]string{true: "is", false: "are"}[total == 1], printable(strconv.Quote(cursor.Transport.Name))
+	verb, place := "are", printable(strconv.Quote(cursor.Transport.Name))
+	if total == 1 {
+		verb = "is"
+	}
 	if app.config.TakesFailures(cursor.Transport.Name) {
 		place = "the failure transport"
 	}
@@ -221,7 +226,11 @@ func listKeys(ctx context.Context, app *app, cursor *browse.Cursor, format strin
 	}
 	t, objects := &table{header: []string{"Key", "Count"}, numbersFrom: 1}, make([]any, len(counts))
 	for i, c := range counts {
-		t.add(cmp.Or(c.Key, map[bool]string{true: "(other keys)", false: "(no key)"}[c.Other]), strconv.Itoa(c.Count))
+		key := cmp.Or(c.Key, "(no key)")
+		if c.Other {
+			key = "(other keys)"
+		}
+		t.add(key, strconv.Itoa(c.Count))
 		objects[i] = c
 	}
 	return app.printEither(format, t, objects)

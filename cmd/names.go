@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"msgctl/internal/config"
 	"msgctl/internal/stats"
 )
+
+var errNoTransport = errors.New("no transport is named: give one of those that msgctl stats lists")
 
 // storedQueue returns the transport of that name. If there is none, it may be a queue that still has rows in one of their tables.
 func (a *app) storedQueue(ctx context.Context, name string) (*config.Transport, error) {

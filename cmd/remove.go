@@ -44,7 +44,7 @@ func newRemoveCommand(app *app) *cobra.Command {
 
 func runRemove(ctx context.Context, app *app, opts removeOptions, args []string) error {
 	if len(args) == 0 {
-		return errors.New("no transport is named: give one of those that msgctl stats lists")
+		return errNoTransport
 	} else if err := opts.checkSelected(args[1:]); err != nil {
 		return err
 	} else if err := opts.load(app, toWrite, args[1:], nil); err != nil {

@@ -2,7 +2,6 @@ package cmd
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -33,7 +32,7 @@ func runShow(ctx context.Context, app *app, opts listOptions, args []string) err
 			return t.InProcess() || app.config.TakesFailures(t.Name)
 		})
 		if len(queues) != 1 {
-			return errors.New("no transport is named: give one of those that msgctl stats lists")
+			return errNoTransport
 		}
 		args = []string{queues[0].Name}
 	}

@@ -44,8 +44,8 @@ func printStats(app *app, report *stats.Report) error {
 	for _, row := range report.Rows {
 		text += pauseText(row)
 		if h := row.Held; h != nil && h.Keys > 0 {
-			text += printable(fmt.Sprintf("Held in %q: %d %s, with %s behind. A key is held until its failed message is retried or removed.",
-				row.Name, h.Keys, map[bool]string{true: "key", false: "keys"}[h.Keys == 1], messages(h.Messages))) + "\n"
+			text += printable(fmt.Sprintf("Held in %q: %s, with %s behind. A key is held until its failed message is retried or removed.",
+				row.Name, counted(h.Keys, "key"), messages(h.Messages))) + "\n"
 		}
 	}
 	return app.printf("%s", text)

@@ -20,7 +20,6 @@ func TestOldAndNewReleasesWorkSideBySide(t *testing.T) {
 }
 
 func workBeside(t *testing.T, old string) {
-
 	t.Run("through an upgrade", func(t *testing.T) {
 		p := emptyProject(t)
 		p.write("msgctl.yaml", `

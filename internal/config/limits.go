@@ -86,7 +86,7 @@ func (c *Config) keysProblem(t *Transport) string {
 	failure, err := c.FailureTransportOf(t)
 	if err != nil || !t.HoldsKeys() {
 		return ""
-	} else if !c.sameDatabase(t, failure) || failure.Opaque {
+	} else if !c.shareConnections(t, failure) || failure.Opaque {
 		return fmt.Sprintf(
 			`can hold a key only if msgctl can read its failures in the same database: move %q there, or set "ordered: {on_failure: continue}"`,
 			failure.Name)
@@ -99,7 +99,8 @@ func (c *Config) keysProblem(t *Transport) string {
 	return ""
 }
 
-func (c *Config) sameDatabase(a, b *Transport) bool {
+// shareConnections reports whether one transaction can write to both transports, which takes the same login too.
+func (c *Config) shareConnections(a, b *Transport) bool {
 	x, errA := c.Connection(a.Queue.Connection)
 	y, errB := c.Connection(b.Queue.Connection)
 	return b.Kind == Doctrine && errA == nil && errB == nil && x.Database.ConnString() == y.Database.ConnString()

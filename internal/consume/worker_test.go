@@ -78,6 +78,7 @@ func (*rig) Limiter(*config.Transport) (transport.Limiter, error) { return nil, 
 func (r *rig) Intake(t *config.Transport, _ *slog.Logger) (transport.Intake, error) {
 	return transport.Intake{Receiver: r.queue(t.Name).Transport(), Home: r}, nil
 }
+
 func (*rig) CheckFleet(context.Context) error                                  { return nil }
 func (*rig) Probe(context.Context) error                                       { return nil }
 func (*rig) Rejections() []transport.Rejection                                 { return nil }

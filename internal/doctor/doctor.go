@@ -47,15 +47,21 @@ type table struct {
 	transports []*config.Transport
 }
 
-// checks run in this order, and their names are part of the public output. The first
-// two collect the transports and the tables that the others look at.
-var checks = []struct {
+// check has a name that is part of the public output.
+type check struct {
 	name string
 	run  func(*exam, context.Context)
-}{
+}
+
+// checksOfSettings run first, in this order. The first two collect the transports and the tables that all others look at.
+var checksOfSettings = []check{
 	{"settings", (*exam).settings}, {"schema", (*exam).schema},
 	{"failure-transport", (*exam).failureTransport}, {"outbox-connection", (*exam).outboxConnection},
 	{"inbox-retention", (*exam).inboxRetention}, {"bridge", (*exam).bridge}, {"application", (*exam).application},
+}
+
+// checksOfTables are incomplete if some table could not be looked up.
+var checksOfTables = []check{
 	{"index", (*exam).index}, {"clock", (*exam).clock}, {"encoding", (*exam).encoding}, {"keys", (*exam).keys},
 	{"listen", (*exam).listen}, {"undrained", (*exam).undrained}, {"unnamed-queue", (*exam).unnamedQueue},
 	{"dead-rows", (*exam).deadRows}, {"old-transaction", (*exam).oldTransaction},
@@ -63,12 +69,11 @@ var checks = []struct {
 
 // Run yields each check's result as it comes. maxAge is how long a message may wait with nobody at work, and a transaction may stay open.
 func Run(ctx context.Context, cfg *config.Config, set *connect.Set, maxAge time.Duration) iter.Seq[Result] {
-	const firstOnDatabase = 7
 	return func(yield func(Result) bool) {
 		e := &exam{config: cfg, set: set, maxAge: maxAge}
-		for i, check := range checks {
-			e.result = &(Result{Check: check.name})
-			if i >= firstOnDatabase {
+		for i, check := range slices.Concat(checksOfSettings, checksOfTables) {
+			e.result = &Result{Check: check.name}
+			if i >= len(checksOfSettings) {
 				e.result.Err = e.unreached
 			}
 			check.run(e, ctx)

@@ -86,7 +86,7 @@ func (e *Envelope) SenderHints() (*Hints, error) {
 
 // read takes the hints from one stamp. It ignores a stamp of the application's own, which only the application's senders understand.
 func (h *Hints) read(object *phpser.Value) error {
-	s := (phpStamp{object})
+	s := phpStamp{object}
 	switch object.Class() {
 	case amqpStamps + "AmqpStamp":
 		if key := object.Property("routingKey"); key != nil && key.Kind != phpser.Null {

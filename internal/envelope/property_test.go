@@ -40,7 +40,7 @@ func TestRandomEditsMeanToSymfonyWhatItsOwnWould(t *testing.T) {
 		err := json.Unmarshal(line, &c)
 		for i := 0; i < len(c.Edits) && err == nil; i++ {
 			e, edit := mustDecode(t, c.Encoded), c.Edits[i]
-			cause := (Error{Class: "Cause", Message: edit.Text})
+			cause := Error{Class: "Cause", Message: edit.Text}
 			switch edit.Kind {
 			case "retry":
 				e.StampRetry(cause, edit.Delay*time.Millisecond, time.Now())

@@ -49,7 +49,6 @@ func (r *retrier) requeued(e *browse.Entry, to *target) (envelope.Encoded, error
 }
 
 func (r *retrier) checkRequeue(e *browse.Entry, to *target) error {
-
 	switch {
 	// Symfony before 8.1 deletes a row that it cannot decode, so such a row moves only if the operator gives its id and --to.
 	case e.Envelope == nil && (r.To == nil || len(r.Filter.IDs) == 0):

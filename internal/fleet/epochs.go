@@ -90,13 +90,13 @@ func (e *epochs) see(current []string, wasDead bool) bool {
 }
 
 // Reconcile implements transport.Membership.
-func (p *Membership) Reconcile(ctx context.Context, confirmClaims func()) (released int, err error) {
-	e := &p.epochs
+func (m *Membership) Reconcile(ctx context.Context, confirmClaims func()) (released int, err error) {
+	e := &m.epochs
 	e.mu.Lock()
 	seen, doubts := e.seen, e.doubts
 	e.mu.Unlock()
 	confirmClaims()
-	released, err = p.claims.Reconcile(ctx)
+	released, err = m.claims.Reconcile(ctx)
 	if err != nil {
 		return released, err
 	}

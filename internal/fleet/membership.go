@@ -74,78 +74,79 @@ type Membership struct {
 
 // Join returns a worker's membership of a database's fleet, which begins with the first heartbeat.
 func Join(db *pg.DB, member transport.Member, transports []*config.Transport, claims Claims) *Membership {
-	p := &Membership{claims: claims, db: db, member: member, transports: transports}
-	p.epochs.watch(transports)
-	return p
+	m := &Membership{claims: claims, db: db, member: member, transports: transports}
+	m.epochs.watch(transports)
+	return m
 }
 
 // Recover implements transport.Membership.
-func (p *Membership) Recover(ctx context.Context) (int, error) { return p.claims.Recover(ctx) }
+func (m *Membership) Recover(ctx context.Context) (int, error) { return m.claims.Recover(ctx) }
 
 // Has implements transport.Membership.
-func (p *Membership) Has(t *config.Transport) bool { return slices.Contains(p.transports, t) }
+func (m *Membership) Has(t *config.Transport) bool { return slices.Contains(m.transports, t) }
 
 // Beat implements transport.Membership.
-func (p *Membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (transport.Instructions, error) {
-	told, err := p.beat(ctx, heartbeat)
-	err = p.db.ExplainSchema(err)
+func (m *Membership) Beat(ctx context.Context, heartbeat transport.Heartbeat) (transport.Instructions, error) {
+	told, err := m.beat(ctx, heartbeat)
+	err = m.db.ExplainSchema(err)
 	if err != nil {
-		p.epochs.doubt()
+		m.epochs.doubt()
 	}
 	if err != nil && !errors.Is(err, transport.ErrNoFleet) {
-		p.disconnect() // the next one may reach another server, such as a new primary
+		m.disconnect() // the next one may reach another server, such as a new primary
 	}
-	return told, p.db.Explain(err)
+	return told, m.db.Explain(err)
 }
 
-func (p *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (told transport.Instructions, err error) {
-	if p.conn == nil {
-		p.conn, err = p.db.Connect(ctx)
+func (m *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (told transport.Instructions, err error) {
+	if m.conn == nil {
+		m.conn, err = m.db.Connect(ctx)
 		if err != nil {
 			return told, err
 		}
 	}
 	var paused []string
 	keys := []string{}
-	for _, t := range p.transports {
+	for _, t := range m.transports {
 		keys = append(keys, Key(t))
 	}
-	m, e := p.member, &p.epochs
+	member, e := m.member, &m.epochs
 	var lacksRelease, wasDead, agreed bool
 	var current []string
-	row := p.conn.QueryRow(ctx, beatSQL, m.ID, p.claims.Tables(), keys, m.Host, m.PID, m.Transports, m.Timeout,
+	row := m.conn.QueryRow(ctx, beatSQL, member.ID, m.claims.Tables(), keys, member.Host, member.PID, member.Transports, member.Timeout,
 		heartbeat.Concurrency, heartbeat.Rate, e.tables, e.checked(), e.guardedQueues, e.guardedTables)
-	if err := row.Scan(&told.Stop, &p.status, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
+	if err := row.Scan(&told.Stop, &m.status, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
 		return told, err
 	}
-	told.Reconcile = e.see(current, wasDead) || p.claims.HasStrayPermits()
+	told.Reconcile = e.see(current, wasDead) || m.claims.HasStrayPermits()
 	if agreed {
-		p.claims.Agree(current)
+		m.claims.Agree(current)
 	}
 	if lacksRelease {
-		_, _ = p.conn.Exec(ctx, noteReleaseSQL, m.ID, m.Directory, m.Version) // the values are only for display, so an error is ignored
+		// The values are only for display, so an error is ignored.
+		_, _ = m.conn.Exec(ctx, noteReleaseSQL, member.ID, member.Directory, member.Version)
 	}
-	p.noteRunning(ctx, heartbeat.Running)
+	m.noteRunning(ctx, heartbeat.Running)
 	for _, key := range paused {
-		told.Paused = append(told.Paused, p.transports[slices.Index(keys, key)].Name)
+		told.Paused = append(told.Paused, m.transports[slices.Index(keys, key)].Name)
 	}
 	return told, nil
 }
 
 // Leave implements transport.Membership.
-func (p *Membership) Leave(ctx context.Context) {
+func (m *Membership) Leave(ctx context.Context) {
 	statement := leaveSQL
-	if p.claims.HoldsAny() {
+	if m.claims.HoldsAny() {
 		statement = leaveClaimsSQL
 	}
 	// The stop may have cut a heartbeat short, and closed its connection.
-	p.disconnect()
-	_ = p.db.Exec(ctx, statement, p.member.ID) // if this fails, we look dead
+	m.disconnect()
+	_ = m.db.Exec(ctx, statement, m.member.ID) // if this fails, we look dead
 }
 
-func (p *Membership) disconnect() {
-	if p.conn != nil {
-		pg.Disconnect(p.conn)
-		p.conn = nil
+func (m *Membership) disconnect() {
+	if m.conn != nil {
+		pg.Disconnect(m.conn)
+		m.conn = nil
 	}
 }

@@ -23,8 +23,8 @@ FROM msgctl.workers w, json_to_recordset(running::json) r(transport text,
 WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND r.transport = $2 ORDER BY 5 DESC`
 
 // noteRunning records what the handlers are running, after a heartbeat. The list is only for display, so an error is ignored.
-func (p *Membership) noteRunning(ctx context.Context, running []transport.Running) {
-	if len(running) == 0 && !p.notedRunning {
+func (m *Membership) noteRunning(ctx context.Context, running []transport.Running) {
+	if len(running) == 0 && !m.notedRunning {
 		return
 	}
 	var list []transport.Running
@@ -33,8 +33,8 @@ func (p *Membership) noteRunning(ctx context.Context, running []transport.Runnin
 		list = append(list, r)
 	}
 	text, _ := json.Marshal(list)
-	_, err := p.conn.Exec(ctx, noteRunningSQL, p.member.ID, string(text))
-	p.notedRunning = len(running) > 0 || err != nil
+	_, err := m.conn.Exec(ctx, noteRunningSQL, m.member.ID, string(text))
+	m.notedRunning = len(running) > 0 || err != nil
 }
 
 // Running returns what the live workers' handlers are running of a transport, the longest first.

@@ -28,9 +28,9 @@ func statusText(status transport.WorkerStatus) string {
 }
 
 // Tell implements transport.Membership.
-func (p *Membership) Tell(ctx context.Context, status transport.WorkerStatus) {
-	if text := statusText(status); text != p.status {
-		_, _ = p.conn.Exec(ctx, tellSQL, p.member.ID, text)
+func (m *Membership) Tell(ctx context.Context, status transport.WorkerStatus) {
+	if text := statusText(status); text != m.status {
+		_, _ = m.conn.Exec(ctx, tellSQL, m.member.ID, text)
 	}
 }
 

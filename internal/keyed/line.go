@@ -66,7 +66,7 @@ type Choice struct {
 	Take []Entry
 	// Gone and Postpone are indexes into Line.Entries. A postponed entry leaves the line for the time of its Pause.
 	Gone, Postpone []int
-	// Lower is an index too, if the first entry has had a Lift and is no longer claimed.
+	// Lower has the index of the first entry, if that has had a Lift and is no longer claimed.
 	Lower []int
 	// Sleep is how long the key needs no further look. HasReady is set if a message is kept back by a limit or an outage.
 	Sleep    time.Duration

@@ -5,11 +5,8 @@ import (
 	"strconv"
 )
 
-// Encode writes a document as PHP would, numbering its back-references afresh.
+// Append writes a document as PHP would, numbering its back-references afresh.
 // A value whose first occurrence was removed is written where it is next used.
-func Encode(v *Value) ([]byte, error) { return Append(nil, v) }
-
-// Append is Encode into a buffer.
 func Append(out []byte, v *Value) ([]byte, error) {
 	e := encoder{out: out}
 	e.value(v, 0)

@@ -57,7 +57,10 @@ func (r jsonReader) value() (*Value, error) {
 	case string:
 		return NewString(t), nil
 	case bool:
-		return &Value{Kind: Bool, Text: map[bool]string{false: "0", true: "1"}[t]}, nil
+		if t {
+			return &Value{Kind: Bool, Text: "1"}, nil
+		}
+		return &Value{Kind: Bool, Text: "0"}, nil
 	case json.Number:
 		if n, err := t.Int64(); err == nil {
 			return NewInt(n), nil

@@ -27,7 +27,7 @@ func mustParse(t *testing.T, data string) *Value {
 
 func TestDocumentsEncodeToTheSameBytes(t *testing.T) {
 	for _, data := range documents {
-		if got, err := Encode(mustParse(t, data)); err != nil || string(got) != data {
+		if got, err := Append(nil, mustParse(t, data)); err != nil || string(got) != data {
 			t.Errorf("got %s, %v; want %s", got, err, data)
 		}
 	}
@@ -57,7 +57,7 @@ func TestRemovedValueIsWrittenWhereItIsNextUsed(t *testing.T) {
 	} {
 		v := mustParse(t, data)
 		v.Entries = v.Entries[1:]
-		if got, err := Encode(v); err != nil || string(got) != want {
+		if got, err := Append(nil, v); err != nil || string(got) != want {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 	}
@@ -66,11 +66,11 @@ func TestRemovedValueIsWrittenWhereItIsNextUsed(t *testing.T) {
 func TestReferencesInAnUnreadablePayloadAreNeverShifted(t *testing.T) {
 	const payload = `v1|a:2:{i:0;O:1:"B":0:{}i:1;r:5;}`
 	v := mustParse(t, fmt.Sprintf(`a:2:{i:0;N;i:1;C:1:"A":%d:{%s}}`, len(payload), payload))
-	if _, err := Encode(v); err != nil {
+	if _, err := Append(nil, v); err != nil {
 		t.Fatalf("in place: %v", err)
 	}
 	v.Entries = v.Entries[1:]
-	if got, err := Encode(v); err == nil {
+	if got, err := Append(nil, v); err == nil {
 		t.Fatalf("wrote %s with a stale reference", got)
 	}
 }
@@ -136,11 +136,11 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		first, err := Encode(v)
+		first, err := Append(nil, v)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if second, err := Encode(mustParse(t, string(first))); err != nil || string(second) != string(first) {
+		if second, err := Append(nil, mustParse(t, string(first))); err != nil || string(second) != string(first) {
 			t.Fatalf("%q became %q, %v", first, second, err)
 		}
 		if out, err := PropertiesJSON(v, 1<<20); err == nil && !json.Valid(out) {
@@ -166,8 +166,8 @@ func compareFolded(t *testing.T, data string, budget int) {
 		return
 	}
 	describe := func(v *Value) string {
-		encoded, err := Encode(v)
-		again, _ := Encode(mustParse(t, string(encoded))) // which writes a length such as +1 in the usual way
+		encoded, err := Append(nil, v)
+		again, _ := Append(nil, mustParse(t, string(encoded))) // which writes a length such as +1 in the usual way
 		out, jsonErr := PropertiesJSON(v, 1<<20)
 		if strings.Contains(data, "C:") && strings.ContainsAny(data, "+-0") {
 			out = nil // it quotes a payload with its lengths as they were written
@@ -199,7 +199,7 @@ func TestLargeDocumentTakesLittleMemoryAndStaysWhole(t *testing.T) {
 		t.Errorf("got %.100s, %v", got, err)
 	}
 	v.Property("a").Property(fmt.Sprint(n - 1)).Property("k").Text = "7"
-	if got, err := Encode(v); err != nil || string(got) != strings.Replace(data, fmt.Sprintf(`"k";i:%d;`, n-1), `"k";i:7;`, 1) {
+	if got, err := Append(nil, v); err != nil || string(got) != strings.Replace(data, fmt.Sprintf(`"k";i:%d;`, n-1), `"k";i:7;`, 1) {
 		t.Errorf("after an edit: got %.100s, %v", got, err)
 	}
 }

@@ -1,7 +1,7 @@
 // Package phpser reads and writes PHP's serialize format without loss.
 //
 // It never needs the classes that a document names. Back-references are parsed
-// into pointers and numbered afresh by Encode, so values can be added to a
+// into pointers and numbered afresh by Append, so values can be added to a
 // document or taken out of it.
 package phpser
 

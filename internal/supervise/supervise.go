@@ -1,6 +1,6 @@
 // Package supervise keeps processes running. Pools does so with a msgctl worker for each pool. Worker does so with Symfony's
-// own worker, for the transports that msgctl has no driver for:
-// one for each schedule, which ticks in one place at a time, and one for the rest.
+// own worker, for the transports that msgctl has no driver for: one for each schedule,
+// which ticks in one place at a time, and one for the rest.
 package supervise
 
 import (

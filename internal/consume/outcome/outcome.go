@@ -1,5 +1,5 @@
 // Package outcome says what must be written for a message: a delete, a retry, a failure,
-// a forward or a release. It does no I/O, and knows of one message at a time.
+// a forward or a release. It writes nothing itself, and knows of one message at a time.
 package outcome
 
 import (

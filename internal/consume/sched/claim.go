@@ -279,13 +279,13 @@ func (s *Scheduler) expect(src *source, wait time.Duration) {
 }
 
 // reopen lets each source be asked again if its time has come, and reports whether there was any such source.
-func (s *Scheduler) reopen() (any bool) {
+func (s *Scheduler) reopen() (reopened bool) {
 	for _, src := range s.sources {
 		if src.asked && !src.table.busy && s.due(src.lookAt) {
-			src.asked, any = false, true
+			src.asked, reopened = false, true
 		}
 	}
-	return any
+	return reopened
 }
 
 func (s *Scheduler) drained() bool {

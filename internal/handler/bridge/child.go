@@ -51,6 +51,7 @@ func (c *child) handle(ctx context.Context, r *handler.Request, record []byte) h
 	}
 	return c.attempt(ctx, r, record)
 }
+
 func (c *child) attempt(ctx context.Context, r *handler.Request, record []byte) handler.Result {
 	ctx, cancel := r.Begin(ctx)
 	defer cancel()

@@ -32,12 +32,12 @@ type Handler struct {
 type child struct {
 	*process.Peer
 	startedAt  time.Time
-	hasRead    bool  // any record
-	gone       bool  // it has been abandoned
-	bootErr    error // why it never read a record
-	prefetch   int   // how many records it takes ahead
-	answered   string
-	answeredAt time.Time // the record with that id
+	hasRead    bool   // any record
+	gone       bool   // it has been abandoned
+	bootErr    error  // why it never read a record
+	prefetch   int    // how many records it takes ahead
+	answered   string // the id of the last record that it has answered
+	answeredAt time.Time
 	measuredAt time.Time
 }
 

@@ -37,21 +37,21 @@ func Open(settings *config.AMQP) *Driver {
 }
 
 // Rejection implements broker.Driver.
-func (w *Driver) Rejection() error { return w.logins.Rejection() }
+func (d *Driver) Rejection() error { return d.logins.Rejection() }
 
 // Close implements broker.Driver.
-func (w *Driver) Close() {
-	w.in.close()
-	w.out.close()
+func (d *Driver) Close() {
+	d.in.close()
+	d.out.close()
 }
 
 // Watch implements broker.Driver.
-func (w *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+func (d *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, d, d.idle.Load, wake) }
 
 // Setup implements broker.Driver, with the declarations of Symfony's Connection::setup.
-func (w *Driver) Setup(ctx context.Context) error {
-	return w.in.do(ctx, 0, func(ch *channel) error {
-		x := w.settings.Exchange
+func (d *Driver) Setup(ctx context.Context) error {
+	return d.in.do(ctx, 0, func(ch *channel) error {
+		x := d.settings.Exchange
 		if x.Name != "" {
 			declare := ch.ExchangeDeclare
 			if x.Flags&config.AMQPPassive != 0 {
@@ -67,7 +67,7 @@ func (w *Driver) Setup(ctx context.Context) error {
 				}
 			}
 		}
-		for _, q := range w.settings.Queues {
+		for _, q := range d.settings.Queues {
 			declare := ch.QueueDeclare
 			if q.Flags&config.AMQPPassive != 0 {
 				declare = ch.QueueDeclarePassive
@@ -82,13 +82,13 @@ func (w *Driver) Setup(ctx context.Context) error {
 				}
 			}
 		}
-		return ch.ExchangeDeclare(w.settings.DelayExchange, rabbit.ExchangeDirect, true, false, false, false, nil)
+		return ch.ExchangeDeclare(d.settings.DelayExchange, rabbit.ExchangeDirect, true, false, false, false, nil)
 	})
 }
 
 // Durable implements broker.Driver. AMQP cannot ask how a queue was declared, so this goes by the transport's options.
-func (w *Driver) Durable() transport.Sender {
-	for _, q := range w.settings.Queues {
+func (d *Driver) Durable() transport.Sender {
+	for _, q := range d.settings.Queues {
 		switch {
 		case q.IsTransient():
 			problem := fmt.Sprintf("the queue %q is transient by its flags (%d), so a restart of RabbitMQ would lose messages", q.Name, q.Flags)
@@ -98,7 +98,7 @@ func (w *Driver) Durable() transport.Sender {
 			return refusal{broker.NotDurable(problem, "declare it without that argument")}
 		}
 	}
-	return w
+	return d
 }
 
 // refusal is a sender that takes nothing.
@@ -108,15 +108,15 @@ func (r refusal) CheckSend(context.Context) error                  { return r.er
 func (r refusal) Send(context.Context, []transport.Outgoing) error { return r.err }
 
 // CheckSend implements transport.Sender.
-func (w *Driver) CheckSend(ctx context.Context) error {
-	for _, q := range w.settings.Queues {
+func (d *Driver) CheckSend(ctx context.Context) error {
+	for _, q := range d.settings.Queues {
 		if q.Drops() && q.Arguments["x-max-length-bytes"] != nil && q.Arguments["x-overflow"] != "reject-publish" {
 			return broker.Problem("the queue %q would drop its oldest messages at x-max-length-bytes: give it \"x-overflow: reject-publish\"",
 				q.Name)
 		}
 	}
-	return w.out.do(ctx, 0, func(ch *channel) error {
-		if x := w.settings.Exchange; x.Name != "" {
+	return d.out.do(ctx, 0, func(ch *channel) error {
+		if x := d.settings.Exchange; x.Name != "" {
 			return ch.ExchangeDeclarePassive(x.Name, x.Type, false, false, false, false, nil)
 		}
 		return nil
@@ -124,8 +124,8 @@ func (w *Driver) CheckSend(ctx context.Context) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Driver) CheckReceive(ctx context.Context) error {
-	_, err := w.CountReady(ctx, 1)
+func (d *Driver) CheckReceive(ctx context.Context) error {
+	_, err := d.CountReady(ctx, 1)
 	return err
 }
 
@@ -135,16 +135,16 @@ func (ch *channel) count(queue string) (int, error) {
 }
 
 // CountReady implements transport.Holder.
-func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
-	b, err := w.Backlog(ctx)
+func (d *Driver) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := d.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
 
 // Backlog implements broker.Driver. AMQP tells nothing but the ready messages.
-func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
+func (d *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	var ready atomic.Int64
-	err := w.in.do(ctx, 0, func(ch *channel) error {
-		for _, name := range w.settings.Consumed {
+	err := d.in.do(ctx, 0, func(ch *channel) error {
+		for _, name := range d.settings.Consumed {
 			n, err := ch.count(name)
 			ready.Add(int64(n))
 			if err != nil {

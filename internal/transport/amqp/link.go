@@ -136,7 +136,11 @@ func (l *link) connect(ctx context.Context) (*connection, error) {
 			return c.socket, c.socket.SetDeadline(time.Now().Add(broker.Patience / 2)) // until the handshake is over
 		},
 	}
-	c.Connection, err = rabbit.DialConfig(map[bool]string{false: "amqp://", true: "amqps://"}[secure != nil], cfg)
+	scheme := "amqp://"
+	if secure != nil {
+		scheme = "amqps://"
+	}
+	c.Connection, err = rabbit.DialConfig(scheme, cfg)
 	err = l.explainHandshake(err)
 	l.logins.Note(time.Now(), err)
 	if err != nil {

@@ -23,12 +23,12 @@ const (
 
 // ClaimInOrder implements broker.SoleClaimer. The lock is an exclusive queue. It lasts exactly
 // as long as the connection that holds the messages, however long its worker is frozen.
-func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+func (d *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
 	var wait time.Duration
 	var own *channel
-	err := w.in.do(ctx, 0, func(ch *channel) error {
+	err := d.in.do(ctx, 0, func(ch *channel) error {
 		if ch.lockedAt.IsZero() {
-			name := fmt.Sprintf("%.200s.msgctl-lock-%.4x", w.settings.Consumed[0], sha256.Sum256([]byte(w.settings.Consumed[0])))
+			name := fmt.Sprintf("%.200s.msgctl-lock-%.4x", d.settings.Consumed[0], sha256.Sum256([]byte(d.settings.Consumed[0])))
 			_, err := ch.QueueDeclare(name, false, false, true, false, rabbit.Table{"x-queue-type": "classic"})
 			if refusal, ok := errors.AsType[*rabbit.Error](err); ok && refusal.Code == rabbit.ResourceLocked {
 				return nil
@@ -44,28 +44,28 @@ func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (trans
 	case err != nil:
 		return transport.Batch{}, err
 	case own == nil:
-		w.idle.Store(false) // or each waiting message would wake us
+		d.idle.Store(false) // or each waiting message would wake us
 		return transport.Batch{Rest: time.Second}, nil
 	case wait > 0:
 		return transport.Batch{Unsure: true, NextDue: wait}, nil
 	}
 	// A quorum queue takes a dead worker's messages back in any order, and a queue of no stated type may
 	// be a quorum queue. So we take several messages only from a queue that is declared as classic.
-	if !slices.ContainsFunc(w.settings.Queues, func(q config.AMQPEntity) bool {
-		return q.Name == w.settings.Consumed[0] && q.Arguments["x-queue-type"] == "classic"
+	if !slices.ContainsFunc(d.settings.Queues, func(q config.AMQPEntity) bool {
+		return q.Name == d.settings.Consumed[0] && q.Arguments["x-queue-type"] == "classic"
 	}) {
 		limit.Count = 1
 	}
-	batch, err := w.claim(ctx, limit, own)
+	batch, err := d.claim(ctx, limit, own)
 	for _, m := range batch.Messages {
-		m.NearLimit = m.NearLimit && receiptOf(m).redeliveries >= w.toleratedRedeliveries()
+		m.NearLimit = m.NearLimit && receiptOf(m).redeliveries >= d.toleratedRedeliveries()
 	}
 	return batch, err
 }
 
-func (w *Driver) toleratedRedeliveries() int64 {
+func (d *Driver) toleratedRedeliveries() int64 {
 	tolerated := int64(toleratedRedeliveries)
-	for _, q := range w.settings.Queues {
+	for _, q := range d.settings.Queues {
 		if limit, set := q.Arguments["x-delivery-limit"].(int64); set && limit >= 0 {
 			tolerated = min(tolerated, limit/2)
 		}
@@ -75,16 +75,16 @@ func (w *Driver) toleratedRedeliveries() int64 {
 
 // SendInOrder implements transport.OrderedSender. Messages wait for their confirms together only if the broker treats them alike.
 // Otherwise the broker could return a message for its routing key, or refuse it because a queue is full, and still take the next.
-func (w *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (stored int, err error) {
-	mayFill := slices.ContainsFunc(w.settings.Queues, func(q config.AMQPEntity) bool { return q.Arguments["x-overflow"] != nil })
+func (d *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (stored int, err error) {
+	mayFill := slices.ContainsFunc(d.settings.Queues, func(q config.AMQPEntity) bool { return q.Arguments["x-overflow"] != nil })
 	for stored < len(messages) {
 		part := messages[stored:min(len(messages), stored+maxPipeline)]
-		if i := slices.IndexFunc(part, func(m transport.Outgoing) bool { return !routedAlike(m, part[0]) }); mayFill || w.nacked.Load() {
+		if i := slices.IndexFunc(part, func(m transport.Outgoing) bool { return !routedAlike(m, part[0]) }); mayFill || d.nacked.Load() {
 			part = part[:1]
 		} else if i > 0 {
 			part = part[:i]
 		}
-		err := w.send(ctx, part, true)
+		err := d.send(ctx, part, true)
 		for i := range part {
 			if !transport.Stored(err, i) {
 				return stored, err

@@ -55,15 +55,15 @@ func (ch *channel) prefetch(queue string, count int, take func(*rabbit.Delivery)
 
 // mayConsume reports whether a queue is known to outlast its consumers. One that is auto-delete would go with all its messages.
 // AMQP can tell that only by declaring the queue again, and a refusal closes the channel, so this takes one of its own.
-func (w *Driver) mayConsume(ch *channel, queue string) bool {
+func (d *Driver) mayConsume(ch *channel, queue string) bool {
 	if may, isKnown := ch.consumable[queue]; isKnown {
 		return may
 	}
 	var declared config.AMQPEntity
-	if i := slices.IndexFunc(w.settings.Queues, func(q config.AMQPEntity) bool { return q.Name == queue }); i >= 0 {
-		declared = w.settings.Queues[i]
+	if i := slices.IndexFunc(d.settings.Queues, func(q config.AMQPEntity) bool { return q.Name == queue }); i >= 0 {
+		declared = d.settings.Queues[i]
 	}
-	trial, err := w.in.current.Load().Channel()
+	trial, err := d.in.current.Load().Channel()
 	if err == nil {
 		_, err = trial.QueueDeclare(queue, true, false, false, false, table(declared.Arguments))
 		_ = trial.Close()

@@ -15,26 +15,26 @@ import (
 const claimTime = 50 * time.Millisecond
 
 // Lease implements transport.Holder. A claim lasts as long as its channel.
-func (w *Driver) Lease() time.Duration { return time.Hour }
+func (d *Driver) Lease() time.Duration { return time.Hour }
 
 // Claim implements transport.Holder. The queues take turns, as in Symfony.
-func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
-	return w.claim(ctx, limit, nil)
+func (d *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	return d.claim(ctx, limit, nil)
 }
 
 // claim is Claim. If only is set, it reads from no other channel, and fails if that channel has closed.
-func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel) (transport.Batch, error) {
-	r := &reading{Driver: w, limit: limit}
-	err := w.in.do(ctx, 0, func(ch *channel) error {
+func (d *Driver) claim(ctx context.Context, limit transport.Limit, only *channel) (transport.Batch, error) {
+	r := &reading{Driver: d, limit: limit}
+	err := d.in.do(ctx, 0, func(ch *channel) error {
 		if only != nil && ch != only {
 			return rabbit.ErrClosed
 		}
 		r.channel, r.until = ch, time.Now().Add(claimTime)
-		w.largest -= w.largest / 8
-		queues := w.settings.Consumed
+		d.largest -= d.largest / 8
+		queues := d.settings.Consumed
 		for empty := 0; empty < len(queues) && r.wantsMore(); empty++ {
-			w.next = (w.next + 1) % len(queues)
-			found, err := r.readFrom(queues[w.next], limit.Count/len(queues))
+			d.next = (d.next + 1) % len(queues)
+			found, err := r.readFrom(queues[d.next], limit.Count/len(queues))
 			if err != nil {
 				return err
 			} else if found {
@@ -46,7 +46,7 @@ func (w *Driver) claim(ctx context.Context, limit transport.Limit, only *channel
 	if err != nil { // the channel is gone, and the broker has taken them back
 		return transport.Batch{}, err
 	}
-	w.idle.Store(len(r.messages) == 0)
+	d.idle.Store(len(r.messages) == 0)
 	return transport.Batch{Messages: r.messages}, nil
 }
 
@@ -92,19 +92,19 @@ func isLost(m *transport.Message) bool {
 }
 
 // Refresh implements transport.Holder.
-func (w *Driver) Refresh(_ context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+func (d *Driver) Refresh(_ context.Context, messages []*transport.Message) ([]*transport.Message, error) {
 	return slices.DeleteFunc(slices.Clone(messages), func(m *transport.Message) bool { return !isLost(m) }), nil
 }
 
 // Release implements transport.Holder. A requeue would count toward a quorum queue's
 // delivery limit, and flag the message as redelivered, which Symfony takes for a failed attempt.
-func (w *Driver) Release(context.Context, []*transport.Message, time.Duration) ([]*transport.Message, error) {
+func (d *Driver) Release(context.Context, []*transport.Message, time.Duration) ([]*transport.Message, error) {
 	return nil, errors.ErrUnsupported
 }
 
 // Delete implements transport.Holder.
-func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	lost, _ := w.Refresh(ctx, messages)
+func (d *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	lost, _ := d.Refresh(ctx, messages)
 	if len(lost) == len(messages) {
 		return lost, nil
 	}
@@ -115,7 +115,7 @@ func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*
 			todo = append(todo, *receiptOf(m))
 		}
 	}
-	err := w.in.do(ctx, 0, func(ch *channel) error {
+	err := d.in.do(ctx, 0, func(ch *channel) error {
 		ch.socket.gathering.Store(true)
 		defer ch.socket.flush()
 		defer ch.socket.gathering.Store(false)

@@ -18,16 +18,16 @@ import (
 type address struct{ exchange, key string }
 
 // Send implements transport.Sender. A message counts as stored only once it is confirmed, and was not returned.
-func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
-	return w.send(ctx, messages, false)
+func (d *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
+	return d.send(ctx, messages, false)
 }
 
 // send is Send. With inOrder, a pipeline publishes nothing after a message that cannot be published.
-func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrder bool) error {
+func (d *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrder bool) error {
 	var results []error
 	for len(results) < len(messages) {
 		part, size := messages[len(results):min(len(messages), len(results)+maxPipeline)], 0
-		if w.nacked.Load() {
+		if d.nacked.Load() {
 			// After a nack we send one message at a time, because the exchange's other queues get a copy with each try.
 			part = part[:1]
 		}
@@ -35,14 +35,14 @@ func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, inOrde
 			size += len(m.Body)
 		}
 		var own []error
-		err := w.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
-			own = (&pipeline{Driver: w, channel: ch, inOrder: inOrder, waiting: map[string]int{}}).run(part)
+		err := d.out.do(ctx, time.Duration(size)*time.Microsecond/4, func(ch *channel) error {
+			own = (&pipeline{Driver: d, channel: ch, inOrder: inOrder, waiting: map[string]int{}}).run(part)
 			return nil
 		})
 		if err == nil {
 			results = append(results, own...)
-			if w.nacked.Load() {
-				err = w.full()
+			if d.nacked.Load() {
+				err = d.full()
 			}
 		}
 		if err != nil {
@@ -101,8 +101,8 @@ func (p *pipeline) run(messages []transport.Outgoing) []error {
 	return results
 }
 
-func (w *Driver) full() error {
-	return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", w.out.server())
+func (d *Driver) full() error {
+	return broker.Unreachable("%s did not take a message, as when a queue is full: see that its consumers run", d.out.server())
 }
 
 func (p *pipeline) whyUnconfirmed() error {
@@ -125,7 +125,7 @@ func (p *pipeline) publish(m transport.Outgoing) (at address, _ *rabbit.Deferred
 		hints = &envelope.Hints{}
 	}
 	// A message that came from this transport goes straight back to its own queue, so that no other queue gets it twice.
-	at = (address{s.Exchange.Name, s.DefaultKey})
+	at = address{s.Exchange.Name, s.DefaultKey}
 	switch {
 	case hints.Again && hints.Queue != "":
 		at = address{key: hints.Queue}

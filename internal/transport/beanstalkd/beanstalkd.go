@@ -40,19 +40,19 @@ type connection struct {
 
 // Open returns a driver, which connects on first use.
 func Open(settings *config.Beanstalkd) *Driver {
-	w := &Driver{settings: settings}
-	w.lease.Store(int64(settings.TTR))
-	return w
+	d := &Driver{settings: settings}
+	d.lease.Store(int64(settings.TTR))
+	return d
 }
 
 // do gives the connection up after any error that fn returns.
-func (w *Driver) do(ctx context.Context, l *link, fn func(*connection) error) error {
+func (d *Driver) do(ctx context.Context, l *link, fn func(*connection) error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn == nil {
-		socket, err := (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", w.settings.Host)
+		socket, err := (&net.Dialer{Timeout: broker.Patience / 2}).DialContext(ctx, "tcp", d.settings.Host)
 		if err != nil {
-			return broker.CannotReach(w.server(), err)
+			return broker.CannotReach(d.server(), err)
 		}
 		l.conn = &connection{Conn: beanstalk.NewConn(socket), socket: socket}
 	}
@@ -64,7 +64,7 @@ func (w *Driver) do(ctx context.Context, l *link, fn func(*connection) error) er
 		c.close()
 		l.conn = nil
 	}
-	return broker.CannotReach(w.server(), err)
+	return broker.CannotReach(d.server(), err)
 }
 
 // extend sets a new deadline for the next commands.
@@ -75,14 +75,14 @@ func (c *connection) close() {
 	_ = c.socket.Close()
 }
 
-func (w *Driver) server() string { return w.settings.Server() }
+func (d *Driver) server() string { return d.settings.Server() }
 
 // Rejection implements broker.Driver. Beanstalkd has no logins.
-func (w *Driver) Rejection() error { return nil }
+func (d *Driver) Rejection() error { return nil }
 
 // Close implements broker.Driver.
-func (w *Driver) Close() {
-	for _, l := range []*link{&w.in, &w.out} {
+func (d *Driver) Close() {
+	for _, l := range []*link{&d.in, &d.out} {
 		if l.conn != nil {
 			l.conn.close()
 		}
@@ -90,14 +90,14 @@ func (w *Driver) Close() {
 }
 
 // Watch implements broker.Driver.
-func (w *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, w, w.idle.Load, wake) }
+func (d *Driver) Watch(ctx context.Context, wake func()) { broker.Poll(ctx, d, d.idle.Load, wake) }
 
 // Setup implements broker.Driver. A tube comes with its first use.
-func (w *Driver) Setup(ctx context.Context) error { return w.CheckSend(ctx) }
+func (d *Driver) Setup(ctx context.Context) error { return d.CheckSend(ctx) }
 
 // CheckSend implements transport.Sender.
-func (w *Driver) CheckSend(ctx context.Context) error {
-	return w.do(ctx, &w.out, func(c *connection) error {
+func (d *Driver) CheckSend(ctx context.Context) error {
+	return d.do(ctx, &d.out, func(c *connection) error {
 		_, err := c.Stats()
 		return err
 	})
@@ -107,7 +107,7 @@ func (w *Driver) CheckSend(ctx context.Context) error {
 type durable struct{ *Driver }
 
 // Durable implements broker.Driver.
-func (w *Driver) Durable() transport.Sender { return durable{w} }
+func (d *Driver) Durable() transport.Sender { return durable{d} }
 
 func (d durable) CheckSend(ctx context.Context) error { return d.do(ctx, &d.out, d.checkBinlog) }
 
@@ -124,14 +124,14 @@ func (d durable) checkBinlog(c *connection) error {
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Driver) CheckReceive(ctx context.Context) error {
-	_, err := w.Backlog(ctx)
+func (d *Driver) CheckReceive(ctx context.Context) error {
+	_, err := d.Backlog(ctx)
 	return err
 }
 
 // CountReady implements transport.Holder.
-func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
-	b, err := w.Backlog(ctx)
+func (d *Driver) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := d.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
 
@@ -141,9 +141,9 @@ func number(stats map[string]string, key string) int64 {
 }
 
 // Backlog implements broker.Driver. A job whose ttr has passed is ready again, and a tube that is not there is empty.
-func (w *Driver) Backlog(ctx context.Context) (b transport.Backlog, err error) {
-	err = w.do(ctx, &w.in, func(c *connection) error {
-		stats, err := beanstalk.NewTube(c.Conn, w.settings.Tube).Stats()
+func (d *Driver) Backlog(ctx context.Context) (b transport.Backlog, err error) {
+	err = d.do(ctx, &d.in, func(c *connection) error {
+		stats, err := beanstalk.NewTube(c.Conn, d.settings.Tube).Stats()
 		b = transport.Backlog{
 			Ready: number(stats, "current-jobs-ready"), Delayed: number(stats, "current-jobs-delayed"),
 			InFlight: number(stats, "current-jobs-reserved"), OldestAge: transport.Unknown,

@@ -123,7 +123,7 @@ func (o *Ordered) removeFirst(lost []*transport.Message, err error) ([]*transpor
 	if err != nil {
 		return nil, err
 	}
-	o.out, o.dueAt = false, (time.Time{})
+	o.out, o.dueAt = false, time.Time{}
 	if len(lost) > 0 {
 		o.read = nil
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // noteSQL commits with a claim or a refresh, so that everything a worker holds is noted in msgctl.claims. A note has
-// the epoch of its versions, or ” if those are from several. It is never overwritten in another epoch, and the first
+// the epoch of its versions, or none if those are from several. It is never overwritten in another epoch, and the first
 // column says whether it was written. The others give those of the new rows $7 that an earlier worker held when it died.
 const noteSQL = `
 WITH noted AS (

@@ -35,7 +35,7 @@ func (q *Queue) ordered(ctx context.Context, statement string) (string, error) {
 		}); err != nil {
 			return "", err
 		}
-		order = (claimOrder{"available_at", time.Now()})
+		order = claimOrder{"available_at", time.Now()}
 		if indexed {
 			order.columns += ", delivered_at"
 		}

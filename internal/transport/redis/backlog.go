@@ -25,12 +25,12 @@ while true do
 end`)
 
 // Backlog implements broker.Driver. A delayed message that is due counts as ready.
-func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
-	b, err := w.backlog(ctx)
+func (d *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
+	b, err := d.backlog(ctx)
 	if err == nil {
-		err = w.addPostponed(ctx, &b)
+		err = d.addPostponed(ctx, &b)
 	}
-	return b, w.explain(err)
+	return b, d.explain(err)
 }
 
 // postponedScript looks for the note ARGV[4] in the first ARGV[3] of the delayed, the pending and the unread messages. It returns
@@ -65,9 +65,9 @@ end
 return {waiting, all, earliest}`)
 
 // addPostponed reads only the messages that are next, since Redis does nothing else meanwhile.
-func (w *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
+func (d *Driver) addPostponed(ctx context.Context, b *transport.Backlog) error {
 	const sample = 1000
-	found, err := postponedScript.Run(ctx, w.client, w.keys, w.settings.Group,
+	found, err := postponedScript.Run(ctx, d.client, d.keys, d.settings.Group,
 		time.Now().UnixMilli(), sample, envelope.ReadySinceNote, envelope.OverdueNote).Slice()
 	if err != nil {
 		return err
@@ -86,41 +86,41 @@ local page = redis.call('XRANGE', stream, '(' .. ARGV[1], ARGV[2], 'COUNT', 1000
 return {#page, #page > 0 and page[#page][1] or ''}`)
 
 // CountLate implements transport.LateCounter.
-func (w *Driver) CountLate(ctx context.Context, limit time.Duration) (int64, error) {
-	g, _, err := w.group(ctx)
+func (d *Driver) CountLate(ctx context.Context, limit time.Duration) (int64, error) {
+	g, _, err := d.group(ctx)
 	if err != nil {
-		return 0, w.explain(err)
+		return 0, d.explain(err)
 	}
 	until := strconv.FormatInt(time.Now().Add(-limit).UnixMilli(), 10)
-	late, err := w.client.ZCount(ctx, w.keys[1], "-inf", until).Result()
+	late, err := d.client.ZCount(ctx, d.keys[1], "-inf", until).Result()
 	for after := g.LastDeliveredID; err == nil && after != ""; {
 		var page []any
-		page, err = latePageScript.Run(ctx, w.client, w.keys, after, until).Slice()
+		page, err = latePageScript.Run(ctx, d.client, d.keys, after, until).Slice()
 		if err == nil {
 			count, _ := page[0].(int64)
 			late, after = late+count, fmt.Sprint(page[1])
 		}
 	}
-	return late, w.explain(err)
+	return late, d.explain(err)
 }
 
 // CountReady implements transport.Holder.
-func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
-	b, err := w.backlog(ctx)
-	return int(min(b.Ready, int64(limit))), w.explain(err)
+func (d *Driver) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := d.backlog(ctx)
+	return int(min(b.Ready, int64(limit))), d.explain(err)
 }
 
-func (w *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
-	g, _, err := w.group(ctx)
+func (d *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
+	g, _, err := d.group(ctx)
 	if err != nil {
 		return b, err
 	}
-	now, pipe := time.Now(), w.client.Pipeline()
+	now, pipe := time.Now(), d.client.Pipeline()
 	until := strconv.FormatInt(now.UnixMilli(), 10)
-	first := pipe.XRangeN(ctx, w.settings.Stream, "("+g.LastDeliveredID, "+", 1)
-	due := pipe.ZCount(ctx, w.keys[1], "-inf", until)
-	delayed := pipe.ZCount(ctx, w.keys[1], "("+until, "+inf")
-	soonest := pipe.ZRangeWithScores(ctx, w.keys[1], 0, 0)
+	first := pipe.XRangeN(ctx, d.settings.Stream, "("+g.LastDeliveredID, "+", 1)
+	due := pipe.ZCount(ctx, d.keys[1], "-inf", until)
+	delayed := pipe.ZCount(ctx, d.keys[1], "("+until, "+inf")
+	soonest := pipe.ZRangeWithScores(ctx, d.keys[1], 0, 0)
 	if _, err := pipe.Exec(ctx); err != nil {
 		return b, err
 	}
@@ -132,7 +132,7 @@ func (w *Driver) backlog(ctx context.Context) (b transport.Backlog, err error) {
 	for _, entry := range first.Val() {
 		oldest = min(oldest, addedAt(entry))
 		if g.Lag <= 0 {
-			g.Lag, err = countScript.Run(ctx, w.client, w.keys, g.Name, g.LastDeliveredID).Int64()
+			g.Lag, err = countScript.Run(ctx, d.client, d.keys, g.Name, g.LastDeliveredID).Int64()
 		}
 		b.Ready += g.Lag
 	}

@@ -31,15 +31,15 @@ type listing struct {
 }
 
 // Browse lists the entries that the group has not acknowledged, and then the delayed messages.
-func (w *Driver) Browse(ctx context.Context, ids []string) (transport.Listing, error) {
-	l := &listing{Driver: w, only: ids, last: "0-0"}
-	newest, err := w.client.XRevRangeN(ctx, w.settings.Stream, "+", "-", 1).Result()
+func (d *Driver) Browse(ctx context.Context, ids []string) (transport.Listing, error) {
+	l := &listing{Driver: d, only: ids, last: "0-0"}
+	newest, err := d.client.XRevRangeN(ctx, d.settings.Stream, "+", "-", 1).Result()
 	if len(newest) > 0 {
 		l.last = newest[0].ID
 	}
 	for cursor, more := uint64(0), err == nil; more; more = err == nil && cursor != 0 {
 		var pairs []string
-		pairs, cursor, err = w.client.ZScan(ctx, w.keys[1], cursor, "", maxRead).Result()
+		pairs, cursor, err = d.client.ZScan(ctx, d.keys[1], cursor, "", maxRead).Result()
 		for pair := range slices.Chunk(pairs, 2) {
 			score, _ := strconv.ParseFloat(pair[1], 64)
 			l.delayed = append(l.delayed, goredis.Z{Score: score, Member: memberID(goredis.Z{Score: score, Member: pair[0]})})
@@ -47,7 +47,7 @@ func (w *Driver) Browse(ctx context.Context, ids []string) (transport.Listing, e
 	}
 	slices.SortFunc(l.delayed, func(a, b goredis.Z) int { return transport.CompareIDs(a.Member.(string), b.Member.(string)) })
 	l.delayed = slices.Compact(l.delayed) // a scan may repeat itself
-	return l, w.explain(err)
+	return l, d.explain(err)
 }
 
 func (l *listing) wants(id string) bool { return len(l.only) == 0 || slices.Contains(l.only, id) }
@@ -125,20 +125,20 @@ func (l *listing) members(ctx context.Context, from string, count int) (page []*
 }
 
 // leaseOf returns how long a consumer's silent claim holds.
-func (w *Driver) leaseOf(consumer string) time.Duration {
+func (d *Driver) leaseOf(consumer string) time.Duration {
 	text, ours := strings.CutPrefix(consumer, ownPrefix)
 	text, _, _ = strings.Cut(text, "-")
 	if ms, err := strconv.ParseInt(text, 10, 64); ours && err == nil {
 		return 2 * time.Duration(ms) * time.Millisecond
 	}
-	return w.settings.RedeliverTimeout
+	return d.settings.RedeliverTimeout
 }
 
 // claimListed claims listed messages, so that they can be settled like any other.
 // A message that cannot be claimed is reported as lost when it is settled.
-func (w *Driver) claimListed(ctx context.Context, messages []*transport.Message) error {
+func (d *Driver) claimListed(ctx context.Context, messages []*transport.Message) error {
 	var listed []*receipt
-	args := []any{w.settings.Group, w.consumer, w.settings.RedeliverTimeout.Milliseconds()}
+	args := []any{d.settings.Group, d.consumer, d.settings.RedeliverTimeout.Milliseconds()}
 	for _, m := range messages {
 		if r := m.Receipt.(*receipt); r.listed && r.member != "" {
 			listed, args = append(listed, r), append(args, "", r.member, r.value)
@@ -149,8 +149,8 @@ func (w *Driver) claimListed(ctx context.Context, messages []*transport.Message)
 	if len(listed) == 0 {
 		return nil
 	}
-	w.claimed.Store(true)
-	ids, err := claimListedScript.Run(ctx, w.client, w.keys, args...).StringSlice()
+	d.claimed.Store(true)
+	ids, err := claimListedScript.Run(ctx, d.client, d.keys, args...).StringSlice()
 	for i, id := range ids {
 		listed[i].id, listed[i].listed = id, false
 	}

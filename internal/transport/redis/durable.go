@@ -17,7 +17,7 @@ const syncPatience = broker.Patience / 2
 type durable struct{ *Driver }
 
 // Durable implements broker.Driver.
-func (w *Driver) Durable() transport.Sender { return durable{w} }
+func (d *Driver) Durable() transport.Sender { return durable{d} }
 
 func (d durable) CheckSend(ctx context.Context) error {
 	if err := d.Driver.CheckSend(ctx); err != nil {

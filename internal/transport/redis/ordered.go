@@ -29,18 +29,18 @@ for _, entry in ipairs(read and read[1][2] or {}) do ids[#ids + 1] = entry[1] en
 return ids`)
 
 // ClaimInOrder implements broker.SoleClaimer. Whoever has entries pending is the one reader.
-func (w *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
-	return w.claimBy(ctx, limit, w.claimInOrder)
+func (d *Driver) ClaimInOrder(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	return d.claimBy(ctx, limit, d.claimInOrder)
 }
 
-func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
-	s := w.settings
-	batch.NextDue, err = w.promote(ctx, limit)
+func (d *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch transport.Batch, err error) {
+	s := d.settings
+	batch.NextDue, err = d.promote(ctx, limit)
 	if err != nil {
 		return batch, err
 	}
-	count := max(min(limit.Count, maxRead, limit.Bytes/(w.largest+1)), 1)
-	ids, err := inOrderScript.Run(ctx, w.client, w.keys, s.Group, w.consumer, s.RedeliverTimeout.Milliseconds(), count).StringSlice()
+	count := max(min(limit.Count, maxRead, limit.Bytes/(d.largest+1)), 1)
+	ids, err := inOrderScript.Run(ctx, d.client, d.keys, s.Group, d.consumer, s.RedeliverTimeout.Milliseconds(), count).StringSlice()
 	if err != nil || len(ids) == 0 {
 		return batch, err
 	}
@@ -52,14 +52,14 @@ func (w *Driver) claimInOrder(ctx context.Context, limit transport.Limit) (batch
 		}
 		return batch, nil
 	}
-	entries, err := w.entriesOf(ctx, ids)
+	entries, err := d.entriesOf(ctx, ids)
 	if err != nil { // they stay pending, and so come first next time
 		return batch, err
 	}
-	w.largest = 0
+	d.largest = 0
 	for _, entry := range entries {
-		m := w.hold(entry)
-		batch.Messages, w.largest = append(batch.Messages, m), max(w.largest, m.Size)
+		m := d.hold(entry)
+		batch.Messages, d.largest = append(batch.Messages, m), max(d.largest, m.Size)
 	}
 	batch.Unsure, batch.NextDue = true, time.Millisecond
 	return batch, nil

@@ -57,7 +57,7 @@ func Open(s *config.Redis) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Driver{
+	d := &Driver{
 		settings: s, keys: []string{s.Stream, s.Stream + "__queue"}, claims: claims{held: map[string]bool{}},
 		client: goredis.NewClient(&goredis.Options{
 			Addr: s.Host, Username: s.User, Password: s.Password, DB: s.Database, TLSConfig: secure, Protocol: 2, DisableIdentity: true,
@@ -65,69 +65,69 @@ func Open(s *config.Redis) (*Driver, error) {
 			MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		}),
 	}
-	w.Join(transport.Member{ID: rand.Text(), Timeout: time.Minute}) // a command that is no worker claims what it moves or removes
-	return w, nil
+	d.Join(transport.Member{ID: rand.Text(), Timeout: time.Minute}) // a command that is no worker claims what it moves or removes
+	return d, nil
 }
 
 // Join implements broker.Joiner.
-func (w *Driver) Join(m transport.Member) {
-	w.lease = min(w.settings.RedeliverTimeout, m.Timeout)
-	w.consumer = fmt.Sprintf("%s%d-%s", ownPrefix, w.lease.Milliseconds(), m.ID)
+func (d *Driver) Join(m transport.Member) {
+	d.lease = min(d.settings.RedeliverTimeout, m.Timeout)
+	d.consumer = fmt.Sprintf("%s%d-%s", ownPrefix, d.lease.Milliseconds(), m.ID)
 }
 
 // Lease implements transport.Holder.
-func (w *Driver) Lease() time.Duration { return w.lease }
+func (d *Driver) Lease() time.Duration { return d.lease }
 
 // Close implements broker.Driver.
-func (w *Driver) Close() {
-	if w.claimed.Load() {
+func (d *Driver) Close() {
+	if d.claimed.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_ = leaveScript.Run(ctx, w.client, w.keys, w.settings.Group, w.consumer) // another worker will tidy up
+		_ = leaveScript.Run(ctx, d.client, d.keys, d.settings.Group, d.consumer) // another worker will tidy up
 	}
-	_ = w.client.Close()
+	_ = d.client.Close()
 }
 
 // Setup implements broker.Driver.
-func (w *Driver) Setup(ctx context.Context) error {
-	if err := w.createGroup(ctx); err != nil {
-		return w.explain(err)
+func (d *Driver) Setup(ctx context.Context) error {
+	if err := d.createGroup(ctx); err != nil {
+		return d.explain(err)
 	}
-	return w.CheckReceive(ctx)
+	return d.CheckReceive(ctx)
 }
 
-func (w *Driver) createGroup(ctx context.Context) error {
-	if err := w.client.XGroupCreateMkStream(ctx, w.settings.Stream, w.settings.Group, "0").Err(); !goredis.HasErrorPrefix(err, "BUSYGROUP") {
+func (d *Driver) createGroup(ctx context.Context) error {
+	if err := d.client.XGroupCreateMkStream(ctx, d.settings.Stream, d.settings.Group, "0").Err(); !goredis.HasErrorPrefix(err, "BUSYGROUP") {
 		return err
 	}
 	return nil
 }
 
 // CheckSend implements transport.Sender. A stream comes with its first entry, and a later group starts there.
-func (w *Driver) CheckSend(ctx context.Context) error {
-	return w.explain(w.client.XLen(ctx, w.settings.Stream).Err())
+func (d *Driver) CheckSend(ctx context.Context) error {
+	return d.explain(d.client.XLen(ctx, d.settings.Stream).Err())
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Driver) CheckReceive(ctx context.Context) error {
-	_, count, err := w.group(ctx)
+func (d *Driver) CheckReceive(ctx context.Context) error {
+	_, count, err := d.group(ctx)
 	if err == nil { // a cluster refuses a script on two keys
-		err = w.client.Eval(ctx, "return 0", w.keys).Err()
+		err = d.client.Eval(ctx, "return 0", d.keys).Err()
 	}
-	if err == nil && count > 1 && w.settings.DeleteAfterAck {
+	if err == nil && count > 1 && d.settings.DeleteAfterAck {
 		return broker.Problem("the stream %q has %d groups, and deleting an entry would hide it from the others: set delete_after_ack to false",
-			w.settings.Stream, count)
+			d.settings.Stream, count)
 	}
-	return w.explain(err)
+	return d.explain(err)
 }
 
 var errNoGroup = errors.New("no group")
 
 // group returns our consumer group, and the number of groups that the stream has.
-func (w *Driver) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
-	groups, err := w.client.XInfoGroups(ctx, w.settings.Stream).Result()
+func (d *Driver) group(ctx context.Context) (goredis.XInfoGroup, int, error) {
+	groups, err := d.client.XInfoGroups(ctx, d.settings.Stream).Result()
 	for _, g := range groups {
-		if g.Name == w.settings.Group {
+		if g.Name == d.settings.Group {
 			return g, len(groups), nil
 		}
 	}
@@ -152,28 +152,28 @@ func says(err error, codes ...string) bool {
 }
 
 // Rejection implements broker.Driver.
-func (w *Driver) Rejection() error { return w.logins.Rejection() }
+func (d *Driver) Rejection() error { return d.logins.Rejection() }
 
 // explain also keeps track of faults.
-func (w *Driver) explain(err error) error {
-	w.mu.Lock()
+func (d *Driver) explain(err error) error {
+	d.mu.Lock()
 	if err != nil && !errors.Is(err, context.Canceled) {
-		w.steadySince, w.faulted = time.Time{}, true
-	} else if w.steadySince.IsZero() {
-		w.steadySince = time.Now()
+		d.steadySince, d.faulted = time.Time{}, true
+	} else if d.steadySince.IsZero() {
+		d.steadySince = time.Now()
 	}
-	w.mu.Unlock()
+	d.mu.Unlock()
 
-	err = w.describe(err)
-	w.logins.Note(time.Now(), err)
+	err = d.describe(err)
+	d.logins.Note(time.Now(), err)
 	return err
 }
 
-func (w *Driver) describe(err error) error {
-	server := w.settings.Server()
+func (d *Driver) describe(err error) error {
+	server := d.settings.Server()
 	switch {
 	case lacksGroup(err):
-		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, w.settings.Stream, w.settings.Group)
+		return broker.Problem("%s has no stream %q with the group %q: run msgctl setup-transports", server, d.settings.Stream, d.settings.Group)
 	case says(err, "CROSSSLOT", "MOVED ", "CLUSTERDOWN"):
 		return broker.Problem("%s is in cluster mode, which msgctl does not support: give it a server without that", server)
 	case says(err, "WRONGPASS", "NOAUTH", "AUTH <password>"):

@@ -23,8 +23,8 @@ import (
 const field = "message"
 
 // wrap does what phpredis does under the option "serializer".
-func (w *Driver) wrap(packet string) string {
-	switch w.settings.Serializer {
+func (d *Driver) wrap(packet string) string {
+	switch d.settings.Serializer {
 	case config.RedisPHP:
 		return "s:" + strconv.Itoa(len(packet)) + `:"` + packet + `";`
 	case config.RedisJSON:
@@ -59,48 +59,48 @@ func dueIn(delay time.Duration) int64 {
 const maxPipeline = 10_000
 
 // Send implements transport.Sender.
-func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
-	return w.send(ctx, messages, false)
+func (d *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
+	return d.send(ctx, messages, false)
 }
 
 // send is Send. With toDisk, a message counts as stored only once WAITAOF has confirmed it.
-func (w *Driver) send(ctx context.Context, messages []transport.Outgoing, toDisk bool) error {
+func (d *Driver) send(ctx context.Context, messages []transport.Outgoing, toDisk bool) error {
 	var results []error
 	for part := range slices.Chunk(messages, maxPipeline) {
-		own, err := w.pipeline(ctx, part, toDisk)
+		own, err := d.pipeline(ctx, part, toDisk)
 		if err != nil {
-			return broker.Outcome(append(results, slices.Repeat([]error{w.explain(err)}, len(messages)-len(results))...))
+			return broker.Outcome(append(results, slices.Repeat([]error{d.explain(err)}, len(messages)-len(results))...))
 		}
 		results = append(results, own...)
 	}
 	return broker.Outcome(results)
 }
 
-func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing, toDisk bool) ([]error, error) {
-	room, err := w.room(ctx, len(messages))
+func (d *Driver) pipeline(ctx context.Context, messages []transport.Outgoing, toDisk bool) ([]error, error) {
+	room, err := d.room(ctx, len(messages))
 	if err != nil {
 		return nil, err
 	}
-	results, commands, pipe := make([]error, len(messages)), make([]goredis.Cmder, len(messages)), w.client.Pipeline()
+	results, commands, pipe := make([]error, len(messages)), make([]goredis.Cmder, len(messages)), d.client.Pipeline()
 	for i, m := range messages {
 		switch packet, err := broker.Pack(m.Encoded); {
 		case err != nil:
 			results[i] = err
 		case m.Delay > 0:
-			commands[i] = pipe.ZAdd(ctx, w.keys[1], goredis.Z{Score: float64(dueIn(m.Delay)), Member: member(packet)})
+			commands[i] = pipe.ZAdd(ctx, d.keys[1], goredis.Z{Score: float64(dueIn(m.Delay)), Member: member(packet)})
 		case room <= 0 && (m.Hints == nil || !m.Hints.Again): // a retry takes the place of its original
-			results[i] = w.full()
+			results[i] = d.full()
 		default:
 			room--
-			commands[i] = pipe.XAdd(ctx, &goredis.XAddArgs{Stream: w.settings.Stream, Values: []any{field, w.wrap(packet)}})
+			commands[i] = pipe.XAdd(ctx, &goredis.XAddArgs{Stream: d.settings.Stream, Values: []any{field, d.wrap(packet)}})
 		}
 	}
-	if err := w.write(ctx, pipe, toDisk); err != nil {
+	if err := d.write(ctx, pipe, toDisk); err != nil {
 		return nil, err
 	}
 	for i, command := range commands {
 		if command != nil && command.Err() != nil {
-			results[i] = w.explain(command.Err())
+			results[i] = d.explain(command.Err())
 		}
 	}
 	return results, nil
@@ -111,22 +111,22 @@ func (w *Driver) pipeline(ctx context.Context, messages []transport.Outgoing, to
 var appendScript = goredis.NewScript(`for i = 1, #ARGV do redis.call('XADD', KEYS[1], '*', '` + field + `', ARGV[i]) end return #ARGV`)
 
 // SendInOrder implements transport.OrderedSender, for messages without a delay.
-func (w *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
-	return w.sendInOrder(ctx, messages, false)
+func (d *Driver) SendInOrder(ctx context.Context, messages []transport.Outgoing) (int, error) {
+	return d.sendInOrder(ctx, messages, false)
 }
 
-func (w *Driver) sendInOrder(ctx context.Context, messages []transport.Outgoing, toDisk bool) (stored int, err error) {
+func (d *Driver) sendInOrder(ctx context.Context, messages []transport.Outgoing, toDisk bool) (stored int, err error) {
 	for part := range slices.Chunk(messages, maxPipeline) {
-		room, err := w.room(ctx, len(part))
+		room, err := d.room(ctx, len(part))
 		if err != nil {
-			return stored, w.explain(err)
+			return stored, d.explain(err)
 		}
-		entries, whyNoMore := w.leadingEntries(part, room)
+		entries, whyNoMore := d.leadingEntries(part, room)
 		if len(entries) > 0 {
-			pipe := w.client.Pipeline()
-			added := appendScript.Eval(ctx, pipe, w.keys[:1], entries...)
-			if err := cmp.Or(w.write(ctx, pipe, toDisk), added.Err()); err != nil {
-				return stored, w.explain(err)
+			pipe := d.client.Pipeline()
+			added := appendScript.Eval(ctx, pipe, d.keys[:1], entries...)
+			if err := cmp.Or(d.write(ctx, pipe, toDisk), added.Err()); err != nil {
+				return stored, d.explain(err)
 			}
 			stored += len(entries)
 		}
@@ -138,35 +138,35 @@ func (w *Driver) sendInOrder(ctx context.Context, messages []transport.Outgoing,
 }
 
 // leadingEntries encodes the messages before the first that cannot be added, and says why that one cannot.
-func (w *Driver) leadingEntries(messages []transport.Outgoing, room int) (entries []any, err error) {
+func (d *Driver) leadingEntries(messages []transport.Outgoing, room int) (entries []any, err error) {
 	for _, m := range messages {
 		packet, err := broker.Pack(m.Encoded)
 		if err != nil {
 			return entries, err
 		}
 		if len(entries) >= room {
-			return entries, w.full()
+			return entries, d.full()
 		}
-		entries = append(entries, w.wrap(packet))
+		entries = append(entries, d.wrap(packet))
 	}
 	return entries, nil
 }
 
 // room returns how many of some new entries fit within stream_max_entries. Symfony would trim what nobody has read.
-func (w *Driver) room(ctx context.Context, wanted int) (int, error) {
-	if w.settings.MaxEntries == 0 {
+func (d *Driver) room(ctx context.Context, wanted int) (int, error) {
+	if d.settings.MaxEntries == 0 {
 		return wanted, nil
 	}
-	return roomScript.Run(ctx, w.client, w.keys, w.settings.Group, w.settings.MaxEntries, wanted).Int()
+	return roomScript.Run(ctx, d.client, d.keys, d.settings.Group, d.settings.MaxEntries, wanted).Int()
 }
 
-func (w *Driver) full() error {
-	return broker.Unreachable("the stream %q holds stream_max_entries that are not handled yet: see that its consumers run", w.settings.Stream)
+func (d *Driver) full() error {
+	return broker.Unreachable("the stream %q holds stream_max_entries that are not handled yet: see that its consumers run", d.settings.Stream)
 }
 
 // write runs a pipeline. If it returns no error, each command has a reply of its own, which may be an error.
 // The WAITAOF must be on the connection of the writes, or it would return at once.
-func (w *Driver) write(ctx context.Context, pipe goredis.Pipeliner, toDisk bool) error {
+func (d *Driver) write(ctx context.Context, pipe goredis.Pipeliner, toDisk bool) error {
 	var wait *goredis.Cmd
 	if toDisk {
 		wait = pipe.Do(ctx, "WAITAOF", 1, 0, syncPatience.Milliseconds())
@@ -182,5 +182,5 @@ func (w *Driver) write(ctx context.Context, pipe goredis.Pipeliner, toDisk bool)
 		return nil
 	}
 	return cmp.Or(err, broker.Unreachable("%s has not synced its append-only file in time: check its disk and its appendfsync",
-		w.settings.Server()))
+		d.settings.Server()))
 }

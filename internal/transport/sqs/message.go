@@ -55,7 +55,7 @@ func identifier(text string) string {
 }
 
 // entry matches Symfony's AmazonSqsSender, except that it refuses what that would change.
-func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry, size int, err error) {
+func (d *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEntry, size int, err error) {
 	hints := cmp.Or(m.Hints, &envelope.Hints{})
 	headers, err := m.HeaderMap()
 	if err != nil {
@@ -68,7 +68,7 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // which PhpSerializer undoes
 	}
 	e.MessageBody = &m.Body
-	if w.settings.FIFO() {
+	if d.settings.FIFO() {
 		sum := sha256.Sum256([]byte(m.Body + m.Headers))
 		e.MessageGroupId = new(cmp.Or(identifier(hints.Group), defaultGroup))
 		e.MessageDeduplicationId = new(cmp.Or(identifier(hints.Deduplication), hex.EncodeToString(sum[:])))
@@ -78,13 +78,13 @@ func (w *Driver) entry(m transport.Outgoing) (e types.SendMessageBatchRequestEnt
 	} else {
 		e.MessageGroupId = optional(identifier(hints.Group))
 	}
-	if longest := LongestDelay(w.settings); m.Delay > longest {
+	if longest := LongestDelay(d.settings); m.Delay > longest {
 		return e, 0, broker.Refused("the delay is past this queue's limit of %v: start a msgctl worker for it, or serve the delay in an outbox",
 			longest)
 	}
 	// As in Symfony, the queue's own delay applies to a new message, and not to one that comes round again.
 	e.DelaySeconds = int32(broker.Seconds(m.Delay))
-	if e.DelaySeconds == 0 && hints.Again && !w.settings.FIFO() {
+	if e.DelaySeconds == 0 && hints.Again && !d.settings.FIFO() {
 		e.DelaySeconds = noDelay
 	}
 	if hints.Trace != "" {

@@ -47,25 +47,25 @@ func (p *poller) expect() {
 }
 
 // Watch implements broker.Driver.
-func (w *Driver) Watch(_ context.Context, wake func()) {
-	w.poller.mu.Lock()
-	defer w.poller.mu.Unlock()
-	w.poller.wake = wake
+func (d *Driver) Watch(_ context.Context, wake func()) {
+	d.poller.mu.Lock()
+	defer d.poller.mu.Unlock()
+	d.poller.wake = wake
 	wake()
 }
 
 // Claim implements transport.Holder.
-func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
-	p := &w.poller
+func (d *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Batch, error) {
+	p := &d.poller
 	p.mu.Lock()
 	switch {
 	case p.current != nil:
 	case p.empty: // one message, since the worker may be busy by then
-		w.startPoll(1, w.settings.WaitTime)
-	case w.settings.FIFO(): // a batch may hold several of one group, which would run at once
-		w.startPoll(1, time.Second)
+		d.startPoll(1, d.settings.WaitTime)
+	case d.settings.FIFO(): // a batch may hold several of one group, which would run at once
+		d.startPoll(1, time.Second)
 	default:
-		w.startPoll(min(limit.Count, maxBatch), time.Second)
+		d.startPoll(min(limit.Count, maxBatch), time.Second)
 	}
 	current, empty, since := p.current, p.empty, p.changed
 	p.mu.Unlock()
@@ -82,10 +82,10 @@ func (w *Driver) Claim(ctx context.Context, limit transport.Limit) (transport.Ba
 	if !p.take(current) {
 		return transport.Batch{Unsure: !empty}, nil
 	} else if len(current.messages) == 0 && current.err == nil {
-		return w.Claim(ctx, limit)
+		return d.Claim(ctx, limit)
 	}
 	if n := len(current.messages); n > limit.Count {
-		_, _ = w.Release(ctx, current.messages[limit.Count:], 0) // or else they come back after the lease
+		_, _ = d.Release(ctx, current.messages[limit.Count:], 0) // or else they come back after the lease
 	}
 	return transport.Batch{Messages: current.messages[:min(len(current.messages), limit.Count)]}, current.err
 }
@@ -107,12 +107,12 @@ func (p *poller) take(done *poll) bool {
 }
 
 // startPoll is called with the lock held.
-func (w *Driver) startPoll(count int, wait time.Duration) {
-	p, started := &w.poller, &poll{start: time.Now(), done: make(chan struct{})}
+func (d *Driver) startPoll(count int, wait time.Duration) {
+	p, started := &d.poller, &poll{start: time.Now(), done: make(chan struct{})}
 	p.current = started
 	go func() {
 		var found bool
-		started.messages, found, started.err = w.receive(p.ctx, count, wait)
+		started.messages, found, started.err = d.receive(p.ctx, count, wait)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.empty = !found && started.err == nil && started.start.After(p.changed)
@@ -121,26 +121,26 @@ func (w *Driver) startPoll(count int, wait time.Duration) {
 			p.wake()
 		}
 		if len(started.messages) > 0 {
-			time.AfterFunc(min(maxParked, w.lease/4), func() { w.giveBack(started) })
+			time.AfterFunc(min(maxParked, d.lease/4), func() { d.giveBack(started) })
 		}
 	}()
 }
 
-func (w *Driver) giveBack(done *poll) {
-	if w.poller.take(done) && len(done.messages) > 0 {
+func (d *Driver) giveBack(done *poll) {
+	if d.poller.take(done) && len(done.messages) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_, _ = w.Release(ctx, done.messages, 0) // or else they come back after the lease
+		_, _ = d.Release(ctx, done.messages, 0) // or else they come back after the lease
 	}
 }
 
 // receive reads messages, and hides again those that are not due yet. found reports whether SQS gave any at all.
-func (w *Driver) receive(ctx context.Context, count int, wait time.Duration) (messages []*transport.Message, found bool, err error) {
+func (d *Driver) receive(ctx context.Context, count int, wait time.Duration) (messages []*transport.Message, found bool, err error) {
 	var out *awssqs.ReceiveMessageOutput
-	err = w.call(ctx, wait, func(ctx context.Context, url *string) (err error) {
-		out, err = w.client.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
+	err = d.call(ctx, wait, func(ctx context.Context, url *string) (err error) {
+		out, err = d.client.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
 			QueueUrl: url, MaxNumberOfMessages: int32(count),
-			WaitTimeSeconds: int32(broker.Seconds(wait)), VisibilityTimeout: int32(broker.Seconds(w.lease)),
+			WaitTimeSeconds: int32(broker.Seconds(wait)), VisibilityTimeout: int32(broker.Seconds(d.lease)),
 			MessageAttributeNames:       []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
@@ -153,20 +153,20 @@ func (w *Driver) receive(ctx context.Context, count int, wait time.Duration) (me
 		if m, left := received(raw); left <= 0 {
 			messages = append(messages, m)
 		} else {
-			_, _ = w.hide(ctx, []*transport.Message{m}, min(left, maxHidden)) // or else it comes round again
+			_, _ = d.hide(ctx, []*transport.Message{m}, min(left, maxHidden)) // or else it comes round again
 		}
 	}
 	return messages, len(out.Messages) > 0, nil
 }
 
 // Close implements broker.Driver.
-func (w *Driver) Close() {
-	w.poller.stop()
-	w.poller.mu.Lock()
-	current := w.poller.current
-	w.poller.mu.Unlock()
+func (d *Driver) Close() {
+	d.poller.stop()
+	d.poller.mu.Lock()
+	current := d.poller.current
+	d.poller.mu.Unlock()
 	if current != nil {
 		<-current.done
-		w.giveBack(current)
+		d.giveBack(current)
 	}
 }

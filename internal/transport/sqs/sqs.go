@@ -70,9 +70,9 @@ func Open(s *config.SQS) (*Driver, error) {
 	if s.Endpoint != "" {
 		cfg.BaseEndpoint = &s.Endpoint
 	}
-	w := &Driver{settings: s, client: awssqs.NewFromConfig(cfg), lease: s.VisibilityTimeout}
-	w.poller.ctx, w.poller.stop = context.WithCancel(context.Background())
-	return w, nil
+	d := &Driver{settings: s, client: awssqs.NewFromConfig(cfg), lease: s.VisibilityTimeout}
+	d.poller.ctx, d.poller.stop = context.WithCancel(context.Background())
+	return d, nil
 }
 
 // LongestDelay returns how long a queue can delay one message.
@@ -85,23 +85,23 @@ func LongestDelay(s *config.SQS) time.Duration {
 
 // Join implements broker.Joiner. Claims are refreshed, so a short lease is enough. It also brings a
 // message back sooner if a dead worker held it, or if SQS handed it to a poll that we had abandoned.
-func (w *Driver) Join(m transport.Member) {
-	w.lease = min(cmp.Or(w.lease, maxHidden), m.Timeout, maxHidden)
+func (d *Driver) Join(m transport.Member) {
+	d.lease = min(cmp.Or(d.lease, maxHidden), m.Timeout, maxHidden)
 }
 
 // Lease implements transport.Holder.
-func (w *Driver) Lease() time.Duration { return w.lease }
+func (d *Driver) Lease() time.Duration { return d.lease }
 
 // call makes a request about the queue. more is added to the usual time limit.
-func (w *Driver) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
+func (d *Driver) call(ctx context.Context, more time.Duration, request func(ctx context.Context, url *string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience+more)
 	defer cancel()
-	if w.url.Load() == nil {
-		if err := w.CheckSend(ctx); err != nil {
+	if d.url.Load() == nil {
+		if err := d.CheckSend(ctx); err != nil {
 			return err
 		}
 	}
-	return w.explain(request(ctx, w.url.Load()))
+	return d.explain(request(ctx, d.url.Load()))
 }
 
 func optional(text string) *string {
@@ -112,10 +112,10 @@ func optional(text string) *string {
 }
 
 // inBatches calls fn with the indexes of each batch, and fn fills in their results.
-func (w *Driver) inBatches(batches [][]int, fn func(batch []int)) {
+func (d *Driver) inBatches(batches [][]int, fn func(batch []int)) {
 	var calls sync.WaitGroup
 	turns := make(chan struct{}, parallelCalls)
-	if w.settings.FIFO() {
+	if d.settings.FIFO() {
 		turns = make(chan struct{}, 1)
 	}
 	for _, batch := range batches {
@@ -129,71 +129,71 @@ func (w *Driver) inBatches(batches [][]int, fn func(batch []int)) {
 }
 
 // Setup implements broker.Driver. As in Symfony, another account's queue is never created.
-func (w *Driver) Setup(ctx context.Context) error {
-	if err := w.CheckSend(ctx); !errors.Is(err, errNoQueue) {
+func (d *Driver) Setup(ctx context.Context) error {
+	if err := d.CheckSend(ctx); !errors.Is(err, errNoQueue) {
 		return err
-	} else if w.settings.Account != "" {
+	} else if d.settings.Account != "" {
 		return broker.Problem("%s has no queue %q in the account %s: create it there, or leave the account out of the DSN",
-			w.server(), w.settings.Queue, w.settings.Account)
+			d.server(), d.settings.Queue, d.settings.Account)
 	}
-	if w.settings.FIFO() {
-		w.settings.Attributes[string(types.QueueAttributeNameFifoQueue)] = "true"
+	if d.settings.FIFO() {
+		d.settings.Attributes[string(types.QueueAttributeNameFifoQueue)] = "true"
 	}
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
 	defer cancel()
-	_, err := w.client.CreateQueue(ctx, &awssqs.CreateQueueInput{
-		QueueName: &w.settings.Queue, Attributes: w.settings.Attributes, Tags: w.settings.Tags,
+	_, err := d.client.CreateQueue(ctx, &awssqs.CreateQueueInput{
+		QueueName: &d.settings.Queue, Attributes: d.settings.Attributes, Tags: d.settings.Tags,
 	})
-	return w.explain(err)
+	return d.explain(err)
 }
 
 // CheckSend implements transport.Sender.
-func (w *Driver) CheckSend(ctx context.Context) error {
+func (d *Driver) CheckSend(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.Patience)
 	defer cancel()
-	found, err := w.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{
-		QueueName: &w.settings.Queue, QueueOwnerAWSAccountId: optional(w.settings.Account),
+	found, err := d.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{
+		QueueName: &d.settings.Queue, QueueOwnerAWSAccountId: optional(d.settings.Account),
 	})
 	if err == nil {
-		w.url.Store(found.QueueUrl)
+		d.url.Store(found.QueueUrl)
 	}
-	return w.explain(err)
+	return d.explain(err)
 }
 
 // CheckReceive implements transport.Holder.
-func (w *Driver) CheckReceive(ctx context.Context) error {
-	_, err := w.Backlog(ctx)
+func (d *Driver) CheckReceive(ctx context.Context) error {
+	_, err := d.Backlog(ctx)
 	return err
 }
 
 // Durable implements broker.Driver. SQS keeps whatever it confirms.
-func (w *Driver) Durable() transport.Sender { return w }
+func (d *Driver) Durable() transport.Sender { return d }
 
 // Rejection implements broker.Driver.
-func (w *Driver) Rejection() error { return w.logins.Rejection() }
+func (d *Driver) Rejection() error { return d.logins.Rejection() }
 
 // CountReady implements transport.Holder.
-func (w *Driver) CountReady(ctx context.Context, limit int) (int, error) {
-	b, err := w.Backlog(ctx)
+func (d *Driver) CountReady(ctx context.Context, limit int) (int, error) {
+	b, err := d.Backlog(ctx)
 	return int(min(b.Ready, int64(limit))), err
 }
 
 // Backlog implements broker.Driver, with SQS's approximate figures.
-func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
+func (d *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	b := transport.Backlog{Delayed: transport.Unknown, InFlight: transport.Unknown, OldestAge: transport.Unknown}
 	figures := map[types.QueueAttributeName]*int64{
 		types.QueueAttributeNameApproximateNumberOfMessages:           &b.Ready,
 		types.QueueAttributeNameApproximateNumberOfMessagesDelayed:    &b.Delayed,
 		types.QueueAttributeNameApproximateNumberOfMessagesNotVisible: &b.InFlight,
 	}
-	err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
-		out, err := w.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{
+	err := d.call(ctx, 0, func(ctx context.Context, url *string) error {
+		out, err := d.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{
 			QueueUrl: url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll},
 		})
 		if err != nil {
 			return err
 		}
-		w.redrives.Store(out.Attributes[string(types.QueueAttributeNameRedrivePolicy)] != "")
+		d.redrives.Store(out.Attributes[string(types.QueueAttributeNameRedrivePolicy)] != "")
 		for name, figure := range figures {
 			if n, err := strconv.ParseInt(out.Attributes[string(name)], 10, 64); err == nil {
 				*figure = n
@@ -204,7 +204,7 @@ func (w *Driver) Backlog(ctx context.Context) (transport.Backlog, error) {
 	return b, err
 }
 
-func (w *Driver) server() string { return w.settings.Server() }
+func (d *Driver) server() string { return d.settings.Server() }
 
 var errNoQueue = errors.New("run msgctl setup-transports")
 
@@ -220,13 +220,13 @@ var loginFaults = []string{
 	"Signature", "InvalidClientTokenId", "UnrecognizedClient", "InvalidSecurity", "ExpiredToken", "InvalidAccessKeyId",
 }
 
-func (w *Driver) explain(err error) error {
-	err = w.describe(err)
-	w.logins.Note(time.Now(), err)
+func (d *Driver) explain(err error) error {
+	err = d.describe(err)
+	d.logins.Note(time.Now(), err)
 	return err
 }
 
-func (w *Driver) describe(err error) error {
+func (d *Driver) describe(err error) error {
 	api, answered := errors.AsType[smithy.APIError](err)
 	response, _ := errors.AsType[*awshttp.ResponseError](err)
 	switch {
@@ -235,25 +235,25 @@ func (w *Driver) describe(err error) error {
 	case !answered && strings.Contains(err.Error(), "get credentials"): // the SDK gives it no type
 		const remedy = "set access_key and secret_key, or the AWS_* variables"
 		if errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(net.Error)) || response != nil && response.HTTPStatusCode() >= 500 {
-			return broker.Unreachable("the source of the AWS credentials for %s does not answer: check it, or %s", w.server(), remedy)
+			return broker.Unreachable("the source of the AWS credentials for %s does not answer: check it, or %s", d.server(), remedy)
 		}
-		return broker.LoginRefused("no AWS credentials were found for %s: %s", w.server(), remedy)
+		return broker.LoginRefused("no AWS credentials were found for %s: %s", d.server(), remedy)
 	case !answered:
-		return broker.CannotReach(w.server(), err)
+		return broker.CannotReach(d.server(), err)
 	case hasCode(api.ErrorCode(), "NonExistentQueue", "QueueDoesNotExist"):
-		return fmt.Errorf("%s has no queue %q: %w", w.server(), w.settings.Queue, errNoQueue)
+		return fmt.Errorf("%s has no queue %q: %w", d.server(), d.settings.Queue, errNoQueue)
 	default:
-		return w.fault(api.ErrorCode(), api.ErrorMessage(), response == nil || response.HTTPStatusCode() < http.StatusInternalServerError)
+		return d.fault(api.ErrorCode(), api.ErrorMessage(), response == nil || response.HTTPStatusCode() < http.StatusInternalServerError)
 	}
 }
 
 // fault leaves out the text of an error about a signature, which quotes the request with its token.
-func (w *Driver) fault(code, text string, sendersFault bool) error {
+func (d *Driver) fault(code, text string, sendersFault bool) error {
 	switch {
 	case !sendersFault || hasCode(code, "Throttl", "OverLimit"):
-		return broker.Unreachable("%s: %s: %.200s", w.server(), code, text)
+		return broker.Unreachable("%s: %s: %.200s", d.server(), code, text)
 	case hasCode(code, refusals...):
-		return broker.Refused("%s: %s: %.200s", w.server(), code, text)
+		return broker.Refused("%s: %s: %.200s", d.server(), code, text)
 	case hasCode(code, "Signature"):
 		text = "the request's signature was refused"
 	}
@@ -261,17 +261,17 @@ func (w *Driver) fault(code, text string, sendersFault bool) error {
 	if hasCode(code, loginFaults...) {
 		describe = broker.LoginRefused
 	}
-	return describe("%s: %s: %.200s: check the credentials, their permissions and the DSN", w.server(), code, text)
+	return describe("%s: %s: %.200s: check the credentials, their permissions and the DSN", d.server(), code, text)
 }
 
 // failures gives the results of a batch that were not a success, by index. An entry that the reply leaves out has failed too.
-func (w *Driver) failures(batch []int, succeeded []*string, failed []types.BatchResultErrorEntry, note func(i int, err error)) {
+func (d *Driver) failures(batch []int, succeeded []*string, failed []types.BatchResultErrorEntry, note func(i int, err error)) {
 	for _, i := range batch {
 		id := strconv.Itoa(i)
 		if j := slices.IndexFunc(failed, func(f types.BatchResultErrorEntry) bool { return aws.ToString(f.Id) == id }); j >= 0 {
-			note(i, w.fault(aws.ToString(failed[j].Code), aws.ToString(failed[j].Message), failed[j].SenderFault))
+			note(i, d.fault(aws.ToString(failed[j].Code), aws.ToString(failed[j].Message), failed[j].SenderFault))
 		} else if !slices.ContainsFunc(succeeded, func(other *string) bool { return aws.ToString(other) == id }) {
-			note(i, broker.Unreachable("%s left a message out of its reply", w.server()))
+			note(i, broker.Unreachable("%s left a message out of its reply", d.server()))
 		}
 	}
 }

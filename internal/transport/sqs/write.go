@@ -16,13 +16,13 @@ import (
 )
 
 // Send implements transport.Sender.
-func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
+func (d *Driver) Send(ctx context.Context, messages []transport.Outgoing) error {
 	results, entries := make([]error, len(messages)), make([]types.SendMessageBatchRequestEntry, len(messages))
 	var batches [][]int
 	filled := 0
 	for i, m := range messages {
 		var size int
-		entries[i], size, results[i] = w.entry(m)
+		entries[i], size, results[i] = d.entry(m)
 		if results[i] != nil {
 			continue
 		}
@@ -34,43 +34,43 @@ func (w *Driver) Send(ctx context.Context, messages []transport.Outgoing) error 
 	}
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
-	w.inBatches(batches, func(batch []int) {
+	d.inBatches(batches, func(batch []int) {
 		input := &awssqs.SendMessageBatchInput{}
 		for _, i := range batch {
 			input.Entries = append(input.Entries, entries[i])
 		}
-		err := w.call(ctx, 0, func(ctx context.Context, url *string) error {
+		err := d.call(ctx, 0, func(ctx context.Context, url *string) error {
 			input.QueueUrl = url
-			out, err := w.client.SendMessageBatch(ctx, input, awssqs.WithAPIOptions(spellOutNoDelay))
+			out, err := d.client.SendMessageBatch(ctx, input, awssqs.WithAPIOptions(spellOutNoDelay))
 			if err == nil {
-				w.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }),
+				d.failures(batch, ids(out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }),
 					out.Failed, func(i int, err error) { results[i] = err })
 			}
 			return err
 		})
-		err = w.giveUp(ctx, abandon, err)
+		err = d.giveUp(ctx, abandon, err)
 		if err != nil {
 			for _, i := range batch {
 				results[i] = err
 			}
 		}
 		for _, i := range batch {
-			if w.settings.FIFO() && errors.Is(results[i], transport.ErrUnreachable) { // or later ones would overtake it
+			if d.settings.FIFO() && errors.Is(results[i], transport.ErrUnreachable) { // or later ones would overtake it
 				abandon(results[i])
 			}
 		}
 	})
-	w.poller.expect()
+	d.poller.expect()
 	return broker.Outcome(results)
 }
 
 // giveUp keeps the other batches from each waiting out a silent server.
-func (w *Driver) giveUp(ctx context.Context, abandon context.CancelCauseFunc, err error) error {
+func (d *Driver) giveUp(ctx context.Context, abandon context.CancelCauseFunc, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		abandon(err)
 	}
 	if err != nil && ctx.Err() != nil {
-		return broker.CannotReach(w.server(), context.Cause(ctx))
+		return broker.CannotReach(d.server(), context.Cause(ctx))
 	}
 	return err
 }
@@ -83,29 +83,29 @@ func ids[T any](entries []T, id func(T) *string) (all []*string) {
 }
 
 // Refresh implements transport.Holder.
-func (w *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	return w.hide(ctx, messages, w.lease)
+func (d *Driver) Refresh(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	return d.hide(ctx, messages, d.lease)
 }
 
 // Release implements transport.Holder. A message that is given back in place again and again runs into the queue's retention
 // period, and into the maxReceiveCount of a redrive policy. So it is replaced by a copy, except where that would break a group's order.
-func (w *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
-	if (delay > 0 || w.redrives.Load()) && !w.settings.FIFO() {
+func (d *Driver) Release(ctx context.Context, messages []*transport.Message, delay time.Duration) ([]*transport.Message, error) {
+	if (delay > 0 || d.redrives.Load()) && !d.settings.FIFO() {
 		return nil, errors.ErrUnsupported
 	}
-	defer w.poller.expect()
-	return w.hide(ctx, messages, min(delay, maxHidden))
+	defer d.poller.expect()
+	return d.hide(ctx, messages, min(delay, maxHidden))
 }
 
-func (w *Driver) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
-	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
+func (d *Driver) hide(ctx context.Context, messages []*transport.Message, span time.Duration) ([]*transport.Message, error) {
+	return d.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
 		input := &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: url}
 		for _, i := range batch {
 			input.Entries = append(input.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
 				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle, VisibilityTimeout: int32(broker.Seconds(span)),
 			})
 		}
-		out, err := w.client.ChangeMessageVisibilityBatch(ctx, input)
+		out, err := d.client.ChangeMessageVisibilityBatch(ctx, input)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -114,18 +114,18 @@ func (w *Driver) hide(ctx context.Context, messages []*transport.Message, span t
 }
 
 // Delete implements transport.Holder.
-func (w *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
-	if w.settings.FIFO() { // its group's next messages come free
-		defer w.poller.expect()
+func (d *Driver) Delete(ctx context.Context, messages []*transport.Message) ([]*transport.Message, error) {
+	if d.settings.FIFO() { // its group's next messages come free
+		defer d.poller.expect()
 	}
-	return w.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
+	return d.settle(ctx, messages, func(ctx context.Context, url *string, batch []int) ([]*string, []types.BatchResultErrorEntry, error) {
 		input := &awssqs.DeleteMessageBatchInput{QueueUrl: url}
 		for _, i := range batch {
 			input.Entries = append(input.Entries, types.DeleteMessageBatchRequestEntry{
 				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].Receipt.(*receipt).handle,
 			})
 		}
-		out, err := w.client.DeleteMessageBatch(ctx, input)
+		out, err := d.client.DeleteMessageBatch(ctx, input)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -137,7 +137,7 @@ type batchRequest func(ctx context.Context, url *string, batch []int) (succeeded
 
 // settle makes a request for the messages in batches. If SQS objects to an entry,
 // the message's claim is taken to have lapsed, and the message is returned as lost.
-func (w *Driver) settle(
+func (d *Driver) settle(
 	ctx context.Context, messages []*transport.Message, request batchRequest,
 ) (lost []*transport.Message, failure error) {
 	indexes := make([]int, len(messages))
@@ -147,20 +147,20 @@ func (w *Driver) settle(
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	var mu sync.Mutex
-	w.inBatches(slices.Collect(slices.Chunk(indexes, maxBatch)), func(batch []int) {
+	d.inBatches(slices.Collect(slices.Chunk(indexes, maxBatch)), func(batch []int) {
 		var succeeded []*string
 		var failed []types.BatchResultErrorEntry
-		err := w.call(ctx, 0, func(ctx context.Context, url *string) (err error) {
+		err := d.call(ctx, 0, func(ctx context.Context, url *string) (err error) {
 			succeeded, failed, err = request(ctx, url, batch)
 			return err
 		})
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
-			failure = w.giveUp(ctx, abandon, err)
+			failure = d.giveUp(ctx, abandon, err)
 			return
 		}
-		w.failures(batch, succeeded, failed, func(i int, err error) {
+		d.failures(batch, succeeded, failed, func(i int, err error) {
 			if errors.Is(err, transport.ErrUnreachable) {
 				failure = err
 			} else {
