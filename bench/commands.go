@@ -59,10 +59,13 @@ var jobs = []job{
 	{"inbox:prune", "async", "DELETE FROM messenger_inbox", 1},
 }
 
-// commands times each command on a table that nobody has tuned for it. Its figures vary little and take long, so they get one round.
+// The most that a command may cost: for ten times the input, and in CPU time over its bare SQL.
+const mostGrowth, mostOverBare = 12, 10
+
+// commands times each command on a table that nobody has tuned for it. That takes long, so a command gets one round.
+// One round can be off by half, so a command that comes near a limit gets three new rounds, whose median counts.
 func (b *bench) commands() {
 	defer func(usual int) { b.rounds = usual }(b.rounds)
-	b.rounds = 1
 	b.write("msgctl.yaml", commandSettings)
 	defer b.write("msgctl.yaml", settings)
 	b.makeModels()
@@ -72,9 +75,17 @@ func (b *bench) commands() {
 			return multiSide{fmt.Sprint("msgctl, ", n), func() []float64 { return b.timeCommand(j, n) }}
 		}
 		bare := multiSide{"Limit: the bare SQL", func() []float64 { return b.timeBare(j, many) }}
-		f := b.compareAll("msgctl "+j.args, []string{"ms", "ms of CPU, with the database's"}, sized(many/10), sized(many), bare)
-		b.target("ten times the input", ratio(f[0][1], f[0][0]), 12, 10)
-		b.target("CPU time over the bare SQL", ratio(f[1][1], f[1][2]), 10, 3)
+		measure := func(rounds int) (growth, overBare float64) {
+			b.rounds = rounds
+			f := b.compareAll("msgctl "+j.args, []string{"ms", "ms of CPU, with the database's"}, sized(many/10), sized(many), bare)
+			return ratio(f[0][1], f[0][0]), ratio(f[1][1], f[1][2])
+		}
+		growth, overBare := measure(1)
+		if max(growth/mostGrowth, overBare/mostOverBare) > 0.9 {
+			growth, overBare = measure(3)
+		}
+		b.target("ten times the input", growth, mostGrowth, 10)
+		b.target("CPU time over the bare SQL", overBare, mostOverBare, 3)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"msgctl/internal/config"
 	"msgctl/internal/envelope"
+	"msgctl/internal/phpser"
 )
 
 // Exported is one line of an export. Its form is public, and every later release must read it.
@@ -24,12 +25,12 @@ type Exported struct {
 	CreatedAt   string  `json:"created_at,omitempty"`
 	AvailableAt string  `json:"available_at,omitempty"`
 	Headers     *string `json:"headers"` // as text, so that no byte changes
-	Body        *string `json:"body"`
+	Body        *string `json:"body,omitempty"`
 }
 
-// ExportLine returns the entry's line of an export.
-func (e *Entry) ExportLine() []byte {
-	line := Exported{Transport: e.Queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers, Body: &e.Body}
+// AppendExportLine appends the line of an entry that is Exportable.
+func (e *Entry) AppendExportLine(page []byte) []byte {
+	line := Exported{Transport: e.Queue.owner.Name, SetAside: e.SetAside, ID: e.ID, MessageID: e.MessageID, Headers: &e.Headers}
 	created, available, _ := e.Times()
 	if e.Queue.Settings.Broker == nil {
 		line.CreatedAt, line.AvailableAt = created.Format(time.RFC3339Nano), available.Format(time.RFC3339Nano)
@@ -37,11 +38,15 @@ func (e *Entry) ExportLine() []byte {
 	}
 	isKnownReadable := e.Envelope != nil && e.Envelope.Encoding() != envelope.Opaque && len(e.Queue.owner.Signing.Secrets) == 0
 	line.Undecodable = !e.SetAside && !isKnownReadable && Readable(e.Encoded, e.Queue.owner) != nil
-	var out bytes.Buffer
-	enc := json.NewEncoder(&out)
+	out := bytes.NewBuffer(page)
+	enc := json.NewEncoder(out)
 	enc.SetEscapeHTML(false)
 	_ = enc.Encode(line) // it has only text
-	return out.Bytes()
+	// The body is added apart, because the encoder is slow on the many backslashes of a PHP body.
+	page = bytes.TrimSuffix(out.Bytes(), []byte("}\n"))
+	page = append(page, `,"body":`...)
+	page = phpser.AppendJSONText(page, e.Body)
+	return append(page, "}\n"...)
 }
 
 // Readable reports why a transport's workers could not read a message, as far as msgctl can tell.
@@ -73,7 +78,7 @@ func Export(ctx context.Context, c *Cursor, out io.Writer, skip func(*Entry, str
 	err = c.Each(ctx, func(entries []*Entry) error {
 		page = page[:0]
 		for _, e := range Exportable(entries, skip) {
-			page = append(page, e.ExportLine()...)
+			page = e.AppendExportLine(page)
 			count++
 		}
 		_, err := out.Write(page)

@@ -34,7 +34,7 @@ func Remove(ctx context.Context, c *browse.Cursor, file *os.File, dryRun bool, r
 			messages = append(messages, e.Message)
 			if file != nil {
 				moves = append(moves, transport.Move{
-					From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.ExportLine())}},
+					From: e.Message, Outgoing: transport.Outgoing{Encoded: envelope.Encoded{Body: string(e.AppendExportLine(nil))}},
 				})
 			}
 		}
