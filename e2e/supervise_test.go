@@ -148,6 +148,16 @@ func TestStopWorkersWaitsOrNamesThoseThatRun(t *testing.T) {
 	w.wait(0)
 }
 
+func TestWaitingForWorkersEndsAtAnErrorThatIsNoOutage(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "")
+	w := p.start("consume", "async", "--exec=true")
+	p.waitWorkers(1)
+	p.exec("ALTER TABLE msgctl.workers DROP running")
+	contains(t, p.start("stop-workers", "--wait=20s").wait(1).all(), "Asked 1 worker", "out of date", "run msgctl setup-transports")
+	w.wait(0)
+}
+
 func TestWorkerRefusesAnOlderSchemaUntilItIsMigrated(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "")

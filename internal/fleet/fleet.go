@@ -5,6 +5,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -166,15 +167,17 @@ func (f *Fleet) Stop(ctx context.Context) ([]string, error) {
 }
 
 // Wait returns once no worker is awaited any longer. If ctx ends first, it returns
-// those that are. A worker that has fallen silent counts as ended.
+// those that are. A worker that has fallen silent counts as ended. An outage is waited out.
 func (f *Fleet) Wait(ctx context.Context, isAwaited func(Worker) bool) (left []Worker, err error) {
 	const interval = 100 * time.Millisecond
 	for all := (&Fleet{dbs: f.dbs}); ; {
 		workers, listErr := all.List(ctx)
 		if listErr == nil {
 			left = slices.DeleteFunc(workers, func(w Worker) bool { return w.State == "silent" || !isAwaited(w) })
+		} else if ctx.Err() == nil && !errors.Is(listErr, transport.ErrUnreachable) {
+			return nil, listErr
 		}
-		if ctx.Err() == nil || len(left) == 0 { // an outage is waited out
+		if ctx.Err() == nil || len(left) == 0 {
 			err = listErr
 		}
 		if err == nil && len(left) == 0 || ctx.Err() != nil {
