@@ -18,7 +18,7 @@ import (
 // growth times a job at two sizes ten times apart, in milliseconds. It returns the figure of the larger, and then those of the others.
 func (b *bench) growth(title string, large int, measure func(n int) float64, others ...side) []figure {
 	f := b.atTwoSizes(title, large, measure, others...)
-	b.target("ten times the input", ratio(f[1], f[0]), 12, 10)
+	b.target("ten times the input", ratio(f[1], f[0]), mostGrowth, 10)
 	return f[1:]
 }
 
