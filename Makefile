@@ -3,8 +3,15 @@ QUICK = TestVerdicts|TestQueuesDrain|TestFailedCommands|TestStatsSplits|TestSymf
 # The tests of large inputs are left to make soak.
 LARGE = UnderAMemoryCap|TestOversizedHeaders|TestSendOfManyShortLines|TestLargeBacklogIsShared|TestDoctorNamesTheSnapshot
 
-# The bundle's own tests run on the oldest Symfony, whose libraries suit Debian's PHP.
 STACKS = $(or $(MSGCTL_STACKS),/var/tmp/msgctl-stacks-$(shell id -u))
+
+# On a machine without Go, scripts/install.sh unpacks Debian's.
+ifeq ($(shell command -v go),)
+export PATH := $(PATH):$(STACKS)/go-1.26/bin
+export NEEDS_GO = yes
+endif
+
+# The bundle's own tests run on the oldest Symfony, whose libraries suit Debian's PHP.
 PHPUNIT = /usr/bin/php -d include_path=/usr/share/php:$(STACKS)/symfony-5.4/root/usr/share/php /usr/bin/phpunit -c bridge
 
 CONCURRENT = ./internal/consume ./internal/handler/... ./internal/logbuffer ./internal/transport
@@ -15,12 +22,15 @@ GO_TEST = GOGC=400 go test -vet=off -exec 'env -u GOGC' -count=1
 .PHONY: build dist docs demo test quick soak fuzz lint bench chaos
 
 build:
+	@scripts/install.sh build
 	CGO_ENABLED=0 go build -trimpath -o bin/msgctl .
 
 dist:
+	@scripts/install.sh build
 	scripts/dist.sh
 
 docs:
+	@scripts/install.sh build
 	go run ./manual >docs/reference/commands.md
 
 demo: build
@@ -50,11 +60,12 @@ soak:
 
 FUZZTIME ?= 3m
 fuzz:
+	@scripts/install.sh build
 	for package in phpser envelope config symfony/files; do go test ./internal/$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; done
 
 lint:
 	@scripts/install.sh lint
-	cd bridge && phpcs -q
+	cd bridge && $(STACKS)/phpcs-3/bin/phpcs -q
 	$(GOLANGCI_LINT) run
 	for module in internal/testenv/sqsd internal/testenv/otlpd bench/riverbench scripts/image; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
 	go run ./scripts/plain

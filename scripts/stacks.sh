@@ -25,6 +25,11 @@ declare -A stacks=(
 	[redis-8]="sid redis-server"
 	[valkey-9]="sid valkey-server"
 )
+for_tests=("${!stacks[@]}")
+
+# Tools that not every Debian has. They are unpacked only by name.
+stacks[go-1.26]="sid golang-1.26-go"
+stacks[phpcs-3]="bookworm php-codesniffer"
 
 # apt_for SUITES ARGUMENT... runs apt-get as on a machine that has these suites and nothing installed.
 apt_for() {
@@ -124,6 +129,14 @@ finish_valkey() {
 	ln -s "$root/usr/bin/valkey-server" "$stack/bin/redis-server"
 }
 
+finish_go() {
+	ln -s "$root"/usr/lib/go-*/bin/* "$stack/bin/"
+}
+
+finish_phpcs() {
+	wrap phpcs "exec /usr/bin/php -d include_path='$root/usr/share/php' '$root/usr/bin/phpcs'"
+}
+
 unpack() {
 	local suites=$1 version
 	rm -rf "$stack"
@@ -139,7 +152,7 @@ unpack() {
 [ $# -gt 0 ] || { sed -n '2,8s/^# \?//p' "$0" >&2 && exit 64; }
 dir=$(realpath -m "$1")
 shift
-[ $# -gt 0 ] || set -- "${!stacks[@]}"
+[ $# -gt 0 ] || set -- "${for_tests[@]}"
 umask 022 # as root, the tests run the servers as another user
 mkdir -p "$dir"
 [ -O "$dir" ] || { echo "$dir belongs to another user: set MSGCTL_STACKS to a directory of your own" >&2 && exit 1; }
