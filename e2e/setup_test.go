@@ -182,6 +182,21 @@ func TestSetupNeverHoldsUpProducers(t *testing.T) {
 	p.ok("setup-transports", "--check")
 }
 
+func TestMigrationThatLosesADeadlockTriesAgain(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "").withPrograms()
+	p.exec("ALTER TABLE msgctl.pauses DROP ends_at, DROP reason; DELETE FROM msgctl.schema_version WHERE version > 8")
+	// Like a running worker, this session takes two tables in the other order.
+	const pauses = "FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND relation = 'msgctl.pauses'::regclass"
+	session := p.launch("", "psql", server.URL(p.database), "-c", `SET deadlock_timeout = '1h'; LOCK msgctl.pauses IN ACCESS SHARE MODE;
+		DO $$ BEGIN WHILE NOT EXISTS (SELECT `+pauses+` AND NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$;
+		LOCK msgctl.workers IN ACCESS SHARE MODE`)
+	eventually(t, "it has the first", func() bool { return p.number("SELECT count(*) "+pauses) == 1 })
+	p.ok("setup-transports")
+	session.wait(0)
+	p.ok("setup-transports", "--check")
+}
+
 func TestKilledSetupLeavesNothingToClear(t *testing.T) {
 	t.Parallel()
 	p := emptyProject(t)

@@ -23,13 +23,14 @@ const hasVersionSQL = `SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = '
 
 const versionSQL = `SELECT coalesce(max(version), $1) FROM msgctl.schema_version`
 
-// lostRaceCodes mean that Symfony's auto_setup made the same object at the same moment.
-var lostRaceCodes = []string{"23505", "42P06", "42P07", "42710"}
+// lostRaceCodes mean that Symfony's auto_setup made the same object at the same moment,
+// or that a migration was in a deadlock with a running worker.
+var lostRaceCodes = []string{"23505", "42P06", "42P07", "42710", "40P01"}
 
 // Apply brings a database up to the plan, in one transaction. It reports
 // whether this was msgctl's first setup there.
 func (p *Plan) Apply(ctx context.Context, db *pg.DB) (first bool, err error) {
-	for range 3 {
+	for range 10 {
 		err = db.Transact(ctx, beginSetupSQL, func(tx pgx.Tx) error {
 			version, err := readVersion(ctx, tx)
 			if err != nil {
