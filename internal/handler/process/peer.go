@@ -119,14 +119,16 @@ func (p *Peer) write(records []byte) {
 
 // ReadLine waits for the next reply.
 func (p *Peer) ReadLine() ([]byte, error) {
-	var turn longTurn
-	defer turn.end()
+	var endTurn func()
 	line, err := lines.Read(p.replies, func(_ []byte, size int) bool {
-		if size > longReply {
-			turn.await()
+		if size > longReply && endTurn == nil {
+			endTurn = readingLong.await()
 		}
 		return size <= p.maxReply
 	})
+	if endTurn != nil {
+		defer endTurn()
+	}
 	switch {
 	case errors.Is(err, bufio.ErrTooLong):
 		return nil, BadReply("the worker's reply is too long: it is past the limit of %d MiB", p.maxReply>>20)
@@ -137,32 +139,6 @@ func (p *Peer) ReadLine() ([]byte, error) {
 		}
 	}
 	return line.Bytes(), err
-}
-
-const longReply, longReplyPatience = 1 << 20, 10 * time.Second
-
-// readingLong is held while a long reply is read. Many slots that write without end would otherwise each fill the memory of one reply.
-var readingLong = make(chan struct{}, 1)
-
-type longTurn struct{ isAwaited, isHeld bool }
-
-// await goes on without the turn if another process stalls in the middle of its reply.
-func (t *longTurn) await() {
-	if t.isAwaited {
-		return
-	}
-	t.isAwaited = true
-	select {
-	case readingLong <- struct{}{}:
-		t.isHeld = true
-	case <-time.After(longReplyPatience):
-	}
-}
-
-func (t *longTurn) end() {
-	if t.isHeld {
-		<-readingLong
-	}
 }
 
 // HasLine reports whether ReadLine would return at once.
