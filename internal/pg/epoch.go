@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -13,6 +14,12 @@ func FileSQL(table string) string { return "pg_relation_filepath(to_regclass(" +
 // Within an epoch no commit is undone, and a row's xmin changes only when somebody writes to the row.
 func EpochSQL(table string) string {
 	return "concat(date_part('epoch', pg_postmaster_start_time()), ' ', " + FileSQL(table) + ")"
+}
+
+// HasRestarted reports whether the server was started between two epochs.
+func HasRestarted(before, after string) bool {
+	start, _, _ := strings.Cut(before, " ")
+	return !strings.HasPrefix(after, start+" ")
 }
 
 // A restore gives the schema another oid, and a copy of a template gives the database one.

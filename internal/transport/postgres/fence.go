@@ -109,6 +109,7 @@ func (q *Queue) follow(ctx context.Context, tx pgx.Tx, r *receipt, row rowState)
 // countsIn reports whether a claim that another epoch still shows can be kept. A copy of the database may lack what a handler
 // wrote, if that handler has ended by now. It may also lack the delete of the message before it in its key's line. Only
 // the very version that we wrote shows that it has, since the row may have been claimed twice within a second.
+// A snapshot of the disk is a copy that keeps its lineage, so it cannot be told from a restart.
 func (q *Queue) countsIn(ctx context.Context, tx pgx.Tx, r *receipt, row rowState) (bool, error) {
 	if r.lineage == "" { // it has only been read
 		return true, nil
@@ -117,7 +118,9 @@ func (q *Queue) countsIn(ctx context.Context, tx pgx.Tx, r *receipt, row rowStat
 	if err != nil {
 		return false, err
 	}
-	if lineage != r.lineage && (!r.inHandler.Load() || r.inLine && !r.hasVersion(row.xmin)) {
+	isCopy := lineage != r.lineage
+	mayBeCopy := isCopy || pg.HasRestarted(r.epoch, row.epoch)
+	if isCopy && !r.inHandler.Load() || mayBeCopy && r.inLine && !r.hasVersion(row.xmin) {
 		return false, nil
 	}
 	var overtakes bool
