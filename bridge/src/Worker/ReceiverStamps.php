@@ -56,7 +56,7 @@ final class ReceiverStamps
                 $received = new BeanstalkdReceivedStamp($delivery->id, $delivery->queue);
                 $priority = $delivery->properties['priority'];
 
-                return class_exists(BeanstalkdPriorityStamp::class) ? [$received, new BeanstalkdPriorityStamp($priority)] : [$received];
+                return Version::isSymfonyAtLeast('8.1') ? [$received, new BeanstalkdPriorityStamp($priority)] : [$received];
             default:
                 return [];
         }
