@@ -22,9 +22,10 @@ func TestHoldOutlastsAHandlerThatChangesTheKey(t *testing.T) {
 				if (1 === $step->n % 10 && !file_exists('mended')) throw new \RuntimeException('not yet');
 				Note::add('done', (string) $step->n);
 			} }`)
+		p.configure(`framework: {messenger: {routing: {App\Trial\Step: high}}}`)
 		p.own("transports: {high: {key: k, ordered: true}}")
 		p.script(`foreach ([['a', 11, 'A'], ['a', 12, 'a'], ['b', 21, null], ['b', 22, 'b'], ['c', 32, 'c']] as $step) {
-			$bus->dispatch(new App\Trial\Step(...$step), [new M::Stamp\TransportNamesStamp(['high'])]); }`)
+			$bus->dispatch(new App\Trial\Step(...$step)); }`)
 		p.drainBridged()
 		p.exec("TRUNCATE msgctl.key_indexes, msgctl.key_lines, msgctl.key_turns, msgctl.key_holds")
 		p.drainBridged()

@@ -55,7 +55,7 @@ func TestKeysThatTheLastReleaseLeftWaitingGoOnInOrder(t *testing.T) {
 			p.waitLines("done", 2)
 			p.ok("failed:retry", "--all", "--force")
 			p.waitLines("done", 4)
-			p.makeDue()
+			p.makeDueUnlessClaimed()
 			p.waitCount("true", 0)
 			w.stop()
 			equal(t, "done", p.done(), "c1 c2 a1 a2 b1 b2")
