@@ -79,11 +79,13 @@ func kill(role role) func(*world, *rand.Rand) error {
 }
 
 // killParent also kills one of the slots now and then, so that a new parent has to start.
-func killParent(_ *world, r *rand.Rand) error {
-	for range 600 { // another fault may just have ended them all
+func killParent(w *world, r *rand.Rand) error {
+	for range 60 {
 		parents := findParents()
 		if len(parents) == 0 {
-			time.Sleep(100 * time.Millisecond)
+			// A worker whose slots have outlived their parent has no need of another.
+			_ = w.command(w.tools.Msgctl, "stop-workers", "app", "--project-dir=shop").Run() // another fault may keep it from its server
+			time.Sleep(2 * time.Second)
 			continue
 		}
 		parent := pick(r, parents)
