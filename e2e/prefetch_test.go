@@ -80,9 +80,11 @@ func TestPrefetchKeepsToTheLimitAndToEachKeysOrder(t *testing.T) {
 	p := newKeyed(t, ordered)
 	p.bulk = true
 	p.seedKeys("orders", 200, 20)
-	worker := p.keyedWorker(`$reply['prefetch'] = 20; if ($n === 9 && $name[0] === '7' && $m['attempt'] === 1) $reply['result'] = 'retry';` + noteIfMoreWaits)
+	worker := p.keyedWorker(`$reply['prefetch'] = 20;
+		if ($n === 9 && $name[0] === '7' && $m['attempt'] === 1 && file_exists('retries')) $reply['result'] = 'retry';` + noteIfMoreWaits)
 	contains(t, p.ok("consume", "orders", "--limit=500", "--concurrency=2", worker).all(), "handled=500 ")
 	equal(t, "done within the limit", len(p.lines("done")), 500)
+	p.write("retries", "") // not before, since the limit counts them too
 	p.ok("consume", "orders", "--until-empty", "--concurrency=2", worker)
 	p.expectOrder(200, 20)
 	equal(t, "some were sent ahead", len(p.lines("ahead")) > 0, true)
