@@ -84,7 +84,7 @@ func killParent(w *world, r *rand.Rand) error {
 		parents := findParents()
 		if len(parents) == 0 {
 			// A worker whose slots have outlived their parent has no need of another.
-			_ = w.command(w.tools.Msgctl, "stop-workers", "app", "--project-dir=shop").Run() // another fault may keep it from its server
+			_ = w.stopShopWorkers().Run() // another fault may keep it from its server
 			time.Sleep(2 * time.Second)
 			continue
 		}
@@ -117,10 +117,14 @@ func findParents() (parents []int) {
 func restartPools(w *world, r *rand.Rand) error {
 	// Another fault may keep the command from its server.
 	_ = pick(r, []*exec.Cmd{
-		w.command(w.tools.Msgctl, "stop-workers", "app", "--project-dir=shop"),
+		w.stopShopWorkers(),
 		w.command("php", "shop/bin/console", "messenger:stop-workers"),
 	}).Run()
 	return nil
+}
+
+func (w *world) stopShopWorkers() *exec.Cmd {
+	return w.command(w.tools.Msgctl, "stop-workers", "app", "--project-dir=shop")
 }
 
 // freeze lasts up to twice the heartbeat limit, and other faults strike meanwhile.
