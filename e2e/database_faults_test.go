@@ -209,6 +209,15 @@ func TestErrorTextThatTheDatabaseCannotStoreFailsOnce(t *testing.T) {
 		p.ok("consume", "async", "--limit=1", "--exec=cat >> seen")
 		equal(t, "payloads", parseLines(t, p.lines("seen")), slices.Repeat([]object{{"price": "5 €"}}, 3))
 	})
+	t.Run("the type of a running message", func(t *testing.T) {
+		p := latin1(t).setUp(fastRetries)
+		p.insert("async", "{}", `{"type":"5 \u20ac"}`)
+		w := p.start("consume", "async", "--limit=1", "--exec", gated)
+		eventually(t, "it is listed", func() bool { return strings.Contains(p.ok("workers", "-v").all(), "5 €") })
+		contains(t, p.ok("show", "async").all(), "in flight for")
+		p.write("go", "")
+		w.wait(0)
+	})
 }
 
 // A promoted standby that lacks the last commits gives their ids and transaction ids out again.

@@ -11,7 +11,7 @@ import (
 
 // InASCII returns a message in a form that means the same to Symfony, and that a database of any encoding can store.
 func InASCII(m Encoded, signing Signing) (Encoded, error) {
-	m.Headers = escapeJSON(m.Headers)
+	m.Headers = JSONInASCII(m.Headers)
 	if isASCII(m.Body) {
 		return m, nil
 	}
@@ -25,7 +25,7 @@ func InASCII(m Encoded, signing Signing) (Encoded, error) {
 	case e.encoding == PHP:
 		m.Body = base64.StdEncoding.EncodeToString([]byte(m.Body)) // PhpSerializer decodes a body in base64
 	case e.encoding == JSON:
-		m.Body = escapeJSON(m.Body)
+		m.Body = JSONInASCII(m.Body)
 	default:
 		return m, errors.New("only the application can encode it")
 	}
@@ -42,15 +42,15 @@ func AsideInASCII(m Encoded) Encoded {
 		h.set(base64Note, "1")
 		m = Encoded{Body: base64.StdEncoding.EncodeToString([]byte(m.Body)), Headers: h.String()}
 	}
-	return Encoded{Body: m.Body, Headers: escapeJSON(m.Headers)}
+	return Encoded{Body: m.Body, Headers: JSONInASCII(m.Headers)}
 }
 
 func isASCII(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
 }
 
-// escapeJSON writes all but ASCII as \u escapes. In JSON text, such characters stand only inside strings.
-func escapeJSON(text string) string {
+// JSONInASCII writes all but ASCII as \u escapes. In JSON text, such characters stand only inside strings.
+func JSONInASCII(text string) string {
 	out := make([]byte, 0, len(text))
 	for _, r := range text {
 		if r < utf8.RuneSelf {

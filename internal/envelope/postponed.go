@@ -56,7 +56,7 @@ func (m Encoded) Postpone(p Postponement, id string) Encoded {
 	if id != "" {
 		h.set(idHeader, id)
 	}
-	return Encoded{Body: m.Body, Headers: escapeJSON(h.String())}
+	return Encoded{Body: m.Body, Headers: JSONInASCII(h.String())}
 }
 
 // headersWithRoom returns the headers, unless a few more notes could take the message past a limit.

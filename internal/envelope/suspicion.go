@@ -48,5 +48,5 @@ func (m Encoded) WithSuspicion(s Suspicion) Encoded {
 	if s.Breaks > 0 {
 		h.set(breaksNote, strconv.Itoa(s.Breaks))
 	}
-	return Encoded{Body: m.Body, Headers: escapeJSON(h.String())}
+	return Encoded{Body: m.Body, Headers: JSONInASCII(h.String())}
 }

@@ -33,7 +33,7 @@ func ToWaiting(m Encoded, hints *Hints, ascii bool) Encoded {
 	}
 	text, _ := json.Marshal(note)
 	h.set(waitingNote, string(text))
-	return Encoded{Body: body, Headers: escapeJSON(h.String())}
+	return Encoded{Body: body, Headers: JSONInASCII(h.String())}
 }
 
 // FromWaiting undoes ToWaiting.

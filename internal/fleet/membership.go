@@ -16,9 +16,10 @@ import (
 var beatSQL = `
 WITH current AS (` + epochsSQL + `),
 me AS (
-  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate, epochs, wary_until)
-  VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9, coalesce($11, (TABLE current)), ` + firstWarySQL + `)
-  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, rate = excluded.rate, epochs = excluded.epochs, wary_until = ` + waryAgainSQL + `
+  INSERT INTO msgctl.workers AS w (id, queues, host, pid, transports, timeout, concurrency, rate, running, epochs, wary_until)
+  VALUES ($1, $3::text[], $4, $5, $6::text[], $7, $8, $9, $14, coalesce($11, (TABLE current)), ` + firstWarySQL + `)
+  ON CONFLICT (id) DO UPDATE SET ` + beatAgainSQL + `, rate = excluded.rate, running = excluded.running,
+    epochs = excluded.epochs, wary_until = ` + waryAgainSQL + `
   RETURNING *),` + judgeSQL + `
 SELECT stop_requested, coalesce(status, ''), ARRAY(` + PausedSQL + ` AND queue = ANY($3) ORDER BY 1),
   EXISTS (SELECT FROM judged WHERE dead) OR EXISTS (SELECT FROM msgctl.claims c WHERE c.table_name = ANY($2) AND ` + AbandonedSQL + `),
@@ -67,9 +68,8 @@ type Membership struct {
 	member     transport.Member
 	transports []*config.Transport
 
-	conn         *pgx.Conn // reserved for heartbeats
-	status       string    // that its row had at the last heartbeat
-	notedRunning bool      // its row may list something
+	conn   *pgx.Conn // reserved for heartbeats
+	status string    // that its row had at the last heartbeat
 }
 
 // Join returns a worker's membership of a database's fleet, which begins with the first heartbeat.
@@ -114,7 +114,7 @@ func (m *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 	var lacksRelease, wasDead, agreed bool
 	var current []string
 	row := m.conn.QueryRow(ctx, beatSQL, member.ID, m.claims.Tables(), keys, member.Host, member.PID, member.Transports, member.Timeout,
-		heartbeat.Concurrency, heartbeat.Rate, e.tables, e.checked(), e.guardedQueues, e.guardedTables)
+		heartbeat.Concurrency, heartbeat.Rate, e.tables, e.checked(), e.guardedQueues, e.guardedTables, runningText(heartbeat.Running))
 	if err := row.Scan(&told.Stop, &m.status, &paused, &told.Recover, &lacksRelease, &wasDead, &current, &agreed); err != nil {
 		return told, err
 	}
@@ -126,7 +126,6 @@ func (m *Membership) beat(ctx context.Context, heartbeat transport.Heartbeat) (t
 		// The values are only for display, so an error is ignored.
 		_, _ = m.conn.Exec(ctx, noteReleaseSQL, member.ID, member.Directory, member.Version)
 	}
-	m.noteRunning(ctx, heartbeat.Running)
 	for _, key := range paused {
 		told.Paused = append(told.Paused, m.transports[slices.Index(keys, key)].Name)
 	}

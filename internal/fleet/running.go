@@ -1,31 +1,38 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"msgctl/internal/config"
+	"msgctl/internal/envelope"
 	"msgctl/internal/pg"
 	"msgctl/internal/transport"
 )
 
-const noteRunningSQL = `UPDATE msgctl.workers SET running = nullif($2, 'null') WHERE id = $1`
-
+// runningSQL leaves the list whole, because a database that is not in UTF-8 cannot decode every escape in it.
 const runningSQL = `
-SELECT r.transport, r.id, r.message_id, r.type, r.seconds + extract(epoch
-  FROM now() - seen_at)::float8 AS seconds, coalesce(r.holds_up, false), host, pid
-FROM msgctl.workers w, json_to_recordset(running::json) r(transport text,
-  id text, message_id text, type text, seconds float8, holds_up bool)
-WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND r.transport = $2 ORDER BY 5 DESC`
+SELECT running::json, now() - seen_at, host, pid FROM msgctl.workers
+WHERE $1 = ANY(queues) AND now() - seen_at <= timeout AND running IS NOT NULL`
 
-// noteRunning records what the handlers are running, after a heartbeat. The list is only for display, so an error is ignored.
-func (m *Membership) noteRunning(ctx context.Context, running []transport.Running) {
-	if len(running) == 0 && !m.notedRunning {
-		return
+// workerAtWork is a row of runningSQL.
+type workerAtWork struct {
+	Running []transport.Running // at its last heartbeat
+	Silence time.Duration
+	Host    string
+	PID     int
+}
+
+// runningText returns the list for a heartbeat, or nil if it is empty. It is in ASCII, so that no message can make the heartbeat fail.
+func runningText(running []transport.Running) *string {
+	if len(running) == 0 {
+		return nil
 	}
 	var list []transport.Running
 	for _, r := range running {
@@ -33,18 +40,27 @@ func (m *Membership) noteRunning(ctx context.Context, running []transport.Runnin
 		list = append(list, r)
 	}
 	text, _ := json.Marshal(list)
-	_, err := m.conn.Exec(ctx, noteRunningSQL, m.member.ID, string(text))
-	m.notedRunning = len(running) > 0 || err != nil
+	return new(envelope.JSONInASCII(string(text)))
 }
 
 // Running returns what the live workers' handlers are running of a transport, the longest first.
 // It has nothing if the msgctl schema cannot be read.
 func Running(ctx context.Context, db *pg.DB, t *config.Transport) (running []transport.RunningAt, err error) {
+	var workers []workerAtWork
 	err = db.ReadIfSetUp(ctx, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, runningSQL, Key(t), t.Name)
-		running, err = pgx.CollectRows(rows, pgx.RowToStructByPos[transport.RunningAt])
+		rows, _ := tx.Query(ctx, runningSQL, Key(t))
+		workers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[workerAtWork])
 		return err
 	})
+	for _, w := range workers {
+		for _, r := range w.Running {
+			if r.Transport == t.Name {
+				r.Seconds += w.Silence.Seconds()
+				running = append(running, transport.RunningAt{Running: r, Host: w.Host, PID: w.PID})
+			}
+		}
+	}
+	slices.SortFunc(running, func(a, b transport.RunningAt) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	return running, err
 }
 
