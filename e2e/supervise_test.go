@@ -153,7 +153,7 @@ func TestWaitingForWorkersEndsAtAnErrorThatIsNoOutage(t *testing.T) {
 	p := newProject(t, "")
 	w := p.start("consume", "async", "--exec=true")
 	p.waitWorkers(1)
-	p.exec("ALTER TABLE msgctl.workers DROP running")
+	p.exec("ALTER TABLE msgctl.workers DROP directory") // which a listing needs, and a heartbeat does not
 	contains(t, p.start("stop-workers", "--wait=20s").wait(1).all(), "Asked 1 worker", "out of date", "run msgctl setup-transports")
 	w.wait(0)
 }
