@@ -89,6 +89,7 @@ func (r *round) advance(ctx context.Context, all lines, durable bool) (unseen bo
 
 // nextTurn returns a key's place in the round. Fair keys go by the time at which they were served, and the others by their next message.
 // A key that waits or is tried again goes behind all that has arrived, or keys that keep failing would starve the later ones.
+// It stays there until it is served, since a claim reads more keys than it serves.
 func (r *round) nextTurn(l *line, rest keyed.Rest, now int64) int64 {
 	switch {
 	case r.transport.Fair && l.taken > 0:
@@ -97,6 +98,8 @@ func (r *round) nextTurn(l *line, rest keyed.Rest, now int64) int64 {
 		return l.turn.turn
 	case l.choice.Sleep > 0 || l.Ordered && l.taken > 0 && l.choice.Take[0].Again:
 		return r.state.lastPosition + 1
+	case l.taken == 0:
+		return max(l.turn.turn, rest.Next)
 	default:
 		return rest.Next
 	}
