@@ -65,8 +65,10 @@ const lockOfKey = `"lock-{$m['payload']['k']}"`
 func (p *project) startTwo(code string) (stop func()) {
 	args := []string{"consume", "orders", "--concurrency=2", "--keepalive=1h", "--heartbeat-timeout=3s", p.keyedWorker(code)}
 	first, second := p.start(args...), p.start(args...)
-	eventually(p.t, "both have started, and so outlive an outage", func() bool {
-		return strings.Contains(first.all(), "consuming") && strings.Contains(second.all(), "consuming")
+	// A worker writes its version once it has read the answer to a heartbeat.
+	const joinedSQL = "SELECT count(*) FROM msgctl.workers WHERE pid IN ($1, $2) AND version IS NOT NULL"
+	eventually(p.t, "both know the database, and so can tell a copy from it", func() bool {
+		return p.number(joinedSQL, first.cmd.Process.Pid, second.cmd.Process.Pid) == 2
 	})
 	return func() {
 		p.t.Helper()

@@ -21,6 +21,9 @@ var epochsSQL = `SELECT ARRAY(SELECT ` + pg.EpochSQL("name") + ` FROM unnest($10
 
 // A copy may be older than some workers, so a worker that has seen an epoch end gives those time to list themselves. That takes
 // a few heartbeats. If the copy lacks this very worker, it gives them a whole time-out. $11 has the epochs that it has checked.
+//
+// A worker whose first heartbeat goes to the copy waits only for the workers that the copy lists. A copy that lists none looks
+// like a database whose workers have all left. An order or a limit can then be broken until the next heartbeat of the others.
 const (
 	firstWarySQL = `CASE WHEN $11::varchar[] IS NOT NULL THEN now() + $7::interval END`
 	waryAgainSQL = `CASE WHEN excluded.epochs = (TABLE current) THEN w.wary_until
